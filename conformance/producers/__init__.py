@@ -1,0 +1,1 @@
+"""One module per quantizer, each driving it through its public interface."""
