@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(qfuse VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+option(QFUSE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/Dependencies.cmake)
+include(cmake/QFuse.cmake)
+
+add_subdirectory(include/qfuse)
+add_subdirectory(lib)
+add_subdirectory(tools)
+add_subdirectory(benchmarks)
+add_subdirectory(test)

@@ -1,0 +1,20 @@
+# Finds what qfuse builds with. Nothing here installs or downloads.
+
+find_package(MLIR REQUIRED CONFIG)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "qfuse needs MLIR 22, but MLIR_DIR has ${LLVM_PACKAGE_VERSION}")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+list(APPEND CMAKE_PREFIX_PATH ${LLVM_INSTALL_PREFIX})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+
+find_package(LLD REQUIRED CONFIG HINTS ${MLIR_DIR}/../lld)
+find_package(nlohmann_json 3.11 REQUIRED CONFIG)
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+
+# The runtime is compiled to bitcode, which this LLVM must be able to read.
+find_program(QFUSE_CLANG NAMES clang-22 clang
+  HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)

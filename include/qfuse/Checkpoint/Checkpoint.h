@@ -1,0 +1,34 @@
+//===- Checkpoint.h - The tensors of a file or folder ---------------------===//
+
+#ifndef QFUSE_CHECKPOINT_CHECKPOINT_H
+#define QFUSE_CHECKPOINT_CHECKPOINT_H
+
+#include "qfuse/Checkpoint/Safetensors.h"
+
+#include <map>
+
+namespace qfuse {
+
+class Checkpoint {
+public:
+  /// Opens a safetensors file, or a folder: the shards that its index names,
+  /// else all its safetensors files. A folder may have none.
+  static Expected<Checkpoint> open(StringRef path);
+
+  const Tensor *find(StringRef name) const;
+
+  /// The tensor `LAYER.PART`. For a layer `P[e]` it is entry e of `P.PART`.
+  Expected<Tensor> get(StringRef layer, StringRef part) const;
+  bool has(StringRef layer, StringRef part) const;
+
+  std::string path;
+  std::map<std::string, Tensor, std::less<>> tensors;
+};
+
+/// The files directly in `folder` whose names end so, sorted.
+Expected<std::vector<std::string>> listFiles(StringRef folder,
+                                             StringRef ending);
+
+} // namespace qfuse
+
+#endif // QFUSE_CHECKPOINT_CHECKPOINT_H

@@ -1,0 +1,39 @@
+//===- Kernels.h - The kernel generator -----------------------------------===//
+//
+// Each of these fills in a function. Together they are the only description
+// of a CPU kernel, for every width, group, offset and instruction set.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_CONVERSION_KERNELS_KERNELS_H
+#define QFUSE_CONVERSION_KERNELS_KERNELS_H
+
+#include "qfuse/Conversion/Kernels/BlockWeights.h"
+
+namespace qfuse {
+
+/// The operands of `qfuse.pack_row`.
+struct PackOperands {
+  mlir::Value input, row, packed, slot;
+};
+
+/// The operands of `qfuse.run`.
+struct RunOperands {
+  mlir::Value weights, firstStrip, endStrip, packed, rows, output, firstRow;
+  mlir::Value scratch;
+};
+
+void buildPackRow(KernelBuilder &b, const PackOperands &operands);
+
+void buildLoopNest(KernelBuilder &b, TileAttr tile,
+                   const RunOperands &operands);
+
+/// The heart of a loop nest: multiplies one block of `weights` by the records
+/// of `tile.rows` rows from `record` on, and adds the result to `totals`,
+/// which holds a register per row and column.
+void buildBlockProduct(KernelBuilder &b, TileAttr tile, BlockWeights &weights,
+                       int64_t blockSize, Address record, Address totals);
+
+} // namespace qfuse
+
+#endif // QFUSE_CONVERSION_KERNELS_KERNELS_H

@@ -1,0 +1,34 @@
+//===- Probes.h - Loops that find a CPU's limits --------------------------===//
+
+#ifndef QFUSE_CONVERSION_KERNELS_PROBES_H
+#define QFUSE_CONVERSION_KERNELS_PROBES_H
+
+#include "qfuse/Target/Target.h"
+
+namespace qfuse {
+
+/// Each is `void NAME(memref<?xi8> buffer, index count)`, and keeps its result
+/// in the buffer's first kProbeStateBytes.
+enum class Probe : uint8_t {
+  /// Reads `count` units of the buffer.
+  Read,
+  /// Issue `count` units of independent dot products.
+  Int8Peak,
+  F32Peak,
+};
+
+constexpr int64_t kProbeStateBytes = 4096;
+
+struct ProbeFunction {
+  std::string name;
+  /// Bytes or operations per unit; a multiply and an add are two.
+  int64_t amountPerUnit;
+};
+
+/// Adds the probe to `module` in the form that kernels are generated in.
+ProbeFunction buildProbe(mlir::ModuleOp module, const InstructionSet &isa,
+                         Probe probe);
+
+} // namespace qfuse
+
+#endif // QFUSE_CONVERSION_KERNELS_PROBES_H

@@ -1,0 +1,64 @@
+//===- Passes.td - Passes between dialects --------------------------------===//
+
+#ifndef QFUSE_CONVERSION_PASSES_TD
+#define QFUSE_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ConvertQuantToQFusePass : Pass<"convert-quant-to-qfuse", "::mlir::ModuleOp"> {
+  let summary = "Turn constant `!quant.uniform` weights into parameters";
+  let description = [{
+    Takes a `quant.dcast` of a `quant.scast` of a constant, per tensor, per axis
+    or sub-channel, that feeds a `linalg.matmul`. The codes, scales and zero
+    points move into a `qfuse.param` named after the function, and the graph
+    becomes what resolving a checkpoint gives.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::tensor::TensorDialect"];
+}
+
+def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Expand resolved or fused layers into plain linalg";
+  let description = [{
+    The reference semantics: each weight is dequantized whole, in f32, and
+    multiplied by `linalg.matmul`. A weight is reached through
+    `qfuse.components`, except that one with `values` becomes constants, which
+    leaves nothing of this dialect.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"];
+}
+
+def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
+  let summary = "Generate the loop nests behind `qfuse.run` and `qfuse.pack_row`";
+  let description = [{
+    Builds one function for each kernel, instruction set and tile, from `scf`,
+    `vector` and the tile ops, and calls it. The target gives the width of the
+    vectors and of the sums; no instruction is named yet.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+def LowerTilesPass : Pass<"qfuse-lower-tiles", "::mlir::ModuleOp"> {
+  let summary = "Lower the tile ops by each function's instruction set";
+  let description = [{
+    An op becomes the intrinsic that the target's table names, or else its
+    portable definition in `arith`. An instruction set that is listed in
+    `qfuse.emulated` always takes the definitions.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"];
+}
+
+def ConvertQFuseToLLVMPass : Pass<"convert-qfuse-to-llvm", "::mlir::ModuleOp"> {
+  let summary = "Lower generated code to the LLVM dialect";
+  let description = [{
+    `qfuse.parallel` becomes a call of the runtime, entry points get a C
+    interface, and functions get their instruction set's features. The
+    `qfuse.param` and `qfuse.kernel` ops stay, for the packer.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
+}
+
+#endif // QFUSE_CONVERSION_PASSES_TD

@@ -1,0 +1,129 @@
+//===- Attributes.td - Attributes of the qfuse dialect --------------------===//
+
+#ifndef QFUSE_DIALECT_IR_ATTRIBUTES_TD
+#define QFUSE_DIALECT_IR_ATTRIBUTES_TD
+
+include "qfuse/Dialect/IR/Dialect.td"
+
+class QFuse_Attr<string name, string attrMnemonic>
+    : AttrDef<QFuse_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+class QFuse_Int<int absent> : DefaultValuedParameter<"int64_t", !cast<string>(absent)>;
+def QFuse_Flag : DefaultValuedParameter<"bool", "false">;
+def QFuse_Offset
+    : DefaultValuedParameter<"::qfuse::OffsetKind", "::qfuse::OffsetKind::None">;
+def QFuse_Text : StringRefParameter<"text", [{""}]> {
+  let printer = "$_printer.printString($_self);";
+}
+
+def QFuse_SchemeAttr : QFuse_Attr<"Scheme", "scheme"> {
+  let summary = "How a weight's codes are grouped, scaled and offset";
+  let description = [{
+    The encoding of a quantized N x K tensor. With g = k / group:
+
+        W[n, k] = (code[n, k] - zero[n, g]) * scale[n, g] + bias[n, g]
+
+    `offset` says which of `zero` and `bias` exists, if either. Without `group`
+    a row is one group. The last group may be short.
+
+        tensor<6144x2048x!quant.any<u6:f32>,
+               #qfuse.scheme<group = 64, offset = bias, scale = bf16>>
+
+    (C1) `group` is positive.
+    (C2) `scale` is f16, bf16 or f32.
+  }];
+  let parameters = (ins QFuse_Int<-1>:$group, QFuse_Offset:$offset,
+                        "::mlir::Type":$scale);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_LayoutAttr : QFuse_Attr<"Layout", "layout"> {
+  let summary = "How a weight lies in memory";
+  let description = [{
+    Replaces the scheme, which a dense weight lacks, as the encoding once the
+    target is known. Passes fill it in field by field: the widths of the bit
+    `planes`, the k per `block`, the channels per `strip`, and whether strips
+    start with the layer's `bias`. WeightLayout.h draws the result.
+
+        #qfuse.layout<scheme = <group = 269, offset = bias, scale = f32>,
+                      planes = [4, 2], block = 96, strip = 16>
+  }];
+  let parameters = (ins OptionalParameter<"SchemeAttr">:$scheme,
+                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$planes,
+                        QFuse_Int<0>:$block, QFuse_Int<0>:$strip,
+                        QFuse_Flag:$bias);
+}
+
+def QFuse_BlocksAttr : QFuse_Attr<"Blocks", "blocks"> {
+  let summary = "How packed activations are cut along K";
+  let description = [{
+    The encoding of packed activations: `k` values in groups of `group`, each
+    cut into blocks of `block` and padded with zeros to a multiple of 4. A
+    block carries its own scale and sum.
+
+    (C1) All three are positive.
+  }];
+  let parameters = (ins "int64_t":$k, "int64_t":$group, "int64_t":$block);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_StoredAttr : QFuse_Attr<"Stored", "stored"> {
+  let summary = "One way to read a layer's stored tensors";
+  let description = [{
+    What the tensors' headers say, so that passes open no file. Without `bits`
+    the layer is dense, of `type`; otherwise `type` is the scales'. Without
+    `group` the shapes fix only the number of `groups`. `lacks` names a tensor
+    whose absence alone makes the layer symmetric.
+
+    (C1) `type` is f16, bf16 or f32, and the sizes are in range.
+  }];
+  let parameters = (ins QFuse_Int<0>:$bits, "int64_t":$k, QFuse_Int<1>:$groups,
+                        QFuse_Int<0>:$group, QFuse_Offset:$offset,
+                        "::mlir::Type":$type, QFuse_Int<0>:$bytes,
+                        QFuse_Text:$lacks);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_ChoiceAttr : QFuse_Attr<"Choice", "choice"> {
+  let summary = "What the rules have decided for a layer so far";
+  let description = [{
+    The resolve passes fill this in field by field, and the last of them turns
+    it into a type. `strength` is that of the firmest rule that took part.
+  }];
+  let parameters = (ins "bool":$quantized, QFuse_Int<0>:$bits,
+                        QFuse_Int<0>:$group, QFuse_Offset:$offset,
+                        DefaultValuedParameter<"::qfuse::Strength",
+                            "::qfuse::Strength::Stated">:$strength);
+}
+
+def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
+  let summary = "The shape of one loop nest of a kernel";
+  let description = [{
+    The innermost loop keeps `rows` x `strips` sums in registers, each split
+    into `chains` to hide latency, and covers `unroll` steps per iteration.
+
+    `staging` says where it finds its weights:
+
+    - `none`: packed, and unpacked in registers. One tile covers all rows.
+    - `block`: one block is unpacked to the stack, for up to `repeat` tiles of
+      rows.
+    - `panel`: `repeat` tiles of strips are unpacked to the thread's scratch
+      memory, for any number of rows.
+
+    Packed weights are prefetched `prefetch` bytes ahead.
+
+    (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
+         and `unroll` is a power of two.
+  }];
+  let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips,
+                        DefaultValuedParameter<"::qfuse::Staging",
+                            "::qfuse::Staging::None">:$staging,
+                        QFuse_Int<1>:$repeat, QFuse_Int<1>:$chains,
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$prefetch);
+  let genVerifyDecl = 1;
+}
+
+#endif // QFUSE_DIALECT_IR_ATTRIBUTES_TD

@@ -1,0 +1,27 @@
+//===- Dialect.h - The dialect, its attributes and types ------------------===//
+
+#ifndef QFUSE_DIALECT_IR_DIALECT_H
+#define QFUSE_DIALECT_IR_DIALECT_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Dialect.h"
+#include "qfuse/Dialect/IR/WeightLayout.h"
+
+#include "qfuse/Dialect/IR/Dialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "qfuse/Dialect/IR/Attributes.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "qfuse/Dialect/IR/Types.h.inc"
+
+namespace qfuse {
+
+/// For the helpers that reach `qfuse.*` attributes. Loads the dialect.
+inline QFuseDialect &getDialect(mlir::Operation *op) {
+  return *op->getContext()->getOrLoadDialect<QFuseDialect>();
+}
+
+} // namespace qfuse
+
+#endif // QFUSE_DIALECT_IR_DIALECT_H

@@ -1,0 +1,65 @@
+//===- Dialect.td - The qfuse dialect -------------------------------------===//
+
+#ifndef QFUSE_DIALECT_IR_DIALECT_TD
+#define QFUSE_DIALECT_IR_DIALECT_TD
+
+include "qfuse/Dialect/IR/Enums.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+
+def QFuse_Dialect : Dialect {
+  let name = "qfuse";
+  let cppNamespace = "::qfuse";
+  let summary = "Quantized checkpoints, from their rules to their kernels";
+  let description = [{
+    A quantized weight is a tensor of upstream's `!quant.any`, which carries
+    the width, the sign and the expressed type, with a `#qfuse.scheme` or
+    `#qfuse.layout` encoding for the rest. It stands for codes, scales and
+    offsets together, as a sparse tensor stands for its arrays. Their bytes
+    stay in the checkpoint.
+
+    The module's attributes say what concerns the whole model:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `qfuse.stage` | The last stage that ran |
+    | `qfuse.format` | The checkpoint's format; no pass reads it |
+    | `qfuse.defaults` | The config's default width and group, likewise |
+    | `qfuse.source` | The file or folder that holds the tensors |
+    | `qfuse.scale_type`, `qfuse.dense_type` | Assumed where no tensor tells |
+    | `qfuse.unmatched` | Config entries that name no module |
+    | `qfuse.target` | What to generate code for |
+    | `qfuse.emulated` | Instruction sets to replace by their definitions |
+
+    A function that holds generated code names its instruction set in
+    `qfuse.isa`. An entry point gives its memory needs in `qfuse.workspace` and
+    `qfuse.scratch`.
+  }];
+  let discardableAttrs = (ins
+    "::mlir::StringAttr":$stage,
+    "::mlir::StringAttr":$format,
+    "::mlir::DictionaryAttr":$defaults,
+    "::mlir::StringAttr":$source,
+    "::mlir::TypeAttr":$scale_type,
+    "::mlir::TypeAttr":$dense_type,
+    "::mlir::ArrayAttr":$unmatched,
+    "::mlir::StringAttr":$target,
+    "::mlir::ArrayAttr":$emulated,
+    "::mlir::StringAttr":$isa,
+    "::mlir::IntegerAttr":$workspace,
+    "::mlir::IntegerAttr":$scratch
+  );
+  let dependentDialects = ["::mlir::quant::QuantDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+class QFuse_Op<string mnemonic, list<Trait> traits = []>
+    : Op<QFuse_Dialect, mnemonic, traits>;
+
+def QFuse_PoolType : TypeDef<QFuse_Dialect, "Pool"> {
+  let mnemonic = "pool";
+  let summary = "The runtime's threads";
+}
+
+#endif // QFUSE_DIALECT_IR_DIALECT_TD

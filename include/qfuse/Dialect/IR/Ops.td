@@ -1,0 +1,10 @@
+//===- Ops.td - All ops of the qfuse dialect ------------------------------===//
+
+#ifndef QFUSE_DIALECT_IR_OPS_TD
+#define QFUSE_DIALECT_IR_OPS_TD
+
+include "qfuse/Dialect/IR/ModelOps.td"
+include "qfuse/Dialect/IR/ScheduleOps.td"
+include "qfuse/Dialect/IR/TileOps.td"
+
+#endif // QFUSE_DIALECT_IR_OPS_TD

@@ -1,0 +1,101 @@
+//===- ScheduleOps.td - Kernels, and when they run ------------------------===//
+
+#ifndef QFUSE_DIALECT_IR_SCHEDULEOPS_TD
+#define QFUSE_DIALECT_IR_SCHEDULEOPS_TD
+
+include "qfuse/Dialect/IR/ModelOps.td"
+
+def QFuse_Bytes : MemRefRankOf<[I8], [1]>;
+def QFuse_Matrix : MemRefRankOf<[F32], [2]>;
+
+def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
+  let summary = "One distinct matmul, shared by all layers like it";
+  let description = [{
+    A kernel is specialised to everything about a weight but its N.
+
+        qfuse.kernel @u4_g64_bias_f16_k2048 int8
+            : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
+
+    (C1) `type` is a weight with a complete layout.
+    (C2) A dense weight takes f32 activations.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, QFuse_Activations:$activations,
+                       TypeAttrOf<AnyRankedTensor>:$type);
+  let assemblyFormat = "$sym_name $activations `:` $type attr-dict";
+  let hasVerifier = 1;
+}
+
+def QFuse_PackRowOp : QFuse_Op<"pack_row", [UsesSymbols]> {
+  let summary = "Pack one row of activations for a kernel";
+  let description = [{
+    Packs row `row` of `input` as row `slot` of `packed`.
+
+    (C1) `kernel` names a kernel, and `input` has its K.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$input, Index:$row,
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$packed, Index:$slot);
+  let assemblyFormat = [{
+    $kernel $input `[` $row `]` `into` $packed `[` $slot `]` attr-dict `:`
+    type($input) `,` type($packed)
+  }];
+}
+
+def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
+  let summary = "Run one loop nest of a kernel over a range of strips";
+  let description = [{
+    Multiplies the first `rows` rows of `packed` by strips `first_strip` to
+    `end_strip` of `weights`, and stores the products in `output` from row
+    `first_row` on. It neither allocates nor starts threads. `packed` must hold
+    whole tiles of rows.
+
+    (C1) `kernel` names a kernel.
+    (C2) There is `scratch` exactly if the tile stages a panel.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, QFuse_TileAttr:$tile,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights,
+                       Index:$first_strip, Index:$end_strip,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$packed, Index:$rows,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$output,
+                       Index:$first_row,
+                       Arg<Optional<QFuse_Bytes>, "",
+                           [MemRead, MemWrite]>:$scratch);
+  let assemblyFormat = [{
+    $kernel `tile` $tile $weights `[` $first_strip `to` $end_strip `]` `,`
+    $packed `[` $rows `]` `into` $output `[` $first_row `]`
+    (`using` $scratch^)? attr-dict `:` type($weights) `,` type($packed) `,`
+    type($output) (`,` type($scratch)^)?
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_ScratchOp : QFuse_Op<"scratch", [NoMemoryEffect]> {
+  let summary = "The memory that belongs to the running thread";
+  let description = [{
+    Valid inside an `scf.forall`, for one iteration. The entry point's
+    `qfuse.scratch` attribute gives its size.
+  }];
+  let results = (outs QFuse_Bytes:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def QFuse_ParallelOp : QFuse_Op<"parallel", [UsesSymbols]> {
+  let summary = "The runtime's parallel-for";
+  let description = [{
+    Cuts 0 to `count` into ranges, has the pool's threads call
+
+        task(begin, end, scratch, captures...)
+
+    on each, and waits for them all.
+
+    (C1) `task` is a function of that signature.
+  }];
+  let arguments = (ins QFuse_PoolType:$pool, FlatSymbolRefAttr:$task,
+                       Index:$count, Variadic<AnyType>:$captures);
+  let assemblyFormat = [{
+    $task `(` $captures `)` `count` $count `on` $pool attr-dict
+    (`:` type($captures)^)?
+  }];
+}
+
+#endif // QFUSE_DIALECT_IR_SCHEDULEOPS_TD

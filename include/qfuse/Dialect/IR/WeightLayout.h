@@ -1,0 +1,114 @@
+//===- WeightLayout.h - Where each packed bit lies ------------------------===//
+//
+// The packer writes weights by this arithmetic and the kernels read them by
+// it. From the largest unit to the smallest:
+//
+//   strip   16 output channels by all of K: one sequential stream. It starts
+//           with the layer's f32 bias, if there is one.
+//   group   The k that share a scale. It starts with 16 scales and, unless
+//           symmetric, 16 offsets of the same float type.
+//   block   The k that share an activation scale, at most 128. A group of 269
+//           is blocks of 96, 96 and 77.
+//   chunk   8 steps, or what is left of the block.
+//   step    4 consecutive k: what one dot product consumes. A block is padded
+//           to whole steps, against activations that are zero.
+//
+// A line is 16 lanes of 4 bytes: lane c belongs to channel c, and its byte j
+// to k = 4 * step + j. So a dot product against 4 broadcast activations moves
+// every channel on by a step, and nothing is ever summed across lanes.
+//
+// A code is split into planes of 8, 4, 2 or 1 bits, so that no field straddles
+// a byte. A plane's byte holds its field for consecutive steps, lowest first.
+// A chunk at 6 bits, planes [4, 2], is 6 lines:
+//
+//   line     0    1    2    3        4        5
+//   steps   0 1  2 3  4 5  6 7    0 1 2 3  4 5 6 7
+//           code bits 0 to 3      code bits 4 and 5
+//
+// A dense block is simply [k][16 channels] of its float type.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_DIALECT_IR_WEIGHTLAYOUT_H
+#define QFUSE_DIALECT_IR_WEIGHTLAYOUT_H
+
+#include "qfuse/Dialect/IR/Scheme.h"
+
+namespace qfuse {
+
+constexpr int64_t kStepSize = 4;
+constexpr int64_t kChunkSteps = 8;
+constexpr int64_t kChunkSize = kStepSize * kChunkSteps;
+constexpr int64_t kMaxBlockSize = 128;
+constexpr int64_t kCacheLineBytes = 64;
+
+inline int64_t ceilDiv(int64_t value, int64_t unit) {
+  return llvm::divideCeilSigned(value, unit);
+}
+inline int64_t roundUp(int64_t value, int64_t unit) {
+  return ceilDiv(value, unit) * unit;
+}
+inline int64_t stepsIn(int64_t size) { return ceilDiv(size, kStepSize); }
+
+/// The sizes of one stream that is cut like K: the weights, the activations
+/// or a staging buffer.
+struct StreamSizes {
+  /// Before each group's blocks.
+  int64_t headerBytes;
+  /// Of a block of so many k.
+  std::function<int64_t(int64_t)> blockBytes;
+};
+
+/// How K is cut into groups, and each group into blocks. The last of each may
+/// be short.
+struct Blocking {
+  int64_t k, group, block;
+
+  int64_t groupBytes(int64_t size, const StreamSizes &stream) const;
+  int64_t rowBytes(const StreamSizes &stream) const;
+
+  /// K with every block padded to whole steps.
+  int64_t paddedK() const;
+};
+
+/// Bits `shift` to `shift + width` of each byte in a line.
+struct Field {
+  /// From the start of the block.
+  int64_t lineOffset;
+  int64_t shift, width;
+};
+
+struct WeightLayout {
+  Scheme scheme;
+  int64_t k = 0;
+  /// Widths, from the code's lowest bits up.
+  SmallVector<int64_t, 3> planes;
+  int64_t block = 0;
+  /// Channels per strip.
+  int64_t strip = 0;
+  bool hasBias = false;
+
+  /// Why no kernel could use this layout, if so.
+  std::optional<std::string> findProblem() const;
+
+  Blocking blocking() const { return {k, scheme.groupSize(k), block}; }
+  StreamSizes sizes() const;
+
+  int64_t lineBytes() const { return strip * kStepSize; }
+  /// Of one float per channel: the scales, the offsets, or a dense k.
+  int64_t floatsBytes() const { return strip * bytesOf(scheme.floats); }
+  int64_t biasBytes() const { return hasBias ? strip * 4 : 0; }
+  int64_t stripBytes() const;
+  int64_t bytes(int64_t n) const { return ceilDiv(n, strip) * stripBytes(); }
+
+  /// The fields that hold code bits `lowBit` to `lowBit + width` of `step`, in
+  /// a block of `steps`. Lowest bits first.
+  SmallVector<Field, 3> fields(int64_t step, int64_t steps, int64_t lowBit,
+                               int64_t width) const;
+
+  bool operator==(const WeightLayout &) const = default;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_DIALECT_IR_WEIGHTLAYOUT_H

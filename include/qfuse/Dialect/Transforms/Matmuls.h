@@ -1,0 +1,24 @@
+//===- Matmuls.h - Recognising a matmul's weight --------------------------===//
+
+#ifndef QFUSE_DIALECT_TRANSFORMS_MATMULS_H
+#define QFUSE_DIALECT_TRANSFORMS_MATMULS_H
+
+#include "mlir/IR/Value.h"
+
+#include <optional>
+
+namespace qfuse {
+
+struct MatmulWeight {
+  /// What the right operand was made from, seen through any transposes.
+  mlir::Value source;
+  /// Whether `source` is K x N rather than N x K.
+  bool isTransposed;
+};
+
+/// Matches a `linalg.matmul` in f32 whose left operand is M x K.
+std::optional<MatmulWeight> matchMatmulWeight(mlir::Operation *op);
+
+} // namespace qfuse
+
+#endif // QFUSE_DIALECT_TRANSFORMS_MATMULS_H

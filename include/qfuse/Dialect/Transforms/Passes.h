@@ -1,0 +1,26 @@
+//===- Passes.h - Passes within the dialect -------------------------------===//
+
+#ifndef QFUSE_DIALECT_TRANSFORMS_PASSES_H
+#define QFUSE_DIALECT_TRANSFORMS_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+namespace qfuse {
+
+/// For an option of type Activations.
+inline llvm::cl::ValuesClass activationsValues() {
+  return llvm::cl::values(
+      clEnumValN(Activations::Int8, "int8", "round inputs to int8, in blocks"),
+      clEnumValN(Activations::F32, "f32", "multiply in f32"));
+}
+
+#define GEN_PASS_DECL
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+
+#define GEN_PASS_REGISTRATION
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+
+} // namespace qfuse
+
+#endif // QFUSE_DIALECT_TRANSFORMS_PASSES_H

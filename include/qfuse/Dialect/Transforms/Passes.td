@@ -1,0 +1,195 @@
+//===- Passes.td - Passes within the dialect ------------------------------===//
+
+#ifndef QFUSE_DIALECT_TRANSFORMS_PASSES_TD
+#define QFUSE_DIALECT_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class QFuse_Pass<string name> : Pass<"qfuse-" # name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::qfuse::QFuseDialect"];
+}
+
+def MarkStagePass : QFuse_Pass<"mark-stage"> {
+  let summary = "Record that a stage has run";
+  let description = [{
+    Sets `qfuse.stage`, from which `qfuse compile` resumes.
+  }];
+  let options = [Option<"stage", "stage", "std::string", "", "Its name">];
+}
+
+//===----------------------------------------------------------------------===//
+// Resolve
+//===----------------------------------------------------------------------===//
+
+def FindUnmatchedPass : QFuse_Pass<"find-unmatched"> {
+  let summary = "List the config entries that name no module";
+  let description = [{
+    Sets `qfuse.unmatched`. An entry counts as matched if any of its rules
+    matches any module, even where an earlier rule wins. An override that
+    matches nothing is an error.
+  }];
+}
+
+def ResolveSkipsPass : QFuse_Pass<"resolve-skips"> {
+  let summary = "Decide which layers are quantized";
+  let description = [{
+    Gives each float parameter a `choice` and a `reason`, by the first `skip`
+    or `quantize` rule that matches it; with none it is dense. Like the other
+    resolve passes, it splits a stack whose members come out differently.
+  }];
+}
+
+def ResolveWidthsPass : QFuse_Pass<"resolve-widths"> {
+  let summary = "Decide each layer's width and kind of offset";
+  let description = [{
+    Fills in `bits` and `offset` for layers that the rules quantize, or that
+    are stored quantized.
+  }];
+}
+
+def ResolveShapesPass : QFuse_Pass<"resolve-shapes"> {
+  let summary = "Find K where the stored tensors allow several";
+  let description = [{
+    Takes the K of the reading that has the chosen width. Afterwards every
+    parameter has a static shape.
+  }];
+}
+
+def ResolveGroupsPass : QFuse_Pass<"resolve-groups"> {
+  let summary = "Decide each layer's group size";
+  let description = [{
+    Fills in `group` for layers that have a width, following the rules'
+    `ragged` policy where it does not divide K. That can make a layer dense.
+  }];
+}
+
+def SelectLayersPass : QFuse_Pass<"select-layers"> {
+  let summary = "Drop the layers that no `keep` rule matches";
+  let description = [{
+    Does nothing if there is no `keep` rule.
+  }];
+}
+
+def CheckStoredPass : QFuse_Pass<"check-stored"> {
+  let summary = "Hold each choice against the stored tensors";
+  let description = [{
+    Where the two differ, tensors with one complete reading win: silently over
+    a guess, and with a warning over a stated rule. It is an error if they
+    contradict an override, can be read in several ways, or lack a tensor that
+    the rules expect. Leaves each stored parameter with one reading.
+  }];
+}
+
+def InsertCastsPass : QFuse_Pass<"insert-casts"> {
+  let summary = "Turn choices into types, giving the quant graph";
+  let description = [{
+    A quantized weight gets a `!quant.any` type and a `quant.dcast`; a dense
+    one gets its stored type and an `arith.extf`. The rules are erased.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// Fuse
+//===----------------------------------------------------------------------===//
+
+def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
+  let summary = "Fuse a weight's cast, its matmul and its bias into one op";
+  let description = [{
+    Rewrites a `linalg.matmul` by a cast weight, in either orientation, as a
+    `qfuse.matmul`. A broadcast that it starts from, or that is added to it,
+    becomes the bias. Expects the rules to be resolved.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// Legalize
+//===----------------------------------------------------------------------===//
+
+def SetTargetPass : QFuse_Pass<"set-target"> {
+  let summary = "Say what to generate code for";
+  let description = [{
+    Sets `qfuse.target`. Without the option it keeps the module's, or takes the
+    host's.
+  }];
+  let options = [Option<"target", "target", "std::string", "", "Its name">];
+}
+
+def LegalizeWidthsPass : QFuse_Pass<"legalize-widths"> {
+  let summary = "Split codes into bit planes";
+  let description = [{
+    A width becomes the powers of two that add up to it, largest first, so that
+    no field straddles a byte: 7 bits are planes of 4, 2 and 1.
+  }];
+}
+
+def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
+  let summary = "Cut groups into blocks of at most 128";
+  let description = [{
+    Takes the fewest blocks, as equal as whole chunks of 32 allow: a group of
+    269 is 96, 96 and 77. A dense row is cut like one group.
+  }];
+}
+
+def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
+  let summary = "Pack each matmul's input into its weight's blocks";
+  let description = [{
+    Inserts `qfuse.pack_activations`. A dense weight always takes f32.
+  }];
+  let options = [
+    Option<"activations", "activations", "::qfuse::Activations",
+           "::qfuse::Activations::Int8", "For quantized weights",
+           "::qfuse::activationsValues()">
+  ];
+}
+
+//===----------------------------------------------------------------------===//
+// Layout
+//===----------------------------------------------------------------------===//
+
+def AssignLayoutsPass : QFuse_Pass<"assign-layouts"> {
+  let summary = "Complete each weight's layout for the CPU family";
+  let description = [{
+    Sets the channels per strip, to which N is padded. A bias moves into the
+    strips, so the matmul no longer takes it as an operand.
+  }];
+}
+
+def MergeKernelsPass : QFuse_Pass<"merge-kernels"> {
+  let summary = "Declare one kernel for each distinct matmul";
+  let description = [{
+    Layers that differ only in N share a `qfuse.kernel`. Expects each function
+    to be a layer: it returns one `qfuse.matmul` of its input by a parameter,
+    perhaps added to an argument, which the C API takes to be zero.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Schedule
+//===----------------------------------------------------------------------===//
+
+def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {
+  let summary = "Build an entry point per kernel and instruction set";
+  let description = [{
+    Replaces the layers' functions. An entry point takes the pool, a layer's
+    weights, the input, the output and the workspace. It cuts the rows into
+    chunks that fit the workspace, picks a tile by the row count, packs the
+    rows, and runs the panels in an `scf.forall`.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"];
+}
+
+def OutlineTasksPass : QFuse_Pass<"outline-tasks"> {
+  let summary = "Turn each scf.forall into a task of the runtime";
+  let description = [{
+    The body becomes a function over a range of iterations, and the loop a
+    `qfuse.parallel` on the pool that the enclosing function takes first.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::scf::SCFDialect"];
+}
+
+#endif // QFUSE_DIALECT_TRANSFORMS_PASSES_TD

@@ -1,0 +1,58 @@
+//===- Compilation.h - One input on its way through the stages ------------===//
+
+#ifndef QFUSE_DRIVER_COMPILATION_H
+#define QFUSE_DRIVER_COMPILATION_H
+
+#include "mlir/Support/Timing.h"
+#include "qfuse/Driver/Import/Import.h"
+#include "qfuse/Driver/Layer.h"
+#include "qfuse/Driver/Pipelines.h"
+
+namespace qfuse {
+
+class Compilation {
+public:
+  /// Imports a checkpoint or a config, or parses the MLIR of any stage.
+  static Expected<std::unique_ptr<Compilation>> open(ImportOptions options,
+                                                     Log &log);
+
+  /// For IR that is built in memory.
+  explicit Compilation(Log &log);
+
+  /// Runs those stages up to `last` that have not run yet.
+  Error runThrough(Stage last, const CodeOptions &options = {});
+
+  /// Runs through resolve, and fails if that leaves no layer, saying how to
+  /// give the shapes. `command` is the user's, to which a preset can be added.
+  Error requireLayers(StringRef command);
+
+  Stage getStage() const;
+  std::vector<Layer> getLayers() const;
+
+  /// Opens the tensors that the IR names; null if it names none.
+  Expected<const Checkpoint *> getCheckpoint();
+
+  Log &log;
+  mlir::MLIRContext context;
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  ImportOptions options;
+  std::vector<std::pair<std::string, KeyUse>> keys;
+  /// Applies MLIR's flags for printing IR and timing, if they are registered.
+  std::function<void(mlir::PassManager &)> configurePasses;
+
+private:
+  Error import();
+  Error parse();
+  Error checkOptions(const CodeOptions &options) const;
+  Error takeDiagnostics();
+
+  std::optional<Checkpoint> checkpoint;
+  std::string firstError;
+};
+
+/// The presets under which the fewest of the config's entries go unmatched.
+std::vector<StringRef> findFittingPresets(const ImportOptions &options);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_COMPILATION_H

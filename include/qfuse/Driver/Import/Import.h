@@ -1,0 +1,49 @@
+//===- Import.h - From files to the imported graph ------------------------===//
+
+#ifndef QFUSE_DRIVER_IMPORT_IMPORT_H
+#define QFUSE_DRIVER_IMPORT_IMPORT_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "qfuse/Driver/Import/Inventory.h"
+
+namespace qfuse {
+
+/// The shape and policy flags, as the user spelled them.
+struct ImportOptions {
+  std::string input;
+  std::string config, format;
+  /// A preset, "auto" or "none".
+  std::string model;
+  std::string modelConfig;
+  std::vector<std::string> layers, overrides, only;
+  std::optional<FloatKind> scaleType, denseType;
+};
+
+/// Everything that import reads, as plain values.
+struct Imported {
+  /// The config file, or the checkpoint if it has none.
+  std::string origin;
+  QuantConfig config;
+  std::vector<std::pair<std::string, KeyUse>> keys;
+  std::optional<Checkpoint> checkpoint;
+  Inventory inventory;
+  FloatKind scaleType, denseType;
+};
+
+Expected<Imported> importModel(const ImportOptions &options, Log &log);
+
+/// The rules that `--set` and `--only` stand for; they go before all others.
+Expected<std::vector<Rule>> parsePolicy(const ImportOptions &options);
+
+/// Parses one `--layer`: NAME=NxK, then "+bias" if it has one.
+Expected<std::vector<ListedLayer>> parseLayerFlag(StringRef flag);
+
+/// The rules, and for each layer a parameter and a float function.
+mlir::OwningOpRef<mlir::ModuleOp> buildGraph(mlir::MLIRContext &context,
+                                             const Imported &imported);
+
+void prependRules(mlir::ModuleOp module, ArrayRef<Rule> rules);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_IMPORT_IMPORT_H

@@ -1,0 +1,71 @@
+//===- Inventory.h - A model's layers, from all sources -------------------===//
+
+#ifndef QFUSE_DRIVER_IMPORT_INVENTORY_H
+#define QFUSE_DRIVER_IMPORT_INVENTORY_H
+
+#include "qfuse/Formats/Format.h"
+#include "qfuse/Models/Architecture.h"
+
+#include <set>
+
+namespace qfuse {
+
+/// Sources are added from the most trusted down. A later one must agree with
+/// what is there, except in the size of the vocabulary; if there are tensors,
+/// it can add no layer that they lack.
+class Inventory {
+public:
+  struct Entry {
+    LayerKind kind;
+    int64_t n = 0;
+    /// 0 while the readings differ in it.
+    int64_t k = 0;
+    bool bias = false;
+    std::vector<std::string> aliases;
+    std::optional<FloatKind> scaleType;
+    /// Null without tensors.
+    const Codec *codec = nullptr;
+    SmallVector<Reading, 1> readings;
+
+    bool operator==(const Entry &) const = default;
+  };
+
+  struct Layer : Entry {
+    /// The file or flag that first gave the shape.
+    std::string source;
+    /// Why the layer cannot be compiled. It counts only if it is in scope.
+    std::string problem;
+  };
+
+  void addTensors(const Checkpoint &checkpoint, const Codec *codec);
+  Error addListed(ArrayRef<ListedLayer> listed, StringRef source);
+
+  /// `mentions` are names from the config, which help to choose a spelling.
+  Error addArchitecture(const Architecture &architecture,
+                        const llvm::StringSet<> &mentions, Log &log);
+
+  ModuleNames getModuleNames() const;
+
+  /// Drops what is outside `scope`, and reports the first problem that is left.
+  Error finish(StringRef scope);
+
+  std::map<std::string, Layer> layers;
+  std::set<std::string> others;
+  /// Whether `layers` are known to be all that the model has.
+  bool isComplete = false;
+
+private:
+  Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
+  void noteMissing(const DeclaredLayer &declared, StringRef source);
+
+  /// Set if the layers came from tensors.
+  std::string checkpointPath;
+  StringRef weightPart = "weight";
+};
+
+/// The names of the tensors that hold a layer, its bias included.
+SmallVector<std::string> getTensorNames(StringRef layer, const Codec &codec);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_IMPORT_INVENTORY_H

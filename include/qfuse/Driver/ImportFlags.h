@@ -1,0 +1,59 @@
+//===- ImportFlags.h - The flags that every tool shares -------------------===//
+
+#ifndef QFUSE_DRIVER_IMPORTFLAGS_H
+#define QFUSE_DRIVER_IMPORTFLAGS_H
+
+#include "qfuse/Driver/Import/Import.h"
+#include "llvm/Support/CommandLine.h"
+
+namespace qfuse {
+
+constexpr int kExitBadInput = 1, kExitBadUsage = 2;
+
+/// INPUT, and the shape and policy flags.
+class ImportFlags {
+public:
+  explicit ImportFlags(llvm::cl::SubCommandGroup &commands) : in(commands) {}
+
+  /// Fails if a flag's value is malformed.
+  Expected<ImportOptions> get() const;
+
+  llvm::cl::OptionCategory category{"Shapes and policy"};
+
+private:
+  using Text = llvm::cl::opt<std::string>;
+  using Texts = llvm::cl::list<std::string>;
+  using Help = llvm::cl::desc;
+  using Value = llvm::cl::value_desc;
+
+  llvm::cl::sub in;
+  llvm::cl::cat under{category};
+  Text input{llvm::cl::Positional, llvm::cl::Required, in, Help("INPUT")};
+  Text config{"config", in, under, Value("file"),
+              Help("Use this quantization config")};
+  Text format{"format", in, under, Value("name"),
+              Help("Read the config as this format")};
+  Text model{"model", in, under, Value("preset"),
+             Help("Take shapes from a preset; 'auto' picks one that fits, and "
+                  "'none' ignores the checkpoint's own config.json")};
+  Text modelConfig{"model-config", in, under, Value("file"),
+                   Help("Take shapes from a model's config.json")};
+  Texts layers{"layer", in, under, Value("NAME=NxK[+bias]"),
+               Help("Give one layer's shape")};
+  Texts overrides{
+      "set", in, under, Value("PATTERN=bits:B,group:G|skip"),
+      Help("Override the config where this regular expression is found")};
+  Texts only{"only", in, under, Value("PATTERN"),
+             Help("Keep just the matching layers")};
+  Text scaleType{"scale-type", in, under, Value("f16|bf16|f32"),
+                 Help("The scales' type, where no tensor tells")};
+  Text denseType{"dense-type", in, under, Value("f16|bf16|f32"),
+                 Help("The dense layers' type, where no tensor tells")};
+};
+
+/// Prints `error`, if there is one, and returns `status`; otherwise 0.
+int report(Error error, int status = kExitBadInput);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_IMPORTFLAGS_H

@@ -1,0 +1,36 @@
+//===- Layer.h - A resolved parameter as plain values ---------------------===//
+
+#ifndef QFUSE_DRIVER_LAYER_H
+#define QFUSE_DRIVER_LAYER_H
+
+#include "qfuse/Dialect/IR/Ops.h"
+
+namespace qfuse {
+
+/// A layer, or a stack of like ones. Code does not depend on `names` or `n`,
+/// so a copy with fewer of either runs on the same kernels.
+struct Layer {
+  static Layer of(ParamOp param);
+
+  NameTemplate names;
+  int64_t n = 0;
+  WeightLayout layout;
+  /// Null for a layer that was read from a weights file.
+  ParamOp param = nullptr;
+  /// Where its first member lies in the weights file's data.
+  int64_t offset = 0;
+
+  const Scheme &scheme() const { return layout.scheme; }
+  int64_t packedBytes() const { return layout.bytes(n); }
+
+  /// Its first member alone, with N cut to about `channels`. The cut keeps a
+  /// ragged last panel as it is.
+  Layer sample(int64_t channels) const;
+};
+
+/// One layer for each distinct kernel, preferring one whose N is ragged.
+std::vector<Layer> chooseOnePerKernel(ArrayRef<Layer> layers);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_LAYER_H

@@ -1,0 +1,64 @@
+//===- Object.h - From the LLVM dialect to an object ----------------------===//
+
+#ifndef QFUSE_DRIVER_OBJECT_OBJECT_H
+#define QFUSE_DRIVER_OBJECT_OBJECT_H
+
+#include "qfuse/Driver/Weights/WeightsFile.h"
+#include "qfuse/Target/Target.h"
+
+namespace llvm {
+class Module;
+} // namespace llvm
+
+namespace qfuse {
+
+enum class Emit : uint8_t { Llvm, Assembly, Object };
+
+/// The section that holds the weights' directory, for `qfuse pack`.
+constexpr StringLiteral kDirectorySection = ".qfuse.directory";
+
+/// Compiles the kernels that `directory`'s layers use, with their tables and
+/// the runtime. The object defines `NAME_module` and the weak C API.
+Expected<std::string> emitModel(mlir::ModuleOp module,
+                                const WeightsDirectory &directory,
+                                StringRef name, Emit form);
+
+/// Compiles a module as it is, to an object.
+Expected<std::string> emitFunctions(mlir::ModuleOp module,
+                                    const CpuFamily &family);
+
+/// Defines runtime::kTablesSymbol in `code`, which was translated from
+/// `module`.
+Error defineTables(llvm::Module &code, mlir::ModuleOp module,
+                   const Target &target, const WeightsDirectory &directory);
+
+/// The stand-alone C header. `fileName` is that of the object or library.
+std::string makeHeader(StringRef name, StringRef fileName, StringRef target);
+
+/// Links one object into a shared library, with LLD in this process.
+Expected<std::string> linkSharedLibrary(StringRef object);
+
+/// Links one object and loads it for the rest of the process.
+class LoadedLibrary {
+public:
+  static Expected<LoadedLibrary> load(StringRef object);
+
+  /// The symbol must exist.
+  template <typename Pointer>
+  Pointer get(const Twine &symbol) const {
+    return reinterpret_cast<Pointer>(find(symbol));
+  }
+
+private:
+  explicit LoadedLibrary(void *handle) : handle(handle) {}
+  void *find(const Twine &symbol) const;
+
+  void *handle;
+};
+
+/// Reads the directory back from an object or a shared library.
+Expected<WeightsDirectory> readObjectDirectory(StringRef path);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_OBJECT_OBJECT_H

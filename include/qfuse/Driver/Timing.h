@@ -1,0 +1,44 @@
+//===- Timing.h - Timing kernels against the machine's limits -------------===//
+
+#ifndef QFUSE_DRIVER_TIMING_H
+#define QFUSE_DRIVER_TIMING_H
+
+#include "qfuse/Conversion/Kernels/Probes.h"
+#include "qfuse/Driver/Object/Object.h"
+
+namespace qfuse {
+
+double secondsOf(function_ref<void()> work);
+
+double medianOf(std::vector<double> samples);
+
+/// Copies of `layer` that take `bytes` together, so that reading them in turn
+/// never hits a cache.
+Layer repeatToFill(Layer layer, int64_t bytes);
+
+/// Measures what one instruction set can do on this machine.
+class Probes {
+public:
+  static Expected<Probes> compile(const Target &target,
+                                  const InstructionSet &isa, Log &log);
+
+  /// Bytes per second.
+  double read(MutableArrayRef<uint8_t> data, int32_t threads) const;
+  /// Operations per second.
+  double peak(Activations activations, int32_t threads) const;
+
+private:
+  Probes(LoadedLibrary library, std::vector<ProbeFunction> functions)
+      : library(library), functions(std::move(functions)) {}
+
+  /// Gives each thread its share of `data`; returns the total rate.
+  double run(Probe probe, MutableArrayRef<uint8_t> data, int64_t units,
+             int32_t threads) const;
+
+  LoadedLibrary library;
+  std::vector<ProbeFunction> functions;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_TIMING_H

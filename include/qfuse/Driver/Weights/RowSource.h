@@ -1,0 +1,36 @@
+//===- RowSource.h - Where weights come from ------------------------------===//
+
+#ifndef QFUSE_DRIVER_WEIGHTS_ROWSOURCE_H
+#define QFUSE_DRIVER_WEIGHTS_ROWSOURCE_H
+
+#include "qfuse/Checkpoint/Checkpoint.h"
+#include "qfuse/Driver/Layer.h"
+
+namespace qfuse {
+
+/// Gives `count` rows of one member of a layer, from row `first` on.
+using RowSource = std::function<Expected<Rows>(
+    const Layer &layer, size_t member, int64_t first, int64_t count)>;
+
+/// Reads a layer's own `values`, or else its tensors. `checkpoint` may be null.
+RowSource readStoredRows(const Checkpoint *checkpoint, Log &log);
+
+/// Plausible weights that depend only on the seed, the name and the row.
+RowSource makeRandomRows(uint64_t seed);
+
+/// Whether readStoredRows has something to read for `layer`.
+bool isStored(const Layer &layer);
+
+/// Calls `body` with all rows of one member, a few megabytes at a time and in
+/// whole strips.
+Error forEachBatch(const RowSource &source, const Layer &layer, size_t member,
+                   function_ref<Error(const Rows &)> body);
+
+/// Row `row` of `rows` as the real numbers that it stands for. This is the
+/// reference, and shares nothing with the packer or the kernels.
+void dequantizeRow(const Scheme &scheme, const Rows &rows, int64_t row,
+                   MutableArrayRef<double> weights);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_WEIGHTS_ROWSOURCE_H

@@ -1,0 +1,85 @@
+//===- Architecture.h - The modules that a model's config implies ---------===//
+
+#ifndef QFUSE_MODELS_ARCHITECTURE_H
+#define QFUSE_MODELS_ARCHITECTURE_H
+
+#include "qfuse/Checkpoint/Keys.h"
+#include "qfuse/Dialect/IR/Scheme.h"
+
+namespace qfuse {
+
+struct DeclaredLayer {
+  std::string name;
+  LayerKind kind;
+  int64_t n, k;
+  bool bias = false;
+  /// Whether N is the vocabulary, which checkpoints cut and pad.
+  bool isVocabulary = false;
+  /// Another name that the layer goes by, if any.
+  std::string alias = {};
+};
+
+/// One way in which tools name a part's modules: `from`, where a name starts
+/// with it, becomes `to`.
+struct Spelling {
+  StringRef from, to;
+
+  std::string apply(StringRef name) const {
+    return name.consume_front(from) ? (to + name).str() : name.str();
+  }
+};
+
+/// A part of a model that a checkpoint holds whole or not at all.
+struct ModelPart {
+  StringRef description;
+  /// The first is the default.
+  SmallVector<Spelling> spellings;
+  std::vector<DeclaredLayer> layers = {};
+  /// The modules that are not layers.
+  std::vector<std::string> others = {};
+
+  void linear(const Twine &name, int64_t n, int64_t k, bool bias = false) {
+    layers.push_back({name.str(), LayerKind::Linear, n, k, bias});
+  }
+  void other(const Twine &prefix, ArrayRef<StringRef> names) {
+    for (StringRef name : names)
+      others.push_back((prefix + name).str());
+  }
+};
+
+struct Architecture {
+  /// The file or preset, for diagnostics.
+  std::string source;
+  std::vector<ModelPart> parts;
+};
+
+/// Whether the config's `model_type` is one that we have a description of.
+bool isKnownArchitecture(const Json &config);
+
+Expected<Architecture> readArchitecture(const Document &config);
+
+/// The config's `dtype`, if it states one.
+std::optional<FloatKind> findModelType(const Json &config);
+
+struct Preset {
+  StringRef name, description;
+  /// The keys of the model's config.json that fix its shapes.
+  StringRef config;
+
+  Document getDocument() const;
+};
+
+/// Smallest first.
+ArrayRef<Preset> getPresets();
+
+// The architectures. Errors go to the ledger behind `config`.
+std::vector<ModelPart> declareLlama(Keys config);
+std::vector<ModelPart> declareInternLm2(Keys config);
+std::vector<ModelPart> declareInternVl(Keys config);
+std::vector<ModelPart> declareQwen3Vl(Keys config);
+std::vector<ModelPart> declareQwen35(Keys config);
+std::vector<ModelPart> declareStep35(Keys config);
+
+} // namespace qfuse
+
+#endif // QFUSE_MODELS_ARCHITECTURE_H

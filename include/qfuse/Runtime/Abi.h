@@ -1,0 +1,92 @@
+//===- Abi.h - What the compiler and the runtime agree on -----------------===//
+//
+// The runtime is compiled without system headers, so this uses none.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_ABI_H
+#define QFUSE_RUNTIME_ABI_H
+
+#include <stdint.h> // NOLINT(modernize-deprecated-headers): freestanding.
+
+namespace qfuse::runtime {
+
+/// The start of a weights file, little-endian.
+struct WeightsHeader {
+  char magic[8];
+  uint64_t version;
+  /// A hash of the directory, which the object holds too.
+  uint64_t fingerprint[2];
+  uint64_t fileBytes;
+  /// The JSON directory follows the header.
+  uint64_t directoryBytes;
+  /// Where the layers' offsets count from.
+  uint64_t dataOffset;
+  uint64_t reserved;
+};
+
+constexpr char kWeightsMagic[8] = {'q', 'f', 'u', 's', 'e', 'w', '\r', '\n'};
+constexpr uint64_t kWeightsVersion = 1;
+
+/// A memref, as MLIR's C interface passes it.
+template <typename T, int Rank>
+struct MemRef {
+  T *allocated, *aligned;
+  int64_t offset;
+  int64_t sizes[Rank], strides[Rank];
+};
+
+class Pool;
+
+/// An entry point that --qfuse-schedule-kernels built.
+using Entry = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
+                       MemRef<const float, 2> *input, MemRef<float, 2> *output,
+                       MemRef<uint8_t, 1> *workspace);
+
+/// Runs iterations `begin` to `end` of a `qfuse.parallel`.
+using Task = void (*)(void *captures, int64_t begin, int64_t end,
+                      uint8_t *scratch, int64_t scratchBytes);
+
+/// void (Pool *, Task, void *captures, int64_t count)
+constexpr char kParallelForSymbol[] = "qfuse_run_parallel";
+
+// The compiler writes the tables below as constants. Each field takes 8 bytes,
+// so that it need not know about padding.
+
+/// Layers `prefix + number + suffix`, for `count` numbers from `firstNumber`
+/// on; if that is negative, the one layer `prefix`.
+struct LayerRun {
+  const char *prefix, *suffix;
+  int64_t firstNumber, count;
+  int64_t n, k, bits, group;
+  /// Of the first layer's weights, and from each to the next.
+  int64_t offset, stride;
+  /// An index into each variant's entries.
+  int64_t kernel;
+};
+
+struct Variant {
+  const char *name;
+  /// CpuFeature bits.
+  uint64_t requiredFeatures;
+  int64_t workspaceBytes, scratchBytes;
+  const Entry *entries;
+};
+
+struct ModelTables {
+  WeightsHeader header;
+  const LayerRun *runs;
+  int64_t runCount;
+  /// Best first.
+  const Variant *variants;
+  int64_t variantCount;
+};
+
+/// The runtime declares the first and defines the second, which the compiler
+/// renames to NAME_module.
+constexpr char kTablesSymbol[] = "qfuse_tables";
+constexpr char kModuleSymbol[] = "qfuse_this_module";
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_ABI_H

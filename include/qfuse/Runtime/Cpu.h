@@ -1,0 +1,26 @@
+//===- Cpu.h - What the CPU supports --------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_CPU_H
+#define QFUSE_RUNTIME_CPU_H
+
+#include <stdint.h> // NOLINT(modernize-deprecated-headers): freestanding.
+
+namespace qfuse::runtime {
+
+/// Groups of features that an instruction set may need, with the operating
+/// system's support for their registers.
+enum CpuFeature : uint8_t {
+  /// x86-64-v3: AVX2, FMA, F16C, BMI and the like.
+  kX86V3 = 1 << 0,
+  /// x86-64-v4 (AVX-512 F, BW, CD, DQ and VL), and VNNI.
+  kX86V4Vnni = 1 << 1,
+};
+
+uint32_t detectCpuFeatures();
+
+/// Tells the CPU that this thread is spinning.
+void relaxCpu();
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_CPU_H

@@ -1,0 +1,50 @@
+//===- Dispatch.h - How objects share one C API ---------------------------===//
+//
+// Every object defines the public functions weakly, and the linker keeps one
+// copy of each, from whichever object and release it likes. So they only pass
+// the call on, through a table that the module or model points to.
+//
+// This layout is frozen. A later release may append to Functions; a public
+// function that it adds must check `size` before it calls.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_DISPATCH_H
+#define QFUSE_RUNTIME_DISPATCH_H
+
+#include "qfuse/Runtime/Api.h"
+
+namespace qfuse::runtime {
+
+struct Functions {
+  size_t size;
+  decltype(&qfuse_model_open) open;
+  decltype(&qfuse_model_open_memory) openMemory;
+  decltype(&qfuse_model_close) close;
+  decltype(&qfuse_linear) linear;
+  decltype(&qfuse_model_layer_count) layerCount;
+  decltype(&qfuse_model_layer) layer;
+  decltype(&qfuse_model_variant) variant;
+};
+
+/// Sets this thread's last error to the joined `parts`, which end with null.
+qfuse_status failWith(qfuse_status status, const char *const *parts);
+
+template <typename... Parts>
+qfuse_status fail(qfuse_status status, Parts... parts) {
+  const char *list[] = {parts..., nullptr};
+  return failWith(status, list);
+}
+
+} // namespace qfuse::runtime
+
+struct qfuse_module {
+  const qfuse::runtime::Functions *functions;
+};
+
+/// Each object's own model derives from this.
+struct qfuse_model {
+  const qfuse::runtime::Functions *functions;
+};
+
+#endif // QFUSE_RUNTIME_DISPATCH_H

@@ -1,0 +1,84 @@
+//===- Pool.h - The runtime's threads -------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_POOL_H
+#define QFUSE_RUNTIME_POOL_H
+
+#include "qfuse/Runtime/Abi.h"
+#include "qfuse/Runtime/Api.h"
+#include "qfuse/Runtime/System.h"
+
+namespace qfuse::runtime {
+
+/// A word that threads can wait on. A waiter spins briefly before it sleeps,
+/// because one row of a layer takes less time than waking up.
+class Signal {
+public:
+  uint32_t load() const { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
+  /// Returns the new value.
+  uint32_t waitWhile(uint32_t value);
+  void add(int32_t amount);
+  /// Changes `from` to `to`, if that is what the word holds.
+  bool replace(uint32_t from, uint32_t to);
+
+private:
+  uint32_t word = 0, sleepers = 0;
+};
+
+/// Holds a Signal as a mutex.
+class Lock {
+public:
+  explicit Lock(Signal &signal);
+  Lock(const Lock &) = delete;
+  Lock &operator=(const Lock &) = delete;
+  ~Lock() { signal.add(-1); }
+
+private:
+  Signal &signal;
+};
+
+/// Runs one parallel loop at a time. Threads take ranges from a shared counter,
+/// so a thread that is slow to arrive costs nothing: the others do its share,
+/// and nobody waits for it.
+class Pool {
+public:
+  /// On failure, stop() is still due.
+  bool start(const qfuse_options &options, int64_t scratchBytes);
+  void stop();
+
+  void run(Task task, void *captures, int64_t count);
+
+private:
+  struct Worker {
+    Thread thread;
+    Pool *pool;
+    int32_t index;
+  };
+
+  void serve(int32_t index);
+  void drain(int32_t index);
+
+  int32_t threads = 0, started = 0;
+  qfuse_parallel_for parallelFor = nullptr;
+  void *parallelForContext = nullptr;
+  /// Each thread's scratch memory, then the workers.
+  Pages memory;
+  Worker *workers = nullptr;
+  int64_t scratchBytes = 0;
+
+  /// The current loop; written only while `round` is even and `busy` is 0.
+  Task task = nullptr;
+  void *captures = nullptr;
+  int64_t count = 0;
+  bool stopping = false;
+
+  /// Odd while a loop is open to workers.
+  alignas(64) Signal round;
+  /// The workers that may be reading the current loop.
+  alignas(64) Signal busy;
+  /// The first iteration that nobody has taken.
+  alignas(64) int64_t next = 0;
+};
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_POOL_H

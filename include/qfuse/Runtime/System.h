@@ -1,0 +1,48 @@
+//===- System.h - What the runtime needs from the OS ----------------------===//
+//
+// One file implements this for each operating system.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_SYSTEM_H
+#define QFUSE_RUNTIME_SYSTEM_H
+
+#include <stddef.h> // NOLINT(modernize-deprecated-headers): freestanding.
+#include <stdint.h> // NOLINT(modernize-deprecated-headers): freestanding.
+
+namespace qfuse::runtime {
+
+/// Whole pages. `data` is null if there are none.
+struct Pages {
+  uint8_t *data = nullptr;
+  size_t size = 0;
+};
+
+/// Zeroed, and backed only once they are touched.
+Pages allocatePages(size_t size);
+
+/// Maps a file read-only. Returns null, or why that failed.
+const char *mapFile(const char *path, Pages &pages);
+
+void releasePages(Pages pages);
+
+struct Thread {
+  void (*main)(void *argument);
+  void *argument;
+  uintptr_t handle;
+};
+
+/// `thread` must stay where it is until it is joined.
+bool startThread(Thread &thread);
+void joinThread(Thread &thread);
+
+/// The CPUs that this process may run on.
+int32_t countCpus();
+
+/// Sleeps if `word` still holds `value`. May return early.
+void sleepWhile(const uint32_t &word, uint32_t value);
+void wakeAll(const uint32_t &word);
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_SYSTEM_H

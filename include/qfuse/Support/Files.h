@@ -1,0 +1,55 @@
+//===- Files.h - Reading in slices, writing all or nothing ----------------===//
+
+#ifndef QFUSE_SUPPORT_FILES_H
+#define QFUSE_SUPPORT_FILES_H
+
+#include "qfuse/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
+
+#include <list>
+#include <memory>
+
+namespace qfuse {
+
+/// A file that is read in slices. Unlike a mapping, what was read does not
+/// stay resident, so memory does not grow with the file.
+class InputFile {
+public:
+  static Expected<std::shared_ptr<InputFile>> open(StringRef path);
+  InputFile(std::string path, llvm::sys::fs::file_t handle, uint64_t size)
+      : path(std::move(path)), size(size), handle(handle) {}
+  InputFile(const InputFile &) = delete;
+  InputFile &operator=(const InputFile &) = delete;
+  ~InputFile();
+
+  Error read(uint64_t offset, MutableArrayRef<uint8_t> bytes) const;
+  Expected<std::string> readString(uint64_t offset, uint64_t bytes) const;
+
+  const std::string path;
+  const uint64_t size;
+
+private:
+  llvm::sys::fs::file_t handle;
+};
+
+/// Files that appear together or not at all. Each is written beside its
+/// destination, and only commit() replaces what was there.
+class OutputFiles {
+public:
+  OutputFiles() = default;
+  OutputFiles(const OutputFiles &) = delete;
+  OutputFiles &operator=(const OutputFiles &) = delete;
+  ~OutputFiles();
+
+  /// Makes missing folders. The path "-" is stdout, which is written at once.
+  Error write(StringRef path, function_ref<Error(llvm::raw_fd_ostream &)> body);
+  Error write(StringRef path, StringRef contents);
+  Error commit();
+
+private:
+  std::list<std::pair<std::string, llvm::sys::fs::TempFile>> pending;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_SUPPORT_FILES_H

@@ -1,0 +1,37 @@
+//===- Floats.h - The float types that checkpoints store ------------------===//
+
+#ifndef QFUSE_SUPPORT_FLOATS_H
+#define QFUSE_SUPPORT_FLOATS_H
+
+#include "qfuse/Support/Error.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace qfuse {
+
+enum class FloatKind : uint8_t { F16, BF16, F32 };
+
+inline int64_t bytesOf(FloatKind kind) {
+  return kind == FloatKind::F32 ? 4 : 2;
+}
+
+/// "f16", "bf16" or "f32".
+StringRef nameOf(FloatKind kind);
+
+/// Accepts those names in either case, and torch's ("bfloat16").
+std::optional<FloatKind> parseFloatKind(StringRef name);
+
+/// Widens little-endian values. Exact, subnormals included.
+void decodeFloats(FloatKind kind, const uint8_t *bytes,
+                  MutableArrayRef<float> values);
+
+/// Narrows toward zero, so it is exact for whatever decodeFloats produced.
+void encodeFloats(FloatKind kind, ArrayRef<float> values, uint8_t *bytes);
+
+/// `value` as encodeFloats would store it.
+float truncateTo(FloatKind kind, float value);
+
+} // namespace qfuse
+
+#endif // QFUSE_SUPPORT_FLOATS_H

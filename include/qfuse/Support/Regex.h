@@ -1,0 +1,35 @@
+//===- Regex.h - PCRE2 regular expressions --------------------------------===//
+
+#ifndef QFUSE_SUPPORT_REGEX_H
+#define QFUSE_SUPPORT_REGEX_H
+
+#include "qfuse/Support/Error.h"
+
+#include <memory>
+
+namespace qfuse {
+
+/// Configs hold Python regular expressions, whose look-arounds and classes
+/// llvm::Regex lacks.
+class Regex {
+public:
+  static Expected<Regex> compile(StringRef text);
+
+  /// A pattern that matches `text` literally.
+  static std::string quote(StringRef text);
+
+  /// Whether the pattern matches anywhere in `subject`. Fails if that takes
+  /// more backtracking than PCRE2 allows.
+  Expected<bool> search(StringRef subject) const;
+
+private:
+  struct Compiled;
+  explicit Regex(std::shared_ptr<Compiled> compiled)
+      : compiled(std::move(compiled)) {}
+
+  std::shared_ptr<Compiled> compiled;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_SUPPORT_REGEX_H

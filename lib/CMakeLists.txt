@@ -1,0 +1,122 @@
+add_subdirectory(Runtime)
+
+qfuse_library(Support
+  Support/Files.cpp
+  Support/Floats.cpp
+  Support/Names.cpp
+  Support/Regex.cpp
+  Support/Text.cpp
+  LINKS LLVM ${PCRE2_LIBRARY})
+target_include_directories(QFuseSupport SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
+
+qfuse_library(Checkpoint
+  Checkpoint/Checkpoint.cpp
+  Checkpoint/Json.cpp
+  Checkpoint/Keys.cpp
+  Checkpoint/Safetensors.cpp
+  LINKS QFuseSupport nlohmann_json::nlohmann_json)
+
+qfuse_library(Dialect
+  Dialect/IR/Dialect.cpp
+  Dialect/IR/ModelOps.cpp
+  Dialect/IR/ScheduleOps.cpp
+  Dialect/IR/Scheme.cpp
+  Dialect/IR/TileOps.cpp
+  Dialect/IR/WeightLayout.cpp
+  Dialect/IR/WeightType.cpp
+  LINKS QFuseSupport MLIR)
+
+qfuse_library(Target
+  Runtime/CpuX86.cpp
+  Target/KernelPlan.cpp
+  Target/Target.cpp
+  Target/X86/X86.cpp
+  LINKS QFuseDialect)
+
+qfuse_library(Transforms
+  Dialect/Transforms/AssignLayouts.cpp
+  Dialect/Transforms/CheckStored.cpp
+  Dialect/Transforms/FindUnmatched.cpp
+  Dialect/Transforms/FuseMatmul.cpp
+  Dialect/Transforms/IndexBuilder.cpp
+  Dialect/Transforms/InsertCasts.cpp
+  Dialect/Transforms/LegalizeActivations.cpp
+  Dialect/Transforms/LegalizeGroups.cpp
+  Dialect/Transforms/LegalizeWidths.cpp
+  Dialect/Transforms/MarkStage.cpp
+  Dialect/Transforms/MergeKernels.cpp
+  Dialect/Transforms/OutlineTasks.cpp
+  Dialect/Transforms/Params.cpp
+  Dialect/Transforms/ResolveGroups.cpp
+  Dialect/Transforms/ResolveShapes.cpp
+  Dialect/Transforms/ResolveSkips.cpp
+  Dialect/Transforms/ResolveWidths.cpp
+  Dialect/Transforms/Rules.cpp
+  Dialect/Transforms/ScheduleKernels.cpp
+  Dialect/Transforms/SelectLayers.cpp
+  Dialect/Transforms/SetTarget.cpp
+  LINKS QFuseTarget)
+
+qfuse_library(Conversion
+  Conversion/Kernels/BlockProduct.cpp
+  Conversion/Kernels/BlockWeights.cpp
+  Conversion/Kernels/GenerateKernels.cpp
+  Conversion/Kernels/KernelBuilder.cpp
+  Conversion/Kernels/LoopNests.cpp
+  Conversion/Kernels/PackRow.cpp
+  Conversion/Kernels/Probes.cpp
+  Conversion/LowerTiles.cpp
+  Conversion/QFuseToLLVM.cpp
+  Conversion/QFuseToLinalg.cpp
+  Conversion/QuantToQFuse.cpp
+  LINKS QFuseTransforms)
+
+qfuse_library(Formats
+  Formats/AutoRound.cpp
+  Formats/Codec.cpp
+  Formats/GptqCodec.cpp
+  Formats/Int8.cpp
+  Formats/Mlx.cpp
+  Formats/MlxAllowList.cpp
+  Formats/MlxManifest.cpp
+  Formats/Registry.cpp
+  Formats/Sdnq.cpp
+  Formats/SdnqCodec.cpp
+  LINKS QFuseCheckpoint QFuseDialect)
+
+qfuse_library(Models
+  Models/Decoder.cpp
+  Models/InternLm2.cpp
+  Models/Llama.cpp
+  Models/Presets.cpp
+  Models/Qwen35.cpp
+  Models/Qwen3Vl.cpp
+  Models/Registry.cpp
+  Models/Step35.cpp
+  LINKS QFuseCheckpoint QFuseDialect)
+
+qfuse_library(Driver
+  Driver/Commands/Bench.cpp
+  Driver/Commands/Compile.cpp
+  Driver/Commands/Dequantize.cpp
+  Driver/Commands/Pack.cpp
+  Driver/Commands/Plan.cpp
+  Driver/Commands/Verify.cpp
+  Driver/Compilation.cpp
+  Driver/Import/BuildGraph.cpp
+  Driver/Import/Import.cpp
+  Driver/Import/Inventory.cpp
+  Driver/Import/Policy.cpp
+  Driver/ImportFlags.cpp
+  Driver/Layer.cpp
+  Driver/LoadedModel.cpp
+  Driver/Object/Header.cpp
+  Driver/Object/Object.cpp
+  Driver/Object/SharedLibrary.cpp
+  Driver/Object/Tables.cpp
+  Driver/Pipelines.cpp
+  Driver/Timing.cpp
+  Driver/Weights/Packer.cpp
+  Driver/Weights/RowSource.cpp
+  Driver/Weights/WeightsFile.cpp
+  LINKS QFuseConversion QFuseFormats QFuseModels QFuseRuntime lldELF lldCommon)

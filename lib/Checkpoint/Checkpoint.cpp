@@ -1,0 +1,126 @@
+//===- Checkpoint.cpp - The tensors of a file or folder -------------------===//
+
+#include "qfuse/Checkpoint/Checkpoint.h"
+
+#include "qfuse/Checkpoint/Json.h"
+#include "qfuse/Support/Limits.h"
+#include "qfuse/Support/Names.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+#include <set>
+
+using namespace qfuse;
+namespace fs = llvm::sys::fs;
+
+Expected<std::vector<std::string>> qfuse::listFiles(StringRef folder,
+                                                    StringRef ending) {
+  std::vector<std::string> paths;
+  std::error_code code;
+  for (fs::directory_iterator entry(folder, code), end; !code && entry != end;
+       entry.increment(code)) {
+    StringRef name = llvm::sys::path::filename(entry->path());
+    // macOS leaves a "._NAME" beside each file that it copies.
+    if (name.ends_with(ending) && !name.starts_with("."))
+      paths.push_back(entry->path());
+  }
+  if (code)
+    return fail("{0}: {1}", folder, code.message());
+  llvm::sort(paths);
+  return paths;
+}
+
+static Error addFile(Checkpoint &checkpoint, StringRef path) {
+  QFUSE_ASSIGN(std::vector<Tensor> tensors, readSafetensors(path));
+  for (Tensor &tensor : tensors) {
+    if (const Tensor *twin = checkpoint.find(tensor.name))
+      return tensor.reject("is also in " + twin->file->path);
+    checkpoint.tensors.emplace(tensor.name, std::move(tensor));
+  }
+  return Error::success();
+}
+
+/// Judges the name and not where it resolves to, since the Hub's cache is made
+/// of symbolic links.
+static bool isShardName(StringRef name) {
+  return name.ends_with(".safetensors") && !name.starts_with("/") &&
+         name.find_first_of(StringRef("\\:\0", 3)) == StringRef::npos &&
+         !llvm::is_contained(llvm::split(name, '/'), "..");
+}
+
+static Error addShards(Checkpoint &checkpoint, StringRef indexPath) {
+  QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(indexPath));
+  if (file->size > kMaxJsonBytes)
+    return fail("{0}: over {1:N} bytes", indexPath, kMaxJsonBytes);
+  QFUSE_ASSIGN(std::string text, file->readString(0, file->size));
+  QFUSE_ASSIGN(SortedJson index, parseSortedJson(text, indexPath));
+  const SortedJson &map = index["weight_map"];
+  if (!map.is_object())
+    return fail("{0}: 'weight_map' is missing or not an object", indexPath);
+
+  std::set<std::string> opened;
+  for (const auto &entry : map.items()) {
+    const auto *shard = entry.value().get_ptr<const std::string *>();
+    if (!shard || !isShardName(*shard))
+      return fail("{0}: '{1}' maps to {2}, which is not a safetensors file in "
+                  "this folder",
+                  indexPath, entry.key(), entry.value().dump());
+    llvm::SmallString<128> path(checkpoint.path);
+    llvm::sys::path::append(path, *shard);
+    if (opened.insert(*shard).second)
+      QFUSE_TRY(addFile(checkpoint, path));
+    const Tensor *tensor = checkpoint.find(entry.key());
+    if (!tensor || tensor->file->path != path)
+      return fail("{0}: missing tensor '{1}', which {2} places here", path,
+                  entry.key(), llvm::sys::path::filename(indexPath));
+  }
+  return Error::success();
+}
+
+Expected<Checkpoint> Checkpoint::open(StringRef path) {
+  Checkpoint checkpoint{path.str(), {}};
+  if (!fs::is_directory(path)) {
+    QFUSE_TRY(addFile(checkpoint, path));
+    return checkpoint;
+  }
+  QFUSE_ASSIGN(std::vector<std::string> indices,
+               listFiles(path, ".safetensors.index.json"));
+  if (indices.size() > 1)
+    return fail("{0}: more than one shard index: {1}", path,
+                llvm::join(indices, ", "));
+  if (!indices.empty()) {
+    QFUSE_TRY(addShards(checkpoint, indices.front()));
+    return checkpoint;
+  }
+  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(path, ".safetensors"));
+  for (const std::string &file : files)
+    QFUSE_TRY(addFile(checkpoint, file));
+  return checkpoint;
+}
+
+const Tensor *Checkpoint::find(StringRef name) const {
+  auto found = tensors.find(std::string_view(name));
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+static std::string tensorName(StringRef layer, StringRef part) {
+  return (withoutMemberIndex(layer) + "." + part).str();
+}
+
+bool Checkpoint::has(StringRef layer, StringRef part) const {
+  return find(tensorName(layer, part)) != nullptr;
+}
+
+Expected<Tensor> Checkpoint::get(StringRef layer, StringRef part) const {
+  const Tensor *tensor = find(tensorName(layer, part));
+  if (!tensor)
+    return fail("{0}: missing tensor '{1}'", path, tensorName(layer, part));
+  if (withoutMemberIndex(layer) == layer)
+    return *tensor;
+  NameTemplate member = NameTemplate::ofExpert(layer);
+  if (!member.isStack() || tensor->shape.empty() ||
+      member.numbers.front() >= tensor->shape.front())
+    return tensor->reject("has shape " + printShape(tensor->shape) +
+                          ", which has no room for '" + layer + "'");
+  return tensor->slice(member.numbers.front());
+}

@@ -1,0 +1,203 @@
+//===- LoopNests.cpp - The loops around a block product -------------------===//
+//
+// One row is bound by memory, so it unpacks in registers and reads each strip
+// as one stream. Many rows are bound by the dot products, so they unpack a
+// panel once for all of them. Few rows are in between.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Conversion/Kernels/Kernels.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+namespace {
+
+class LoopNest {
+public:
+  LoopNest(KernelBuilder &b, TileAttr tile, const RunOperands &run)
+      : b(b), plan(b.plan), tile(tile), run(run),
+        columns(tile.getStrips() * plan.vectorsPerStrip()),
+        totalsRowBytes(columns * plan.vectorBytes()) {}
+
+  void unpackInRegisters();
+  void stageBlocks();
+  void stagePanels();
+
+private:
+  SmallVector<Address> locateStrips(Value strip);
+  Address locateRecord(Value row, const BlockPosition &at);
+
+  void startTotals(Value strip, Address totals, int64_t rows);
+  void prefetchOutput(Value strip, Value row);
+  void storeTotals(Value strip, Address totals, Value row, Value rows);
+
+  KernelBuilder &b;
+  const KernelPlan &plan;
+  TileAttr tile;
+  const RunOperands &run;
+  int64_t columns, totalsRowBytes;
+};
+
+} // namespace
+
+/// A tile that hangs over the end repeats the last strip, and does not store
+/// it.
+SmallVector<Address> LoopNest::locateStrips(Value strip) {
+  SmallVector<Address> strips;
+  for (int64_t next : llvm::seq(tile.getStrips())) {
+    Value at = next == 0 ? strip
+                         : b.min(b.add(strip, b.index(next)),
+                                 b.sub(run.endStrip, b.index(1)));
+    strips.push_back(b.advance({run.weights}, at, plan.layout.stripBytes()));
+  }
+  return strips;
+}
+
+Address LoopNest::locateRecord(Value row, const BlockPosition &at) {
+  return b.locateBlock(b.advance({run.packed}, row, plan.packedRowBytes()), at,
+                       plan.activationSizes());
+}
+
+void LoopNest::startTotals(Value strip, Address totals, int64_t rows) {
+  int64_t perStrip = plan.vectorsPerStrip(), size = plan.vectorBytes();
+  SmallVector<Address> strips = locateStrips(strip);
+  for (int64_t column : llvm::seq(columns)) {
+    Value start = plan.layout.hasBias
+                      ? b.load(b.floats(), strips[column / perStrip] +
+                                               column % perStrip * size)
+                      : b.splat(b.floats(), 0);
+    for (int64_t row : llvm::seq(rows))
+      b.store(start, totals + row * totalsRowBytes + column * size);
+  }
+}
+
+/// A tile's rows lie far apart, where the hardware does not expect them.
+void LoopNest::prefetchOutput(Value strip, Value row) {
+  for (int64_t next : llvm::seq(tile.getRows())) {
+    Value line = b.add(b.add(run.firstRow, row), b.index(next));
+    for (int64_t column : llvm::seq(tile.getStrips())) {
+      Value channel = b.mul(b.add(strip, b.index(column)), plan.layout.strip);
+      memref::PrefetchOp::create(b, run.output, ValueRange{line, channel},
+                                 /*isWrite=*/true, /*localityHint=*/3,
+                                 /*isDataCache=*/true);
+    }
+  }
+}
+
+void LoopNest::storeTotals(Value strip, Address totals, Value row, Value rows) {
+  int64_t lanes = plan.isa.lanes;
+  Value first = b.mul(strip, plan.layout.strip);
+  Value end = b.min(memref::DimOp::create(b, run.output, b.index(1)),
+                    b.mul(run.endStrip, plan.layout.strip));
+  Value channels = b.min(b.sub(end, first), b.index(columns * lanes));
+
+  auto storeRows = [&](bool masked) {
+    b.loop(b.index(0), rows, 1, [&](Value next) {
+      Address from = b.advance(totals, next, totalsRowBytes);
+      Value line = b.add(b.add(run.firstRow, row), next);
+      for (int64_t column : llvm::seq(columns)) {
+        Value values = b.load(b.floats(), from + column * plan.vectorBytes());
+        Value skipped = b.index(column * lanes);
+        IndexBuilder::Values to = {line, b.add(first, skipped)};
+        if (!masked) {
+          vector::StoreOp::create(b, values, run.output, to);
+          continue;
+        }
+        Value mask = vector::CreateMaskOp::create(
+            b, VectorType::get(lanes, b.getI1Type()), b.sub(channels, skipped));
+        vector::MaskedStoreOp::create(b, run.output, to, mask, values);
+      }
+    });
+  };
+  b.branch(
+      b.atMost(b.index(columns * lanes), channels), [&] { storeRows(false); },
+      [&] { storeRows(true); });
+}
+
+void LoopNest::unpackInRegisters() {
+  Address totals = b.allocateOnStack(tile.getRows() * totalsRowBytes);
+  b.loop(run.firstStrip, run.endStrip, tile.getStrips(), [&](Value strip) {
+    startTotals(strip, totals, tile.getRows());
+    SmallVector<Address> strips = locateStrips(strip);
+    b.forEachBlock([&](const BlockPosition &at) {
+      PackedWeights weights(b, strips, at, tile.getPrefetch());
+      buildBlockProduct(b, tile, weights, at.size, locateRecord(nullptr, at),
+                        totals);
+    });
+    storeTotals(strip, totals, b.index(0), run.rows);
+  });
+}
+
+void LoopNest::stageBlocks() {
+  int64_t rows = tile.getRepeat() * tile.getRows();
+  Address totals = b.allocateOnStack(rows * totalsRowBytes);
+  Address stage = b.allocateOnStack(
+      plan.stagedSizes(tile.getStrips()).blockBytes(plan.layout.block));
+  b.loop(run.firstStrip, run.endStrip, tile.getStrips(), [&](Value strip) {
+    startTotals(strip, totals, rows);
+    SmallVector<Address> strips = locateStrips(strip);
+    b.forEachBlock([&](const BlockPosition &at) {
+      PackedWeights packed(b, strips, at, tile.getPrefetch());
+      StagedWeights staged(b, stage, tile.getStrips(), at.size);
+      staged.fillFrom(packed);
+      b.loop(b.index(0), run.rows, tile.getRows(), [&](Value row) {
+        buildBlockProduct(b, tile, staged, at.size, locateRecord(row, at),
+                          b.advance(totals, row, totalsRowBytes));
+      });
+    });
+    storeTotals(strip, totals, b.index(0), run.rows);
+  });
+}
+
+void LoopNest::stagePanels() {
+  int64_t width = tile.getStrips(), panelWidth = tile.getRepeat() * width;
+  Address totals = b.allocateOnStack(tile.getRows() * totalsRowBytes);
+  b.loop(run.firstStrip, run.endStrip, panelWidth, [&](Value first) {
+    Value end = b.min(b.add(first, b.index(panelWidth)), run.endStrip);
+    auto getStaged = [&](Value strip, const BlockPosition &at) {
+      Address start = b.advance({run.scratch}, b.sub(strip, first),
+                                plan.stagedBytes(width) / width);
+      return StagedWeights(b, b.locateBlock(start, at, plan.stagedSizes(width)),
+                           width, at.size);
+    };
+
+    b.loop(first, end, width, [&](Value strip) {
+      SmallVector<Address> strips = locateStrips(strip);
+      b.forEachBlock([&](const BlockPosition &at) {
+        PackedWeights packed(b, strips, at, tile.getPrefetch());
+        getStaged(strip, at).fillFrom(packed);
+      });
+    });
+
+    b.loop(b.index(0), run.rows, tile.getRows(), [&](Value row) {
+      b.loop(first, end, width, [&](Value strip) {
+        prefetchOutput(strip, row);
+        startTotals(strip, totals, tile.getRows());
+        b.forEachBlock([&](const BlockPosition &at) {
+          StagedWeights staged = getStaged(strip, at);
+          buildBlockProduct(b, tile, staged, at.size, locateRecord(row, at),
+                            totals);
+        });
+        storeTotals(strip, totals, row,
+                    b.min(b.sub(run.rows, row), b.index(tile.getRows())));
+      });
+    });
+  });
+}
+
+void qfuse::buildLoopNest(KernelBuilder &b, TileAttr tile,
+                          const RunOperands &operands) {
+  LoopNest nest(b, tile, operands);
+  switch (tile.getStaging()) {
+  case Staging::None:
+    return nest.unpackInRegisters();
+  case Staging::Block:
+    return nest.stageBlocks();
+  case Staging::Panel:
+    return nest.stagePanels();
+  }
+}

@@ -1,0 +1,190 @@
+//===- PackRow.cpp - From a row of floats to its records ------------------===//
+
+#include "qfuse/Conversion/Kernels/Kernels.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+using Values = IndexBuilder::Values;
+
+/// Adding this to a small float leaves the nearest integer in the low bits of
+/// the sum, in two's complement.
+static constexpr double kRoundingConstant = 0x1.8p23;
+
+/// Keeps 127 / largest finite.
+static constexpr float kSmallestRange = 0x1p-119F;
+
+namespace {
+
+/// Packs one block.
+class BlockPacker {
+public:
+  BlockPacker(KernelBuilder &b, const PackOperands &pack,
+              const BlockPosition &at)
+      : b(b), plan(b.plan), pack(pack), size(at.size),
+        record(plan.record(at.size)),
+        firstK(b.locateBlock({}, at, {0, [](int64_t size) { return size; }})),
+        target(b.locateBlock(
+            b.advance({pack.packed}, pack.slot, plan.packedRowBytes()), at,
+            plan.activationSizes())) {}
+
+  void copyFloats();
+  void quantize();
+
+private:
+  Values loadPieces(int64_t length);
+  void storeValues(ArrayRef<Value> pieces);
+  Value findLargest(ArrayRef<Value> pieces);
+  Value storeStarts(ArrayRef<Value> pieces);
+
+  KernelBuilder &b;
+  const KernelPlan &plan;
+  const PackOperands &pack;
+  int64_t size;
+  KernelPlan::Record record;
+  Address firstK, target;
+};
+
+} // namespace
+
+static int64_t lengthOf(Value vector) {
+  return cast<VectorType>(vector.getType()).getNumElements();
+}
+
+template <typename Op>
+static Value combine(KernelBuilder &b, ArrayRef<Value> values) {
+  if (values.size() == 1)
+    return values.front();
+  size_t half = values.size() / 2;
+  Value low = combine<Op>(b, values.take_front(half));
+  return Op::create(b, low, combine<Op>(b, values.drop_front(half)));
+}
+
+/// The block as vectors of `length`, filled up with zeros.
+Values BlockPacker::loadPieces(int64_t length) {
+  auto type = VectorType::get(length, b.getF32Type());
+  Values pieces;
+  for (int64_t k = 0; k < size; k += length) {
+    Values from = {pack.row, b.indexOf(firstK + k)};
+    if (k + length <= size) {
+      pieces.push_back(vector::LoadOp::create(b, type, pack.input, from));
+      continue;
+    }
+    SmallVector<bool> inside(length, false);
+    std::fill_n(inside.begin(), size - k, true);
+    Value mask =
+        b.constant(DenseElementsAttr::get(type.clone(b.getI1Type()), inside));
+    pieces.push_back(vector::MaskedLoadOp::create(b, type, pack.input, from,
+                                                  mask, b.splat(type, 0)));
+  }
+  return pieces;
+}
+
+void BlockPacker::storeValues(ArrayRef<Value> pieces) {
+  int64_t padded = roundUp(size, kStepSize), k = 0;
+  for (Value piece : pieces) {
+    b.store(b.slice(piece, 0, std::min(lengthOf(piece), padded - k)),
+            target + k * (plan.isInteger ? 1 : 4));
+    k += lengthOf(piece);
+  }
+}
+
+void BlockPacker::copyFloats() {
+  Values pieces = loadPieces(plan.isa.lanes);
+  storeValues(pieces);
+  if (plan.hasOffsetTerm())
+    b.store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,
+                                        combine<arith::AddFOp>(b, pieces),
+                                        arith::FastMathFlags::reassoc),
+            target + record.sum);
+}
+
+/// The bits of the largest magnitude. As integers they order like the floats,
+/// with infinity and NaN on top, so those reach the block's scale.
+Value BlockPacker::findLargest(ArrayRef<Value> pieces) {
+  Values magnitudes;
+  for (Value piece : pieces) {
+    Value bits = b.bitcast(piece, b.getI32Type());
+    magnitudes.push_back(
+        arith::AndIOp::create(b, bits, b.splat(bits.getType(), INT32_MAX)));
+  }
+  return vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
+                                     combine<arith::MaxSIOp>(b, magnitudes));
+}
+
+/// Stores each run's start, if there are starts. Returns the sum of all values.
+Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
+  // One lane of sums per step, laid out as the kernel's sums are.
+  int64_t perStep = 32 / plan.isa.dot.sumBits, lanes = plan.isa.lanes;
+  Values stepSums;
+  for (Value piece : pieces)
+    stepSums.push_back(
+        DotOp::create(b, b.splat(b.sums(), 0), b.splat(b.bytes(), 1), piece));
+
+  int64_t steps = stepsIn(size), span = std::min(lanes, plan.runSteps);
+  Values runSums;
+  for (int64_t first = 0; first < steps; first += plan.runSteps) {
+    Values spans;
+    for (int64_t step = first; step < std::min(steps, first + plan.runSteps);
+         step += span)
+      spans.push_back(b.slice(stepSums[step / lanes], step % lanes * perStep,
+                              span * perStep));
+    Value sum = combine<arith::AddIOp>(b, spans);
+    for (int64_t half = lengthOf(sum) / 2; half >= perStep; half /= 2) {
+      Value low = b.slice(sum, 0, half);
+      sum = arith::AddIOp::create(b, low, b.slice(sum, half, half));
+    }
+    if (plan.sliceCentre != 0)
+      b.store(arith::MulIOp::create(
+                  b, sum, b.splat(sum.getType(), double(-plan.sliceCentre))),
+              target + record.starts + 4 * int64_t(runSums.size()));
+    runSums.push_back(sum);
+  }
+  // At most 128 * 127, so this fits 16 bits too.
+  return vector::ReductionOp::create(b, vector::CombiningKind::ADD,
+                                     combine<arith::AddIOp>(b, runSums));
+}
+
+void BlockPacker::quantize() {
+  Type f32 = b.getF32Type(), i32 = b.getI32Type();
+  Values pieces = loadPieces(plan.vectorBytes());
+  Type wide = pieces.front().getType();
+
+  Value largest = findLargest(pieces);
+  Value range = arith::BitcastOp::create(
+      b, f32,
+      arith::MaxSIOp::create(
+          b, largest, b.splat(i32, llvm::bit_cast<int32_t>(kSmallestRange))));
+  Value inverse = vector::BroadcastOp::create(
+      b, wide, arith::DivFOp::create(b, b.splat(f32, INT8_MAX), range));
+  for (Value &piece : pieces) {
+    Value rounded =
+        arith::AddFOp::create(b, arith::MulFOp::create(b, piece, inverse),
+                              b.splat(wide, kRoundingConstant));
+    piece = arith::TruncIOp::create(b, b.bytes(), b.bitcast(rounded, i32));
+  }
+  storeValues(pieces);
+
+  // A tiny scale on a block of zeros would make slow subnormal products.
+  Value isZero = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, largest,
+                                       b.splat(i32, 0));
+  Value scale = arith::SelectOp::create(
+      b, isZero, b.splat(f32, 0),
+      arith::DivFOp::create(b, range, b.splat(f32, INT8_MAX)));
+  b.store(scale, target + record.scale);
+  Value sum = arith::SIToFPOp::create(b, f32, storeStarts(pieces));
+  if (plan.hasOffsetTerm())
+    b.store(arith::MulFOp::create(b, scale, sum), target + record.sum);
+}
+
+void qfuse::buildPackRow(KernelBuilder &b, const PackOperands &operands) {
+  b.forEachBlock([&](const BlockPosition &at) {
+    BlockPacker packer(b, operands, at);
+    if (b.plan.isInteger)
+      packer.quantize();
+    else
+      packer.copyFloats();
+  });
+}

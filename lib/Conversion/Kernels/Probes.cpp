@@ -1,0 +1,86 @@
+//===- Probes.cpp - Loops that find a CPU's limits ------------------------===//
+
+#include "qfuse/Conversion/Kernels/Probes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Conversion/Kernels/KernelBuilder.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+using Values = IndexBuilder::Values;
+
+/// Runs `step` on registers that start from and end in the buffer, so that
+/// none of it can be optimised away.
+static void iterate(KernelBuilder &b, Address buffer, Value count,
+                    VectorType type, int64_t registers,
+                    function_ref<Value(Value, int64_t, Value)> step) {
+  Values state;
+  for (int64_t index : llvm::seq(registers))
+    state.push_back(b.load(type, buffer + index * b.plan.vectorBytes()));
+  auto loop = scf::ForOp::create(b, b.index(0), count, b.index(1), state);
+  b.setInsertionPointToStart(loop.getBody());
+  for (int64_t index : llvm::seq(registers))
+    state[index] =
+        step(loop.getRegionIterArg(index), index, loop.getInductionVar());
+  scf::YieldOp::create(b, state);
+  b.setInsertionPointAfter(loop);
+  for (int64_t index : llvm::seq(registers))
+    b.store(loop.getResult(index), buffer + index * b.plan.vectorBytes());
+}
+
+/// Two streams, since one does not keep enough reads in flight.
+static int64_t buildRead(KernelBuilder &b, Address buffer, Value count) {
+  constexpr int64_t kStreams = 2, kPrefetchBytes = 2048;
+  int64_t size = b.plan.vectorBytes(), perLine = kCacheLineBytes / size;
+  iterate(b, buffer, count, b.bytes(), kStreams * perLine,
+          [&](Value mixed, int64_t index, Value line) {
+            Address from =
+                b.advance(buffer, count, index / perLine * kCacheLineBytes);
+            from =
+                b.advance(from, line, kCacheLineBytes) + index % perLine * size;
+            if (index % perLine == 0)
+              b.prefetch(from + kPrefetchBytes);
+            return arith::XOrIOp::create(b, mixed, b.load(b.bytes(), from));
+          });
+  return kStreams * kCacheLineBytes;
+}
+
+static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count,
+                         bool isInteger) {
+  int64_t chains = b.plan.isa.registers * 3 / 4;
+  Value operand = b.load(isInteger ? b.bytes() : b.floats(), buffer);
+  // Each product takes the chain's own sum, or it would leave the loop.
+  iterate(b, buffer, count, isInteger ? b.sums() : b.floats(), chains,
+          [&](Value sum, int64_t, Value) -> Value {
+            if (isInteger)
+              return DotOp::create(b, sum, b.bitcast(sum, b.getI8Type()),
+                                   operand);
+            return vector::FMAOp::create(b, sum, operand, operand);
+          });
+  return 2 * chains * (isInteger ? b.plan.vectorBytes() : b.plan.isa.lanes);
+}
+
+ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
+                                Probe probe) {
+  module.getContext()
+      ->loadDialect<arith::ArithDialect, func::FuncDialect, scf::SCFDialect,
+                    vector::VectorDialect>();
+  KernelPlan plan({}, Activations::F32, isa);
+  KernelBuilder b(module.getLoc(), plan);
+  std::string name = formatv("probe{0}", unsigned(probe));
+  auto function = func::FuncOp::create(
+      b, name, b.getFunctionType({b.getBytesType(), b.getIndexType()}, {}));
+  module.push_back(function);
+  getDialect(module).getIsaAttrHelper().setAttr(function,
+                                                b.getStringAttr(isa.name));
+  b.enter(function.addEntryBlock());
+  Address buffer{function.getArgument(0)};
+  Value count = function.getArgument(1);
+  int64_t amount = probe == Probe::Read
+                       ? buildRead(b, buffer, count)
+                       : buildPeak(b, buffer, count, probe == Probe::Int8Peak);
+  func::ReturnOp::create(b);
+  return {name, amount};
+}

@@ -1,0 +1,162 @@
+//===- QFuseToLLVM.cpp - Generated code to the LLVM dialect ---------------===//
+
+#include "qfuse/Conversion/Passes.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/Pattern.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
+#include "qfuse/Runtime/Abi.h"
+#include "qfuse/Target/Target.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_CONVERTQFUSETOLLVMPASS
+#include "qfuse/Conversion/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+namespace {
+
+/// Stores the captures in a struct on the stack, and gives the runtime a
+/// runtime::Task that loads them and calls the task.
+struct LowerParallel : ConvertOpToLLVMPattern<ParallelOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(ParallelOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override;
+
+  LLVM::LLVMFuncOp buildThunk(ParallelOp op, LLVM::LLVMStructType captures,
+                              OpBuilder &builder) const;
+};
+
+} // namespace
+
+LLVM::LLVMFuncOp LowerParallel::buildThunk(ParallelOp op,
+                                           LLVM::LLVMStructType captures,
+                                           OpBuilder &builder) const {
+  OpBuilder::InsertionGuard guard(builder);
+  Location loc = op.getLoc();
+  Type pointer = getPtrType(), index = getIndexType();
+  builder.setInsertionPoint(op->getParentOfType<FunctionOpInterface>());
+  auto thunk = LLVM::LLVMFuncOp::create(
+      builder, loc, (op.getTask() + ".thunk").str(),
+      LLVM::LLVMFunctionType::get(getVoidType(),
+                                  {pointer, index, index, pointer, index}));
+  builder.setInsertionPointToStart(thunk.addEntryBlock(builder));
+
+  // The range, then the fields of the scratch memref.
+  ValueRange a = thunk.getArguments();
+  SmallVector<Value> operands = {
+      a[1],
+      a[2],
+      a[3],
+      a[3],
+      createIndexAttrConstant(builder, loc, index, 0),
+      a[4],
+      createIndexAttrConstant(builder, loc, index, 1)};
+  Value stored = LLVM::LoadOp::create(builder, loc, captures, a[0]);
+  for (size_t field : llvm::seq(captures.getBody().size()))
+    operands.push_back(
+        LLVM::ExtractValueOp::create(builder, loc, stored, field));
+  LLVM::CallOp::create(builder, loc, TypeRange(), op.getTask(), operands);
+  LLVM::ReturnOp::create(builder, loc, ValueRange());
+  return thunk;
+}
+
+LogicalResult
+LowerParallel::matchAndRewrite(ParallelOp op, OpAdaptor adaptor,
+                               ConversionPatternRewriter &rewriter) const {
+  Location loc = op.getLoc();
+  Type pointer = getPtrType();
+  SmallVector<Value, 4> fields = getTypeConverter()->promoteOperands(
+      loc, op.getCaptures(), adaptor.getCaptures(), rewriter);
+  auto type = LLVM::LLVMStructType::getLiteral(
+      getContext(), llvm::to_vector(ValueRange(fields).getTypes()));
+
+  // In the entry block, or each trip of a loop would grow the stack.
+  rewriter.setInsertionPointToStart(
+      &op->getParentOfType<FunctionOpInterface>().front());
+  Value slot = LLVM::AllocaOp::create(
+      rewriter, loc, pointer, type,
+      createIndexAttrConstant(rewriter, loc, getIndexType(), 1));
+  rewriter.setInsertionPoint(op);
+  Value captures = LLVM::PoisonOp::create(rewriter, loc, type);
+  for (auto [position, field] : llvm::enumerate(fields))
+    captures =
+        LLVM::InsertValueOp::create(rewriter, loc, captures, field, position);
+  LLVM::StoreOp::create(rewriter, loc, captures, slot);
+
+  auto parallelFor = LLVM::lookupOrCreateFn(
+      rewriter, op->getParentOfType<ModuleOp>(), runtime::kParallelForSymbol,
+      {pointer, pointer, pointer, getIndexType()}, getVoidType());
+  if (failed(parallelFor))
+    return failure();
+  Value task =
+      LLVM::AddressOfOp::create(rewriter, loc, buildThunk(op, type, rewriter));
+  rewriter.replaceOpWithNewOp<LLVM::CallOp>(
+      op, parallelFor.value_or(nullptr),
+      ValueRange{adaptor.getPool(), task, slot, adaptor.getCount()});
+  return success();
+}
+
+static LogicalResult annotate(func::FuncOp function) {
+  std::optional<CodeTarget> target = CodeTarget::of(function);
+  if (!target)
+    return failure();
+  // Func-to-LLVM drops these two if they have the "llvm." prefix.
+  Builder builder(function);
+  function->setAttr("target_cpu", builder.getStringAttr(target->machine->cpu));
+  if (!target->machine->features.empty())
+    function->setAttr(
+        "target_features",
+        builder.getAttr<LLVM::TargetFeaturesAttr>(target->machine->features));
+  if (function.isPublic())
+    function->setAttr(LLVM::LLVMDialect::getEmitCWrapperAttrName(),
+                      builder.getUnitAttr());
+  return success();
+}
+
+namespace {
+struct ConvertQFuseToLLVM
+    : qfuse::impl::ConvertQFuseToLLVMPassBase<ConvertQFuseToLLVM> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void ConvertQFuseToLLVM::runOnOperation() {
+  ModuleOp module = getOperation();
+  for (auto function : module.getOps<func::FuncOp>())
+    if (failed(annotate(function)))
+      return signalPassFailure();
+
+  LLVMTypeConverter types(&getContext());
+  types.addConversion([](PoolType pool) {
+    return LLVM::LLVMPointerType::get(pool.getContext());
+  });
+  RewritePatternSet patterns(&getContext());
+  patterns.add<LowerParallel>(types);
+  vector::populateVectorMaskMaterializationPatterns(
+      patterns, /*force32BitVectorIndices=*/true);
+  populateVectorToLLVMConversionPatterns(types, patterns);
+  arith::populateArithToLLVMConversionPatterns(types, patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+  populateFinalizeMemRefToLLVMConversionPatterns(types, patterns);
+  populateFuncToLLVMConversionPatterns(types, patterns);
+
+  LLVMConversionTarget target(getContext());
+  target.addLegalOp<ModuleOp, ParamOp, KernelOp>();
+  if (failed(applyFullConversion(module, target, std::move(patterns))))
+    signalPassFailure();
+}

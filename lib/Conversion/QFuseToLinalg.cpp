@@ -1,0 +1,130 @@
+//===- QFuseToLinalg.cpp - The reference lowering -------------------------===//
+
+#include "qfuse/Conversion/Passes.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_CONVERTQFUSETOLINALGPASS
+#include "qfuse/Conversion/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+/// The codes, scales and offsets of a quantized weight.
+static SmallVector<Value> getComponents(ImplicitLocOpBuilder &b, Value weight) {
+  if (auto source = weight.getDefiningOp<WeightOp>()) {
+    auto param = SymbolTable::lookupNearestSymbolFrom<ParamOp>(
+        source, source.getParamAttr());
+    if (param.getValuesAttr())
+      return llvm::map_to_vector(
+          ArrayRef<StringRef>{"codes", "scales", "offsets"},
+          [&](StringRef name) -> Value {
+            return arith::ConstantOp::create(b, param.getValue(name));
+          });
+  }
+  auto type = cast<RankedTensorType>(weight.getType());
+  auto perGroup = RankedTensorType::get(
+      {type.getDimSize(0), getScheme(type).groupCount(type.getDimSize(1))},
+      b.getF32Type());
+  return ComponentsOp::create(
+             b, RankedTensorType::get(type.getShape(), b.getI8Type()), perGroup,
+             perGroup, weight)
+      .getResults();
+}
+
+/// A weight of either kind as a plain f32 matrix.
+static Value expand(ImplicitLocOpBuilder &b, Value weight) {
+  auto type = cast<RankedTensorType>(weight.getType());
+  auto floats = RankedTensorType::get(type.getShape(), b.getF32Type());
+  Scheme scheme = getScheme(type);
+  if (scheme.isDense())
+    return type == floats ? weight : arith::ExtFOp::create(b, floats, weight);
+
+  SmallVector<Value> parts = getComponents(b, weight);
+  auto body = [&](OpBuilder &inner, Location loc, ValueRange operands) {
+    ImplicitLocOpBuilder b(loc, inner);
+    Value size =
+        arith::ConstantIndexOp::create(b, scheme.groupSize(type.getDimSize(1)));
+    SmallVector<Value> at = {
+        linalg::IndexOp::create(b, 0),
+        arith::DivUIOp::create(b, linalg::IndexOp::create(b, 1), size)};
+    Value scale = tensor::ExtractOp::create(b, parts[1], at);
+    Value offset = tensor::ExtractOp::create(b, parts[2], at);
+    Value code = arith::UIToFPOp::create(b, b.getF32Type(), operands[0]);
+    Value value;
+    if (scheme.offset == OffsetKind::Bias)
+      value = arith::AddFOp::create(b, arith::MulFOp::create(b, code, scale),
+                                    offset);
+    else
+      value = arith::MulFOp::create(b, arith::SubFOp::create(b, code, offset),
+                                    scale);
+    linalg::YieldOp::create(b, value);
+  };
+  Value empty = tensor::EmptyOp::create(b, floats.getShape(), b.getF32Type());
+  return linalg::GenericOp::create(
+             b, TypeRange(floats), parts[0], empty,
+             SmallVector<AffineMap>(2, b.getMultiDimIdentityMap(2)),
+             SmallVector<utils::IteratorType>(2, utils::IteratorType::parallel),
+             body)
+      .getResult(0);
+}
+
+static LogicalResult lowerCast(quant::DequantizeCastOp op,
+                               PatternRewriter &rewriter) {
+  auto type = dyn_cast<RankedTensorType>(op.getInput().getType());
+  if (!type || !isa_and_present<SchemeAttr>(type.getEncoding()))
+    return rewriter.notifyMatchFailure(op, "not a weight with a scheme");
+  if (failed(verifyWeightType(type, [&] { return op.emitOpError(); })))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  rewriter.replaceOp(op, expand(b, op.getInput()));
+  return success();
+}
+
+static LogicalResult lowerMatmul(MatmulOp op, PatternRewriter &rewriter) {
+  if (isa_and_present<LayoutAttr>(op.getWeight().getType().getEncoding()))
+    return rewriter.notifyMatchFailure(op, "already laid out for a target");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  SmallVector<Value> rows;
+  if (op.getType().isDynamicDim(0))
+    rows.push_back(tensor::DimOp::create(b, op.getInput(), 0));
+  Value init = tensor::EmptyOp::create(b, op.getType(), rows);
+  if (op.getBias()) {
+    init =
+        linalg::BroadcastOp::create(b, op.getBias(), init, ArrayRef<int64_t>{0})
+            ->getResult(0);
+  } else {
+    Value zero = arith::ConstantOp::create(b, b.getF32FloatAttr(0));
+    init = linalg::FillOp::create(b, zero, init).getResult(0);
+  }
+  Value weight = expand(b, op.getWeight());
+  rewriter.replaceOp(op, linalg::MatmulTransposeBOp::create(
+                             b, op.getLoc(), ValueRange{op.getInput(), weight},
+                             ValueRange{init}));
+  return success();
+}
+
+namespace {
+struct ConvertQFuseToLinalg
+    : qfuse::impl::ConvertQFuseToLinalgPassBase<ConvertQFuseToLinalg> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void ConvertQFuseToLinalg::runOnOperation() {
+  ModuleOp module = getOperation();
+  RewritePatternSet patterns(&getContext());
+  patterns.add(lowerCast);
+  patterns.add(lowerMatmul);
+  if (failed(applyPatternsGreedily(module, std::move(patterns))))
+    return signalPassFailure();
+  for (ParamOp param : llvm::make_early_inc_range(module.getOps<ParamOp>()))
+    if (param.getValuesAttr() &&
+        SymbolTable::symbolKnownUseEmpty(param, module))
+      param.erase();
+}

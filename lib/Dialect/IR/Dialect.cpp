@@ -1,0 +1,98 @@
+//===- Dialect.cpp - The dialect, its attributes and types ----------------===//
+
+#include "qfuse/Dialect/IR/Ops.h"
+
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "qfuse/Support/Limits.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+#include "qfuse/Dialect/IR/Dialect.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "qfuse/Dialect/IR/Attributes.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "qfuse/Dialect/IR/Types.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "qfuse/Dialect/IR/Ops.cpp.inc"
+
+namespace {
+
+/// Prints each encoding once, above the module.
+struct Aliases : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attribute, raw_ostream &out) const override {
+    if (isa<LayoutAttr>(attribute))
+      out << LayoutAttr::getMnemonic();
+    else if (isa<BlocksAttr>(attribute))
+      out << BlocksAttr::getMnemonic();
+    else
+      return AliasResult::NoAlias;
+    return AliasResult::OverridableAlias;
+  }
+};
+
+} // namespace
+
+void QFuseDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "qfuse/Dialect/IR/Attributes.cpp.inc"
+      >();
+  addTypes<PoolType>();
+  addOperations<
+#define GET_OP_LIST
+#include "qfuse/Dialect/IR/Ops.cpp.inc"
+      >();
+  addInterfaces<Aliases>();
+}
+
+using EmitError = function_ref<InFlightDiagnostic()>;
+
+static bool isDimension(int64_t size) {
+  return size >= 1 && size <= kMaxDimension;
+}
+
+LogicalResult SchemeAttr::verify(EmitError emitError, int64_t group, OffsetKind,
+                                 Type scale) {
+  if (group != kPerChannel && !isDimension(group)) // C1
+    return emitError() << "expected a positive group size, got " << group;
+  if (!getFloatKind(scale)) // C2
+    return emitError() << "expected f16, bf16 or f32 scales, got " << scale;
+  return success();
+}
+
+LogicalResult BlocksAttr::verify(EmitError emitError, int64_t k, int64_t group,
+                                 int64_t block) {
+  if (!isDimension(k) || !isDimension(group) || !isDimension(block)) // C1
+    return emitError() << "expected positive sizes";
+  return success();
+}
+
+LogicalResult StoredAttr::verify(EmitError emitError, int64_t bits, int64_t k,
+                                 int64_t groups, int64_t group, OffsetKind,
+                                 Type type, int64_t, StringRef) {
+  if (!getFloatKind(type) || bits < 0 || bits > kMaxBits || !isDimension(k) ||
+      !isDimension(groups) || group < kPerChannel) // C1
+    return emitError()
+           << "expected an f16, bf16 or f32 type and sizes in range";
+  return success();
+}
+
+LogicalResult TileAttr::verify(EmitError emitError, int64_t rows,
+                               int64_t strips, Staging, int64_t repeat,
+                               int64_t chains, int64_t unroll, int64_t) {
+  auto isSmall = [](int64_t count) { return count >= 1 && count <= 32; };
+  if (!llvm::all_of(ArrayRef{rows, strips, repeat, chains, unroll}, isSmall) ||
+      !llvm::isPowerOf2_64(unroll)) // C1
+    return emitError()
+           << "expected counts from 1 to 32, and a power of two to unroll";
+  return success();
+}

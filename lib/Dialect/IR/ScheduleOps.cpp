@@ -1,0 +1,62 @@
+//===- ScheduleOps.cpp - Kernels, and when they run -----------------------===//
+
+#include "qfuse/Dialect/IR/Ops.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+LogicalResult KernelOp::verify() {
+  if (failed(verifyWeightType(getType(), [&] { return emitOpError(); })))
+    return failure();
+  WeightLayout layout = getLayout(getType());
+  if (layout.strip == 0) // C1
+    return emitOpError() << "expected a weight with a complete layout";
+  if (layout.scheme.isDense() && getActivations() != Activations::F32) // C2
+    return emitOpError() << "expected f32 activations for a dense weight";
+  return success();
+}
+
+template <typename Op>
+static KernelOp findKernel(Op op, SymbolTableCollection &symbols) {
+  auto kernel =
+      symbols.lookupNearestSymbolFrom<KernelOp>(op, op.getKernelAttr());
+  if (!kernel)
+    op.emitOpError() << op.getKernelAttr() << " is not a qfuse.kernel";
+  return kernel;
+}
+
+LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  KernelOp kernel = findKernel(*this, symbols);
+  if (!kernel)
+    return failure();
+  int64_t k = kernel.getType().getDimSize(1);
+  if (getInput().getType().getDimSize(1) != k) // C1
+    return emitOpError() << "expected " << k << " input features";
+  return success();
+}
+
+LogicalResult RunOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return success(findKernel(*this, symbols) != nullptr); // C1
+}
+
+LogicalResult RunOp::verify() {
+  if (bool(getScratch()) != (getTile().getStaging() == Staging::Panel)) // C2
+    return emitOpError() << "takes scratch exactly if it stages a panel";
+  return success();
+}
+
+LogicalResult ParallelOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Type index = IndexType::get(getContext());
+  SmallVector<Type> expected = {
+      index, index,
+      MemRefType::get(ShapedType::kDynamic, IntegerType::get(getContext(), 8))};
+  llvm::append_range(expected, getCaptures().getTypes());
+  auto task = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(
+      *this, getTaskAttr());
+  if (!task || task.getArgumentTypes() != ArrayRef(expected)) // C1
+    return emitOpError() << "expected a task that takes a range, scratch "
+                            "memory and the captures";
+  return success();
+}

@@ -1,0 +1,36 @@
+//===- TileOps.cpp - The operations inside a kernel -----------------------===//
+
+#include "qfuse/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+static int64_t bitsIn(VectorType type) {
+  return type.getNumElements() * type.getElementTypeBitWidth();
+}
+
+LogicalResult UnpackOp::verify() {
+  if (getLines().empty() || getShifts().size() != getLines().size() ||
+      getWidths().size() != getLines().size()) // C1
+    return emitOpError() << "expected a shift and a width for each line";
+  for (auto [shift, width] : llvm::zip(getShifts(), getWidths()))
+    if (shift < 0 || width < 1 || shift + width > 8) // C2
+      return emitOpError() << "expected each field to lie within a byte";
+  if (llvm::sum_of(getWidths()) > 8)
+    return emitOpError() << "expected the fields together to fit in a byte";
+  if (bitsIn(getType()) % 32 != 0) // C3
+    return emitOpError() << "expected whole 32-bit lanes";
+  return success();
+}
+
+LogicalResult DotOp::verify() {
+  if (bitsIn(getType()) != bitsIn(getCodes().getType())) // C1
+    return emitOpError() << "expected sums and codes of one size in bits";
+  return success();
+}
+
+LogicalResult WidenOp::verify() {
+  if (bitsIn(getType()) != bitsIn(getSums().getType())) // C1
+    return emitOpError() << "expected sums and result of one size in bits";
+  return success();
+}

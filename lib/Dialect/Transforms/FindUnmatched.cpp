@@ -1,0 +1,52 @@
+//===- FindUnmatched.cpp - Entries that name no module --------------------===//
+
+#include "qfuse/Dialect/Transforms/Passes.h"
+#include "qfuse/Dialect/Transforms/Rules.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_FINDUNMATCHEDPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+/// How the config spells the rule; null for one of the format's own.
+static StringAttr getSpelling(RuleOp rule) {
+  return rule.getEntry() ? rule.getEntryAttr() : rule.getNameAttr();
+}
+
+namespace {
+struct FindUnmatched : qfuse::impl::FindUnmatchedPassBase<FindUnmatched> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void FindUnmatched::runOnOperation() {
+  ModuleOp module = getOperation();
+  if (module.getOps<RuleOp>().empty() || module.getOps<ParamOp>().empty())
+    return;
+  std::optional<RuleMatches> matches = RuleMatches::compute(module);
+  if (!matches)
+    return signalPassFailure();
+
+  llvm::DenseSet<std::pair<StringAttr, StringAttr>> matched;
+  for (RuleOp rule : matches->used)
+    matched.insert({rule.getOriginAttr(), getSpelling(rule)});
+  llvm::SetVector<Attribute> unmatched;
+  for (RuleOp rule : module.getOps<RuleOp>()) {
+    StringAttr spelling = getSpelling(rule);
+    if (!spelling || matched.contains({rule.getOriginAttr(), spelling}))
+      continue;
+    if (rule.getStrength() == Strength::Override) {
+      emitError(rule.getLoc()) << rule.describe() << " matches no layer";
+      return signalPassFailure();
+    }
+    unmatched.insert(spelling);
+  }
+  getDialect(module).getUnmatchedAttrHelper().setAttr(
+      module, ArrayAttr::get(&getContext(), unmatched.getArrayRef()));
+}

@@ -1,0 +1,74 @@
+//===- IndexBuilder.cpp - Loops and index arithmetic ----------------------===//
+
+#include "qfuse/Dialect/Transforms/IndexBuilder.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+void IndexBuilder::enter(Block *block) {
+  entry = block;
+  constants.clear();
+  setInsertionPointToEnd(block);
+}
+
+MemRefType IndexBuilder::getBytesType() {
+  return MemRefType::get(ShapedType::kDynamic, getI8Type());
+}
+
+Value IndexBuilder::constant(TypedAttr value) {
+  Value &result = constants[value];
+  if (!result) {
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(entry);
+    result = arith::ConstantOp::create(*this, value);
+  }
+  return result;
+}
+
+void IndexBuilder::branch(Value condition, function_ref<void()> then,
+                          function_ref<void()> otherwise) {
+  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.thenBlock());
+  then();
+  setInsertionPointToStart(op.elseBlock());
+  otherwise();
+}
+
+void IndexBuilder::loop(Value begin, Value end, int64_t step,
+                        function_ref<void(Value)> body) {
+  auto op = scf::ForOp::create(*this, begin, end, index(step));
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  body(op.getInductionVar());
+}
+
+void IndexBuilder::parallelLoop(Value count, function_ref<void(Value)> body) {
+  auto op = scf::ForallOp::create(*this, ArrayRef<OpFoldResult>{count},
+                                  /*outputs=*/ValueRange(), std::nullopt);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  body(op.getInductionVar(0));
+}
+
+void IndexBuilder::repeat(int64_t count, Values &carried,
+                          function_ref<void(Value)> body) {
+  if (count == 1)
+    body(nullptr);
+  if (count <= 1)
+    return;
+  auto op =
+      scf::ForOp::create(*this, index(0), index(count), index(1), carried);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  carried.assign(op.getRegionIterArgs().begin(), op.getRegionIterArgs().end());
+  body(op.getInductionVar());
+  if (!carried.empty())
+    scf::YieldOp::create(*this, carried);
+  carried = op.getResults();
+}
+
+void IndexBuilder::repeat(int64_t count, function_ref<void(Value)> body) {
+  Values none;
+  repeat(count, none, body);
+}

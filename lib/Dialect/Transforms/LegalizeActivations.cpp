@@ -1,0 +1,53 @@
+//===- LegalizeActivations.cpp - Pack each matmul's input -----------------===//
+
+#include "qfuse/Dialect/Transforms/Passes.h"
+
+#include "mlir/Dialect/Quant/IR/QuantTypes.h"
+#include "mlir/IR/Builders.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_LEGALIZEACTIVATIONSPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+static void packInput(MatmulOp matmul, const WeightLayout &layout,
+                      Activations activations) {
+  OpBuilder builder(matmul);
+  Type element = builder.getF32Type();
+  if (activations == Activations::Int8 && !layout.scheme.isDense())
+    element = quant::AnyQuantizedType::get(quant::QuantizationFlags::Signed,
+                                           builder.getI8Type(), element,
+                                           INT8_MIN, INT8_MAX);
+  Blocking blocking = layout.blocking();
+  auto packed = RankedTensorType::get(
+      {matmul.getType().getDimSize(0), blocking.paddedK()}, element,
+      builder.getAttr<BlocksAttr>(blocking.k, blocking.group, blocking.block));
+  matmul.getInputMutable().assign(PackActivationsOp::create(
+      builder, matmul.getLoc(), packed, matmul.getInput()));
+}
+
+namespace {
+struct LegalizeActivations
+    : qfuse::impl::LegalizeActivationsPassBase<LegalizeActivations> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void LegalizeActivations::runOnOperation() {
+  WalkResult result = getOperation().walk([&](MatmulOp matmul) -> WalkResult {
+    WeightLayout layout = getLayout(matmul.getWeight().getType());
+    if (layout.block == 0)
+      return emitError(matmul.getLoc(),
+                       "the weight has no blocks; it must come from a "
+                       "qfuse.param, through --qfuse-legalize-groups");
+    if (!cast<RankedTensorType>(matmul.getInput().getType()).getEncoding())
+      packInput(matmul, layout, activations);
+    return WalkResult::advance();
+  });
+  if (result.wasInterrupted())
+    signalPassFailure();
+}

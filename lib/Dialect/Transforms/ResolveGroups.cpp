@@ -1,0 +1,69 @@
+//===- ResolveGroups.cpp - Each layer's group size ------------------------===//
+
+#include "qfuse/Dialect/Transforms/Passes.h"
+#include "qfuse/Dialect/Transforms/Rules.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_RESOLVEGROUPSPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+/// The size of equal groups, fewer than the k / size that would fit: 64 in
+/// 4304 gives 16 groups of 269.
+static int64_t growToDivisor(int64_t size, int64_t k) {
+  int64_t groups = std::max<int64_t>(k / size - 1, 1);
+  while (k % groups != 0)
+    --groups;
+  return k / groups;
+}
+
+static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
+                                 Decision &decision) {
+  if (decision.bits == 0)
+    return success();
+  if (!param.getType().hasStaticShape())
+    return emitLayerError(param) << "has no K; run --qfuse-resolve-shapes";
+  RuleOp sizing = findFirst(rules, [](RuleOp rule) {
+    return rule.getGroup() || rule.getGroupPerLevel();
+  });
+  if (!sizing)
+    return emitLayerError(param) << "is quantized, but no rule gives its group";
+  if (decision.quantized)
+    decision.credit(sizing);
+  int64_t size = sizing.getGroup()
+                     ? sizing.getGroupAttr().getInt()
+                     : sizing.getGroupPerLevelAttr().getInt() << decision.bits;
+  decision.group = size;
+  int64_t k = param.getType().getDimSize(1);
+  if (size == kPerChannel || k % size == 0)
+    return success();
+
+  RuleOp policy = findFirst(
+      rules, [](RuleOp rule) { return rule.getRagged().has_value(); });
+  Ragged ragged = policy ? policy.getRaggedAttr().getValue() : Ragged::Short;
+  // Whoever overrides a layer's width wants it quantized.
+  if (ragged == Ragged::Dense && decision.strength == Strength::Override)
+    ragged = Ragged::Short;
+  if (ragged == Ragged::Divisor)
+    decision.group = growToDivisor(size, k);
+  if (decision.quantized)
+    decision.addReason(formatv("{0} does not divide {1}", size, k));
+  if (ragged == Ragged::Dense)
+    decision.quantized = false;
+  return success();
+}
+
+namespace {
+struct ResolveGroups : qfuse::impl::ResolveGroupsPassBase<ResolveGroups> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void ResolveGroups::runOnOperation() {
+  if (failed(decideLayers(getOperation(), decideGroup)))
+    signalPassFailure();
+}

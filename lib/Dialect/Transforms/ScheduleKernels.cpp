@@ -1,0 +1,177 @@
+//===- ScheduleKernels.cpp - Build the entry points -----------------------===//
+
+#include "qfuse/Dialect/Transforms/Params.h"
+#include "qfuse/Dialect/Transforms/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qfuse/Dialect/Transforms/IndexBuilder.h"
+#include "qfuse/Target/KernelPlan.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_SCHEDULEKERNELSPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+/// A chunk of packed rows should stay in L3, yet be long enough to pay for
+/// staging every panel again.
+static constexpr int64_t kChunkBytes = 8 << 20;
+static constexpr int64_t kMinChunkRows = 96, kMaxChunkRows = 576;
+
+/// A staged panel should stay in L2, beside the activations.
+static constexpr int64_t kPanelBytes = 256 << 10;
+
+/// What one iteration covers when nothing is staged ahead.
+static constexpr int64_t kStreamedChannels = 64;
+
+namespace {
+
+/// Builds one entry point.
+class EntryBuilder {
+public:
+  EntryBuilder(KernelOp kernel, const InstructionSet &isa)
+      : b(kernel.getLoc(), kernel.getContext()), kernel(kernel),
+        plan(getLayout(kernel.getType()), kernel.getActivations(), isa) {}
+
+  func::FuncOp build();
+
+private:
+  void chooseTile(ArrayRef<Tile> tiles, Value firstRow, Value rows);
+  void packRows(const Tile &tile, Value firstRow, Value rows);
+  void runPanels(Tile tile, Value firstRow, Value rows);
+
+  IndexBuilder b;
+  KernelOp kernel;
+  KernelPlan plan;
+  Value weights, input, output, workspace, strips;
+  int64_t scratchBytes = 0;
+};
+
+} // namespace
+
+func::FuncOp EntryBuilder::build() {
+  constexpr int64_t kAny = ShapedType::kDynamic;
+  Type bytes = b.getBytesType();
+  auto entry = func::FuncOp::create(
+      b, (kernel.getSymName() + "." + plan.isa.name).str(),
+      b.getFunctionType({b.getType<PoolType>(), bytes,
+                         MemRefType::get({kAny, plan.layout.k}, b.getF32Type()),
+                         MemRefType::get({kAny, kAny}, b.getF32Type()), bytes},
+                        {}));
+  b.enter(entry.addEntryBlock());
+  weights = entry.getArgument(1);
+  input = entry.getArgument(2);
+  output = entry.getArgument(3);
+  workspace = entry.getArgument(4);
+
+  int64_t chunkRows = roundUp(std::clamp(kChunkBytes / plan.packedRowBytes(),
+                                         kMinChunkRows, kMaxChunkRows),
+                              plan.tiles().back().rows);
+  Value rows = memref::DimOp::create(b, input, b.index(0));
+  strips = b.ceilDiv(memref::DimOp::create(b, output, b.index(1)),
+                     plan.layout.strip);
+  b.loop(b.index(0), rows, chunkRows, [&](Value firstRow) {
+    chooseTile(plan.tiles(), firstRow,
+               b.min(b.sub(rows, firstRow), b.index(chunkRows)));
+  });
+  func::ReturnOp::create(b);
+
+  QFuseDialect &dialect = getDialect(kernel);
+  dialect.getIsaAttrHelper().setAttr(entry, b.getStringAttr(plan.isa.name));
+  dialect.getWorkspaceAttrHelper().setAttr(
+      entry, b.getI64IntegerAttr(chunkRows * plan.packedRowBytes()));
+  dialect.getScratchAttrHelper().setAttr(entry,
+                                         b.getI64IntegerAttr(scratchBytes));
+  return entry;
+}
+
+void EntryBuilder::chooseTile(ArrayRef<Tile> tiles, Value firstRow,
+                              Value rows) {
+  const Tile &tile = tiles.front();
+  auto use = [&] {
+    packRows(tile, firstRow, rows);
+    runPanels(tile, firstRow, rows);
+  };
+  if (tiles.size() == 1)
+    return use();
+  b.branch(b.atMost(rows, b.index(tile.rows * tile.repeat)), use,
+           [&] { chooseTile(tiles.drop_front(), firstRow, rows); });
+}
+
+void EntryBuilder::packRows(const Tile &tile, Value firstRow, Value rows) {
+  // The last row fills the last tile, so that no stale bytes are multiplied.
+  Value slots = b.mul(b.ceilDiv(rows, tile.rows), tile.rows);
+  Value last = b.sub(rows, b.index(1));
+  auto pack = [&](Value slot) {
+    PackRowOp::create(b, kernel.getSymName(), input,
+                      b.add(firstRow, b.min(slot, last)), workspace, slot);
+  };
+  // A few rows take less time than the threads take to meet.
+  if (tile.staging == Staging::Panel)
+    b.parallelLoop(slots, pack);
+  else
+    b.loop(b.index(0), slots, 1, pack);
+}
+
+void EntryBuilder::runPanels(Tile tile, Value firstRow, Value rows) {
+  int64_t panelStrips =
+      roundUp(ceilDiv(kStreamedChannels, plan.layout.strip), tile.strips);
+  if (tile.staging == Staging::Panel) {
+    int64_t tileBytes = plan.stagedBytes(tile.strips);
+    tile.repeat = std::clamp<int64_t>(kPanelBytes / tileBytes, 1, tile.repeat);
+    panelStrips = tile.repeat * tile.strips;
+    scratchBytes = tile.repeat * tileBytes;
+  }
+  b.parallelLoop(b.ceilDiv(strips, panelStrips), [&](Value panel) {
+    Value first = b.mul(panel, panelStrips);
+    Value end = b.min(b.add(first, b.index(panelStrips)), strips);
+    Value scratch;
+    if (tile.staging == Staging::Panel)
+      scratch = ScratchOp::create(b, b.getBytesType());
+    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()), weights,
+                  first, end, workspace, rows, output, firstRow, scratch);
+  });
+}
+
+namespace {
+struct ScheduleKernels : qfuse::impl::ScheduleKernelsPassBase<ScheduleKernels> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void ScheduleKernels::runOnOperation() {
+  ModuleOp module = getOperation();
+  std::optional<Target> target = Target::of(module);
+  if (!target)
+    return signalPassFailure();
+  SmallVector<ParamOp> params = llvm::filter_to_vector(
+      module.getOps<ParamOp>(), [](ParamOp p) { return !p.getEntries(); });
+  if (params.empty())
+    return;
+  for (ParamOp param : params) {
+    if (!param.getKernel() ||
+        getLayout(param.getType()).strip != target->family->stripChannels) {
+      emitLayerError(param)
+          << "has no kernel for " << target->name() << "; run --qfuse-layout";
+      return signalPassFailure();
+    }
+  }
+
+  for (auto layer : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    layer.erase();
+  llvm::StringMap<SmallVector<Attribute>> entries;
+  for (KernelOp kernel : module.getOps<KernelOp>()) {
+    for (const InstructionSet &isa : target->variants) {
+      func::FuncOp entry = EntryBuilder(kernel, isa).build();
+      module.push_back(entry);
+      entries[kernel.getSymName()].push_back(SymbolRefAttr::get(entry));
+    }
+  }
+  for (ParamOp param : params)
+    param.setEntriesAttr(ArrayAttr::get(
+        &getContext(), entries[param.getKernelAttr().getValue()]));
+}

@@ -1,0 +1,34 @@
+//===- SelectLayers.cpp - Keep only the chosen layers ---------------------===//
+
+#include "qfuse/Dialect/Transforms/Passes.h"
+#include "qfuse/Dialect/Transforms/Rules.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_SELECTLAYERSPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+static bool keeps(RuleOp rule) { return rule.getAction() == RuleAction::Keep; }
+
+static LogicalResult decideKeep(ParamOp, ArrayRef<RuleOp> rules,
+                                Decision &decision) {
+  decision.dropped = llvm::none_of(rules, keeps);
+  return success();
+}
+
+namespace {
+struct SelectLayers : qfuse::impl::SelectLayersPassBase<SelectLayers> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void SelectLayers::runOnOperation() {
+  ModuleOp module = getOperation();
+  if (llvm::any_of(module.getOps<RuleOp>(), keeps) &&
+      failed(decideLayers(module, decideKeep)))
+    signalPassFailure();
+}

@@ -1,0 +1,171 @@
+//===- Bench.cpp - qfuse bench --------------------------------------------===//
+
+#include "qfuse/Driver/Commands.h"
+
+#include "qfuse/Driver/LoadedModel.h"
+#include "qfuse/Driver/Timing.h"
+#include "qfuse/Support/Text.h"
+#include "llvm/TargetParser/Host.h"
+
+#include <random>
+
+using namespace qfuse;
+
+/// Far more than any cache that one core reaches.
+static constexpr int64_t kColdBytes = 512 << 20;
+/// Keeps a call of many rows to a fraction of a second.
+static constexpr int64_t kMaxWeights = 16 << 20;
+static constexpr int kRounds = 5;
+static constexpr double kSampleSeconds = 0.02;
+
+namespace {
+
+struct Result {
+  std::string kernel, layer;
+  int64_t n, k, rows;
+  /// Medians; the rates are per second.
+  double seconds, bytes, operations, readLimit, peakLimit;
+
+  bool isMemoryBound() const {
+    return bytes / readLimit > operations / peakLimit;
+  }
+  double share() const {
+    return std::max(bytes / readLimit, operations / peakLimit);
+  }
+};
+
+} // namespace
+
+/// Alternates the kernel with the probes, since a shared machine's speed
+/// drifts.
+static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
+                                                const Layer &sample,
+                                                const InstructionSet &isa,
+                                                const Probes &probes,
+                                                const BenchOptions &options) {
+  ParamOp param = sample.param;
+  auto kernel = compilation.module->lookupSymbol<KernelOp>(
+      param.getKernel().value_or(""));
+  if (!kernel)
+    return fail("{0}: '{1}' has no kernel", compilation.options.input,
+                sample.names[0]);
+  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
+               LoadedModel::load(*compilation.module,
+                                 {repeatToFill(sample, kColdBytes)}));
+  const Layer &layer = model->layers().front();
+  QFUSE_TRY(model->fill(layer, makeRandomRows(0)));
+  model->replicate(layer);
+  QFUSE_TRY(model->open(isa.name, options.threads));
+
+  int64_t n = layer.n, k = layer.layout.k,
+          mostRows = *llvm::max_element(options.rows);
+  std::vector<float> x(mostRows * k), y(mostRows * n);
+  std::mt19937 random;
+  std::ranges::generate(
+      x, [&] { return std::normal_distribution<float>()(random); });
+
+  std::vector<std::vector<double>> seconds(options.rows.size());
+  std::vector<double> reads, peaks;
+  size_t turn = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    reads.push_back(probes.read(model->data(), options.threads));
+    peaks.push_back(probes.peak(kernel.getActivations(), options.threads));
+    for (auto [rows, samples] : llvm::zip(options.rows, seconds)) {
+      double total = 0, calls = 0;
+      for (; total < kSampleSeconds; ++calls) {
+        std::string name = layer.names[turn++ % layer.names.size()];
+        total += secondsOf(
+            [&] { cantFail(model->linear(name, x.data(), rows, y.data())); });
+      }
+      samples.push_back(total / calls);
+    }
+  }
+
+  std::vector<Result> results;
+  for (auto [rows, samples] : llvm::zip(options.rows, seconds)) {
+    double time = medianOf(samples);
+    results.push_back({kernel.getSymName().str(), sample.names[0], n, k, rows,
+                       time, double(layer.scheme().bytes(n, k)) / time,
+                       2 * double(rows * n * k) / time, medianOf(reads),
+                       medianOf(peaks)});
+  }
+  return results;
+}
+
+static void printJson(ArrayRef<Result> results, Json root, raw_ostream &out) {
+  for (const Result &result : results)
+    root["results"].push_back(
+        {{"kernel", result.kernel},
+         {"layer", result.layer},
+         {"n", result.n},
+         {"k", result.k},
+         {"rows", result.rows},
+         {"seconds", result.seconds},
+         {"gb_per_s", result.bytes / 1e9},
+         {"gop_per_s", result.operations / 1e9},
+         {"read_limit_gb_per_s", result.readLimit / 1e9},
+         {"peak_limit_gop_per_s", result.peakLimit / 1e9},
+         {"bound", result.isMemoryBound() ? "read" : "peak"},
+         {"share_of_limit", result.share()}});
+  out << root.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
+}
+
+static void printTable(ArrayRef<Result> results, raw_ostream &out) {
+  Table table({"kernel", ">N x K", ">rows", ">time (us)", ">GB/s", ">GOP/s",
+               ">share", "of limit"});
+  for (const Result &result : results)
+    table.add(
+        {result.kernel, formatv("{0} x {1}", result.n, result.k),
+         withCommas(result.rows), formatv("{0:F1}", result.seconds * 1e6),
+         formatv("{0:F1}", result.bytes / 1e9),
+         formatv("{0:F0}", result.operations / 1e9),
+         formatv("{0:P0}", result.share()),
+         result.isMemoryBound()
+             ? formatv("{0:F1} GB/s read", result.readLimit / 1e9).str()
+             : formatv("{0:F0} GOP/s peak", result.peakLimit / 1e9).str()});
+  table.print(out);
+}
+
+Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
+                   const BenchOptions &options, raw_ostream &out) {
+  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
+  std::optional<Target> target = Target::of(*compilation.module);
+  if (!target)
+    return fail("{0}: the IR names no target", compilation.options.input);
+  const InstructionSet *isa =
+      llvm::find_if(target->variants, std::mem_fn(&InstructionSet::runsOnHost));
+  if (isa == target->variants.end())
+    return fail(
+        "this CPU cannot run {0}, and emulated times would mean nothing",
+        target->name());
+  QFUSE_ASSIGN(Probes probes, Probes::compile(*target, *isa, compilation.log));
+  compilation.log.note(
+      "timing random weights, read from memory and not from a cache");
+
+  std::vector<Layer> layers = chooseOnePerKernel(compilation.getLayers());
+  std::vector<Result> results;
+  {
+    Progress progress("timing", std::ssize(layers));
+    for (const Layer &layer : layers) {
+      QFUSE_ASSIGN(
+          std::vector<Result> more,
+          timeKernel(compilation,
+                     layer.sample(ceilDiv(kMaxWeights, layer.layout.k)), *isa,
+                     probes, options));
+      llvm::append_range(results, more);
+      progress.advance();
+    }
+  }
+
+  StringRef cpu = llvm::sys::getHostCPUName();
+  if (options.json)
+    printJson(results,
+              {{"target", isa->name.str()},
+               {"cpu", cpu.str()},
+               {"threads", options.threads}},
+              out);
+  else
+    printTable(results, out << isa->name << " on " << cpu << ", "
+                            << counted(options.threads, "thread") << "\n\n");
+  return Error::success();
+}

@@ -1,0 +1,146 @@
+//===- Compile.cpp - qfuse compile ----------------------------------------===//
+
+#include "qfuse/Driver/Commands.h"
+
+#include "qfuse/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace qfuse;
+namespace path = llvm::sys::path;
+
+/// What all of `--sample`'s layers may take together, and any one of them.
+static constexpr int64_t kSampleBytes = 768 << 20, kSampleLayerBytes = 96 << 20;
+
+Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
+                                         std::optional<uint64_t> seed) {
+  if (seed)
+    return makeRandomRows(*seed);
+  if (llvm::none_of(compilation.getLayers(), isStored))
+    return RowSource();
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  return readStoredRows(checkpoint, compilation.log);
+}
+
+std::vector<const Tensor *>
+qfuse::findOtherTensors(const Checkpoint &checkpoint, ArrayRef<Layer> layers) {
+  llvm::StringSet<> used;
+  for (Layer layer : layers)
+    if (const Codec *codec = findCodec(layer.param.getCodec().value_or("")))
+      for (size_t member = 0; member < layer.names.size(); ++member)
+        used.insert_range(getTensorNames(layer.names[member], *codec));
+  std::vector<const Tensor *> others;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (!used.contains(name))
+      others.push_back(&tensor);
+  return others;
+}
+
+static Expected<std::string> chooseName(const CompileOptions &options) {
+  std::string name = options.name;
+  if (name.empty())
+    name = options.output == "-" ? "model" : path::stem(options.output);
+  for (char &c : name)
+    c = llvm::isAlnum(c) ? c : '_';
+  if (name.empty() || llvm::isDigit(name.front()))
+    name.insert(0, "_");
+  if (name == "qfuse")
+    return fail("'qfuse_module' is a type of the C API\nnote: --name sets "
+                "another prefix");
+  return name;
+}
+
+static std::vector<Layer> takeSample(ArrayRef<Layer> all, Log &log) {
+  std::vector<Layer> layers = chooseOnePerKernel(all);
+  int64_t budget =
+      std::min(kSampleBytes / std::ssize(layers), kSampleLayerBytes);
+  for (Layer &layer : layers) {
+    int64_t n = layer.n;
+    layer = layer.sample((budget / layer.layout.stripBytes() + 1) *
+                         layer.layout.strip);
+    if (layer.n < n)
+      log.note(formatv("'{0}' keeps {1} of its {2} rows", layer.names[0],
+                       layer.n, n));
+  }
+  return layers;
+}
+
+static std::string beside(StringRef output, StringRef extension) {
+  llvm::SmallString<128> result(output);
+  path::replace_extension(result, extension);
+  return std::string(result);
+}
+
+static Error writeObject(Compilation &compilation,
+                         const CompileOptions &options,
+                         const WeightsDirectory &directory, StringRef name,
+                         std::string object, OutputFiles &files) {
+  Log &log = compilation.log;
+  StringRef output = options.output;
+  std::string header = beside(output, "h"), weights = beside(output, "qfw");
+  if (output == header || output == weights)
+    return fail(
+        "{0}: the header or the weights would overwrite it; end it in .o",
+        output);
+  if (output.ends_with(".so")) {
+    QFUSE_ASSIGN(object, linkSharedLibrary(object));
+  }
+  mlir::ModuleOp module = *compilation.module;
+  StringRef target = getDialect(module).getTargetAttrHelper().getAttr(module);
+
+  QFUSE_ASSIGN(RowSource source,
+               chooseWeights(compilation, options.randomSeed));
+  std::string size = humanBytes(int64_t(directory.header.fileBytes));
+  if (options.randomSeed)
+    log.note("writing " + size + " of random weights");
+  if (source)
+    QFUSE_TRY(files.write(weights, [&](llvm::raw_fd_ostream &out) {
+      return writeWeights(directory, source, out);
+    }));
+  QFUSE_TRY(
+      files.write(header, makeHeader(name, path::filename(output), target)));
+  QFUSE_TRY(files.write(output, object));
+  QFUSE_TRY(files.commit());
+
+  if (!options.layersOnly)
+    log.note(
+        "compiled the layers only: qfuse has no forward pass for this model");
+  if (source)
+    log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, target,
+                     header, weights, size));
+  else
+    log.note(formatv(
+        "wrote {0} for {1}, and {2}; there are no tensors, so 'qfuse pack' "
+        "or --random-weights must give the weights",
+        output, target, header));
+  return Error::success();
+}
+
+Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
+                     const CompileOptions &options) {
+  OutputFiles files;
+  if (options.stopAfter) {
+    QFUSE_TRY(compilation.runThrough(*options.stopAfter, code));
+    QFUSE_TRY(files.write(options.output, [&](llvm::raw_fd_ostream &out) {
+      compilation.module->print(out);
+      return Error::success();
+    }));
+    return files.commit();
+  }
+
+  QFUSE_ASSIGN(std::string name, chooseName(options));
+  std::optional<Progress> progress(std::in_place, "generating code", 1);
+  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
+  std::vector<Layer> layers = compilation.getLayers();
+  WeightsDirectory directory = WeightsDirectory::place(
+      options.sample ? takeSample(layers, compilation.log) : layers);
+  QFUSE_ASSIGN(std::string bytes,
+               emitModel(*compilation.module, directory, name, options.emit));
+  progress.reset();
+
+  if (options.emit == Emit::Object)
+    return writeObject(compilation, options, directory, name, std::move(bytes),
+                       files);
+  QFUSE_TRY(files.write(options.output, bytes));
+  return files.commit();
+}

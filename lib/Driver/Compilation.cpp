@@ -1,0 +1,212 @@
+//===- Compilation.cpp - One input on its way through the stages ----------===//
+
+#include "qfuse/Driver/Compilation.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "qfuse/Target/Target.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+/// Imported ops know their file but no line.
+static std::string describe(Diagnostic &diagnostic) {
+  std::string text;
+  if (auto at = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>())
+    text = at.getLine() ? formatv("{0}:{1}:{2}: ", at.getFilename().getValue(),
+                                  at.getLine(), at.getColumn())
+                              .str()
+                        : at.getFilename().str() + ": ";
+  return text + diagnostic.str();
+}
+
+Compilation::Compilation(Log &log) : log(log) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
+      this->log.warning(describe(diagnostic));
+    else if (firstError.empty())
+      firstError = describe(diagnostic);
+  });
+}
+
+Error Compilation::takeDiagnostics() {
+  return fail("{0}", std::exchange(firstError, ""));
+}
+
+Expected<std::unique_ptr<Compilation>> Compilation::open(ImportOptions options,
+                                                         Log &log) {
+  auto result = std::make_unique<Compilation>(log);
+  result->options = std::move(options);
+  StringRef input = result->options.input;
+  QFUSE_TRY(input.ends_with(".mlir") || input.ends_with(".mlirbc") ||
+                    input == "-"
+                ? result->parse()
+                : result->import());
+  return result;
+}
+
+Error Compilation::import() {
+  bool wantsPreset = options.model == "auto";
+  if (wantsPreset)
+    options.model.clear();
+  Log quiet(llvm::nulls());
+  if (wantsPreset) {
+    QFUSE_ASSIGN(Imported bare, importModel(options, quiet));
+    if (bare.inventory.layers.empty()) {
+      std::vector<StringRef> presets = findFittingPresets(options);
+      if (presets.empty())
+        return fail(
+            "{0}: no preset fits this config\nnote: give its shapes with "
+            "--model-config or --layer",
+            options.input);
+      options.model = presets.front();
+    }
+    log.note(options.model.empty()
+                 ? "no preset is needed: the input gives its own shapes"
+                 : "taking the shapes of the preset " + options.model);
+  }
+
+  QFUSE_ASSIGN(Imported imported, importModel(options, log));
+  module = buildGraph(context, imported);
+  keys = std::move(imported.keys);
+  checkpoint = std::move(imported.checkpoint);
+  return failed(verify(*module)) ? takeDiagnostics() : Error::success();
+}
+
+Error Compilation::parse() {
+  auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(options.input);
+  if (!buffer)
+    return fail("{0}: {1}", options.input, buffer.getError().message());
+  auto sources = std::make_shared<llvm::SourceMgr>();
+  sources->AddNewSourceBuffer(std::move(*buffer), llvm::SMLoc());
+  module = parseSourceFile<ModuleOp>(sources, ParserConfig(&context));
+  if (!module)
+    return takeDiagnostics();
+
+  if (!options.config.empty() || !options.format.empty() ||
+      !options.layers.empty() || !options.modelConfig.empty() ||
+      options.scaleType || options.denseType ||
+      !(options.model.empty() || options.model == "auto"))
+    return fail("{0}: MLIR already has its config, shapes and types",
+                options.input);
+  QFUSE_ASSIGN(std::vector<Rule> policy, parsePolicy(options));
+  if (!policy.empty() && module->getOps<RuleOp>().empty())
+    return fail("{0}: it has no rules left for --set or --only to override",
+                options.input);
+  prependRules(*module, policy);
+  return Error::success();
+}
+
+Stage Compilation::getStage() const {
+  StringAttr name = getDialect(*module).getStageAttrHelper().getAttr(*module);
+  return parseStage(name ? name.getValue() : "").value_or(Stage::Import);
+}
+
+/// Flags cannot change what earlier stages have built in.
+Error Compilation::checkOptions(const CodeOptions &code) const {
+  if (getStage() < Stage::Legalize)
+    return Error::success();
+  StringAttr built = getDialect(*module).getTargetAttrHelper().getAttr(*module);
+  if (built && !code.target.empty()) {
+    QFUSE_ASSIGN(Target target, Target::parse(code.target));
+    if (target.name() != built.getValue())
+      return fail("{0}: already legalized for {1}", options.input,
+                  built.getValue());
+  }
+  auto conflicts = [&](Type weight, Activations activations) {
+    return code.activations.value_or(activations) != activations &&
+           !getScheme(weight).isDense();
+  };
+  WalkResult result = (*module).walk([&](Operation *op) {
+    auto kernel = dyn_cast<KernelOp>(op);
+    auto matmul = dyn_cast<MatmulOp>(op);
+    auto pack =
+        matmul ? matmul.getInput().getDefiningOp<PackActivationsOp>() : nullptr;
+    return WalkResult(failure(
+        (kernel && conflicts(kernel.getType(), kernel.getActivations())) ||
+        (pack &&
+         conflicts(matmul.getWeight().getType(), pack.getActivations()))));
+  });
+  if (result.wasInterrupted())
+    return fail("{0}: already legalized for other activations", options.input);
+  if (code.emulate && getStage() >= Stage::Generate)
+    return fail("{0}: its instructions are already chosen, too late to emulate",
+                options.input);
+  return Error::success();
+}
+
+Error Compilation::runThrough(Stage last, const CodeOptions &code) {
+  QFUSE_TRY(checkOptions(code));
+  if (code.emulate) {
+    Builder builder(&context);
+    getDialect(*module).getEmulatedAttrHelper().setAttr(
+        *module, builder.getStrArrayAttr(getInstructionSetNames()));
+  }
+  PassManager passes(&context);
+  // The verifier would take longer than most passes, so it runs once.
+  passes.enableVerifier(false);
+  for (auto stage = unsigned(getStage()) + 1; stage <= unsigned(last); ++stage)
+    buildStage(passes, Stage(stage), code);
+  if (passes.empty())
+    return Error::success();
+  if (configurePasses)
+    configurePasses(passes);
+  if (failed(passes.run(*module)) || failed(verify(*module)))
+    return takeDiagnostics();
+  return Error::success();
+}
+
+Error Compilation::requireLayers(StringRef command) {
+  QFUSE_TRY(runThrough(Stage::Resolve));
+  if (!module->getOps<ParamOp>().empty())
+    return Error::success();
+  if (module->getOps<RuleOp>().empty() || checkpoint)
+    return fail("{0}: there is no layer to compile", options.input);
+  std::string text = options.input + ": the config gives no layer shapes\n" +
+                     "note: give them with --model-config, --layer or a preset";
+  for (StringRef preset : findFittingPresets(options))
+    text += formatv("\nnote: this fits: {0} --model {1}", command, preset);
+  return fail("{0}", text);
+}
+
+std::vector<Layer> Compilation::getLayers() const {
+  std::vector<Layer> layers;
+  for (ParamOp param : (*module).getOps<ParamOp>())
+    layers.push_back(Layer::of(param));
+  return layers;
+}
+
+Expected<const Checkpoint *> Compilation::getCheckpoint() {
+  StringAttr source =
+      getDialect(*module).getSourceAttrHelper().getAttr(*module);
+  if (source && !checkpoint) {
+    QFUSE_ASSIGN(checkpoint, Checkpoint::open(source.getValue()));
+  }
+  return checkpoint ? &*checkpoint : nullptr;
+}
+
+std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {
+  Log quiet(llvm::nulls());
+  std::map<size_t, std::vector<StringRef>> byUnmatched;
+  for (const Preset &preset : getPresets()) {
+    ImportOptions trial = options;
+    trial.model = preset.name;
+    Expected<std::unique_ptr<Compilation>> opened =
+        Compilation::open(trial, quiet);
+    if (errorToBool(opened.takeError()) ||
+        errorToBool((*opened)->runThrough(Stage::Resolve)))
+      continue;
+    ModuleOp module = *(*opened)->module;
+    ArrayAttr unmatched =
+        getDialect(module).getUnmatchedAttrHelper().getAttr(module);
+    byUnmatched[unmatched ? unmatched.size() : 0].push_back(preset.name);
+  }
+  return byUnmatched.empty() ? std::vector<StringRef>()
+                             : byUnmatched.begin()->second;
+}

@@ -1,0 +1,215 @@
+//===- Import.cpp - Finding and reading the input files -------------------===//
+
+#include "qfuse/Driver/Import/Import.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace qfuse;
+namespace fs = llvm::sys::fs;
+namespace path = llvm::sys::path;
+
+namespace {
+
+struct Sources {
+  std::optional<Checkpoint> checkpoint;
+  /// The quantization config, and the model's own; they may be one document.
+  std::optional<Document> quantization, model;
+};
+
+} // namespace
+
+/// A sidecar may repeat the config, but not contradict it.
+static Error checkAgreement(const Document &first, const Document &second) {
+  const Json &others = findSettings(second.root);
+  for (const auto &entry : findSettings(first.root).items())
+    if (auto other = others.find(entry.key());
+        other != others.end() &&
+        SortedJson(*other) != SortedJson(entry.value()))
+      return fail(
+          "{0}: '{1}' is {2}, but {3} has {4}\nnote: --config chooses one",
+          first.path, entry.key(), excerpt(entry.value()), second.path,
+          excerpt(*other));
+  return Error::success();
+}
+
+static Error considerConfig(Document document, std::optional<Document> &best) {
+  std::optional<int> rank = rankConfig(document.root);
+  std::optional<int> bestRank = best ? rankConfig(best->root) : std::nullopt;
+  if (!rank || (bestRank && bestRank < rank))
+    return Error::success();
+  if (best && bestRank == rank) {
+    QFUSE_TRY(checkAgreement(*best, document));
+    // The tools' own loaders prefer the sidecar, which keeps its keys in order.
+    if (&findSettings(document.root) != &document.root)
+      return Error::success();
+  }
+  best = std::move(document);
+  return Error::success();
+}
+
+/// Looks into every JSON file, since a format is known by content.
+static Error findConfigs(StringRef folder, bool wantsQuantization,
+                         Sources &sources, Log &log) {
+  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ".json"));
+  for (const std::string &file : files) {
+    StringRef name = path::filename(file);
+    bool isOtherData = name.contains("token") || name.contains("vocab") ||
+                       name.ends_with(".index.json");
+    if (isOtherData || (!wantsQuantization && name != "config.json"))
+      continue;
+    Expected<Document> document = Document::load(file);
+    if (!document && (name.contains("config") || name.contains("manifest")))
+      return document.takeError();
+    if (!document) {
+      log.warning(toString(document.takeError()) + "; ignoring this file");
+      continue;
+    }
+    if (name == "config.json")
+      sources.model = *document;
+    if (wantsQuantization)
+      QFUSE_TRY(considerConfig(std::move(*document), sources.quantization));
+  }
+  return Error::success();
+}
+
+static Expected<Sources> openSources(const ImportOptions &options, Log &log) {
+  Sources sources;
+  StringRef input = options.input;
+  bool isFolder = fs::is_directory(input);
+  if (isFolder || input.ends_with(".safetensors")) {
+    QFUSE_ASSIGN(Checkpoint checkpoint, Checkpoint::open(input));
+    StringRef folder = isFolder ? input : path::parent_path(input);
+    QFUSE_TRY(findConfigs(folder.empty() ? "." : folder, options.config.empty(),
+                          sources, log));
+    if (!checkpoint.tensors.empty())
+      sources.checkpoint = std::move(checkpoint);
+    else if (sources.model || sources.quantization)
+      log.note(input + " has no safetensors weights; reading just its config");
+    else
+      return fail("{0}: no safetensors weights and no config are here", input);
+    if (!sources.quantization && !options.format.empty())
+      sources.quantization = sources.model;
+  } else {
+    QFUSE_ASSIGN(Document document, Document::load(input));
+    sources.model = document;
+    sources.quantization = std::move(document);
+  }
+  if (!options.config.empty()) {
+    QFUSE_ASSIGN(sources.quantization, Document::load(options.config));
+  }
+  if (!sources.quantization && !sources.checkpoint)
+    sources.quantization = sources.model;
+  return sources;
+}
+
+/// The documents that describe the model, the most trusted first.
+static Expected<std::vector<Document>>
+findModelConfigs(const ImportOptions &options, const Sources &sources) {
+  std::vector<Document> documents;
+  if (!options.modelConfig.empty()) {
+    QFUSE_ASSIGN(documents.emplace_back(), Document::load(options.modelConfig));
+  }
+  if (options.model == "none")
+    return documents;
+  if (!options.model.empty()) {
+    const Preset *preset =
+        llvm::find_if(getPresets(), [&](const Preset &preset) {
+          return preset.name.equals_insensitive(options.model);
+        });
+    if (preset == getPresets().end())
+      return fail("no preset is named '{0}'\nnote: 'qfuse models' lists them",
+                  options.model);
+    documents.push_back(preset->getDocument());
+  }
+  // Beside tensors, a config that is too sparse to read has nothing to add.
+  if (sources.model && isKnownArchitecture(sources.model->root) &&
+      !(sources.checkpoint &&
+        errorToBool(readArchitecture(*sources.model).takeError())))
+    documents.push_back(*sources.model);
+  return documents;
+}
+
+static Error checkRecords(const Imported &imported,
+                          const Checkpoint &checkpoint) {
+  for (const Tensor &record : imported.config.tensors) {
+    const Tensor *tensor = checkpoint.find(record.name);
+    if (!tensor)
+      return fail("{0}: missing tensor '{1}', which {2} lists", checkpoint.path,
+                  record.name, imported.origin);
+    QFUSE_TRY(tensor->expectDtype({record.dtype}));
+    QFUSE_TRY(tensor->expectShape(record.shape, "as in " + imported.origin));
+  }
+  return Error::success();
+}
+
+static Error takeInventory(Imported &imported, const ImportOptions &options,
+                           ArrayRef<Document> models, Log &log) {
+  QuantConfig &config = imported.config;
+  Inventory &inventory = imported.inventory;
+  if (imported.checkpoint) {
+    QFUSE_TRY(checkRecords(imported, *imported.checkpoint));
+    inventory.addTensors(*imported.checkpoint, config.codec);
+  }
+  QFUSE_TRY(inventory.addListed(config.layers, imported.origin));
+  inventory.isComplete |= !config.layers.empty();
+  for (const std::string &flag : options.layers) {
+    QFUSE_ASSIGN(std::vector<ListedLayer> layers, parseLayerFlag(flag));
+    QFUSE_TRY(inventory.addListed(layers, "--layer"));
+  }
+
+  llvm::StringSet<> mentions;
+  for (const Rule &rule : config.rules)
+    if (rule.name)
+      mentions.insert(StringRef(*rule.name).rsplit(".weight").first);
+  for (const Document &model : models) {
+    QFUSE_ASSIGN(Architecture architecture, readArchitecture(model));
+    QFUSE_TRY(inventory.addArchitecture(architecture, mentions, log));
+  }
+
+  if (config.bind)
+    if (Error error = config.bind(config, inventory.getModuleNames(), log))
+      return fail("{0}: {1}", imported.origin, toString(std::move(error)));
+  return inventory.finish(config.scope);
+}
+
+Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
+  QFUSE_ASSIGN(std::vector<Rule> policy, parsePolicy(options));
+  QFUSE_ASSIGN(Sources sources, openSources(options, log));
+  Imported imported{.origin = options.input,
+                    .config = {.format = "float"},
+                    .checkpoint = sources.checkpoint};
+  QuantConfig &config = imported.config;
+  if (sources.quantization) {
+    imported.origin = sources.quantization->path;
+    KeyLedger ledger(imported.origin);
+    QFUSE_ASSIGN(config, importConfig(*sources.quantization, options.format,
+                                      ledger, log));
+    llvm::append_range(imported.keys, ledger.uses);
+  }
+
+  QFUSE_ASSIGN(std::vector<Document> models,
+               findModelConfigs(options, sources));
+  QFUSE_TRY(takeInventory(imported, options, models, log));
+  if (imported.checkpoint && config.codec &&
+      llvm::none_of(imported.inventory.layers, [&](const auto &layer) {
+        return layer.second.codec == config.codec;
+      }))
+    return fail("{0}: no layer is stored as {1}, the format of {2}\n"
+                "note: qfuse does not quantize float weights",
+                options.input, config.format, imported.origin);
+
+  if (config.isRecord && !imported.checkpoint && !options.overrides.empty())
+    log.note("--set overrides the widths that " + imported.origin + " records");
+  config.rules.insert(config.rules.begin(), policy.begin(), policy.end());
+
+  if (sources.model)
+    models.push_back(*sources.model);
+  FloatKind modelType = FloatKind::BF16;
+  for (const Document &model : llvm::reverse(models))
+    modelType = findModelType(model.root).value_or(modelType);
+  imported.denseType = options.denseType.value_or(modelType);
+  imported.scaleType =
+      options.scaleType.value_or(config.scaleType.value_or(modelType));
+  return imported;
+}

@@ -1,0 +1,237 @@
+//===- Inventory.cpp - A model's layers, from all sources -----------------===//
+
+#include "qfuse/Driver/Import/Inventory.h"
+
+#include "qfuse/Support/Names.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+/// For a layer that no architecture declares.
+static LayerKind guessKind(StringRef name) {
+  StringRef last = name.substr(name.rfind('.') + 1);
+  bool isEmbedding =
+      last.starts_with("embed_tokens") || last.ends_with("embedding") ||
+      last.ends_with("embeddings") ||
+      llvm::is_contained({"pos_embed", "embed_positions", "wte", "wpe"}, last);
+  return isEmbedding ? LayerKind::Embedding : LayerKind::Linear;
+}
+
+SmallVector<std::string> qfuse::getTensorNames(StringRef layer,
+                                               const Codec &codec) {
+  StringRef module = withoutMemberIndex(layer);
+  SmallVector<std::string> names = {(module + ".bias").str()};
+  for (StringRef part : codec.parts)
+    names.push_back((module + "." + part).str());
+  return names;
+}
+
+/// A module's tensors, by the last part of their names.
+using Parts = std::map<StringRef, const Tensor *>;
+
+/// The codec that a module is stored in; null if it is not a layer.
+static const Codec *classify(const Parts &parts, const Codec *quantized) {
+  const Codec *found = nullptr;
+  for (auto [part, tensor] : parts) {
+    bool isOurs = quantized && llvm::is_contained(quantized->parts, part);
+    if (part != "weight" ? isOurs && tensor->shape.size() >= 2
+                         : isOurs && !tensor->floatKind())
+      return quantized;
+    // The dense codec will refuse whatever is packed in some other way.
+    if ((part == "weight" && tensor->shape.size() == 2) ||
+        (part.contains("weight") && !tensor->floatKind()))
+      found = &kDenseCodec;
+  }
+  return found;
+}
+
+static Error describe(const Checkpoint &checkpoint, StringRef name,
+                      const Parts &parts, Inventory::Layer &layer) {
+  const Codec &codec = *layer.codec;
+  // An unknown tensor beside the weight may well change it.
+  for (auto [part, tensor] : parts)
+    if (part != "bias" && !llvm::is_contained(codec.parts, part))
+      return tensor->reject("is not part of a " + codec.name +
+                            " layer as qfuse supports it");
+  QFUSE_ASSIGN(StoredLayer stored, codec.describe(checkpoint, name));
+  layer.source =
+      formatv("{0}: '{1}'", stored.weight.file->path, stored.weight.name);
+  layer.n = stored.n;
+  layer.readings = stored.readings;
+  layer.k = layer.readings.size() == 1 ? layer.readings.front().k : 0;
+  layer.bias = parts.contains("bias");
+  if (!layer.bias)
+    return Error::success();
+  QFUSE_ASSIGN(Tensor bias, checkpoint.get(name, "bias"));
+  QFUSE_TRY(bias.expectFloat().takeError());
+  return bias.expectShape(layer.n, "to match '" + stored.weight.name + "'");
+}
+
+void Inventory::addTensors(const Checkpoint &checkpoint,
+                           const Codec *quantized) {
+  checkpointPath = checkpoint.path;
+  isComplete = true;
+  if (quantized)
+    weightPart = quantized->parts.front();
+  std::map<StringRef, Parts> modules;
+  for (const auto &[name, tensor] : checkpoint.tensors) {
+    auto [module, part] = StringRef(name).rsplit('.');
+    modules[module][part] = &tensor;
+  }
+
+  for (const auto &[module, parts] : modules) {
+    const Codec *codec = classify(parts, quantized);
+    const Shape &shape = parts.rbegin()->second->shape;
+    bool isStack = codec && codec->stacks && shape.size() == 3 &&
+                   shape[0] > 0 && shape[0] < kMaxLayers;
+    if (!codec || isStack)
+      others.insert(module.str());
+    for (int64_t member = 0; codec && member < (isStack ? shape[0] : 1);
+         ++member) {
+      std::string name =
+          isStack ? formatv("{0}[{1}]", module, member).str() : module.str();
+      Layer &layer = layers[name];
+      layer.kind = guessKind(name);
+      layer.codec = codec;
+      layer.problem = toString(describe(checkpoint, name, parts, layer));
+    }
+  }
+}
+
+void Inventory::noteMissing(const DeclaredLayer &declared, StringRef source) {
+  std::string either = weightPart == "weight"
+                           ? ""
+                           : formatv(" or '{0}.weight'", declared.name).str();
+  layers[declared.name].problem =
+      formatv("{0}: missing tensor '{1}.{2}'{3}, which {4} implies",
+              checkpointPath, declared.name, weightPart, either, source);
+}
+
+/// `log` is null unless the source is an architecture.
+Error Inventory::merge(const DeclaredLayer &declared, StringRef source,
+                       Log *log) {
+  auto found = layers.find(declared.name);
+  if (found == layers.end() && !declared.alias.empty())
+    found = layers.find(declared.alias);
+  if (found == layers.end() && !checkpointPath.empty()) {
+    noteMissing(declared, source);
+    return Error::success();
+  }
+  if (declared.n > kMaxDimension || declared.k > kMaxDimension ||
+      declared.k < 1 || std::ssize(layers) >= kMaxLayers)
+    return fail("{0}: '{1}' would be {2} x {3}, or one layer too many", source,
+                declared.name, declared.n, declared.k);
+  if (found == layers.end()) {
+    found = layers.try_emplace(declared.name).first;
+    found->second = {{declared.kind, declared.n, declared.k},
+                     formatv("{0}: '{1}'", source, declared.name)};
+  }
+  auto &[name, layer] = *found;
+  if (!layer.problem.empty())
+    return Error::success();
+  if (log)
+    layer.kind = declared.kind;
+  if (!declared.alias.empty())
+    layer.aliases = {name == declared.name ? declared.alias : declared.name};
+
+  SmallVector<int64_t> widths = {layer.k};
+  if (layer.k == 0)
+    widths = llvm::map_to_vector(layer.readings,
+                                 [](const Reading &r) { return r.k; });
+  bool sameK = llvm::is_contained(widths, declared.k);
+  if (!sameK || layer.n != declared.n) {
+    std::string conflict = formatv(
+        "{0} is {1} x {2:$[ or ]}, but {3} gives {4} x {5}", layer.source,
+        layer.n, llvm::iterator_range(widths), source, declared.n, declared.k);
+    if (!sameK || !declared.isVocabulary)
+      return fail("{0}", conflict);
+    log->warning(conflict + "; taking the vocabulary to be " + Twine(layer.n));
+  }
+  layer.k = declared.k;
+  llvm::erase_if(layer.readings,
+                 [&](const Reading &r) { return r.k != declared.k; });
+  if (declared.bias && !layer.bias && layer.codec)
+    layer.problem = formatv("{0}: missing tensor '{1}.bias', which {2} implies",
+                            checkpointPath, name, source);
+  layer.bias |= declared.bias;
+  return Error::success();
+}
+
+Error Inventory::addListed(ArrayRef<ListedLayer> listed, StringRef source) {
+  for (const ListedLayer &layer : listed) {
+    QFUSE_TRY(
+        merge({layer.name, guessKind(layer.name), layer.n, layer.k, layer.bias},
+              source, nullptr));
+    if (layer.scaleType)
+      layers[layer.name].scaleType = layer.scaleType;
+  }
+  return Error::success();
+}
+
+Error Inventory::addArchitecture(const Architecture &architecture,
+                                 const llvm::StringSet<> &mentions, Log &log) {
+  std::set<std::string> undeclared;
+  for (const auto &[name, layer] : layers)
+    undeclared.insert(name);
+  size_t known = undeclared.size();
+
+  for (const ModelPart &part : architecture.parts) {
+    auto countKnown = [&](const Spelling &spelling) {
+      return llvm::count_if(part.layers, [&](const DeclaredLayer &layer) {
+        std::string name = spelling.apply(layer.name);
+        return layers.contains(name) ||
+               (checkpointPath.empty() && mentions.contains(name));
+      });
+    };
+    const Spelling &spelling =
+        *std::ranges::max_element(part.spellings, {}, countKnown);
+    if (!checkpointPath.empty() && countKnown(spelling) == 0) {
+      log.note(checkpointPath + " has none of the " + part.description +
+               " that " + architecture.source + " describes");
+      continue;
+    }
+    for (DeclaredLayer layer : part.layers) {
+      layer.name = spelling.apply(layer.name);
+      layer.alias = layer.alias.empty() ? "" : spelling.apply(layer.alias);
+      undeclared.erase(layer.name);
+      undeclared.erase(layer.alias);
+      QFUSE_TRY(merge(layer, architecture.source, &log));
+    }
+    for (const std::string &name : part.others)
+      others.insert(spelling.apply(name));
+  }
+
+  std::string strangers =
+      summarizeNames(std::vector(undeclared.begin(), undeclared.end()));
+  if (checkpointPath.empty() && isComplete && known > 0 && !undeclared.empty())
+    return fail("{0} does not have the layers {1}", architecture.source,
+                strangers);
+  for (auto &[name, layer] : layers)
+    if (!layer.codec && !layer.problem.empty())
+      layer.problem +=
+          (undeclared.empty() ? ""
+                              : "\nnote: it does not expect " + strangers) +
+          "\nnote: --model none compiles just the layers that are there";
+  isComplete = true;
+  return Error::success();
+}
+
+ModuleNames Inventory::getModuleNames() const {
+  ModuleNames modules{.isComplete = isComplete};
+  modules.names.insert_range(others);
+  for (const auto &[name, layer] : layers) {
+    modules.names.insert(name);
+    modules.names.insert_range(layer.aliases);
+  }
+  return modules;
+}
+
+Error Inventory::finish(StringRef scope) {
+  std::erase_if(layers, [&](const auto &layer) {
+    return !StringRef(layer.first).starts_with(scope);
+  });
+  for (const auto &[name, layer] : layers)
+    if (!layer.problem.empty())
+      return fail("{0}", layer.problem);
+  return Error::success();
+}

@@ -1,0 +1,39 @@
+//===- ImportFlags.cpp - The flags that every tool shares -----------------===//
+
+#include "qfuse/Driver/ImportFlags.h"
+
+using namespace qfuse;
+
+static Expected<std::optional<FloatKind>>
+parseType(const llvm::cl::opt<std::string> &flag) {
+  std::optional<FloatKind> kind = parseFloatKind(flag);
+  if (!kind && !flag.empty())
+    return fail("--{0} '{1}': expected f16, bf16 or f32", flag.ArgStr,
+                flag.getValue());
+  return kind;
+}
+
+Expected<ImportOptions> ImportFlags::get() const {
+  ImportOptions options{input,
+                        config,
+                        format,
+                        model,
+                        modelConfig,
+                        {layers.begin(), layers.end()},
+                        {overrides.begin(), overrides.end()},
+                        {only.begin(), only.end()}};
+  QFUSE_ASSIGN(options.scaleType, parseType(scaleType));
+  QFUSE_ASSIGN(options.denseType, parseType(denseType));
+  QFUSE_TRY(parsePolicy(options).takeError());
+  for (const std::string &layer : options.layers)
+    QFUSE_TRY(parseLayerFlag(layer).takeError());
+  return options;
+}
+
+int qfuse::report(Error error, int status) {
+  if (!error)
+    return 0;
+  llvm::outs().flush();
+  llvm::errs() << "error: " << toString(std::move(error)) << "\n";
+  return status;
+}

@@ -1,0 +1,149 @@
+//===- Tables.cpp - The runtime's tables, as constants --------------------===//
+//
+// Each struct here mirrors one in Runtime/Abi.h, field by field.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Driver/Object/Object.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Transforms/Utils/ModuleUtils.h"
+
+using namespace qfuse;
+using llvm::Constant;
+
+namespace {
+
+class TableBuilder {
+public:
+  explicit TableBuilder(llvm::Module &code) : code(code) {}
+
+  Constant *integer(int64_t value) {
+    return llvm::ConstantInt::getSigned(
+        llvm::Type::getInt64Ty(code.getContext()), value);
+  }
+  Constant *record(ArrayRef<Constant *> fields) {
+    return llvm::ConstantStruct::getAnon(code.getContext(), fields);
+  }
+  Constant *bytes(StringRef data) {
+    return llvm::ConstantDataArray::getString(code.getContext(), data,
+                                              /*AddNull=*/false);
+  }
+
+  /// These return addresses.
+  llvm::GlobalVariable *global(Constant *value, const Twine &name) {
+    auto *variable = new llvm::GlobalVariable(
+        code, value->getType(), /*isConstant=*/true,
+        llvm::GlobalValue::PrivateLinkage, value, name);
+    variable->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
+    return variable;
+  }
+  Constant *string(StringRef text) {
+    llvm::GlobalVariable *variable = global(
+        llvm::ConstantDataArray::getString(code.getContext(), text), "text");
+    variable->setAlignment(llvm::Align(1));
+    return variable;
+  }
+  Constant *array(ArrayRef<Constant *> elements, const Twine &name) {
+    auto *type =
+        llvm::ArrayType::get(elements.front()->getType(), elements.size());
+    return global(llvm::ConstantArray::get(type, elements), name);
+  }
+
+private:
+  llvm::Module &code;
+};
+
+} // namespace
+
+/// Appends one LayerRun for each range of consecutive members.
+static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
+                    std::vector<Constant *> &runs) {
+  const NameTemplate &names = layer.names;
+  for (size_t first = 0, end = 1; first < names.size(); first = end++) {
+    while (end < names.size() &&
+           names.numbers[end] == names.numbers[end - 1] + 1)
+      ++end;
+    runs.push_back(b.record(
+        {b.string(names.prefix), b.string(names.suffix),
+         b.integer(names.isStack() ? names.numbers[first] : -1),
+         b.integer(int64_t(end - first)), b.integer(layer.n),
+         b.integer(layer.layout.k), b.integer(layer.scheme().bits),
+         b.integer(layer.scheme().group),
+         b.integer(layer.offset + int64_t(first) * layer.packedBytes()),
+         b.integer(layer.packedBytes()), b.integer(kernel)}));
+  }
+}
+
+/// `kernels` holds each kernel's entry points, one per variant.
+static Expected<Constant *> buildVariant(llvm::Module &code,
+                                         mlir::SymbolTable &symbols,
+                                         ArrayRef<mlir::ArrayAttr> kernels,
+                                         size_t index) {
+  TableBuilder b(code);
+  QFuseDialect &dialect = getDialect(symbols.getOp());
+  std::vector<Constant *> entries;
+  std::optional<CodeTarget> target;
+  int64_t workspace = 0, scratch = 0;
+  for (mlir::ArrayAttr kernel : kernels) {
+    StringRef name =
+        mlir::cast<mlir::FlatSymbolRefAttr>(kernel[index]).getValue();
+    mlir::Operation *entry = symbols.lookup(name);
+    entries.push_back(code.getFunction(("_mlir_ciface_" + name).str()));
+    if (!entry || !entries.back() ||
+        !dialect.getWorkspaceAttrHelper().isAttrPresent(entry) ||
+        !dialect.getScratchAttrHelper().isAttrPresent(entry))
+      return fail("'{0}' is not an entry point", name);
+    workspace = std::max(
+        workspace, dialect.getWorkspaceAttrHelper().getAttr(entry).getInt());
+    scratch = std::max(scratch,
+                       dialect.getScratchAttrHelper().getAttr(entry).getInt());
+    target = CodeTarget::of(entry);
+  }
+  if (!target)
+    return fail("an entry point names no instruction set");
+  return b.record({b.string(target->shape->name),
+                   b.integer(target->machine->requiredFeatures),
+                   b.integer(workspace),
+                   b.integer(roundUp(scratch, kCacheLineBytes)),
+                   b.array(entries, "entries")});
+}
+
+Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
+                          const Target &target,
+                          const WeightsDirectory &directory) {
+  TableBuilder b(code);
+  llvm::MapVector<mlir::ArrayAttr, int64_t> kernels;
+  std::vector<Constant *> runs, variants;
+  for (Layer layer : directory.layers) {
+    mlir::ArrayAttr entries = layer.param.getEntriesAttr();
+    if (!entries || entries.size() != target.variants.size())
+      return fail("'{0}' has no entry point for {1}", layer.names.str(),
+                  target.name());
+    addRuns(b, layer,
+            kernels.try_emplace(entries, kernels.size()).first->second, runs);
+  }
+  mlir::SymbolTable symbols(module);
+  for (size_t index = 0; index < target.variants.size(); ++index) {
+    QFUSE_ASSIGN(
+        variants.emplace_back(),
+        buildVariant(code, symbols, llvm::to_vector(kernels.keys()), index));
+  }
+
+  StringRef header(reinterpret_cast<const char *>(&directory.header),
+                   sizeof(directory.header));
+  llvm::GlobalVariable *tables = b.global(
+      b.record({b.bytes(header), b.array(runs, "runs"),
+                b.integer(std::ssize(runs)), b.array(variants, "variants"),
+                b.integer(std::ssize(variants))}),
+      runtime::kTablesSymbol);
+  tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  tables->setDSOLocal(false);
+
+  llvm::GlobalVariable *text = b.global(b.bytes(directory.text), "directory");
+  text->setSection(kDirectorySection);
+  llvm::appendToCompilerUsed(code, text);
+  return Error::success();
+}

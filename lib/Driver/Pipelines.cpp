@@ -1,0 +1,129 @@
+//===- Pipelines.cpp - The stages, for the driver and qfuse-opt -----------===//
+
+#include "qfuse/Driver/Pipelines.h"
+
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "qfuse/Conversion/Passes.h"
+#include "qfuse/Dialect/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+ArrayRef<StringRef> qfuse::getStageNames() {
+  static constexpr StringRef kNames[] = {"import",   "resolve", "fuse",
+                                         "legalize", "layout",  "schedule",
+                                         "generate", "to-llvm"};
+  return kNames;
+}
+
+std::optional<Stage> qfuse::parseStage(StringRef name) {
+  for (auto [index, known] : llvm::enumerate(getStageNames()))
+    if (known == name)
+      return Stage(index);
+  return std::nullopt;
+}
+
+void qfuse::buildStage(OpPassManager &passes, Stage stage,
+                       const CodeOptions &options) {
+  switch (stage) {
+  case Stage::Import:
+    break;
+  case Stage::Resolve:
+    passes.addPass(createFindUnmatchedPass());
+    passes.addPass(createResolveSkipsPass());
+    passes.addPass(createResolveWidthsPass());
+    passes.addPass(createResolveShapesPass());
+    passes.addPass(createResolveGroupsPass());
+    passes.addPass(createSelectLayersPass());
+    passes.addPass(createCheckStoredPass());
+    passes.addPass(createInsertCastsPass());
+    passes.addPass(createConvertQuantToQFusePass());
+    break;
+  case Stage::Fuse:
+    // Again, for a quant graph that was written by hand and so never resolved.
+    passes.addPass(createConvertQuantToQFusePass());
+    passes.addPass(createFuseMatmulPass());
+    break;
+  case Stage::Legalize:
+    passes.addPass(createSetTargetPass({options.target}));
+    passes.addPass(createLegalizeWidthsPass());
+    passes.addPass(createLegalizeGroupsPass());
+    passes.addPass(createLegalizeActivationsPass(
+        {options.activations.value_or(Activations::Int8)}));
+    break;
+  case Stage::Layout:
+    passes.addPass(createAssignLayoutsPass());
+    passes.addPass(createMergeKernelsPass());
+    break;
+  case Stage::Schedule:
+    passes.addPass(createScheduleKernelsPass());
+    break;
+  case Stage::Generate:
+    passes.addPass(createOutlineTasksPass());
+    passes.addPass(createGenerateKernelsPass());
+    passes.addNestedPass<func::FuncOp>(createCSEPass());
+    passes.addPass(createLowerTilesPass());
+    passes.addNestedPass<func::FuncOp>(createCSEPass());
+    break;
+  case Stage::ToLlvm:
+    passes.addNestedPass<func::FuncOp>(createSCFToControlFlowPass());
+    passes.addPass(createConvertQFuseToLLVMPass());
+    passes.addPass(createReconcileUnrealizedCastsPass());
+    break;
+  }
+  passes.addPass(createMarkStagePass({nameOf(stage).str()}));
+}
+
+namespace {
+
+struct LegalizeOptions : PassPipelineOptions<LegalizeOptions> {
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("What to generate code for")};
+  Option<Activations> activations{
+      *this, "activations", llvm::cl::desc("For quantized weights"),
+      llvm::cl::init(Activations::Int8), activationsValues()};
+};
+
+} // namespace
+
+void qfuse::registerPassesAndStages() {
+  registerTransformPasses();
+  registerConversionPasses();
+  PassPipelineRegistration<LegalizeOptions>(
+      "qfuse-legalize",
+      "Stage: fit widths, groups and activations to the target",
+      [](OpPassManager &passes, const LegalizeOptions &options) {
+        buildStage(passes, Stage::Legalize,
+                   {options.target, options.activations});
+      });
+  for (auto [stage, summary] :
+       {std::pair(Stage::Resolve,
+                  "Stage: apply the rules, giving the quant graph"),
+        std::pair(Stage::Fuse, "Stage: fuse casts, matmuls and biases"),
+        std::pair(Stage::Layout,
+                  "Stage: complete layouts and merge equal kernels"),
+        std::pair(Stage::Schedule, "Stage: choose tiles and parallel loops"),
+        std::pair(Stage::Generate,
+                  "Stage: generate the kernels as vector code"),
+        std::pair(Stage::ToLlvm, "Stage: lower to the LLVM dialect")})
+    PassPipelineRegistration<>(
+        ("qfuse-" + nameOf(stage)).str(), summary,
+        [stage](OpPassManager &passes) { buildStage(passes, stage, {}); });
+}
+
+void qfuse::registerDialects(DialectRegistry &registry) {
+  registry.insert<QFuseDialect, arith::ArithDialect, func::FuncDialect,
+                  linalg::LinalgDialect, LLVM::LLVMDialect,
+                  memref::MemRefDialect, quant::QuantDialect, scf::SCFDialect,
+                  tensor::TensorDialect, vector::VectorDialect>();
+}

@@ -1,0 +1,104 @@
+//===- Packer.cpp - Between rows and packed strips ------------------------===//
+
+#include "qfuse/Driver/Weights/Packer.h"
+
+#include "llvm/Support/Endian.h"
+
+using namespace qfuse;
+namespace endian = llvm::support::endian;
+
+Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
+  const Scheme &scheme = layout.scheme;
+  if (layout.hasBias)
+    floats.push_back({&Rows::bias, 1, 0, 0, FloatKind::F32});
+  Blocking cut = layout.blocking();
+  StreamSizes sizes = layout.sizes();
+  int64_t offset = layout.biasBytes(), groups = scheme.groupCount(cut.k);
+  for (int64_t group = 0; group < groups; ++group) {
+    if (!scheme.isDense())
+      floats.push_back({&Rows::scales, groups, group, offset, scheme.floats});
+    // Every float type holds a zero point exactly.
+    if (scheme.offset != OffsetKind::None)
+      floats.push_back({&Rows::offsets, groups, group,
+                        offset + layout.floatsBytes(), scheme.floats});
+    offset += sizes.headerBytes;
+
+    int64_t end = std::min(cut.k, (group + 1) * cut.group);
+    for (int64_t k = group * cut.group; k < end; k += cut.block) {
+      int64_t size = std::min(cut.block, end - k);
+      addBlock(k, size, offset);
+      offset += sizes.blockBytes(size);
+    }
+  }
+}
+
+void Packer::addBlock(int64_t k, int64_t size, int64_t offset) {
+  const Scheme &scheme = layout.scheme;
+  if (scheme.isDense()) {
+    for (int64_t index = 0; index < size; ++index)
+      floats.push_back({&Rows::values, layout.k, k + index,
+                        offset + index * layout.floatsBytes(), scheme.floats});
+    return;
+  }
+  for (int64_t step = 0; step < stepsIn(size); ++step) {
+    uint32_t lowBit = 0;
+    for (Field field : layout.fields(step, stepsIn(size), 0, scheme.bits)) {
+      moves.push_back({k + step * kStepSize,
+                       std::min(kStepSize, size - step * kStepSize),
+                       offset + field.lineOffset, lowBit, uint32_t(field.shift),
+                       ((1U << field.width) - 1) * 0x01010101});
+      lowBit += field.width;
+    }
+  }
+}
+
+void Packer::pack(const Rows &rows, uint8_t *strips) const {
+  std::memset(strips, 0, layout.bytes(rows.count));
+  SmallVector<float, 64> run;
+  for (int64_t first = 0; first < rows.count;
+       first += layout.strip, strips += layout.stripBytes()) {
+    int64_t lanes = std::min(layout.strip, rows.count - first);
+    run.resize(lanes);
+    for (const FloatRun &from : floats) {
+      for (int64_t lane = 0; lane < lanes; ++lane)
+        run[lane] =
+            (rows.*from.array)[(first + lane) * from.perRow + from.index];
+      encodeFloats(from.kind, run, strips + from.offset);
+    }
+    for (const Move move : moves) {
+      const uint8_t *codes = &rows.codes[first * layout.k + move.k];
+      uint8_t *lane = strips + move.offset, *end = lane + lanes * kStepSize;
+      for (int64_t stride = layout.k; lane != end;
+           lane += kStepSize, codes += stride) {
+        uint8_t padded[kStepSize] = {};
+        if (move.codes < kStepSize)
+          std::copy_n(codes, move.codes, padded);
+        uint32_t word =
+            endian::read32le(move.codes < kStepSize ? padded : codes);
+        endian::write32le(lane, endian::read32le(lane) |
+                                    (word >> move.lowBit & move.mask)
+                                        << move.shift);
+      }
+    }
+  }
+}
+
+Rows Packer::unpack(const uint8_t *strips, int64_t count) const {
+  Rows rows{.count = count};
+  rows.codes.resize(moves.empty() ? 0 : count * layout.k);
+  for (int64_t row = 0; row < count; ++row) {
+    const uint8_t *strip = strips + row / layout.strip * layout.stripBytes();
+    int64_t lane = row % layout.strip;
+    // Each array's runs are listed in the order of their indices.
+    for (const FloatRun &to : floats)
+      decodeFloats(to.kind, strip + to.offset + lane * bytesOf(to.kind),
+                   (rows.*to.array).emplace_back());
+    for (const Move &move : moves) {
+      uint32_t word = endian::read32le(strip + move.offset + lane * kStepSize);
+      word = (word >> move.shift & move.mask) << move.lowBit;
+      for (int64_t code = 0; code < move.codes; ++code)
+        rows.codes[row * layout.k + move.k + code] |= word >> 8 * code;
+    }
+  }
+  return rows;
+}

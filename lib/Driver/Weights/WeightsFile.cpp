@@ -1,0 +1,184 @@
+//===- WeightsFile.cpp - The .qfw format ----------------------------------===//
+
+#include "qfuse/Driver/Weights/WeightsFile.h"
+
+#include "qfuse/Checkpoint/Keys.h"
+#include "qfuse/Driver/Weights/Packer.h"
+#include "qfuse/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/SHA256.h"
+
+using namespace qfuse;
+using runtime::WeightsHeader;
+
+static_assert(llvm::endianness::native == llvm::endianness::little,
+              "the header is copied as it lies in memory");
+
+static constexpr int64_t kPageBytes = 4096;
+
+static Json describe(const Layer &layer) {
+  const WeightLayout &layout = layer.layout;
+  return {{"name", layer.names.str()},
+          {"n", layer.n},
+          {"k", layout.k},
+          {"bits", layout.scheme.bits},
+          {"group", layout.scheme.group},
+          {"offset", stringifyOffsetKind(layout.scheme.offset).str()},
+          {"floats", nameOf(layout.scheme.floats).str()},
+          {"planes", std::vector(layout.planes.begin(), layout.planes.end())},
+          {"block", layout.block},
+          {"strip", layout.strip},
+          {"bias", layout.hasBias}};
+}
+
+static Layer readLayer(Keys keys) {
+  Layer layer;
+  std::optional<NameTemplate> names = NameTemplate::parse(keys.string("name"));
+  layer.names = names.value_or(NameTemplate());
+  layer.n = keys.dimension("n");
+  std::string offset = keys.refuseOtherThan("offset", {"none", "zero", "bias"});
+  std::string floats = keys.refuseOtherThan("floats", {"f16", "bf16", "f32"});
+  layer.layout = {{keys.integer("bits", 0, kMaxBits),
+                   keys.integer("group", kPerChannel, kMaxDimension),
+                   symbolizeOffsetKind(offset).value_or(OffsetKind::None),
+                   parseFloatKind(floats).value_or(FloatKind::F32)},
+                  keys.dimension("k"),
+                  llvm::to_vector<3>(keys.integers("planes", 1, kMaxBits)),
+                  keys.dimension("block"),
+                  keys.dimension("strip"),
+                  keys.boolean("bias")};
+  if (!names)
+    keys.reject("name", "is not a valid name");
+  if (std::optional<std::string> problem = layer.layout.findProblem())
+    keys.reject("name", "has a bad layout: " + *problem);
+  return layer;
+}
+
+/// Layers follow each other in the directory's order, so their offsets and the
+/// header follow from its text.
+static WeightsDirectory finish(std::vector<Layer> layers, std::string text) {
+  uint64_t end = 0;
+  for (Layer &layer : layers) {
+    layer.offset = int64_t(end);
+    end = llvm::SaturatingMultiplyAdd<uint64_t>(layer.names.size(),
+                                                layer.packedBytes(), end);
+  }
+  WeightsHeader header = {};
+  std::memcpy(header.magic, runtime::kWeightsMagic, sizeof(header.magic));
+  header.version = runtime::kWeightsVersion;
+  std::memcpy(header.fingerprint,
+              llvm::SHA256::hash(llvm::arrayRefFromStringRef(text)).data(),
+              sizeof(header.fingerprint));
+  header.directoryBytes = text.size();
+  header.dataOffset = llvm::alignTo(sizeof(header) + text.size(), kPageBytes);
+  header.fileBytes = llvm::SaturatingAdd(header.dataOffset, end);
+  return {std::move(layers), std::move(text), header};
+}
+
+WeightsDirectory WeightsDirectory::place(std::vector<Layer> layers) {
+  Json root = {{"version", runtime::kWeightsVersion},
+               {"layers", Json::array()}};
+  for (const Layer &layer : layers)
+    root["layers"].push_back(describe(layer));
+  return finish(std::move(layers),
+                root.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Expected<WeightsDirectory> WeightsDirectory::parse(StringRef text,
+                                                   StringRef origin) {
+  QFUSE_ASSIGN(Json root, parseSortedJson(text, origin + ": directory"));
+  KeyLedger ledger(origin.str());
+  Keys keys(ledger, root);
+  keys.oneOf("version", {runtime::kWeightsVersion});
+  std::vector<Layer> layers;
+  for (const Keys &layer : keys.objects("layers"))
+    layers.push_back(readLayer(layer));
+  QFUSE_TRY(ledger.takeError());
+  return finish(std::move(layers), text.str());
+}
+
+std::string WeightsDirectory::getPreamble() const {
+  std::string bytes(reinterpret_cast<const char *>(&header), sizeof(header));
+  bytes += text;
+  bytes.resize(header.dataOffset);
+  return bytes;
+}
+
+Error qfuse::packMember(const RowSource &source, const Layer &layer,
+                        size_t member,
+                        function_ref<void(ArrayRef<uint8_t>)> write) {
+  Packer packer(layer.layout);
+  std::vector<uint8_t> strips;
+  return forEachBatch(source, layer, member, [&](const Rows &rows) -> Error {
+    if (layer.layout.hasBias && rows.bias.empty())
+      return fail("'{0}' has no stored bias", layer.names[member]);
+    strips.resize(layer.layout.bytes(rows.count));
+    packer.pack(rows, strips.data());
+    write(strips);
+    return Error::success();
+  });
+}
+
+Error qfuse::writeWeights(const WeightsDirectory &directory,
+                          const RowSource &source, llvm::raw_fd_ostream &out) {
+  Progress progress("packing weights", int64_t(directory.header.fileBytes));
+  out << directory.getPreamble();
+  for (const Layer &layer : directory.layers)
+    for (size_t member = 0; member < layer.names.size() && !out.has_error();
+         ++member)
+      QFUSE_TRY(
+          packMember(source, layer, member, [&](ArrayRef<uint8_t> strips) {
+            out << llvm::toStringRef(strips);
+            progress.advance(int64_t(strips.size()));
+          }));
+  return Error::success();
+}
+
+static Expected<WeightsHeader> readHeader(const InputFile &file) {
+  WeightsHeader header = {};
+  QFUSE_TRY(
+      file.read(0, {reinterpret_cast<uint8_t *>(&header), sizeof(header)}));
+  if (std::memcmp(header.magic, runtime::kWeightsMagic, sizeof(header.magic)) !=
+      0)
+    return fail("{0}: not a qfuse weights file", file.path);
+  return header;
+}
+
+bool WeightsFile::recognises(StringRef path) {
+  if (path.ends_with(".qfw"))
+    return true;
+  auto file = llvm::expectedToOptional(InputFile::open(path));
+  return file && !errorToBool(readHeader(**file).takeError());
+}
+
+Expected<WeightsFile> WeightsFile::open(StringRef path) {
+  QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
+  QFUSE_ASSIGN(WeightsHeader header, readHeader(*file));
+  if (header.version != runtime::kWeightsVersion)
+    return fail("{0}: format version {1} needs a later qfuse", path,
+                header.version);
+  if (header.directoryBytes > kMaxJsonBytes)
+    return fail("{0}: the header is damaged", path);
+  QFUSE_ASSIGN(std::string text,
+               file->readString(sizeof(header), header.directoryBytes));
+  QFUSE_ASSIGN(WeightsDirectory directory, WeightsDirectory::parse(text, path));
+  if (std::memcmp(&header, &directory.header, sizeof(header)) != 0)
+    return fail("{0}: the header or the directory is damaged", path);
+  if (file->size < header.fileBytes)
+    return fail("{0}: truncated: it has {1} of its {2} bytes", path, file->size,
+                header.fileBytes);
+  return WeightsFile{std::move(directory), std::move(file)};
+}
+
+RowSource WeightsFile::getRows() const {
+  return [file = file, data = directory.header.dataOffset](
+             const Layer &layer, size_t member, int64_t first,
+             int64_t count) -> Expected<Rows> {
+    const WeightLayout &layout = layer.layout;
+    std::vector<uint8_t> strips(layout.bytes(count));
+    QFUSE_TRY(file->read(data + layer.offset + member * layer.packedBytes() +
+                             layout.bytes(first),
+                         strips));
+    return Packer(layout).unpack(strips.data(), count);
+  };
+}

@@ -1,0 +1,160 @@
+//===- AutoRound.cpp - "quant_method": "auto-round", the config -----------===//
+//
+// Linears inside the model's blocks take the top-level settings. A key of
+// `extra_config` that equals a module's name applies to that module alone, and
+// beats the other keys, which are regular expressions.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/Format.h"
+
+#include "qfuse/Support/Regex.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+/// Without a list of blocks, any member of a module list is in one.
+static constexpr StringLiteral kAnyBlock = R"((^|\.)\d+(\.|$))";
+
+/// Reads the settings of the top level or of one entry over those in `rule`.
+static void readSettings(Keys &keys, Rule &rule, ArrayRef<int64_t> widths) {
+  rule.bits = keys.oneOf("bits", widths, rule.bits);
+  rule.group = keys.integer("group_size", -1, kMaxDimension, rule.group);
+  if (rule.group == 0)
+    keys.reject("group_size",
+                "is 0, and qfuse does not support one scale per tensor");
+  rule.offset = keys.boolean("sym", rule.offset != OffsetKind::Zero)
+                    ? OffsetKind::None
+                    : OffsetKind::Zero;
+  keys.provenance({"act_data_type", "act_dynamic", "act_group_size", "act_sym",
+                   "scale_dtype"});
+  if (rule.bits > kMaxBits) {
+    keys.provenance(
+        {"data_type", "act_bits", "super_bits", "super_group_size"});
+    return;
+  }
+  keys.refuseOtherThan("data_type", {"int", "int_sym", "int_asym"});
+  if (keys.as(KeyUse::Refused).integer("act_bits", 1, 32, 16) < 16)
+    keys.refuse("act_bits", "quantized activations");
+  keys.refuse("super_bits", "quantized scales");
+  keys.refuse("super_group_size", "quantized scales");
+}
+
+static void appendPrefixes(const Json &value,
+                           std::vector<std::string> &prefixes,
+                           function_ref<void()> reject) {
+  if (value.is_array()) {
+    for (const Json &element : value)
+      appendPrefixes(element, prefixes, reject);
+  } else if (const auto *text = value.get_ptr<const std::string *>()) {
+    for (StringRef prefix : llvm::split(*text, ','))
+      if (!prefix.trim().empty())
+        prefixes.push_back(prefix.trim().str());
+  } else {
+    reject();
+  }
+}
+
+/// One rule for each block prefix. A prefix need not end at a dot.
+static std::vector<Rule> readBlocks(Keys &keys) {
+  std::vector<Rule> rules;
+  for (StringRef key :
+       {"quant_block_list", "block_name_to_quantize", "to_quant_block_names"}) {
+    const Json *value = keys.any(key);
+    std::vector<std::string> prefixes;
+    if (value && rules.empty())
+      appendPrefixes(*value, prefixes, [&] {
+        keys.reject(key, "must be a string or a list of them");
+      });
+    for (const std::string &prefix : prefixes)
+      rules.push_back({.action = RuleAction::Quantize,
+                       .origin = key.str(),
+                       .entry = prefix,
+                       .pattern = "^" + Regex::quote(prefix),
+                       .kind = LayerKind::Linear});
+  }
+  if (rules.empty())
+    rules.push_back({.action = RuleAction::Quantize,
+                     .origin = "default",
+                     .pattern = kAnyBlock.str(),
+                     .kind = LayerKind::Linear});
+  return rules;
+}
+
+/// Turns the keys that name no module into patterns, behind those that do.
+static void bindKeys(QuantConfig &config, const ModuleNames &modules,
+                     const std::string &inBlocks, Log &log) {
+  for (Rule &rule : config.rules) {
+    if (!rule.name || modules.names.contains(*rule.name))
+      continue;
+    std::string key = *rule.name;
+    bool isPlain = key.find_first_of("*+?^$()[]{}|\\") == std::string::npos;
+    if (isPlain && modules.names.empty())
+      continue;
+    if (Error error = Regex::compile(key).takeError()) {
+      log.warning("extra_config: " + toString(std::move(error)));
+      continue;
+    }
+    // The module `gate` may exist unseen, and then must not catch `gate_proj`.
+    rule.pattern = isPlain && !modules.isComplete ? key + R"((\.|$))" : key;
+    rule.entry = key;
+    rule.name.reset();
+    rule.kind = LayerKind::Linear;
+    rule.prefer = inBlocks;
+  }
+  std::vector<Rule> exact, others;
+  for (Rule &rule : config.rules)
+    (rule.name ? exact : others).push_back(std::move(rule));
+  llvm::append_range(exact, others);
+  config.rules = std::move(exact);
+}
+
+QuantConfig qfuse::importAutoRound(Keys keys) {
+  QuantConfig config{.scaleType = FloatKind::F16};
+  keys.string("quant_method", "");
+  std::string packing = keys.refuseOtherThan(
+      "packing_format",
+      {"auto_round:auto_gptq", "auto_round:gptq", "auto", "auto_round"});
+  config.codec = packing == "auto_round" ? &kGptqV2Codec : &kGptqCodec;
+  keys.refuse("backend", "the packings of AutoRound 0.4");
+  keys.refuse("hadamard_config", "Hadamard rotations");
+  keys.refuse("rotation_config", "rotations");
+  keys.provenance({"amp", "autoround_version", "batch_size", "dataset",
+                   "enable_alg_ext", "enable_minmax_tuning",
+                   "enable_norm_bias_tuning", "enable_quanted_input",
+                   "gradient_accumulate_steps", "iters", "low_gpu_mem_usage",
+                   "lr", "minmax_lr", "nsamples", "seqlen", "train_bs"});
+
+  Rule defaults{
+      .action = RuleAction::Set, .origin = "default", .ragged = Ragged::Short};
+  readSettings(keys, defaults, {2, 3, 4, 8});
+  config.defaultBits = defaults.bits.value_or(0);
+  config.defaultGroup = defaults.group.value_or(0);
+
+  keys.forEachEntry("extra_config", [&](StringRef key, Keys entry) {
+    Keys overrides = entry.object(key);
+    Rule rule = defaults;
+    readSettings(overrides, rule, {2, 3, 4, 8, 16, 32});
+    rule.action = RuleAction::Quantize;
+    if (rule.bits > kMaxBits)
+      rule = {.action = RuleAction::Skip};
+    else if (overrides.json().empty())
+      rule = {.action = RuleAction::Set};
+    rule.origin = "extra_config";
+    rule.name = key.str();
+    config.rules.push_back(rule);
+  });
+
+  SmallVector<std::string> blockPatterns;
+  for (const Rule &rule : readBlocks(keys)) {
+    config.rules.push_back(rule);
+    blockPatterns.push_back(rule.pattern.value_or(""));
+  }
+  config.rules.push_back(defaults);
+  config.bind = [inBlocks = llvm::join(blockPatterns, "|")](
+                    QuantConfig &config, const ModuleNames &modules, Log &log) {
+    bindKeys(config, modules, inBlocks, log);
+    return Error::success();
+  };
+  return config;
+}

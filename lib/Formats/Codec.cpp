@@ -1,0 +1,72 @@
+//===- Codec.cpp - Dense layers, and what codecs share --------------------===//
+
+#include "qfuse/Formats/Codec.h"
+
+#include "llvm/Support/Endian.h"
+
+using namespace qfuse;
+
+/// Eight codes take `Bits` bytes. A constant width lets this unroll.
+template <int Bits>
+static void unpackOctets(const uint8_t *stream, size_t octets, uint8_t *codes) {
+  for (; octets > 0; --octets, stream += Bits, codes += 8) {
+    uint64_t word = 0;
+    for (int byte = 0; byte < Bits; ++byte)
+      word |= uint64_t(stream[byte]) << 8 * byte;
+    for (int code = 0; code < 8; ++code)
+      codes[code] = word >> code * Bits & ((1 << Bits) - 1);
+  }
+}
+
+void qfuse::unpackBitStream(ArrayRef<uint8_t> stream, int64_t bits,
+                            MutableArrayRef<uint8_t> codes) {
+  static constexpr std::array kByWidth = {
+      unpackOctets<1>, unpackOctets<2>, unpackOctets<3>, unpackOctets<4>,
+      unpackOctets<5>, unpackOctets<6>, unpackOctets<7>, unpackOctets<8>};
+  size_t octets = codes.size() / 8;
+  kByWidth[bits - 1](stream.data(), octets, codes.data());
+
+  uint8_t lastBytes[8] = {}, lastCodes[8];
+  llvm::copy(stream.drop_front(octets * bits).take_front(bits), lastBytes);
+  kByWidth[bits - 1](lastBytes, 1, lastCodes);
+  std::copy_n(lastCodes, codes.size() % 8, codes.data() + 8 * octets);
+}
+
+Expected<std::vector<float>> qfuse::readFloatRows(const RowRequest &request,
+                                                  StringRef part,
+                                                  int64_t perRow) {
+  QFUSE_ASSIGN(Tensor tensor, request.checkpoint.get(request.layer, part));
+  return tensor.readFloats(request.first * perRow, request.count * perRow);
+}
+
+Expected<std::vector<uint8_t>> qfuse::readSignedBytes(const RowRequest &request,
+                                                      StringRef part) {
+  QFUSE_ASSIGN(Tensor tensor, request.checkpoint.get(request.layer, part));
+  QFUSE_ASSIGN(
+      std::vector<uint8_t> codes,
+      tensor.readBytes(request.first * request.k, request.count * request.k));
+  for (uint8_t &code : codes)
+    code ^= 0x80;
+  return codes;
+}
+
+static Expected<StoredLayer> describeDense(const Checkpoint &checkpoint,
+                                           StringRef layer) {
+  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
+  QFUSE_ASSIGN(FloatKind floats, weight.expectFloat());
+  QFUSE_TRY(weight.expectRank(2));
+  return StoredLayer{weight.shape[0],
+                     {{{.floats = floats}, weight.shape[1], 1, weight.bytes}},
+                     weight};
+}
+
+static Error readDense(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(rows.values, readFloatRows(request, "weight", request.k));
+  return Error::success();
+}
+
+static constexpr StringRef kParts[] = {"weight"};
+const Codec qfuse::kDenseCodec = {.name = "dense",
+                                  .parts = kParts,
+                                  .describe = describeDense,
+                                  .read = readDense};

@@ -1,0 +1,176 @@
+//===- GptqCodec.cpp - The GPTQ tensors that AutoRound writes -------------===//
+//
+//     W[n, k] = (q[k, n] - z[g, n]) * scales[g, n]
+//
+// `qweight` is a bit stream of 32-bit words down each column, and `qzeros` one
+// along each row. Version 1 stores z - 1; version 2 stores z.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/Codec.h"
+
+#include "qfuse/Support/Limits.h"
+#include "llvm/Support/Endian.h"
+
+using namespace qfuse;
+namespace endian = llvm::support::endian;
+
+static constexpr int64_t kWordBytes = 4, kWordBits = 32;
+
+/// The group size, if the number of groups leaves just one likely: a divisor of
+/// K or a power of two. 192 in two groups could be 96, or 128 and 64.
+static int64_t guessGroup(int64_t k, int64_t groups) {
+  if (groups == 1)
+    return kPerChannel;
+  auto power = int64_t(llvm::PowerOf2Ceil(llvm::divideCeil(k, groups)));
+  bool powerFits = llvm::divideCeilSigned(k, power) == groups;
+  if (k % groups != 0)
+    return powerFits ? power : 0;
+  return powerFits && power != k / groups ? 0 : k / groups;
+}
+
+static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
+                                      StringRef layer) {
+  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "qweight"));
+  QFUSE_ASSIGN(Tensor zeros, checkpoint.get(layer, "qzeros"));
+  QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
+  QFUSE_ASSIGN(FloatKind floats, scales.expectFloat());
+  for (const Tensor *words : {&weight, &zeros})
+    QFUSE_TRY(words->expectDtype({"I32", "U32"}));
+  for (const Tensor *matrix : {&weight, &zeros, &scales})
+    QFUSE_TRY(matrix->expectRank(2));
+
+  int64_t n = weight.shape[1], groups = scales.shape[0];
+  QFUSE_TRY(scales.expectShape({groups, n}, "to match '" + weight.name + "'"));
+  QFUSE_TRY(zeros.expectShape({groups, zeros.shape[1]},
+                              "to match '" + scales.name + "'"));
+  int64_t bits = zeros.shape[1] * kWordBits / n;
+  if (!llvm::is_contained({2, 3, 4, 8}, bits) ||
+      n * bits != zeros.shape[1] * kWordBits)
+    return zeros.reject(
+        formatv("has shape {0}, which is not {1} zero points per "
+                "row at 2, 3, 4 or 8 bits",
+                printShape(zeros.shape), n));
+  int64_t k = weight.shape[0] * kWordBits / bits;
+  if (k * bits != weight.shape[0] * kWordBits || k > kMaxDimension ||
+      k < groups)
+    return weight.reject(
+        formatv("has shape {0}, which is not {1} groups of whole "
+                "{2}-bit codes",
+                printShape(weight.shape), groups, bits));
+  return StoredLayer{n,
+                     {{{bits, guessGroup(k, groups), OffsetKind::Zero, floats},
+                       k,
+                       groups,
+                       weight.bytes + zeros.bytes + scales.bytes}},
+                     weight};
+}
+
+static Error readCodes(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "qweight"));
+  int64_t streamBytes = weight.shape[0] * kWordBytes;
+  std::vector<uint8_t> streams(request.count * streamBytes);
+  // A cache line's worth of words at a time keeps the transpose in cache.
+  constexpr int64_t kBatch = 16;
+  for (int64_t first = 0; first < weight.shape[0]; first += kBatch) {
+    SmallVector<std::vector<uint8_t>, kBatch> lines;
+    for (int64_t word = first; word < std::min(first + kBatch, weight.shape[0]);
+         ++word) {
+      QFUSE_ASSIGN(
+          lines.emplace_back(),
+          weight.readBytes((word * request.n + request.first) * kWordBytes,
+                           request.count * kWordBytes));
+    }
+    for (int64_t row = 0; row < request.count; ++row)
+      for (auto [word, line] : llvm::enumerate(lines))
+        std::memcpy(&streams[row * streamBytes + (first + word) * kWordBytes],
+                    &line[row * kWordBytes], kWordBytes);
+  }
+  rows.codes.resize(request.count * request.k);
+  unpackBitStream(streams, request.scheme.bits, rows.codes);
+  return Error::success();
+}
+
+/// Undoes version 1's offset. Writers subtract from whole words, so a zero
+/// point of 0 borrows from its neighbour; at 3 bits each field wraps alone.
+static void addOne(MutableArrayRef<uint8_t> zeros, int64_t bits) {
+  unsigned carry = 0;
+  for (auto [index, zero] : llvm::enumerate(zeros)) {
+    bool startsWord = bits == 3 || index * bits % kWordBits == 0;
+    unsigned sum = zero + 1 + (startsWord ? 0 : carry);
+    carry = sum >> bits;
+    zero = sum & ((1 << bits) - 1);
+  }
+}
+
+/// The zero points of all N channels in one group.
+static Expected<std::vector<uint8_t>> readZeros(const RowRequest &request,
+                                                const Tensor &zeros,
+                                                int64_t group,
+                                                bool isVersion1) {
+  int64_t rowBytes = zeros.shape[1] * kWordBytes;
+  QFUSE_ASSIGN(std::vector<uint8_t> stream,
+               zeros.readBytes(group * rowBytes, rowBytes));
+  std::vector<uint8_t> points(request.n);
+  unpackBitStream(stream, request.scheme.bits, points);
+  if (isVersion1)
+    addOne(points, request.scheme.bits);
+  return points;
+}
+
+/// A symmetric layer is compiled without its zero points, so they must be what
+/// symmetry implies.
+static Error checkSymmetric(const RowRequest &request, const Tensor &zeros,
+                            ArrayRef<float> points, bool isVersion1) {
+  auto expected = float(request.scheme.symmetricZero());
+  if (llvm::all_equal(points) && points.front() == expected)
+    return Error::success();
+  if (!isVersion1 || !llvm::all_equal(points) || points.front() != expected + 1)
+    return zeros.reject(
+        formatv("holds zero points other than {0}, but 'sym' is true\n"
+                "note: with \"sym\": false they are used as stored",
+                int(expected)));
+  if (request.first == 0)
+    request.log.warning(formatv(
+        "{0}: '{1}' holds the zero point {2}, as AutoRound 0.12 writes by "
+        "mistake for extra tensors; using {3}, since 'sym' is true",
+        zeros.file->path, zeros.name, int(expected) + 1, int(expected)));
+  return Error::success();
+}
+
+template <bool IsVersion1>
+static Error read(const RowRequest &request, Rows &rows) {
+  QFUSE_TRY(readCodes(request, rows));
+  QFUSE_ASSIGN(Tensor scales, request.checkpoint.get(request.layer, "scales"));
+  QFUSE_ASSIGN(Tensor zeros, request.checkpoint.get(request.layer, "qzeros"));
+  int64_t groups = scales.shape[0];
+  rows.scales.resize(request.count * groups);
+  rows.offsets.resize(request.count * groups);
+  for (int64_t group = 0; group < groups; ++group) {
+    QFUSE_ASSIGN(
+        std::vector<float> factors,
+        scales.readFloats(group * request.n + request.first, request.count));
+    QFUSE_ASSIGN(std::vector<uint8_t> points,
+                 readZeros(request, zeros, group, IsVersion1));
+    for (int64_t row = 0; row < request.count; ++row) {
+      rows.scales[row * groups + group] = factors[row];
+      rows.offsets[row * groups + group] = points[request.first + row];
+    }
+  }
+  if (request.scheme.offset == OffsetKind::Zero)
+    return Error::success();
+  return checkSymmetric(request, zeros, std::exchange(rows.offsets, {}),
+                        IsVersion1);
+}
+
+static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
+const Codec qfuse::kGptqCodec = {.name = "gptq",
+                                 .parts = kParts,
+                                 .storesZeros = true,
+                                 .describe = describe,
+                                 .read = read<true>};
+const Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
+                                   .parts = kParts,
+                                   .storesZeros = true,
+                                   .describe = describe,
+                                   .read = read<false>};

@@ -1,0 +1,153 @@
+//===- Mlx.cpp - MLX's config.json, and its tensors -----------------------===//
+//
+//     W[n, k] = code[n, k] * scales[n, g] + biases[n, g]
+//
+// Each row is a little-endian bit stream. The config does not record which
+// modules were skipped, so without tensors that is a guess.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/Mlx.h"
+
+using namespace qfuse;
+
+/// What mlx-vlm leaves dense, with `visual`, which it renames to one of these.
+static constexpr StringLiteral kTowers =
+    "visual|vision_model|vision_tower|vl_connector|sam_model|audio_model|"
+    "audio_tower|code_predictor|img_projector|multi_modal_projector|patch_"
+    "merge_mlp";
+
+QuantConfig qfuse::startMlxConfig(Keys &keys, StringRef bitsKey,
+                                  StringRef groupKey) {
+  keys.refuseOtherThan("mode", {"affine"});
+  return {.codec = &kMlxCodec,
+          .defaultBits = keys.oneOf(bitsKey, kMlxWidths),
+          .defaultGroup = keys.oneOf(groupKey, kMlxGroups)};
+}
+
+Rule qfuse::getMlxDefaults(const QuantConfig &config) {
+  return {.action = RuleAction::Set,
+          .origin = "default",
+          .bits = config.defaultBits,
+          .group = config.defaultGroup,
+          .offset = OffsetKind::Bias,
+          .ragged = Ragged::Dense};
+}
+
+static Rule readOverride(StringRef module, Keys entry) {
+  Rule rule{.action = RuleAction::Quantize,
+            .origin = "override for this layer",
+            .name = module.str()};
+  if (entry.json().is_boolean()) {
+    if (!entry.boolean(module))
+      rule.action = RuleAction::Skip;
+    return rule;
+  }
+  // What an entry leaves out is MLX's default, not the config's.
+  Keys settings = entry.object(module);
+  settings.refuseOtherThan("mode", {"affine"});
+  rule.bits = settings.oneOf("bits", kMlxWidths, 4);
+  rule.group = settings.oneOf("group_size", kMlxGroups, 64);
+  return rule;
+}
+
+/// mlx-vlm also looks a module up without its "language_model.".
+static Error bindAliases(QuantConfig &config, const ModuleNames &modules,
+                         Log &) {
+  llvm::StringSet<> named;
+  for (const Rule &rule : config.rules)
+    named.insert(rule.name.value_or(""));
+  for (Rule &rule : config.rules) {
+    if (!rule.name || modules.names.contains(*rule.name))
+      continue;
+    std::string nested = "language_model." + *rule.name;
+    if (modules.names.contains(nested) && !named.contains(nested))
+      rule.entry = std::exchange(rule.name, nested);
+  }
+  return Error::success();
+}
+
+QuantConfig qfuse::importMlx(Keys root) {
+  Keys keys = root;
+  if (root.has("quantization") || root.has("quantization_config")) {
+    StringRef key =
+        root.has("quantization") ? "quantization" : "quantization_config";
+    root.forgetKeys(); // They describe the model.
+    if (root.has("quantization"))
+      root.restates("quantization_config", *root.peek(key), "'quantization'");
+    keys = root.object(key);
+  }
+  keys.forgetKeys(); // Most are names of modules.
+
+  QuantConfig config = startMlxConfig(keys, "bits", "group_size");
+  keys.forEachEntry("", [&](StringRef key, Keys entry) {
+    if (entry.json().is_boolean() || entry.json().is_object())
+      config.rules.push_back(readOverride(key, entry));
+    else if (!llvm::is_contained({"bits", "group_size", "mode"}, key))
+      keys.as(KeyUse::Unknown).any(key);
+  });
+  if (root.has("vision_config"))
+    config.rules.push_back({.action = RuleAction::Skip,
+                            .origin = "mlx-vlm skips the towers",
+                            .pattern = kTowers.str(),
+                            .strength = Strength::Guess});
+  config.rules.push_back({.action = RuleAction::Quantize,
+                          .origin = "default",
+                          .strength = Strength::Guess});
+  config.rules.push_back(getMlxDefaults(config));
+  config.bind = bindAliases;
+  return config;
+}
+
+static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
+                                      StringRef layer) {
+  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
+  QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
+  QFUSE_TRY(weight.expectDtype({"U32"}));
+  QFUSE_ASSIGN(FloatKind floats, scales.expectFloat());
+  QFUSE_ASSIGN(Tensor biases, checkpoint.get(layer, "biases"));
+  QFUSE_TRY(weight.expectRank(2));
+  QFUSE_TRY(scales.expectRank(2));
+  int64_t n = weight.shape[0], groups = scales.shape[1];
+  QFUSE_TRY(scales.expectShape({n, groups}, "to match '" + weight.name + "'"));
+  QFUSE_TRY(biases.expectDtype({scales.dtype}));
+  QFUSE_TRY(biases.expectShape(scales.shape, "to match '" + scales.name + "'"));
+
+  // The shapes give only bits times group size.
+  StoredLayer stored{n, {}, weight};
+  for (int64_t bits : kMlxWidths)
+    for (int64_t group : kMlxGroups)
+      if (bits * group * groups == 32 * weight.shape[1] &&
+          group * groups <= kMaxDimension)
+        stored.readings.push_back({{bits, group, OffsetKind::Bias, floats},
+                                   group * groups,
+                                   groups,
+                                   weight.bytes + scales.bytes + biases.bytes});
+  if (stored.readings.empty())
+    return scales.reject(
+        formatv("has {0} groups per row, which fits the {1} words "
+                "per row of '{2}' at no width and group size",
+                groups, weight.shape[1], weight.name));
+  return stored;
+}
+
+static Error read(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
+  int64_t rowBytes = request.k * request.scheme.bits / 8;
+  QFUSE_ASSIGN(
+      std::vector<uint8_t> stream,
+      weight.readBytes(request.first * rowBytes, request.count * rowBytes));
+  rows.codes.resize(request.count * request.k);
+  unpackBitStream(stream, request.scheme.bits, rows.codes);
+  int64_t groups = request.scheme.groupCount(request.k);
+  QFUSE_ASSIGN(rows.scales, readFloatRows(request, "scales", groups));
+  QFUSE_ASSIGN(rows.offsets, readFloatRows(request, "biases", groups));
+  return Error::success();
+}
+
+static constexpr StringRef kParts[] = {"weight", "scales", "biases"};
+const Codec qfuse::kMlxCodec = {.name = "mlx",
+                                .parts = kParts,
+                                .stacks = true,
+                                .describe = describe,
+                                .read = read};

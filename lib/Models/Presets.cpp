@@ -1,0 +1,72 @@
+//===- Presets.cpp - The shapes of some published models ------------------===//
+
+#include "qfuse/Models/Architecture.h"
+
+using namespace qfuse;
+
+static constexpr Preset kPresets[] = {
+    {"smollm2-135m", "SmolLM2-135M", R"({
+      "model_type": "llama", "dtype": "bfloat16", "vocab_size": 49152,
+      "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
+      "num_attention_heads": 9, "num_key_value_heads": 3,
+      "tie_word_embeddings": true})"},
+
+    {"qwen3.5-2b", "Qwen3.5-2B, the language model", R"({
+      "model_type": "qwen3_5_text", "dtype": "bfloat16", "vocab_size": 248320,
+      "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
+      "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 256,
+      "linear_num_key_heads": 16, "linear_key_head_dim": 128,
+      "linear_num_value_heads": 16, "linear_value_head_dim": 128,
+      "tie_word_embeddings": true})"},
+
+    {"internvl2.5-2b", "InternVL2.5-2B", R"({
+      "model_type": "internvl_chat", "dtype": "float16",
+      "llm_config": {
+        "model_type": "internlm2", "vocab_size": 92553, "bias": false,
+        "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
+        "num_attention_heads": 16, "num_key_value_heads": 8},
+      "vision_config": {
+        "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24,
+        "qkv_bias": true}})"},
+
+    {"qwen3-vl-8b", "Qwen3-VL-8B", R"({
+      "model_type": "qwen3_vl", "dtype": "bfloat16",
+      "text_config": {
+        "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 12288,
+        "num_hidden_layers": 36, "num_attention_heads": 32,
+        "num_key_value_heads": 8, "head_dim": 128},
+      "vision_config": {
+        "hidden_size": 1152, "intermediate_size": 4304, "depth": 27,
+        "out_hidden_size": 4096, "num_position_embeddings": 2304,
+        "deepstack_visual_indexes": [8, 16, 24]}})"},
+
+    {"qwen3-vl-32b", "Qwen3-VL-32B", R"({
+      "model_type": "qwen3_vl", "dtype": "bfloat16",
+      "text_config": {
+        "vocab_size": 151936, "hidden_size": 5120, "intermediate_size": 25600,
+        "num_hidden_layers": 64, "num_attention_heads": 64,
+        "num_key_value_heads": 8, "head_dim": 128},
+      "vision_config": {
+        "hidden_size": 1152, "intermediate_size": 4304, "depth": 27,
+        "out_hidden_size": 5120, "num_position_embeddings": 2304,
+        "deepstack_visual_indexes": [8, 16, 24]}})"},
+
+    {"step-3.5-flash",
+     "Step-3.5-Flash, reconstructed from ports and not from its own config",
+     R"({
+      "model_type": "step3p5", "dtype": "bfloat16", "vocab_size": 128896,
+      "hidden_size": 4096, "intermediate_size": 11264, "num_hidden_layers": 45,
+      "num_attention_heads": 64, "num_attention_groups": 8, "head_dim": 128,
+      "attention_other_setting": {
+        "num_attention_heads": 96, "num_attention_groups": 8},
+      "use_head_wise_attn_gate": true, "moe_num_experts": 288,
+      "moe_intermediate_size": 1280, "share_expert_dim": 1280,
+      "moe_layers_enum": "3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,)"
+     R"(22,23,24,25,26,27,28,29,30,31,32,33,34,35,36,37,38,39,40,41,42,43,44"})"},
+};
+
+ArrayRef<Preset> qfuse::getPresets() { return kPresets; }
+
+Document Preset::getDocument() const {
+  return {("--model " + name).str(), Json::parse(config.begin(), config.end())};
+}

@@ -1,0 +1,52 @@
+//===- Registry.cpp - Finding an architecture by its model_type -----------===//
+
+#include "qfuse/Models/Architecture.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+using Declare = std::vector<ModelPart> (*)(Keys);
+
+static constexpr std::pair<StringRef, Declare> kArchitectures[] = {
+    {"internlm2", declareInternLm2}, {"internvl_chat", declareInternVl},
+    {"llama", declareLlama},         {"mistral", declareLlama},
+    {"qwen2", declareLlama},         {"qwen3", declareLlama},
+    {"qwen3_5", declareQwen35},      {"qwen3_5_text", declareQwen35},
+    {"qwen3_vl", declareQwen3Vl},    {"qwen3_vl_text", declareQwen3Vl},
+    {"step3p5", declareStep35},
+};
+
+static Declare findArchitecture(const Json &config) {
+  for (auto [type, declare] : kArchitectures)
+    if (config.value("model_type", Json()) == type.str())
+      return declare;
+  return nullptr;
+}
+
+bool qfuse::isKnownArchitecture(const Json &config) {
+  return findArchitecture(config) != nullptr;
+}
+
+Expected<Architecture> qfuse::readArchitecture(const Document &config) {
+  Declare declare = findArchitecture(config.root);
+  if (!declare)
+    return fail("{0}: 'model_type' is {1}, whose layers qfuse does not know\n"
+                "note: it knows {2}",
+                config.path, excerpt(config.root.value("model_type", Json())),
+                llvm::join(llvm::make_first_range(kArchitectures), ", "));
+  KeyLedger ledger(config.path);
+  Architecture architecture{config.path, declare(Keys(ledger, config.root))};
+  QFUSE_TRY(ledger.takeError());
+  return architecture;
+}
+
+std::optional<FloatKind> qfuse::findModelType(const Json &config) {
+  for (const char *key : {"dtype", "torch_dtype"})
+    if (Json type = config.value(key, Json()); type.is_string())
+      return parseFloatKind(type.get<std::string>());
+  for (const char *key : {"text_config", "llm_config"})
+    if (Json nested = config.value(key, Json()); nested.is_object())
+      return findModelType(nested);
+  return std::nullopt;
+}

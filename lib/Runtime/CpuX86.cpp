@@ -1,0 +1,39 @@
+//===- CpuX86.cpp - What an x86-64 CPU supports ---------------------------===//
+//
+// __builtin_cpu_supports would need the compiler's support library.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Runtime/Cpu.h"
+
+#include <cpuid.h>
+
+static bool hasAll(uint32_t value, uint32_t bits) {
+  return (value & bits) == bits;
+}
+
+uint32_t qfuse::runtime::detectCpuFeatures() {
+  uint32_t eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
+      !hasAll(ecx, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT |
+                       bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE))
+    return 0;
+  if (!__get_cpuid(0x80000001, &eax, &ebx, &ecx, &edx) ||
+      !hasAll(ecx, bit_LZCNT))
+    return 0;
+
+  // XCR0 lists the registers that the operating system saves.
+  constexpr uint32_t kYmmState = 0x06, kZmmState = 0xe0;
+  uint32_t saved = 0;
+  asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+  if (!hasAll(saved, kYmmState) ||
+      !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
+      !hasAll(ebx, bit_AVX2 | bit_BMI | bit_BMI2))
+    return 0;
+  bool hasV4Vnni = hasAll(saved, kZmmState) && hasAll(ecx, bit_AVX512VNNI) &&
+                   hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
+                                   bit_AVX512DQ | bit_AVX512VL);
+  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0);
+}
+
+void qfuse::runtime::relaxCpu() { __builtin_ia32_pause(); }

@@ -1,0 +1,134 @@
+//===- Pool.cpp - The runtime's threads -----------------------------------===//
+
+#include "qfuse/Runtime/Pool.h"
+
+#include "qfuse/Runtime/Cpu.h"
+
+using namespace qfuse::runtime;
+
+/// Some tens of microseconds.
+static constexpr int kSpins = 2000;
+
+uint32_t Signal::waitWhile(uint32_t value) {
+  for (int spin = 0;; ++spin) {
+    if (uint32_t now = load(); now != value)
+      return now;
+    if (spin < kSpins) {
+      relaxCpu();
+      continue;
+    }
+    // Either add() sees this sleeper, or sleepWhile() sees its change.
+    __atomic_fetch_add(&sleepers, 1, __ATOMIC_SEQ_CST);
+    sleepWhile(word, value);
+    __atomic_fetch_sub(&sleepers, 1, __ATOMIC_SEQ_CST);
+    spin = kSpins;
+  }
+}
+
+void Signal::add(int32_t amount) {
+  __atomic_fetch_add(&word, amount, __ATOMIC_SEQ_CST);
+  if (__atomic_load_n(&sleepers, __ATOMIC_SEQ_CST) != 0)
+    wakeAll(word);
+}
+
+bool Signal::replace(uint32_t from, uint32_t to) {
+  return __atomic_compare_exchange_n(&word, &from, to, /*weak=*/false,
+                                     __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+Lock::Lock(Signal &signal) : signal(signal) {
+  while (!signal.replace(0, 1))
+    signal.waitWhile(1);
+}
+
+bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
+  threads = options.threads > 0 ? options.threads : countCpus();
+  parallelFor = options.parallel_for;
+  parallelForContext = options.parallel_for_context;
+  scratchBytes = scratchSize;
+  memory = allocatePages(threads * (scratchBytes + sizeof(Worker)));
+  if (!memory.data)
+    return false;
+  workers = reinterpret_cast<Worker *>(memory.data + threads * scratchBytes);
+
+  for (; !parallelFor && started < threads - 1; ++started) {
+    auto main = [](void *opaque) {
+      auto *worker = static_cast<Worker *>(opaque);
+      worker->pool->serve(worker->index);
+    };
+    Worker &worker = workers[started];
+    worker = {{main, &worker, 0}, this, started + 1};
+    if (!startThread(worker.thread))
+      return false;
+  }
+  return true;
+}
+
+void Pool::stop() {
+  stopping = true;
+  round.add(1);
+  for (int32_t index = 0; index < started; ++index)
+    joinThread(workers[index].thread);
+  releasePages(memory);
+}
+
+/// Ranges start long, so that a thread reads one stream, and end short, so that
+/// the threads finish together.
+void Pool::drain(int32_t index) {
+  int64_t begin = __atomic_load_n(&next, __ATOMIC_RELAXED);
+  while (begin < count) {
+    int64_t end = begin + (count - begin - 1) / (2 * int64_t(threads)) + 1;
+    if (!__atomic_compare_exchange_n(&next, &begin, end, /*weak=*/true,
+                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+      continue;
+    task(captures, begin, end, memory.data + index * scratchBytes,
+         scratchBytes);
+    begin = __atomic_load_n(&next, __ATOMIC_RELAXED);
+  }
+}
+
+void Pool::serve(int32_t index) {
+  for (uint32_t seen = 0;;) {
+    seen = round.waitWhile(seen);
+    if (seen % 2 == 0)
+      continue;
+    // Once we count as busy, a round that is still open cannot be followed by
+    // another until we leave.
+    busy.add(1);
+    bool isOpen = round.replace(seen, seen);
+    bool isLast = isOpen && stopping;
+    if (isOpen && !isLast)
+      drain(index);
+    busy.add(-1);
+    if (isLast)
+      return;
+  }
+}
+
+void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
+  if (threads == 1 || newCount <= 1)
+    return newTask(newCaptures, 0, newCount, memory.data, scratchBytes);
+  task = newTask;
+  captures = newCaptures;
+  count = newCount;
+  next = 0;
+  if (parallelFor) {
+    auto work = [](void *pool, int32_t index) {
+      static_cast<Pool *>(pool)->drain(index);
+    };
+    return parallelFor(parallelForContext, work, this, threads);
+  }
+
+  round.add(1);
+  drain(0);
+  round.add(1);
+  while (!busy.replace(0, 0))
+    if (uint32_t workersInside = busy.load())
+      busy.waitWhile(workersInside);
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): kParallelForSymbol.
+extern "C" [[gnu::noinline]] void
+qfuse_run_parallel(Pool *pool, Task task, void *captures, int64_t count) {
+  pool->run(task, captures, count);
+}

@@ -1,0 +1,47 @@
+//===- Regex.cpp - PCRE2 regular expressions ------------------------------===//
+
+#include "qfuse/Support/Regex.h"
+
+#include "llvm/Support/Regex.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+using namespace qfuse;
+
+struct Regex::Compiled {
+  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code;
+  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> scratch;
+};
+
+static std::string describe(int code) {
+  PCRE2_UCHAR text[256];
+  pcre2_get_error_message(code, text, sizeof(text));
+  return reinterpret_cast<const char *>(text);
+}
+
+Expected<Regex> Regex::compile(StringRef text) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  std::string owned = text.str(); // PCRE2 refuses a null pointer, even empty.
+  pcre2_code *code =
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(owned.data()), owned.size(),
+                    /*options=*/0, &error, &offset, nullptr);
+  if (!code)
+    return fail("'{0}' is not a regular expression: {1}", text,
+                describe(error));
+  return Regex(std::make_shared<Compiled>(
+      Compiled{{code, pcre2_code_free},
+               {pcre2_match_data_create(1, nullptr), pcre2_match_data_free}}));
+}
+
+std::string Regex::quote(StringRef text) { return llvm::Regex::escape(text); }
+
+Expected<bool> Regex::search(StringRef subject) const {
+  int result = pcre2_match(compiled->code.get(), subject.bytes_begin(),
+                           subject.size(), /*startoffset=*/0, /*options=*/0,
+                           compiled->scratch.get(), nullptr);
+  if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+    return fail("cannot match against '{0}': {1}", subject, describe(result));
+  return result >= 0;
+}

@@ -1,0 +1,73 @@
+//===- Text.cpp - Numbers, tables and progress for people -----------------===//
+
+#include "qfuse/Support/Text.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Format.h"
+
+using namespace qfuse;
+
+static constexpr StringLiteral kClearLine = "\r\033[K";
+
+std::string qfuse::withCommas(int64_t number) {
+  return formatv("{0:N}", number);
+}
+
+std::string qfuse::humanBytes(int64_t bytes) {
+  if (bytes < 1000)
+    return formatv("{0} B", bytes);
+  double value = double(bytes) / 1000;
+  StringRef units = "kMGTPE";
+  for (; value >= 1000; value /= 1000)
+    units = units.drop_front();
+  return formatv("{0:F1} {1}B", value, units.front());
+}
+
+std::string qfuse::counted(int64_t count, StringRef noun) {
+  return formatv("{0:N} {1}{2}", count, noun, count == 1 ? "" : "s");
+}
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string &heading : headings) {
+    alignsRight.push_back(heading.starts_with('>'));
+    heading.erase(0, alignsRight.back() ? 1 : 0);
+  }
+  add(std::move(headings));
+}
+
+void Table::print(raw_ostream &out) const {
+  std::vector<size_t> widths(alignsRight.size());
+  for (const std::vector<std::string> &row : rows)
+    for (auto [width, cell] : llvm::zip(widths, row))
+      width = std::max(width, cell.size());
+  for (const std::vector<std::string> &row : rows) {
+    std::string line;
+    for (auto [cell, width, right] : llvm::zip(row, widths, alignsRight)) {
+      std::string padding(width - cell.size(), ' ');
+      line += right ? padding + cell : cell + padding;
+      line += "  ";
+    }
+    out << StringRef(line).rtrim() << "\n";
+  }
+}
+
+Progress::Progress(std::string label, int64_t total)
+    : label(std::move(label)), total(std::max<int64_t>(total, 1)) {
+  advance(0);
+}
+
+Progress::~Progress() {
+  if (llvm::errs().is_displayed())
+    llvm::errs() << kClearLine;
+}
+
+void Progress::advance(int64_t amount) {
+  done += amount;
+  int64_t percent = 100 * done / total;
+  if (std::exchange(shownPercent, percent) == percent ||
+      !llvm::errs().is_displayed())
+    return;
+  llvm::errs() << kClearLine << label;
+  if (total > 1)
+    llvm::errs() << ": " << percent << "%";
+}

@@ -1,0 +1,13 @@
+find_package(Python3 COMPONENTS Interpreter)
+find_program(QFUSE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR})
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+
+if(QFUSE_LIT)
+  add_custom_target(check-qfuse
+    COMMAND ${QFUSE_LIT} -sv --show-unsupported ${CMAKE_CURRENT_BINARY_DIR}
+    USES_TERMINAL)
+else()
+  add_custom_target(check-qfuse
+    COMMAND ${CMAKE_COMMAND} -E echo "skipped: the tests need lit, which was not found")
+endif()
+add_dependencies(check-qfuse qfuse qfuse-opt qfuse-translate)

@@ -1,0 +1,174 @@
+"""Writes small checkpoints from known codes. Shares no code with qfuse."""
+
+import json
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "I8": "i1", "U32": "<u4",
+          "I32": "<i4", "I64": "<i8"}
+rng = np.random.default_rng(0)
+
+
+def encode(dtype, array):
+    if dtype == "BF16":
+        return (np.asarray(array, np.float32).view(np.uint32) >> 16).astype("<u2")
+    return np.asarray(array).astype(DTYPES[dtype])
+
+
+def decode(dtype, stored):
+    return (stored.astype(np.uint32) << 16).view(np.float32) if dtype == "BF16" else stored
+
+
+def rounded(dtype, array):
+    return decode(dtype, encode(dtype, array)).astype(np.float64)
+
+
+def save_tensors(path, tensors):
+    """`tensors` maps each name to (dtype, values)."""
+    header, data = {}, b""
+    for name, (dtype, values) in tensors.items():
+        raw = encode(dtype, values).tobytes()
+        offsets = [len(data), len(data) + len(raw)]
+        header[name] = {"dtype": dtype, "shape": list(np.shape(values)), "data_offsets": offsets}
+        data += raw
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def load_tensors(path):
+    raw = Path(path).read_bytes()
+    start = 8 + struct.unpack_from("<Q", raw)[0]
+    tensors = {}
+    for name, entry in json.loads(raw[8:start]).items():
+        if name != "__metadata__":
+            begin, end = entry["data_offsets"]
+            stored = np.frombuffer(raw[start + begin : start + end], DTYPES[entry["dtype"]])
+            tensors[name] = decode(entry["dtype"], stored).reshape(entry["shape"])
+    return tensors
+
+
+def save(folder, config, tensors, shards=1, config_name="config.json"):
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    (folder / config_name).write_text(json.dumps(config))
+    if shards == 1:
+        save_tensors(folder / "model.safetensors", tensors)
+        return folder
+    # Dealt in turn, so that one layer's tensors land in different shards.
+    files = {name: f"part-{i % shards}.safetensors" for i, name in enumerate(tensors)}
+    for file in set(files.values()):
+        save_tensors(folder / file, {n: t for n, t in tensors.items() if files[n] == file})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    return folder
+
+
+@dataclass
+class Layer:
+    """Stored tensors by the last part of their names, and the float64 values they stand for."""
+
+    parts: dict
+    weight: np.ndarray
+    bias: np.ndarray | None = None
+
+    def with_bias(self, dtype="F16"):
+        self.bias = rounded(dtype, rng.normal(size=len(self.weight)))
+        self.parts["bias"] = (dtype, self.bias)
+        return self
+
+
+def tensors_of(layers):
+    return {f"{name}.{part}": t for name, layer in layers.items() for part, t in layer.parts.items()}
+
+
+def bit_stream(codes, bits):
+    """The last axis as little-endian bytes."""
+    fields = (codes[..., None] >> np.arange(bits)) & 1
+    flat = fields.reshape(*codes.shape[:-1], -1).astype(np.uint8)
+    return np.ascontiguousarray(np.packbits(flat, axis=-1, bitorder="little"))
+
+
+def random_scales(dtype, n, k, group, bits):
+    shape = (n, -(-k // group))
+    return rounded(dtype, rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape) / 2**bits)
+
+
+def spread(per_group, k, group):
+    return np.repeat(per_group, group, axis=1)[:, :k]
+
+
+def dense(n, k, dtype="BF16"):
+    weight = rounded(dtype, rng.normal(size=(n, k)))
+    return Layer({"weight": (dtype, weight)}, weight)
+
+
+def int8(n, k, group=None, dtype="F16"):
+    codes = rng.integers(-128, 128, (n, k))
+    scales = random_scales(dtype, n, k, group or k, 8)
+    scales[0] = rounded(dtype, np.array([3e-6]))  # Subnormal in f16.
+    parts = {"weight_int8": ("I8", codes), "scale": (dtype, scales)}
+    return Layer(parts, codes * spread(scales, k, group or k))
+
+
+def mlx(n, k, bits, group, dtype="BF16"):
+    codes = rng.integers(0, 2**bits, (n, k))
+    scales = random_scales(dtype, n, k, group, bits)
+    biases = rounded(dtype, -scales * 2**bits * rng.uniform(0.3, 0.7, scales.shape))
+    parts = {"weight": ("U32", bit_stream(codes, bits).view("<u4")), "scales": (dtype, scales),
+             "biases": (dtype, biases)}
+    return Layer(parts, codes * spread(scales, k, group) + spread(biases, k, group))
+
+
+def sdnq_bytes(codes, bits):
+    if bits in (1, 2, 4):
+        return bit_stream(codes.ravel(), bits)
+    v = codes.reshape(-1, 4 if bits == 6 else 8).T
+    if bits == 3:
+        words = [v[0] | v[3] << 3 | (v[6] & 3) << 6, v[1] | v[4] << 3 | (v[7] & 3) << 6,
+                 v[2] | v[5] << 3 | (v[6] >> 2) << 6 | (v[7] >> 2) << 7]
+    elif bits == 5:
+        words = [v[i] | (v[5 + i] & 7) << 5 for i in range(3)]
+        words += [v[3] | (v[5] >> 3) << 5 | (v[7] >> 4) << 7,
+                  v[4] | (v[6] >> 3) << 5 | (v[7] >> 3 & 1) << 7]
+    elif bits == 6:
+        words = [v[i] | (v[3] >> 4 - 2 * i & 3) << 6 for i in range(3)]
+    else:
+        words = [v[i] | (v[7] >> 6 - i & 1) << 7 for i in range(7)]
+    return np.stack(words, axis=1)
+
+
+def sdnq(n, k, bits, group, signed=False, dtype="F32"):
+    codes = rng.integers(0, 2**bits, (n, k))
+    scales = random_scales(dtype, n, k, group, bits)
+    groups = k // group
+    shape = (n, groups, 1) if groups > 1 else (n, 1)
+    values = codes - 2 ** (bits - 1) if signed else codes
+    if bits == 8:
+        stored = ("I8" if signed else "U8", values.reshape(*shape[:-1], -1))
+    else:
+        stored = ("I64" if bits == 1 else "U8", sdnq_bytes(codes, bits))
+    layer = Layer({"weight": stored, "scale": (dtype, scales.reshape(shape))},
+                  values * spread(scales, k, group))
+    if not signed:
+        minima = rounded(dtype, -scales * (2**bits - 1) / 2)
+        layer.parts["zero_point"] = (dtype, minima.reshape(shape))
+        layer.weight += spread(minima, k, group)
+    return layer
+
+
+def gptq(n, k, bits, group, symmetric=True, version=1):
+    codes = rng.integers(0, 2**bits, (n, k))
+    scales = random_scales("F16", n, k, group, bits)
+    zeros = np.full(scales.shape, 2 ** (bits - 1))
+    if not symmetric:
+        zeros = rng.integers(0, 2**bits, scales.shape)
+    words = bit_stream(zeros.T, bits).view("<u4")
+    if version == 1 and bits == 3:
+        words = bit_stream((zeros.T - 1) % 8, bits).view("<u4")
+    elif version == 1:
+        words = words - np.uint32(0xFFFFFFFF // (2**bits - 1))
+    parts = {"qweight": ("I32", bit_stream(codes, bits).view("<i4").T),
+             "qzeros": ("I32", words.view("<i4")), "scales": ("F16", scales.T)}
+    return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))

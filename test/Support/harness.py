@@ -1,0 +1,118 @@
+"""Runs qfuse, and calls what it compiled through the C API."""
+
+import ctypes
+import itertools
+import json
+import mmap
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from checkpoints import load_tensors
+
+LIMITS = {"int8": 1e-2, "f32": 1e-5}
+HOST = set(Path("/proc/cpuinfo").read_text().split())
+libc = ctypes.CDLL(None)
+libraries = itertools.count()
+rng = np.random.default_rng(1)
+
+scratch = Path(sys.argv[1])
+shutil.rmtree(scratch, ignore_errors=True)
+scratch.mkdir(parents=True)
+
+
+def qfuse(*arguments, status=0):
+    done = subprocess.run(["qfuse", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == status, (arguments, done.returncode, done.stderr)
+    return done
+
+
+def plan(*arguments):
+    """The plan, with its layers by name."""
+    result = json.loads(qfuse("plan", "--json", *arguments).stdout)
+    result["layers"] = {layer["name"]: layer for layer in result["layers"]}
+    return result
+
+
+def dequantize(*arguments):
+    qfuse("dequantize", *arguments, "-o", scratch / "floats.safetensors")
+    return load_tensors(scratch / "floats.safetensors")
+
+
+def target_flags(name):
+    """Flags that let this CPU run the target, natively if it can."""
+    needs = {"avx512": "avx512_vnni", "avx2": "avx2", "baseline": "sse2"}[name]
+    return [f"--target=x86-64-{name}"] + ([] if needs in HOST else ["--emulate"])
+
+
+def guarded(size, at_end=True):
+    """Bytes that touch a page at one end, any access to which kills the process."""
+    page = mmap.PAGESIZE
+    inner = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for guard in (0, page + inner):
+        assert libc.mprotect(ctypes.c_void_p(memory.ctypes.data + guard), page, 0) == 0
+    start = page + (inner - size if at_end else 0)
+    return memory[start : start + size]
+
+
+class Options(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_uint32), ("threads", ctypes.c_int32))
+
+
+class Model:
+    """A compiled library, with a guard page after its weights and beside each buffer."""
+
+    def __init__(self, *arguments, threads=2):
+        self.path = scratch / f"library{next(libraries)}.so"
+        self.log = qfuse("compile", *arguments, "-o", self.path).stderr
+        self.library = ctypes.CDLL(str(self.path))
+        stored = np.fromfile(self.path.with_suffix(".qfw"), np.uint8)
+        self.weights = guarded(len(stored))
+        self.weights[:] = stored
+        self.handle = ctypes.c_void_p()
+        self.open(threads)
+
+    def open(self, threads):
+        self.library.qfuse_model_close(self.handle)
+        status = self.library.qfuse_model_open_memory(
+            getattr(self.library, self.path.stem + "_module"),
+            ctypes.c_void_p(self.weights.ctypes.data), ctypes.c_size_t(len(self.weights)),
+            ctypes.byref(Options(ctypes.sizeof(Options), threads)), ctypes.byref(self.handle))
+        assert status == 0
+
+    def linear(self, name, x, n, at_end=True):
+        inputs = guarded(4 * x.size, at_end).view(np.float32)
+        inputs[:] = x.ravel()
+        y = guarded(4 * len(x) * n, at_end).view(np.float32)
+        y[:] = np.nan
+        status = self.library.qfuse_linear(
+            self.handle, name.encode(), ctypes.c_void_p(inputs.ctypes.data),
+            ctypes.c_int64(len(x)), ctypes.c_void_p(y.ctypes.data))
+        assert status == 0, name
+        return y.reshape(len(x), n).copy()
+
+    def check(self, name, weight, bias, limit, row_counts=(1, 3, 13)):
+        n, k = weight.shape
+        for rows in row_counts:
+            calls = -(-1024 // (rows * n))
+            x = rng.normal(size=(calls, rows, k)).astype(np.float32)
+            y = np.stack([self.linear(name, x[i], n, (i + rows) % 2) for i in range(calls)])
+            exact = x.astype(np.float64) @ weight.T + (0 if bias is None else bias)
+            assert distance(y, exact) <= limit, (name, rows, distance(y, exact))
+
+
+def distance(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def check_checkpoint(folder, layers, *flags):
+    """Holds `dequantize` and the compiled layers to known weights. Returns the log."""
+    floats = dequantize(folder, *flags)
+    model = Model(folder, "--activations=f32", *flags)
+    for name, layer in layers.items():
+        assert np.array_equal(floats[name + ".weight"], layer.weight.astype(np.float32)), name
+        model.check(name, layer.weight, layer.bias, LIMITS["f32"])
+    return model.log

@@ -1,0 +1,5 @@
+foreach(tool qfuse qfuse-opt qfuse-translate)
+  add_executable(${tool} ${tool}.cpp)
+  target_link_libraries(${tool} PRIVATE QFuseDriver)
+endforeach()
+target_compile_definitions(qfuse PRIVATE QFUSE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,228 @@
+//===- qfuse.cpp - The compiler's command line ----------------------------===//
+
+#include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassManager.h"
+#include "qfuse/Dialect/Transforms/Passes.h"
+#include "qfuse/Driver/Commands.h"
+#include "qfuse/Driver/ImportFlags.h"
+#include "qfuse/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/InitLLVM.h"
+
+using namespace qfuse;
+namespace cl = llvm::cl;
+
+namespace {
+
+struct Flags {
+  cl::SubCommand plan{"plan", "Show each layer's shape, width, group and size"};
+  cl::SubCommand compile{"compile",
+                         "Write an object, its header and its weights"};
+  cl::SubCommand pack{"pack", "Write just the weights, for an existing object"};
+  cl::SubCommand verify{"verify",
+                        "Check each kernel against a float64 reference"};
+  cl::SubCommand bench{"bench",
+                       "Time each kernel against the machine's limits"};
+  cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
+  cl::SubCommand models{"models", "List the presets for --model"};
+
+  cl::SubCommandGroup all{&plan, &compile, &pack, &verify, &bench, &dequantize};
+  cl::SubCommandGroup writers{&compile, &pack, &dequantize};
+  cl::SubCommandGroup reporters{&plan, &bench};
+  cl::SubCommandGroup emulators{&compile, &verify};
+
+  ImportFlags input{all};
+  cl::OptionCategory category{"Code and output"};
+  cl::cat under{category};
+
+  cl::opt<std::string> target{
+      "target", cl::sub(all), under, cl::value_desc("name"),
+      cl::desc(
+          "host (default), x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
+          "x86-64 for all three")};
+  cl::opt<Activations> activations{
+      "activations", cl::sub(all), under, activationsValues(),
+      cl::desc("How quantized layers take their input (default: int8)")};
+  cl::opt<bool> emulate{
+      "emulate", cl::sub(emulators), under,
+      cl::desc(
+          "Replace the target's instructions by their portable definitions")};
+  cl::opt<bool> layersOnly{
+      "layers-only", cl::sub(all), under,
+      cl::desc("Compile the layers, with no forward pass")};
+  cl::opt<std::string> output{"o", cl::sub(writers), under,
+                              cl::value_desc("file"),
+                              cl::desc("Where to write")};
+  cl::opt<uint64_t> seed{"random-weights", cl::sub(writers), under,
+                         cl::value_desc("seed"),
+                         cl::desc("Make up the weights")};
+  cl::opt<std::string> name{
+      "name", cl::sub(compile), under, cl::value_desc("prefix"),
+      cl::desc("Define PREFIX_module (default: the output's stem)")};
+  cl::opt<Emit> emit{
+      "emit",
+      cl::sub(compile),
+      under,
+      cl::init(Emit::Object),
+      cl::desc("What to write"),
+      cl::values(clEnumValN(Emit::Llvm, "llvm", "optimized LLVM IR"),
+                 clEnumValN(Emit::Assembly, "asm", "assembly"),
+                 clEnumValN(Emit::Object, "obj",
+                            "an object, or for .so a library (default)"))};
+  cl::opt<std::string> stopAfter{
+      "stop-after", cl::sub(compile), under, cl::value_desc("stage"),
+      cl::desc("Write the MLIR of import, resolve, fuse, legalize, layout, "
+               "schedule, generate or to-llvm")};
+  cl::opt<bool> sample{
+      "sample", cl::sub(compile), under,
+      cl::desc("Keep one layer per distinct kernel, under 1 GB in all")};
+  cl::opt<std::string> object{
+      "for",
+      cl::sub(pack),
+      under,
+      cl::Required,
+      cl::value_desc("object"),
+      cl::desc("The object or library that will read the weights")};
+  cl::opt<bool> json{"json", cl::sub(reporters), under, cl::desc("Print JSON")};
+  cl::opt<bool> keys{"keys", cl::sub(plan), under,
+                     cl::desc("Show what is done with each key of the config")};
+  cl::opt<int32_t> threads{"threads", cl::sub(bench), under, cl::init(1),
+                           cl::desc("How many threads to time (default: 1)")};
+  cl::list<int64_t> rows{"rows", cl::sub(bench), under, cl::CommaSeparated,
+                         cl::desc("The row counts to time (default: 1,8,512)")};
+};
+
+/// The flags as values. Linking a library resets every cl::opt.
+struct Request {
+  ImportOptions input;
+  CodeOptions code;
+  CompileOptions compile;
+  BenchOptions bench;
+};
+
+} // namespace
+
+/// MLIR registers its flags at the top level, where a subcommand cannot see
+/// them.
+static void offerMlirFlags(cl::SubCommand &command) {
+  mlir::registerAsmPrinterCLOptions();
+  mlir::registerMLIRContextCLOptions();
+  mlir::registerPassManagerCLOptions();
+  mlir::registerDefaultTimingManagerCLOptions();
+  for (cl::Option *flag :
+       llvm::to_vector(llvm::make_second_range(cl::getRegisteredOptions()))) {
+    if (!flag->ArgStr.starts_with("mlir-"))
+      continue;
+    flag->removeArgument();
+    flag->addSubCommand(command);
+    flag->addArgument();
+  }
+}
+
+static Expected<Request> readFlags(const Flags &flags) {
+  Request request{.code = {flags.target, std::nullopt, flags.emulate},
+                  .compile = {flags.output, flags.name, flags.emit,
+                              parseStage(flags.stopAfter), std::nullopt,
+                              flags.sample, flags.layersOnly},
+                  .bench = {flags.json,
+                            flags.threads,
+                            {flags.rows.begin(), flags.rows.end()}}};
+  QFUSE_ASSIGN(request.input, flags.input.get());
+  if (!flags.target.empty())
+    QFUSE_TRY(Target::parse(flags.target).takeError());
+  if (flags.activations.getNumOccurrences())
+    request.code.activations = flags.activations;
+  if (flags.seed.getNumOccurrences())
+    request.compile.randomSeed = flags.seed;
+  if (!flags.stopAfter.empty() && !request.compile.stopAfter)
+    return fail("--stop-after '{0}': expected one of {1}",
+                flags.stopAfter.getValue(), llvm::join(getStageNames(), ", "));
+
+  bool writesText = request.compile.stopAfter || flags.emit != Emit::Object;
+  if (writesText && flags.output.empty())
+    request.compile.output = "-";
+  if ((flags.compile || flags.dequantize) && !writesText &&
+      (flags.output.empty() || flags.output == "-"))
+    return fail("-o must name the file to write");
+  if (request.bench.rows.empty())
+    request.bench.rows = {1, 8, 512};
+  auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
+  if (!isCount(flags.threads) || !llvm::all_of(request.bench.rows, isCount))
+    return fail("--threads and --rows take numbers from 1 to 4096");
+  return request;
+}
+
+static Error run(const Flags &flags, const Request &request,
+                 StringRef command) {
+  Log log(llvm::errs());
+  const CompileOptions &writing = request.compile;
+  if (flags.pack)
+    return pack(request.input,
+                {flags.object, writing.output, writing.randomSeed}, log);
+
+  mlir::DefaultTimingManager timing;
+  mlir::applyDefaultTimingManagerCLOptions(timing);
+  mlir::TimingScope root = timing.getRootScope();
+  QFUSE_ASSIGN(std::unique_ptr<Compilation> compilation,
+               Compilation::open(request.input, log));
+  compilation->configurePasses = [&](mlir::PassManager &passes) {
+    (void)mlir::applyPassManagerCLOptions(passes);
+    passes.enableTiming(root);
+  };
+  if (flags.plan)
+    return printPlan(*compilation, {flags.json, flags.keys}, llvm::outs());
+  if (writing.stopAfter != Stage::Import)
+    QFUSE_TRY(compilation->requireLayers(command));
+  if (flags.compile)
+    return compile(*compilation, request.code, writing);
+  if (flags.verify)
+    return verify(*compilation, request.code, llvm::outs());
+  if (flags.bench)
+    return bench(*compilation, request.code, request.bench, llvm::outs());
+  return dequantize(*compilation, writing.output, writing.randomSeed);
+}
+
+/// The command as a shell would take it again.
+static std::string quoteCommand(ArrayRef<char *> arguments) {
+  SmallVector<std::string> words;
+  for (StringRef word : arguments) {
+    bool isPlain = llvm::all_of(word, [](char c) {
+      return llvm::isAlnum(c) || StringRef("-_=./,:+").contains(c);
+    });
+    words.push_back(
+        isPlain ? word.str()
+                : "'" + llvm::join(llvm::split(word, '\''), "'\\''") + "'");
+  }
+  return llvm::join(words, " ");
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  static Flags flags;
+  cl::HideUnrelatedOptions({&flags.category, &flags.input.category});
+  registerPassesAndStages(); // So that MLIR's flags know their names.
+  offerMlirFlags(flags.compile);
+  cl::HideUnrelatedOptions({&flags.category, &flags.input.category},
+                           flags.compile);
+  cl::SetVersionPrinter(
+      [](raw_ostream &out) { out << "qfuse " QFUSE_VERSION "\n"; });
+  if (!cl::ParseCommandLineOptions(
+          argc, argv, "compiles a quantized checkpoint into one object file\n",
+          &llvm::errs()))
+    return kExitBadUsage;
+  if (cl::SubCommand::getTopLevel())
+    return report(fail("expected a subcommand; 'qfuse --help' lists them"),
+                  kExitBadUsage);
+
+  if (flags.models) {
+    Table table({"preset", "model"});
+    for (const Preset &preset : getPresets())
+      table.add({preset.name.str(), preset.description.str()});
+    table.print(llvm::outs());
+    return 0;
+  }
+  Expected<Request> request = readFlags(flags);
+  if (!request)
+    return report(request.takeError(), kExitBadUsage);
+  return report(run(flags, *request, quoteCommand({argv, size_t(argc)})));
+}
