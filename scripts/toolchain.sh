@@ -75,7 +75,7 @@ set_up_toolchain() {
   c_compiler=$(command -v cc || command -v clang)
   toolchain_flags+=(-DMLIR_DIR="$llvm/lib/cmake/mlir" -DPython3_EXECUTABLE="$python"
     -DCMAKE_C_COMPILER="$llvm/bin/clang" -DCMAKE_CXX_COMPILER="$llvm/bin/clang++"
-    -DCMAKE_CXX_FLAGS_RELEASE=-O2 -DQFUSE_WERROR="${CI:-OFF}")
+    -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DQFUSE_WERROR="${CI:-OFF}")
 }
 
 # ensure_venv DIR REQUIREMENTS

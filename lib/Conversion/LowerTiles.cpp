@@ -53,6 +53,7 @@ private:
   Value signedHalf(Value vector, bool high);
 
   Value callIntrinsic(StringRef name, Type result, ValueRange operands);
+  Value pin(Value sums);
   bool isRegister(Value vector) const;
 
   const InstructionSet &isa;
@@ -99,6 +100,19 @@ Value Lowering::callIntrinsic(StringRef name, Type result,
   return LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name),
                                        operands)
       .getResult(0);
+}
+
+/// LLVM would reassociate and reorder chains of plain additions, and then
+/// spill. An empty instruction with side effects keeps the generator's order.
+Value Lowering::pin(Value sums) {
+  if (!isRegister(sums))
+    return sums;
+  return LLVM::InlineAsmOp::create(
+             *this, sums.getType(), sums, /*asm_string=*/"", isa.pinConstraint,
+             /*has_side_effects=*/true, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
+             /*operand_attrs=*/nullptr)
+      .getRes();
 }
 
 // x86 cannot shift bytes, so this shifts pairs of them and masks.
@@ -180,25 +194,17 @@ Value Lowering::lower(DotOp op) {
                          callIntrinsic(dot.intrinsic, op.getType(),
                                        {op.getCodes(), op.getValues()}))
                    : defineDot(op.getSums(), op.getCodes(), op.getValues());
-  if (!isRegister(op))
-    return sums;
-  // LLVM would reassociate a chain of plain additions, and then spill. An
-  // empty instruction that is tied to the sum holds their order.
-  return LLVM::InlineAsmOp::create(
-             *this, op.getType(), sums, /*asm_string=*/"", isa.pinConstraint,
-             /*has_side_effects=*/false, /*is_align_stack=*/false,
-             LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
-             /*operand_attrs=*/nullptr)
-      .getRes();
+  return pin(sums);
 }
 
 Value Lowering::lower(WidenOp op) {
   int64_t shift = op.getShiftAttr().getInt();
-  if (!isRegister(op) || isa.dot.widenIntrinsic.empty())
-    return defineWiden(op.getSums(), shift);
-  return callIntrinsic(
-      isa.dot.widenIntrinsic, op.getType(),
-      {op.getSums(), splat(op.getSums().getType(), 1 << shift)});
+  Value sums = op.getSums();
+  Value wide = !isRegister(op) || isa.dot.widenIntrinsic.empty()
+                   ? defineWiden(sums, shift)
+                   : callIntrinsic(isa.dot.widenIntrinsic, op.getType(),
+                                   {sums, splat(sums.getType(), 1 << shift)});
+  return pin(createOrFold<arith::AddIOp>(wide, op.getDots()));
 }
 
 Value Lowering::lower(RescaleOp op) {

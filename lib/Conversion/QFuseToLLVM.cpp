@@ -114,13 +114,15 @@ static LogicalResult annotate(func::FuncOp function) {
   std::optional<CodeTarget> target = CodeTarget::of(function);
   if (!target)
     return failure();
-  // Func-to-LLVM drops these two if they have the "llvm." prefix.
+  // Func-to-LLVM drops these if they have the "llvm." prefix.
   Builder builder(function);
   function->setAttr("target_cpu", builder.getStringAttr(target->machine->cpu));
   if (!target->machine->features.empty())
     function->setAttr(
         "target_features",
         builder.getAttr<LLVM::TargetFeaturesAttr>(target->machine->features));
+  if (function.getNoInline())
+    function->setAttr("passthrough", builder.getStrArrayAttr({"noinline"}));
   if (function.isPublic())
     function->setAttr(LLVM::LLVMDialect::getEmitCWrapperAttrName(),
                       builder.getUnitAttr());

@@ -29,7 +29,7 @@ public:
   void addTo(Address totals, ArrayRef<Value> dots);
 
 private:
-  Values sumRun(int64_t run, int64_t firstSlice, int64_t slices);
+  void addRun(int64_t run, int64_t firstSlice, int64_t slices, Values &dots);
   Address ofRow(int64_t row) const {
     return records + row * plan.packedRowBytes();
   }
@@ -77,8 +77,9 @@ Values BlockProduct::joinChains(ArrayRef<Value> sums) {
   return joined;
 }
 
-/// The sums of one run, as i32, with these slices in their places.
-Values BlockProduct::sumRun(int64_t run, int64_t firstSlice, int64_t slices) {
+/// Adds one run of these slices to `dots`.
+void BlockProduct::addRun(int64_t run, int64_t firstSlice, int64_t slices,
+                          Values &dots) {
   int64_t perSlice = tile.getChains() * cells;
   Values sums(slices * perSlice, b.splat(b.sums(), 0));
   if (plan.sliceCentre != 0) {
@@ -113,16 +114,14 @@ Values BlockProduct::sumRun(int64_t run, int64_t firstSlice, int64_t slices) {
               });
       });
 
-  Values wide;
-  for (int64_t slice : llvm::seq(slices))
-    for (Value sum : joinChains<arith::AddIOp>(
-             ArrayRef(sums).slice(slice * perSlice, perSlice)))
-      wide.push_back(
-          plan.isa.dot.sumBits == 32
-              ? sum
-              : WidenOp::create(b, b.registerOf(b.getI32Type()), sum,
-                                plan.slices[firstSlice + slice].lowBit));
-  return joinChains<arith::AddIOp>(wide);
+  for (int64_t slice : llvm::seq(slices)) {
+    Values joined = joinChains<arith::AddIOp>(
+        ArrayRef(sums).slice(slice * perSlice, perSlice));
+    int64_t shift = plan.slices[firstSlice + slice].lowBit;
+    for (auto [dot, sum] : llvm::zip(dots, joined))
+      dot = plan.isa.dot.sumBits == 32 ? b.add(sum, dot)
+                                       : WidenOp::create(b, dot, sum, shift);
+  }
 }
 
 Values BlockProduct::integerDots() {
@@ -132,13 +131,10 @@ Values BlockProduct::integerDots() {
                 plan.isa.registers - weights.columns;
   int64_t together = allFit ? slices : 1;
 
-  Values dots;
-  for (int64_t slice = 0; slice < slices; slice += together) {
-    for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps))) {
-      dots.append(sumRun(run, slice, together));
-      dots = joinChains<arith::AddIOp>(dots);
-    }
-  }
+  Values dots(cells, b.splat(b.registerOf(b.getI32Type()), 0));
+  for (int64_t slice = 0; slice < slices; slice += together)
+    for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
+      addRun(run, slice, together, dots);
   return dots;
 }
 

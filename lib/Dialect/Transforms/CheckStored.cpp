@@ -68,8 +68,9 @@ LogicalResult Checker::check(ParamOp param, ArrayRef<Reading> readings) {
               describe(decision), decision.reason);
 
   if (!stored.lacks.empty() && decision.offset != OffsetKind::None)
-    return emitLayerError(param) << "has unsigned codes, but its tensor '"
-                                 << stored.lacks << "' is missing";
+    return emitError(param.getLoc())
+           << "missing tensor '" << param.getNames().str() << "."
+           << stored.lacks << "', which unsigned codes need";
   if (!shapesFit && (readings.size() > 1 || stored.scheme.group == 0))
     return emitLayerError(param)
            << "is " << conflict

@@ -30,8 +30,8 @@ static constexpr Tile kAvx512F32[] = {
 static constexpr Tile kAvx2Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 2048},
     {.rows = 2, .unroll = 8, .prefetch = 2048},
-    {.rows = 4, .staging = Block, .repeat = 2, .unroll = 4, .prefetch = 2048},
-    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 2, .prefetch = 2048},
+    {.rows = 4, .staging = Block, .repeat = 2, .prefetch = 2048},
+    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048},
 };
 static constexpr Tile kAvx2F32[] = {
     {.rows = 1, .chains = 4, .prefetch = 2048},

@@ -58,19 +58,20 @@ def QFuse_DotOp : QFuse_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
   let hasVerifier = 1;
 }
 
-def QFuse_WidenOp : QFuse_Op<"widen", [Pure]> {
-  let summary = "Join each lane's two i16 sums into an i32";
+def QFuse_WidenOp
+    : QFuse_Op<"widen", [Pure, AllTypesMatch<["dots", "result"]>]> {
+  let summary = "Add each lane's two i16 sums to its i32";
   let description = [{
-        result[i] = (sums[2 * i] + sums[2 * i + 1]) << shift
+        result[i] = dots[i] + ((sums[2 * i] + sums[2 * i + 1]) << shift)
 
-    (C1) Both vectors have the same size in bits.
+    (C1) All vectors have the same size in bits.
   }];
-  let arguments = (ins QFuse_Vector<[I16]>:$sums,
+  let arguments = (ins QFuse_Vector<[I32]>:$dots, QFuse_Vector<[I16]>:$sums,
                        ConfinedAttr<I64Attr, [IntMinValue<0>,
                                               IntMaxValue<14>]>:$shift);
   let results = (outs QFuse_Vector<[I32]>:$result);
   let assemblyFormat = [{
-    $sums `shift` $shift attr-dict `:` type($sums) `to` type($result)
+    $dots `,` $sums `shift` $shift attr-dict `:` type($dots) `,` type($sums)
   }];
   let hasVerifier = 1;
 }

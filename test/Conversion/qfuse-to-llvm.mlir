@@ -1,0 +1,22 @@
+// RUN: qfuse-opt %s --qfuse-to-llvm | FileCheck %s
+
+// CHECK:      llvm.func @task({{.*}}target_cpu = "x86-64-v4", target_features = #llvm.target_features<["+avx512vnni"]>
+func.func private @task(%begin: index, %end: index, %scratch: memref<?xi8>, %value: f32)
+    attributes {qfuse.isa = "x86-64-avx512"} {
+  return
+}
+
+// CHECK:      llvm.func @task.thunk(
+// CHECK:        %[[CAPTURES:.+]] = llvm.load %arg0 : !llvm.ptr -> !llvm.struct<(f32)>
+// CHECK:        %[[VALUE:.+]] = llvm.extractvalue %[[CAPTURES]][0]
+// CHECK:        llvm.call @task(%arg1, %arg2, {{.*}}, %[[VALUE]])
+// CHECK:      llvm.func @entry(
+// CHECK:        %[[SLOT:.+]] = llvm.alloca
+// CHECK:        %[[THUNK:.+]] = llvm.mlir.addressof @task.thunk
+// CHECK:        llvm.call @qfuse_run_parallel(%arg0, %[[THUNK]], %[[SLOT]], %arg1)
+// CHECK:      llvm.func @_mlir_ciface_entry(
+func.func @entry(%pool: !qfuse.pool, %count: index, %value: f32)
+    attributes {qfuse.isa = "x86-64-avx512"} {
+  qfuse.parallel @task(%value) count %count on %pool : f32
+  return
+}
