@@ -50,8 +50,9 @@ def trace_group(lines: list[str], dots: int) -> list[str]:
 
 def cycles(lines: list[str], sums: int, cpu: str) -> float:
     trace = "\n".join(trace_group(lines, sums * STEPS))
-    report = output_of("llvm-mca", f"-mcpu={cpu}", "-iterations=100", "-all-views=0",
-                       "-summary-view", text=trace)
+    report = output_of(
+        "llvm-mca", f"-mcpu={cpu}", "-iterations=100", "-all-views=0", "-summary-view", text=trace
+    )
     return float(re.findall(r"Total Cycles:\s*(\d+)", report)[0]) / 100
 
 
@@ -59,11 +60,20 @@ def model_ours(qfuse: str, bits: int, cpu: str) -> list[float]:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as config:
         config.write('{"quantization": {"bits": 4, "group_size": 64}}')
         config.flush()
-        assembly = output_of(qfuse, "compile", config.name, "--layer=w=6144x2048",
-                             f"--set=w=bits:{bits}", "--scale-type=f16",
-                             "--target=x86-64-avx512", "--emit=asm")
-    return [cycles(find_function(assembly, rf'"u{bits}\S*\.{nest}"'), sums, cpu)
-            for nest, sums in NESTS.items()]
+        assembly = output_of(
+            qfuse,
+            "compile",
+            config.name,
+            "--layer=w=6144x2048",
+            f"--set=w=bits:{bits}",
+            "--scale-type=f16",
+            "--target=x86-64-avx512",
+            "--emit=asm",
+        )
+    return [
+        cycles(find_function(assembly, rf'"u{bits}\S*\.{nest}"'), sums, cpu)
+        for nest, sums in NESTS.items()
+    ]
 
 
 def model_yardstick(assembly: str, bits: int, cpu: str) -> list[float]:
@@ -71,18 +81,31 @@ def model_yardstick(assembly: str, bits: int, cpu: str) -> list[float]:
     codes = f"TwoPlanes<{low}, {high[0]}>" if high else f"Plane<{low}, 0>"
     streaming = r"void yardstick::[^\n]*multiplyStreaming<{}, yardstick::" + codes
     names = [streaming.format(1), streaming.format(8), r"yardstick::[^\n]*multiplyTile\("]
-    return [cycles(find_function(assembly, name), sums, cpu)
-            for name, sums in zip(names, NESTS.values(), strict=True)]
+    return [
+        cycles(find_function(assembly, name), sums, cpu)
+        for name, sums in zip(names, NESTS.values(), strict=True)
+    ]
 
 
 def main(qfuse: str, yardstick: Path) -> None:
     print("x86-64-avx512, modelled with llvm-mca\n")
-    print("| CPU model | Bits | 1 row, cycles | Ratio | 8 rows, cycles | Ratio "
-          "| 6 x 64 tile, cycles | Ratio |\n|---|--:|--:|--:|--:|--:|--:|--:|")
+    print(
+        "| CPU model | Bits | 1 row, cycles | Ratio | 8 rows, cycles | Ratio "
+        "| 6 x 64 tile, cycles | Ratio |\n|---|--:|--:|--:|--:|--:|--:|--:|"
+    )
     for cpu in CPUS:
-        assembly = output_of("llvm-cxxfilt", text=output_of(
-            "clang++", "-std=c++20", "-O3", f"-march={cpu}", "-S", "-o-",
-            str(yardstick / "avx512.cpp")))
+        assembly = output_of(
+            "llvm-cxxfilt",
+            text=output_of(
+                "clang++",
+                "-std=c++20",
+                "-O3",
+                f"-march={cpu}",
+                "-S",
+                "-o-",
+                str(yardstick / "avx512.cpp"),
+            ),
+        )
         ours = {bits: model_ours(qfuse, bits, cpu) for bits in PLANES}
         for bits, own in ours.items():
             baseline = ours[bits + 1] if bits in (1, 7) else model_yardstick(assembly, bits, cpu)

@@ -61,7 +61,9 @@ def main(qfuse: str, compiler: str, out: Path) -> None:
         subprocess.check_call(
             [compiler, source, model, "-I", model.parent, "-lm", "-lpthread", "-o", program]
         )
-        errors = [measure(program, *layer, rows) for layer in weights.items() for rows in ROW_COUNTS]
+        errors = [
+            measure(program, *layer, rows) for layer in weights.items() for rows in ROW_COUNTS
+        ]
         worst = float(np.max(errors))
         print(f"{len(weights)} layers, {activations} activations: worst error {worst:.1e}")
         if not worst <= limit:

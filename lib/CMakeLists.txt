@@ -101,6 +101,8 @@ qfuse_library(Driver
   Driver/Commands/Dequantize.cpp
   Driver/Commands/Pack.cpp
   Driver/Commands/Plan.cpp
+  Driver/Commands/PlanJson.cpp
+  Driver/Commands/PlanText.cpp
   Driver/Commands/Verify.cpp
   Driver/Compilation.cpp
   Driver/Import/BuildGraph.cpp

@@ -10,7 +10,7 @@ declare -A debian_packages=(
 )
 # The first group has all that configuring looks for.
 declare -A conda_packages=(
-  [build]="ccache clangxx=22.1 cmake lit lld=22.1 llvmdev=22.1 mlir=22.1 ninja
+  [build]="ccache clang=22.1 cmake gxx lit lld=22.1 llvmdev=22.1 mlir=22.1 ninja
            nlohmann_json numpy pcre2 python zlib zstd"
   [test]=""
   [lint]="clang-format=22.1 clang-tools=22.1"
@@ -48,12 +48,14 @@ install_conda() {
   [[ -d $prefix/conda-meta ]] || action=create
   say "installing from conda-forge into $prefix: ${missing[*]}"
   "$conda" "$action" --yes --quiet --prefix "$prefix" --override-channels \
-    --channel conda-forge "$@" >&2
+    --channel conda-forge "$@" >&2 ||
+    die "conda-forge could not supply these; run the same command without --quiet to see why:" \
+      "$conda $action --prefix $prefix --channel conda-forge $*"
 }
 
 # set_up_toolchain GROUP...
 set_up_toolchain() {
-  local group debian=() conda=() choice=${QFUSE_TOOLCHAIN:-} llvm
+  local group debian=() conda=() choice=${QFUSE_TOOLCHAIN:-} llvm compilers
   for group in "$@"; do
     # shellcheck disable=SC2206 # The lists are split on purpose.
     debian+=(${debian_packages[$group]}) conda+=(${conda_packages[$group]})
@@ -61,20 +63,21 @@ set_up_toolchain() {
   [[ -n $choice || ! -d $build/conda ]] || choice=conda
 
   if [[ $choice != conda ]] && install_debian "${debian[@]}"; then
-    llvm=/usr/lib/llvm-22 python=/usr/bin/python3
+    llvm=/usr/lib/llvm-22 python=/usr/bin/python3 compilers=(clang clang++)
     toolchain_flags=()
   elif [[ $choice == debian ]]; then
     die "cannot install Debian's packages: ${debian[*]}"
   else
     install_conda "${conda[@]}"
-    llvm=$build/conda python=$build/conda/bin/python
+    llvm=$build/conda python=$build/conda/bin/python compilers=(gcc g++)
     toolchain_flags=(-DCMAKE_PREFIX_PATH="$llvm" -DCMAKE_BUILD_RPATH="$llvm/lib")
   fi
   export PATH=$llvm/bin:$PATH
   lit=$llvm/bin/lit
-  c_compiler=$(command -v cc || command -v clang)
+  c_compiler=$(command -v cc)
   toolchain_flags+=(-DMLIR_DIR="$llvm/lib/cmake/mlir" -DPython3_EXECUTABLE="$python"
-    -DCMAKE_C_COMPILER="$llvm/bin/clang" -DCMAKE_CXX_COMPILER="$llvm/bin/clang++"
+    -DCMAKE_C_COMPILER="$llvm/bin/${compilers[0]}"
+    -DCMAKE_CXX_COMPILER="$llvm/bin/${compilers[1]}"
     -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DQFUSE_WERROR="${CI:-OFF}")
 }
 

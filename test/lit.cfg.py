@@ -24,7 +24,6 @@ config.substitutions += [
     ("%python", config.python),
     ("%cc", shutil.which("cc") or config.c_compiler),
     ("%cxx", config.cxx_compiler),
-    ("%clang", config.c_compiler),
 ]
 
 

@@ -8,6 +8,7 @@
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/TargetParser/Triple.h"
 
 using namespace qfuse;
 namespace cl = llvm::cl;
@@ -40,6 +41,9 @@ struct Flags {
       cl::desc(
           "host (default), x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
           "x86-64 for all three")};
+  cl::opt<std::string> triple{
+      "triple", cl::sub(all), under, cl::value_desc("triple"),
+      cl::desc("The operating system; only x86_64-linux-gnu so far")};
   cl::opt<Activations> activations{
       "activations", cl::sub(all), under, activationsValues(),
       cl::desc("How quantized layers take their input (default: int8)")};
@@ -130,6 +134,12 @@ static Expected<Request> readFlags(const Flags &flags) {
   QFUSE_ASSIGN(request.input, flags.input.get());
   if (!flags.target.empty())
     QFUSE_TRY(Target::parse(flags.target).takeError());
+  llvm::Triple triple(llvm::Triple::normalize(flags.triple));
+  if (!flags.triple.empty() &&
+      (triple.getArch() != llvm::Triple::x86_64 || !triple.isOSLinux() ||
+       triple.isAndroid() || triple.isX32()))
+    return fail("--triple '{0}': qfuse writes objects only for x86_64 Linux",
+                flags.triple.getValue());
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
   if (flags.seed.getNumOccurrences())

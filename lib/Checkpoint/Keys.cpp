@@ -55,11 +55,14 @@ void Keys::reject(StringRef key, const Twine &problem) {
 const Json *Keys::take(StringRef key, bool required,
                        function_ref<bool(const Json &)> isValid,
                        const Twine &expected) {
-  if (entryName || value->contains(key.str()))
+  bool isThere = entryName || value->contains(key.str());
+  if (isThere)
     ledger->uses[shapeOf(key)] = use;
   const Json *found = peek(key);
   if (!found && required)
-    reject(key, "is missing; expected " + expected);
+    reject(key, (isThere ? "is null or not finite; expected "
+                         : "is missing; expected ") +
+                    expected);
   if (!found || isValid(*found))
     return found;
   reject(key, "is " + excerpt(*found) + "; expected " + expected);

@@ -68,5 +68,6 @@ static Error readDense(const RowRequest &request, Rows &rows) {
 static constexpr StringRef kParts[] = {"weight"};
 const Codec qfuse::kDenseCodec = {.name = "dense",
                                   .parts = kParts,
+                                  .stacks = true,
                                   .describe = describeDense,
                                   .read = readDense};

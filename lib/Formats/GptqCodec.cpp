@@ -167,10 +167,12 @@ static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
 const Codec qfuse::kGptqCodec = {.name = "gptq",
                                  .parts = kParts,
                                  .storesZeros = true,
+                                 .hasShortGroups = true,
                                  .describe = describe,
                                  .read = read<true>};
 const Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
                                    .parts = kParts,
                                    .storesZeros = true,
+                                   .hasShortGroups = true,
                                    .describe = describe,
                                    .read = read<false>};

@@ -90,8 +90,24 @@ static std::optional<Marker> findMarker(const Json &root) {
   return std::nullopt;
 }
 
+static const char *getMethodKey(std::optional<Marker> marker) {
+  return marker == Marker::QuantMethod ? "quant_method" : "method";
+}
+
+static bool isMarkedAs(const Format &format, const Json &root) {
+  Json method = findSettings(root).value(getMethodKey(format.marker), Json());
+  return format.marker == findMarker(root) &&
+         StringRef(method.dump()).contains_insensitive(format.method);
+}
+
 std::optional<int> qfuse::rankConfig(const Json &root) {
   std::optional<Marker> marker = findMarker(root);
+  // All sorts of files have a "method".
+  if (marker == Marker::Method &&
+      llvm::none_of(kFormats, [&](const Format &format) {
+        return isMarkedAs(format, root);
+      }))
+    return int(Marker::Legacy) + 1;
   return marker ? std::optional(int(*marker)) : std::nullopt;
 }
 
@@ -107,14 +123,12 @@ static std::string listFormats() {
 static Expected<const Format *> chooseFormat(const Document &document,
                                              StringRef forced) {
   std::optional<Marker> marker = findMarker(document.root);
-  const char *key = marker == Marker::QuantMethod ? "quant_method" : "method";
+  const char *key = getMethodKey(marker);
   Json method = findSettings(document.root).value(key, Json());
   const Format *byName = nullptr;
   for (const Format &format : kFormats) {
-    bool isMarked =
-        format.marker == marker &&
-        StringRef(method.dump()).contains_insensitive(format.method);
-    if (isMarked && (forced.empty() || forced == format.name))
+    if (isMarkedAs(format, document.root) &&
+        (forced.empty() || forced == format.name))
       return &format;
     if (!byName && forced == format.name)
       byName = &format;

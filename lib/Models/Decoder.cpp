@@ -24,6 +24,7 @@ void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
   part.layers.push_back({embedding.str(), LayerKind::Embedding, vocabulary,
                          hidden,
                          /*bias=*/false, /*isVocabulary=*/true});
+  part.layers.back().tiedTo = isTied ? head : "";
   part.other("model.", {"norm"});
   if (isTied)
     part.other("", {head});

@@ -43,6 +43,7 @@ Lock::Lock(Signal &signal) : signal(signal) {
 
 bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
   threads = options.threads > 0 ? options.threads : countCpus();
+  process = getProcessId();
   parallelFor = options.parallel_for;
   parallelForContext = options.parallel_for_context;
   scratchBytes = scratchSize;
@@ -67,7 +68,7 @@ bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
 void Pool::stop() {
   stopping = true;
   round.add(1);
-  for (int32_t index = 0; index < started; ++index)
+  for (int32_t index = 0; index < started && process == getProcessId(); ++index)
     joinThread(workers[index].thread);
   releasePages(memory);
 }

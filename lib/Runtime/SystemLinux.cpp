@@ -12,6 +12,8 @@
 extern "C" {
 int open(const char *path, int flags, ...);
 int close(int descriptor);
+int getpid();
+long read(int descriptor, void *bytes, size_t size);
 long lseek(int descriptor, long offset, int whence);
 void *mmap(void *address, size_t size, int protection, int flags,
            int descriptor, long offset);
@@ -47,7 +49,10 @@ const char *mapFile(const char *path, Pages &pages) {
   int descriptor = open(path, kReadOnly | kCloseOnExec);
   if (descriptor < 0)
     return strerror(*__errno_location());
-  long size = lseek(descriptor, 0, kSeekEnd);
+  // A folder opens too, and only reading it says what is wrong.
+  char first = 0;
+  long size =
+      read(descriptor, &first, 1) < 0 ? -1 : lseek(descriptor, 0, kSeekEnd);
   pages = size > 0 ? map(size, kRead, 0, descriptor) : Pages();
   const char *problem =
       pages.data || size == 0 ? nullptr : strerror(*__errno_location());
@@ -70,6 +75,8 @@ bool startThread(Thread &thread) {
 }
 
 void joinThread(Thread &thread) { pthread_join(thread.handle, nullptr); }
+
+int64_t getProcessId() { return getpid(); }
 
 int32_t countCpus() {
   uint64_t mask[64] = {};

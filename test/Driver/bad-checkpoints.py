@@ -29,7 +29,9 @@ def snapshot():
 
 
 def refused(folder, *phrases, flags=()):
-    message = qfuse("compile", folder, "-o", out, "--target=x86-64-baseline", *flags, status=1).stderr
+    message = qfuse(
+        "compile", folder, "-o", out, "--target=x86-64-baseline", *flags, status=1
+    ).stderr
     assert message.count("error:") == 1 and str(folder) in message, message
     assert all(phrase in message for phrase in phrases), message
     assert snapshot() == before
@@ -49,6 +51,16 @@ refused(save(MLX, good), "'k' is stored as 4 bits", "--set", flags=["--set=k=ski
 refused(save(MLX, {"q": c.dense(8, 64)}), "no layer is stored as mlx")
 refused(save({}, good), "'k.biases'")
 
+# Overrides that the tensors' shapes alone would allow.
+refused(save(MLX, good), "'k' is", "groups of 96", flags=["--set=k=group:96", "--layer=k=8x128"])
+refused(save(MLX, good), "'k' is stored in 4 bits", flags=["--set=k=bits:8,group:32"])
+refused(save(MLX, good), "offset 'bias', not 'none'", flags=["--set=k=offset:none"])
+short = save({**AUTOROUND, "group_size": 128}, {"l.0": c.gptq(8, 192, 4, 128)})
+refused(short, "'l.0' is stored in groups of 128", flags=["--set=l=group:96"])
+refused(save({"quantization": {**MLX["quantization"], "k": False}}, good), "'k'", "several ways")
+gpt2 = {"model_type": "gpt2", "quantization_config": AUTOROUND}
+refused(save(gpt2, {"h.0.c_proj": c.dense(8, 8)}), "'h.0.c_proj.weight' is a Conv1D")
+
 # 4 bits in groups of 32 look like 2 bits in groups of 64, until K is known.
 odd = {"q": c.mlx(8, 128, 4, 32)}
 refused(save(MLX, odd), "'q'", "several ways")
@@ -64,8 +76,16 @@ refused(save(AUTOROUND, {"l.0": c.gptq(8, 64, 4, 64, symmetric=False)}), "'l.0.q
 off_by_one = {"l.0": c.gptq(8, 64, 4, 64, version=2)}
 assert "zero point 9" in check_checkpoint(save(AUTOROUND, off_by_one), off_by_one)
 
-llama = {"model_type": "llama", "vocab_size": 8, "hidden_size": 64, "intermediate_size": 64,
-         "num_hidden_layers": 1, "num_attention_heads": 1, "tie_word_embeddings": True, **MLX}
+llama = {
+    "model_type": "llama",
+    "vocab_size": 8,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "tie_word_embeddings": True,
+    **MLX,
+}
 names = [f"model.layers.0.self_attn.{name}" for name in ("q_prj", "k_proj", "v_proj", "o_proj")]
 names += [f"model.layers.0.mlp.{name}_proj" for name in ("gate", "up", "down")]
 layers = {name: c.mlx(64, 64, 4, 64) for name in names} | {"model.embed_tokens": c.dense(8, 64)}
@@ -102,6 +122,9 @@ def limit_file_size():
 
 
 # The weights fit, and the object does not.
-full = subprocess.run(["qfuse", "compile", save(MLX, odd), "--layer=q=8x128", "-o", out],
-                      capture_output=True, preexec_fn=limit_file_size)
+full = subprocess.run(
+    ["qfuse", "compile", save(MLX, odd), "--layer=q=8x128", "-o", out],
+    capture_output=True,
+    preexec_fn=limit_file_size,
+)
 assert full.returncode != 0 and snapshot() == before, full

@@ -15,10 +15,12 @@ def peak_megabytes(n):
     folder.mkdir()
     listed = {"w": {"in_features": 4096, "out_features": n}}
     (folder / "config.json").write_text(json.dumps({"method": "int8", "int8_layers": listed}))
-    header = json.dumps({
-        "w.weight_int8": {"dtype": "I8", "shape": [n, 4096], "data_offsets": [0, 4096 * n]},
-        "w.scale": {"dtype": "F16", "shape": [n, 1], "data_offsets": [4096 * n, 4098 * n]},
-    }).encode()
+    header = json.dumps(
+        {
+            "w.weight_int8": {"dtype": "I8", "shape": [n, 4096], "data_offsets": [0, 4096 * n]},
+            "w.scale": {"dtype": "F16", "shape": [n, 1], "data_offsets": [4096 * n, 4098 * n]},
+        }
+    ).encode()
     with open(folder / "model.safetensors", "wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
         file.truncate(file.tell() + 4098 * n)

@@ -42,8 +42,9 @@ respelled = scratch / "respelled.json"
 respelled.write_text(files[2].read_text().replace("moe.share_expert", "share_expert"))
 assert plan(respelled, *FLAGS[2]) == plans[2]
 for more in ([], ["--set", r"layers\.7\.moe\.experts\.5\.up_proj=bits:3"]):
-    ir = qfuse("compile", files[2], *FLAGS[2], *more, "--stop-after=resolve",
-               "--mlir-print-op-generic").stdout
+    ir = qfuse(
+        "compile", files[2], *FLAGS[2], *more, "--stop-after=resolve", "--mlir-print-op-generic"
+    ).stdout
     assert 1000 < len(re.findall(r'^\s*(%\S+ = )?"\w+\.\w+"\(', ir, re.M)) < 10_000
 
 assert len(select(3)) == 89 and all("visual" in name for name in plans[3]["layers"])

@@ -20,16 +20,20 @@ def check(name, config, layers, shards=1, others=None):
 
 
 # The encoders themselves, against bytes that the real packers gave.
-for bits, codes, expected in [(3, [1, 2, 3, 4, 5, 6, 7, 3], "e1ea73"),
-                              (5, [1, 2, 3, 4, 5, 30, 9, 22], "c122c3e425"),
-                              (6, [1, 2, 3, 57], "c18243"),
-                              (7, [1, 2, 3, 4, 5, 6, 7, 83], "81028304058687")]:
+for bits, codes, expected in [
+    (3, [1, 2, 3, 4, 5, 6, 7, 3], "e1ea73"),
+    (5, [1, 2, 3, 4, 5, 30, 9, 22], "c122c3e425"),
+    (6, [1, 2, 3, 57], "c18243"),
+    (7, [1, 2, 3, 4, 5, 6, 7, 83], "81028304058687"),
+]:
     assert c.encode("U8", c.sdnq_bytes(np.array(codes), bits)).tobytes().hex() == expected
 assert c.bit_stream(np.array([1, 2, 3, 57]), 6).tobytes().hex() == "8130e4"
 
 layers = {"a": c.int8(19, 70).with_bias(), "b": c.int8(3, 130, dtype="F32"), "c": c.dense(5, 9)}
-listed = {"a": {"in_features": 70, "out_features": 19, "has_bias": True},
-          "b": {"in_features": 130, "out_features": 3}}
+listed = {
+    "a": {"in_features": 70, "out_features": 19, "has_bias": True},
+    "b": {"in_features": 130, "out_features": 3},
+}
 norm = {"norm.weight": ("BF16", np.arange(4.0))}
 folder = check("int8", {"method": "pytorch_int8", "int8_layers": listed}, layers, others=norm)
 assert plan(folder)["other_tensors"] == ["norm.weight"]
@@ -46,25 +50,51 @@ check("mlx", {"quantization": {"bits": 4, "group_size": 64, **settings}}, layers
 layers = {f"u{b}": c.sdnq(8, 202, b, 101) for b in range(1, 9)}
 layers |= {f"i{b}": c.sdnq(8, 37, b, 37, signed=True, dtype="BF16") for b in (2, 3, 6, 8)}
 types = {("uint" if name[0] == "u" else "int") + name[1]: [name] for name in layers}
-check("sdnq", {"quant_method": "sdnq", "weights_dtype": "uint4", "group_size": 64,
-               "modules_dtype_dict": types}, layers)
+check(
+    "sdnq",
+    {
+        "quant_method": "sdnq",
+        "weights_dtype": "uint4",
+        "group_size": 64,
+        "modules_dtype_dict": types,
+    },
+    layers,
+)
 
 # K = 160 leaves a short last group; asymmetric zero points include 0.
 for packing, version in (("auto_round:auto_gptq", 1), ("auto_round", 2)):
     layers = {f"l.{b}": c.gptq(32, 160, b, 64, False, version) for b in (2, 3, 4, 8)}
     overrides = {name: {"bits": int(name[2]), "sym": False} for name in layers}
-    layers |= {f"experts.{e}.w": c.gptq(32, 64, 4, 64, True, version).with_bias() for e in (0, 1, 3)}
-    check(f"gptq{version}", {"quant_method": "auto-round", "bits": 4, "group_size": 64, "sym": True,
-                             "packing_format": packing, "extra_config": overrides}, layers, shards=2)
+    layers |= {
+        f"experts.{e}.w": c.gptq(32, 64, 4, 64, True, version).with_bias() for e in (0, 1, 3)
+    }
+    check(
+        f"gptq{version}",
+        {
+            "quant_method": "auto-round",
+            "bits": 4,
+            "group_size": 64,
+            "sym": True,
+            "packing_format": packing,
+            "extra_config": overrides,
+        },
+        layers,
+        shards=2,
+    )
 
 # More rows than one batch of the packer, whose second then starts inside a run of codes.
 big = {"l.0": c.gptq(288, 16416, 3, 128)}
 check("batches", {"quant_method": "auto-round", "bits": 3, "group_size": 128}, big)
-check("runs", {"quant_method": "sdnq", "weights_dtype": "uint5", "group_size": -1},
-      {"w": c.sdnq(72, 70001, 5, 70001)})
+check(
+    "runs",
+    {"quant_method": "sdnq", "weights_dtype": "uint5", "group_size": -1},
+    {"w": c.sdnq(72, 70001, 5, 70001)},
+)
 
 experts = [c.mlx(8, 64, 4, 64) for _ in range(3)]
-stacked = {f"moe.{part}": (dtype, np.stack([e.parts[part][1] for e in experts]))
-           for part, (dtype, _) in experts[0].parts.items()}
+stacked = {
+    f"moe.{part}": (dtype, np.stack([e.parts[part][1] for e in experts]))
+    for part, (dtype, _) in experts[0].parts.items()
+}
 folder = c.save(scratch / "stack", {"quantization": {"bits": 4, "group_size": 64}}, stacked)
 check_checkpoint(folder, {f"moe[{index}]": expert for index, expert in enumerate(experts)})

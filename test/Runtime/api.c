@@ -12,6 +12,8 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { N = 300, K = 96, Rows = 20, Callers = 4 };
 static float x[Rows * K], expected[Rows * N];
@@ -77,11 +79,26 @@ static void checkBadWeights(void) {
   assert(
       failedWith(qfuse_model_open_memory(&model_module, bytes, 3, NULL, &model),
                  QFUSE_BAD_WEIGHTS, "not a qfuse weights file"));
+  assert(failedWith(qfuse_model_open(&model_module, ".", NULL, &model),
+                    QFUSE_CANNOT_READ, "directory"));
   bytes[8] += 1;
   assert(failedWith(
       qfuse_model_open_memory(&model_module, bytes, size, NULL, &model),
       QFUSE_BAD_WEIGHTS, "another release"));
   assert(model == NULL);
+}
+
+static void checkFork(qfuse_options options) {
+  qfuse_model *model = openWith(options);
+  if (fork() == 0) {
+    expectSameProduct(model);
+    qfuse_model_close(model);
+    _exit(0);
+  }
+  int status = -1;
+  wait(&status);
+  assert(status == 0);
+  qfuse_model_close(model);
 }
 
 static void runBackwards(void *calls, void (*work)(void *, int32_t),
@@ -115,6 +132,7 @@ int main(int argc, char **argv) {
   for (int index = 0; index < Callers; ++index)
     pthread_join(callers[index], NULL);
   qfuse_model_close(model);
+  checkFork(options);
 
   int calls = 0;
   options.parallel_for = runBackwards;

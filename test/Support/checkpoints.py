@@ -7,8 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "I8": "i1", "U32": "<u4",
-          "I32": "<i4", "I64": "<i8"}
+DTYPES = {
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": "<u2",
+    "U8": "u1",
+    "I8": "i1",
+    "U32": "<u4",
+    "I32": "<i4",
+    "I64": "<i8",
+}
 rng = np.random.default_rng(0)
 
 
@@ -80,7 +88,9 @@ class Layer:
 
 
 def tensors_of(layers):
-    return {f"{name}.{part}": t for name, layer in layers.items() for part, t in layer.parts.items()}
+    return {
+        f"{name}.{part}": t for name, layer in layers.items() for part, t in layer.parts.items()
+    }
 
 
 def bit_stream(codes, bits):
@@ -116,8 +126,11 @@ def mlx(n, k, bits, group, dtype="BF16"):
     codes = rng.integers(0, 2**bits, (n, k))
     scales = random_scales(dtype, n, k, group, bits)
     biases = rounded(dtype, -scales * 2**bits * rng.uniform(0.3, 0.7, scales.shape))
-    parts = {"weight": ("U32", bit_stream(codes, bits).view("<u4")), "scales": (dtype, scales),
-             "biases": (dtype, biases)}
+    parts = {
+        "weight": ("U32", bit_stream(codes, bits).view("<u4")),
+        "scales": (dtype, scales),
+        "biases": (dtype, biases),
+    }
     return Layer(parts, codes * spread(scales, k, group) + spread(biases, k, group))
 
 
@@ -126,12 +139,17 @@ def sdnq_bytes(codes, bits):
         return bit_stream(codes.ravel(), bits)
     v = codes.reshape(-1, 4 if bits == 6 else 8).T
     if bits == 3:
-        words = [v[0] | v[3] << 3 | (v[6] & 3) << 6, v[1] | v[4] << 3 | (v[7] & 3) << 6,
-                 v[2] | v[5] << 3 | (v[6] >> 2) << 6 | (v[7] >> 2) << 7]
+        words = [
+            v[0] | v[3] << 3 | (v[6] & 3) << 6,
+            v[1] | v[4] << 3 | (v[7] & 3) << 6,
+            v[2] | v[5] << 3 | (v[6] >> 2) << 6 | (v[7] >> 2) << 7,
+        ]
     elif bits == 5:
         words = [v[i] | (v[5 + i] & 7) << 5 for i in range(3)]
-        words += [v[3] | (v[5] >> 3) << 5 | (v[7] >> 4) << 7,
-                  v[4] | (v[6] >> 3) << 5 | (v[7] >> 3 & 1) << 7]
+        words += [
+            v[3] | (v[5] >> 3) << 5 | (v[7] >> 4) << 7,
+            v[4] | (v[6] >> 3) << 5 | (v[7] >> 3 & 1) << 7,
+        ]
     elif bits == 6:
         words = [v[i] | (v[3] >> 4 - 2 * i & 3) << 6 for i in range(3)]
     else:
@@ -149,8 +167,10 @@ def sdnq(n, k, bits, group, signed=False, dtype="F32"):
         stored = ("I8" if signed else "U8", values.reshape(*shape[:-1], -1))
     else:
         stored = ("I64" if bits == 1 else "U8", sdnq_bytes(codes, bits))
-    layer = Layer({"weight": stored, "scale": (dtype, scales.reshape(shape))},
-                  values * spread(scales, k, group))
+    layer = Layer(
+        {"weight": stored, "scale": (dtype, scales.reshape(shape))},
+        values * spread(scales, k, group),
+    )
     if not signed:
         minima = rounded(dtype, -scales * (2**bits - 1) / 2)
         layer.parts["zero_point"] = (dtype, minima.reshape(shape))
@@ -169,6 +189,9 @@ def gptq(n, k, bits, group, symmetric=True, version=1):
         words = bit_stream((zeros.T - 1) % 8, bits).view("<u4")
     elif version == 1:
         words = words - np.uint32(0xFFFFFFFF // (2**bits - 1))
-    parts = {"qweight": ("I32", bit_stream(codes, bits).view("<i4").T),
-             "qzeros": ("I32", words.view("<i4")), "scales": ("F16", scales.T)}
+    parts = {
+        "qweight": ("I32", bit_stream(codes, bits).view("<i4").T),
+        "qzeros": ("I32", words.view("<i4")),
+        "scales": ("F16", scales.T),
+    }
     return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))

@@ -79,8 +79,11 @@ class Model:
         self.library.qfuse_model_close(self.handle)
         status = self.library.qfuse_model_open_memory(
             getattr(self.library, self.path.stem + "_module"),
-            ctypes.c_void_p(self.weights.ctypes.data), ctypes.c_size_t(len(self.weights)),
-            ctypes.byref(Options(ctypes.sizeof(Options), threads)), ctypes.byref(self.handle))
+            ctypes.c_void_p(self.weights.ctypes.data),
+            ctypes.c_size_t(len(self.weights)),
+            ctypes.byref(Options(ctypes.sizeof(Options), threads)),
+            ctypes.byref(self.handle),
+        )
         assert status == 0
 
     def linear(self, name, x, n, at_end=True):
@@ -89,8 +92,12 @@ class Model:
         y = guarded(4 * len(x) * n, at_end).view(np.float32)
         y[:] = np.nan
         status = self.library.qfuse_linear(
-            self.handle, name.encode(), ctypes.c_void_p(inputs.ctypes.data),
-            ctypes.c_int64(len(x)), ctypes.c_void_p(y.ctypes.data))
+            self.handle,
+            name.encode(),
+            ctypes.c_void_p(inputs.ctypes.data),
+            ctypes.c_int64(len(x)),
+            ctypes.c_void_p(y.ctypes.data),
+        )
         assert status == 0, name
         return y.reshape(len(x), n).copy()
 

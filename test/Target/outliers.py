@@ -8,8 +8,10 @@ from harness import LIMITS, Model, distance, rng, scratch
 
 layer = c.int8(1024, 1024)
 layer.parts["weight_int8"][1][:, :128] = layer.weight[:, :128] = 0
-config = {"method": "pytorch_int8",
-          "int8_layers": {"w": {"in_features": 1024, "out_features": 1024}}}
+config = {
+    "method": "pytorch_int8",
+    "int8_layers": {"w": {"in_features": 1024, "out_features": 1024}},
+}
 model = Model(c.save(scratch / "model", config, c.tensors_of({"w": layer})))
 
 x = rng.normal(size=(1, 1024)).astype(np.float32)

@@ -35,6 +35,8 @@ struct Codec {
   bool stacks = false;
   /// Whether a symmetric layer stores its constant zero points all the same.
   bool storesZeros = false;
+  /// Whether the last group may be short, so that shapes do not fix the size.
+  bool hasShortGroups = false;
 
   Expected<StoredLayer> (*describe)(const Checkpoint &, StringRef layer);
   /// Fills in all but the layer's bias.

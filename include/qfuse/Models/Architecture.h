@@ -17,6 +17,8 @@ struct DeclaredLayer {
   bool isVocabulary = false;
   /// Another name that the layer goes by, if any.
   std::string alias = {};
+  /// A module with the same weight, under whose name that may be stored.
+  std::string tiedTo = {};
 };
 
 /// One way in which tools name a part's modules: `from`, where a name starts

@@ -58,6 +58,7 @@ private:
   void drain(int32_t index);
 
   int32_t threads = 0, started = 0;
+  int64_t process = 0;
   qfuse_parallel_for parallelFor = nullptr;
   void *parallelForContext = nullptr;
   /// Each thread's scratch memory, then the workers.

@@ -36,6 +36,9 @@ struct Thread {
 bool startThread(Thread &thread);
 void joinThread(Thread &thread);
 
+/// Differs in a forked child, which has none of its parent's threads.
+int64_t getProcessId();
+
 /// The CPUs that this process may run on.
 int32_t countCpus();
 

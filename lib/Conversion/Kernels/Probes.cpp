@@ -3,6 +3,7 @@
 #include "qfuse/Conversion/Kernels/Probes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "qfuse/Conversion/Kernels/KernelBuilder.h"
 #include "qfuse/Dialect/IR/Ops.h"
@@ -65,7 +66,8 @@ static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count,
 ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
                                 Probe probe) {
   module.getContext()
-      ->loadDialect<arith::ArithDialect, func::FuncDialect, scf::SCFDialect,
+      ->loadDialect<arith::ArithDialect, func::FuncDialect,
+                    memref::MemRefDialect, scf::SCFDialect,
                     vector::VectorDialect>();
   KernelPlan plan({}, Activations::F32, isa);
   KernelBuilder b(module.getLoc(), plan);

@@ -24,15 +24,21 @@ static std::string describe(const Decision &decision) {
 static std::string describe(const Reading &reading) {
   if (reading.scheme.isDense())
     return "dense";
-  return formatv("{0} bits in {1} group{2} per row", reading.scheme.bits,
-                 reading.groups, reading.groups == 1 ? "" : "s");
+  if (reading.scheme.group != 0)
+    return describe(Decision{true, reading.scheme.bits, reading.scheme.group});
+  return formatv("{0} bits in {1} groups per row", reading.scheme.bits,
+                 reading.groups);
 }
 
-/// Whether the width and group that the rules give fit the tensors.
+/// Whether the width and group that the rules give fit the tensors. A config
+/// knows if the last group is short; an override must keep the likely size.
 static bool fits(const Decision &decision, const Reading &reading) {
-  return decision.bits == reading.scheme.bits && decision.group != 0 &&
-         Scheme{decision.bits, decision.group}.groupCount(reading.k) ==
-             reading.groups;
+  if (decision.bits != reading.scheme.bits || decision.group == 0)
+    return false;
+  Scheme chosen{decision.bits, decision.group};
+  if (decision.strength == Strength::Override && reading.scheme.group != 0)
+    return chosen.groupSize(reading.k) == reading.scheme.groupSize(reading.k);
+  return chosen.groupCount(reading.k) == reading.groups;
 }
 
 /// A symmetric layer may store its constant zero points; the packer then
@@ -71,19 +77,26 @@ LogicalResult Checker::check(ParamOp param, ArrayRef<Reading> readings) {
     return emitError(param.getLoc())
            << "missing tensor '" << param.getNames().str() << "."
            << stored.lacks << "', which unsigned codes need";
-  if (!shapesFit && (readings.size() > 1 || stored.scheme.group == 0))
+  // A rule that says "dense" does not vouch for the default width.
+  bool isVouchedFor = shapesFit && (decision.quantized ||
+                                    decision.strength != Strength::Stated);
+  if (!isVouchedFor && (readings.size() > 1 || stored.scheme.group == 0))
     return emitLayerError(param)
-           << "is " << conflict
-           << ", and its tensors can be read in several ways\n"
-           << "note: correct the config, or say which with --set";
+           << "is not stored as " << describe(decision) << " ("
+           << decision.reason
+           << "), and its tensors can be read in several ways\n"
+           << "note: correct the config, or say which with --layer or --set";
 
   if (decision.quantized == isDense || !shapesFit ||
       (!isDense && !offsetsAgree(decision, stored))) {
+    if (decision.quantized && !isDense && shapesFit)
+      conflict =
+          formatv("stored with the offset '{0}', not '{1}' ({2})",
+                  stored.scheme.offset, decision.offset, decision.reason);
     if (decision.strength == Strength::Override)
       return emitLayerError(param)
              << "is " << conflict << "\nnote: qfuse never quantizes again";
-    if (decision.quantized && !isDense && shapesFit)
-      conflict = "stored with another kind of offset than the config gives";
+
     // A guess concerns only whether the layer is quantized.
     if (decision.strength == Strength::Stated || !shapesFit)
       for (size_t member = 0; member < param.getNames().size(); ++member)

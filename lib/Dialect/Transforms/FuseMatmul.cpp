@@ -78,8 +78,10 @@ static LogicalResult fuseWeight(linalg::MatmulOp op,
 
   Value product = MatmulOp::create(rewriter, op.getLoc(), init.getType(), input,
                                    weight, /*bias=*/nullptr);
-  if (!isZeros(init))
+  if (!isZeros(init)) {
     product = arith::AddFOp::create(rewriter, op.getLoc(), product, init);
+    product.getDefiningOp()->setAttr(kStartAttrName, rewriter.getUnitAttr());
+  }
   rewriter.replaceOp(op, product);
   return success();
 }

@@ -1,5 +1,6 @@
 //===- MergeKernels.cpp - One kernel per distinct matmul ------------------===//
 
+#include "qfuse/Dialect/Transforms/Matmuls.h"
 #include "qfuse/Dialect/Transforms/Params.h"
 #include "qfuse/Dialect/Transforms/Passes.h"
 
@@ -20,7 +21,7 @@ static MatmulOp matchLayer(func::FuncOp function) {
     return nullptr;
   Value result = function.front().getTerminator()->getOperand(0);
   if (auto add = result.getDefiningOp<arith::AddFOp>())
-    if (isa<BlockArgument>(add.getRhs()))
+    if (add->hasAttr(kStartAttrName) && isa<BlockArgument>(add.getRhs()))
       result = add.getLhs();
   auto matmul = result.getDefiningOp<MatmulOp>();
   auto pack =

@@ -20,6 +20,24 @@ static int64_t growToDivisor(int64_t size, int64_t k) {
   return k / groups;
 }
 
+/// With a short last group, tensors can fit two sizes, and then the config is
+/// right.
+static LogicalResult checkOverride(ParamOp param, ArrayRef<RuleOp> rules,
+                                   RuleOp sizing, int64_t size) {
+  RuleOp own = findFirst(rules, [](RuleOp rule) {
+    return rule.getGroup() && rule.getStrength() != Strength::Override;
+  });
+  if (!own || sizing.getStrength() != Strength::Override)
+    return success();
+  Scheme stated{.group = own.getGroupAttr().getInt()};
+  for (const Reading &reading : param.getReadings())
+    if (reading.scheme.group == 0 && stated.group != size &&
+        stated.groupCount(reading.k) == reading.groups)
+      return emitOverrideError(param, sizing,
+                               formatv("groups of {0}", stated.group));
+  return success();
+}
+
 static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
                                  Decision &decision) {
   if (decision.bits == 0)
@@ -36,6 +54,8 @@ static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
   int64_t size = sizing.getGroup()
                      ? sizing.getGroupAttr().getInt()
                      : sizing.getGroupPerLevelAttr().getInt() << decision.bits;
+  if (failed(checkOverride(param, rules, sizing, size)))
+    return failure();
   decision.group = size;
   int64_t k = param.getType().getDimSize(1);
   if (size == kPerChannel || k % size == 0)

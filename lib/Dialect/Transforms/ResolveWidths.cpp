@@ -35,6 +35,16 @@ static LogicalResult decideWidth(ParamOp param, ArrayRef<RuleOp> matching,
       findFirst(rules, [](RuleOp rule) { return rule.getBits().has_value(); });
   if (!width)
     return emitLayerError(param) << "is quantized, but no rule gives its bits";
+  // Tensors can fit two widths, and then the config is right.
+  RuleOp own = findFirst(rules, [](RuleOp rule) {
+    return rule.getBits() && rule.getStrength() != Strength::Override;
+  });
+  if (own && own.getBits() != width.getBits())
+    for (const Reading &reading : param.getReadings())
+      if (reading.scheme.bits == own.getBitsAttr().getInt() &&
+          !param.getType().hasStaticShape())
+        return emitOverrideError(param, width,
+                                 formatv("{0} bits", reading.scheme.bits));
   decision.bits = width.getBitsAttr().getInt();
   if (decision.quantized)
     decision.credit(width);

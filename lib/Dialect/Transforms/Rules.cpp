@@ -125,7 +125,10 @@ static Expected<RuleMatches> computeMatches(ModuleOp module) {
     for (StringRef name : others.getNames().getAsValueRange<StringAttr>()) {
       QFUSE_ASSIGN(MatchingRules rules,
                    matcher.match(name.str(), std::nullopt));
-      result.used.insert_range(rules);
+      // An override is meant to change a layer.
+      for (RuleOp rule : rules)
+        if (rule.getStrength() != Strength::Override)
+          result.used.insert(rule);
     }
   }
   return result;
@@ -172,6 +175,13 @@ RuleOp qfuse::findFirst(ArrayRef<RuleOp> rules,
                         function_ref<bool(RuleOp)> gives) {
   const RuleOp *found = llvm::find_if(rules, gives);
   return found == rules.end() ? nullptr : *found;
+}
+
+LogicalResult qfuse::emitOverrideError(ParamOp param, RuleOp rule,
+                                       const Twine &stored) {
+  return emitLayerError(param)
+         << "is stored in " << stored << ", which " << rule.describe()
+         << " contradicts\nnote: qfuse never quantizes again";
 }
 
 /// Whether the parameter is still the float weight that import made.

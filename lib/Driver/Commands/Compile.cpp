@@ -102,6 +102,14 @@ static Error writeObject(Compilation &compilation,
   QFUSE_TRY(files.write(output, object));
   QFUSE_TRY(files.commit());
 
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  std::vector<std::string> leftOut;
+  if (checkpoint)
+    for (const Tensor *tensor :
+         findOtherTensors(*checkpoint, compilation.getLayers()))
+      leftOut.push_back(tensor->name);
+  if (!leftOut.empty())
+    log.note("no compiled layer uses " + summarizeNames(leftOut));
   if (!options.layersOnly)
     log.note(
         "compiled the layers only: qfuse has no forward pass for this model");

@@ -76,6 +76,8 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
                                                        : options.output);
   if (options.output.empty())
     llvm::sys::path::replace_extension(output, "qfw");
+  if (llvm::sys::fs::equivalent(output, options.object))
+    return fail("{0}: the weights would overwrite their own object", output);
   log.note("writing " + humanBytes(int64_t(directory.header.fileBytes)) +
            " to " + output);
   OutputFiles files;

@@ -113,6 +113,8 @@ static Expected<Target> prepareTarget(Compilation &compilation,
   std::optional<Target> target = Target::of(module);
   if (!target)
     return fail("{0}: the IR names no target", compilation.options.input);
+  if (compilation.getStage() >= Stage::Generate) // Too late to emulate.
+    return *target;
   SmallVector<StringRef> emulated;
   for (const InstructionSet &isa : target->variants) {
     if ((isa.runsOnHost() && !code.emulate) ||
@@ -122,16 +124,16 @@ static Expected<Target> prepareTarget(Compilation &compilation,
     compilation.log.note("emulating " + isa.name +
                          " through its instructions' portable definitions");
   }
-  if (compilation.getStage() < Stage::Generate)
-    getDialect(module).getEmulatedAttrHelper().setAttr(
-        module, mlir::Builder(module).getStrArrayAttr(emulated));
-  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
+
+  getDialect(module).getEmulatedAttrHelper().setAttr(
+      module, mlir::Builder(module).getStrArrayAttr(emulated));
   return *target;
 }
 
 Error qfuse::verify(Compilation &compilation, CodeOptions code,
                     raw_ostream &out) {
   QFUSE_ASSIGN(Target target, prepareTarget(compilation, code));
+  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
   if (!source) {
     compilation.log.note("there are no tensors, so the weights are random");

@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Import/Import.h"
 
+#include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
 
@@ -33,9 +34,16 @@ static Error checkAgreement(const Document &first, const Document &second) {
   return Error::success();
 }
 
-static Error considerConfig(Document document, std::optional<Document> &best) {
+static Error considerConfig(Document document, std::optional<Document> &best,
+                            Log &log) {
   std::optional<int> rank = rankConfig(document.root);
   std::optional<int> bestRank = best ? rankConfig(best->root) : std::nullopt;
+  if (rank && best && bestRank != rank) {
+    const Document &winner = bestRank < rank ? *best : document;
+    log.note("following " + winner.path + " and not " +
+             (&winner == &document ? best->path : document.path) +
+             "; --config chooses");
+  }
   if (!rank || (bestRank && bestRank < rank))
     return Error::success();
   if (best && bestRank == rank) {
@@ -54,7 +62,8 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
   QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ".json"));
   for (const std::string &file : files) {
     StringRef name = path::filename(file);
-    bool isOtherData = name.contains("token") || name.contains("vocab") ||
+    // These are large, and their keys are words.
+    bool isOtherData = name == "tokenizer.json" || name == "vocab.json" ||
                        name.ends_with(".index.json");
     if (isOtherData || (!wantsQuantization && name != "config.json"))
       continue;
@@ -68,8 +77,22 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
     if (name == "config.json")
       sources.model = *document;
     if (wantsQuantization)
-      QFUSE_TRY(considerConfig(std::move(*document), sources.quantization));
+      QFUSE_TRY(
+          considerConfig(std::move(*document), sources.quantization, log));
   }
+  return Error::success();
+}
+
+static Error warnOfUnreadFiles(const Checkpoint &checkpoint, Log &log) {
+  llvm::StringSet<> read;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    read.insert(tensor.file->path);
+  QFUSE_ASSIGN(std::vector<std::string> files,
+               listFiles(checkpoint.path, ".safetensors"));
+  for (const std::string &file : files)
+    if (!read.contains(file))
+      log.warning(file +
+                  ": no tensor is taken from it; the shard index must list it");
   return Error::success();
 }
 
@@ -79,6 +102,8 @@ static Expected<Sources> openSources(const ImportOptions &options, Log &log) {
   bool isFolder = fs::is_directory(input);
   if (isFolder || input.ends_with(".safetensors")) {
     QFUSE_ASSIGN(Checkpoint checkpoint, Checkpoint::open(input));
+    if (isFolder)
+      QFUSE_TRY(warnOfUnreadFiles(checkpoint, log));
     StringRef folder = isFolder ? input : path::parent_path(input);
     QFUSE_TRY(findConfigs(folder.empty() ? "." : folder, options.config.empty(),
                           sources, log));
@@ -108,7 +133,10 @@ static Expected<std::vector<Document>>
 findModelConfigs(const ImportOptions &options, const Sources &sources) {
   std::vector<Document> documents;
   if (!options.modelConfig.empty()) {
-    QFUSE_ASSIGN(documents.emplace_back(), Document::load(options.modelConfig));
+    llvm::SmallString<128> file(options.modelConfig);
+    if (fs::is_directory(file))
+      path::append(file, "config.json");
+    QFUSE_ASSIGN(documents.emplace_back(), Document::load(file));
   }
   if (options.model == "none")
     return documents;
@@ -143,6 +171,48 @@ static Error checkRecords(const Imported &imported,
   return Error::success();
 }
 
+/// Drops the layers that are not this config's, and those with a problem that
+/// `--only` leaves out anyway.
+static Error dropForeignLayers(Imported &imported,
+                               const ImportOptions &options) {
+  const QuantConfig &config = imported.config;
+  llvm::StringSet<> listed;
+  for (const ListedLayer &layer : config.layers)
+    listed.insert(layer.name);
+  auto isSelected = [&](StringRef name) {
+    return options.only.empty() ||
+           llvm::any_of(options.only, [&](StringRef pattern) {
+             return llvm::expectedToOptional(
+                        cantFail(Regex::compile(pattern)).search(name))
+                 .value_or(true);
+           });
+  };
+  return imported.inventory.finish(
+      [&](StringRef name, const Inventory::Layer &layer) {
+        // A record says nothing of how a checkpoint's extra modules were
+        // quantized.
+        bool isExtra = config.isRecord && layer.codec == config.codec &&
+                       !listed.contains(name);
+        return isExtra || !name.starts_with(config.scope) ||
+               (!layer.problem.empty() && !isSelected(name));
+      });
+}
+
+/// GPT-2's Conv1D stores K x N, and a square one would pass for N x K. MLX
+/// transposes them when it converts.
+static void refuseConv1d(Imported &imported, const Json &model) {
+  if (model.value("model_type", Json()) != "gpt2" ||
+      imported.config.format == "mlx")
+    return;
+  for (auto &[name, layer] : imported.inventory.layers)
+    if (layer.codec == &kDenseCodec &&
+        StringRef(name).rsplit('.').second.starts_with("c_"))
+      layer.problem = formatv(
+          "{0}: '{1}.weight' is a Conv1D, and qfuse does not support its "
+          "transposed storage",
+          imported.inventory.checkpointPath, name);
+}
+
 static Error takeInventory(Imported &imported, const ImportOptions &options,
                            ArrayRef<Document> models, Log &log) {
   QuantConfig &config = imported.config;
@@ -170,7 +240,7 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
   if (config.bind)
     if (Error error = config.bind(config, inventory.getModuleNames(), log))
       return fail("{0}: {1}", imported.origin, toString(std::move(error)));
-  return inventory.finish(config.scope);
+  return Error::success();
 }
 
 Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
@@ -191,6 +261,9 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   QFUSE_ASSIGN(std::vector<Document> models,
                findModelConfigs(options, sources));
   QFUSE_TRY(takeInventory(imported, options, models, log));
+  if (sources.model)
+    refuseConv1d(imported, sources.model->root);
+  QFUSE_TRY(dropForeignLayers(imported, options));
   if (imported.checkpoint && config.codec &&
       llvm::none_of(imported.inventory.layers, [&](const auto &layer) {
         return layer.second.codec == config.codec;

@@ -13,7 +13,8 @@ static LayerKind guessKind(StringRef name) {
   bool isEmbedding =
       last.starts_with("embed_tokens") || last.ends_with("embedding") ||
       last.ends_with("embeddings") ||
-      llvm::is_contained({"pos_embed", "embed_positions", "wte", "wpe"}, last);
+      llvm::is_contained(
+          {"pos_embed", "embed_positions", "shared", "wte", "wpe"}, last);
   return isEmbedding ? LayerKind::Embedding : LayerKind::Linear;
 }
 
@@ -30,7 +31,11 @@ SmallVector<std::string> qfuse::getTensorNames(StringRef layer,
 using Parts = std::map<StringRef, const Tensor *>;
 
 /// The codec that a module is stored in; null if it is not a layer.
-static const Codec *classify(const Parts &parts, const Codec *quantized) {
+static const Codec *classify(StringRef module, const Parts &parts,
+                             const Codec *quantized) {
+  // Any other weight with three axes is a convolution.
+  bool holdsExperts =
+      module.contains("experts") || module.contains("switch_mlp");
   const Codec *found = nullptr;
   for (auto [part, tensor] : parts) {
     bool isOurs = quantized && llvm::is_contained(quantized->parts, part);
@@ -38,7 +43,8 @@ static const Codec *classify(const Parts &parts, const Codec *quantized) {
                          : isOurs && !tensor->floatKind())
       return quantized;
     // The dense codec will refuse whatever is packed in some other way.
-    if ((part == "weight" && tensor->shape.size() == 2) ||
+    size_t rank = tensor->shape.size();
+    if ((part == "weight" && (rank == 2 || (rank == 3 && holdsExperts))) ||
         (part.contains("weight") && !tensor->floatKind()))
       found = &kDenseCodec;
   }
@@ -48,9 +54,11 @@ static const Codec *classify(const Parts &parts, const Codec *quantized) {
 static Error describe(const Checkpoint &checkpoint, StringRef name,
                       const Parts &parts, Inventory::Layer &layer) {
   const Codec &codec = *layer.codec;
-  // An unknown tensor beside the weight may well change it.
+  // An unknown tensor beside the weight may well change it. A router's extra
+  // bias, which acts on its scores, does not.
   for (auto [part, tensor] : parts)
-    if (part != "bias" && !llvm::is_contained(codec.parts, part))
+    if (part != "bias" && !part.ends_with("correction_bias") &&
+        !llvm::is_contained(codec.parts, part))
       return tensor->reject("is not part of a " + codec.name +
                             " layer as qfuse supports it");
   QFUSE_ASSIGN(StoredLayer stored, codec.describe(checkpoint, name));
@@ -80,8 +88,10 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
   }
 
   for (const auto &[module, parts] : modules) {
-    const Codec *codec = classify(parts, quantized);
-    const Shape &shape = parts.rbegin()->second->shape;
+    const Codec *codec = classify(module, parts, quantized);
+    const Shape &shape =
+        (parts.contains("weight") ? parts.at("weight") : parts.begin()->second)
+            ->shape;
     bool isStack = codec && codec->stacks && shape.size() == 3 &&
                    shape[0] > 0 && shape[0] < kMaxLayers;
     if (!codec || isStack)
@@ -94,6 +104,9 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
       layer.kind = guessKind(name);
       layer.codec = codec;
       layer.problem = toString(describe(checkpoint, name, parts, layer));
+      if (!layer.problem.empty() && !quantized)
+        layer.problem +=
+            "\nnote: no quantization config was found; --config names one";
     }
   }
 }
@@ -111,8 +124,9 @@ void Inventory::noteMissing(const DeclaredLayer &declared, StringRef source) {
 Error Inventory::merge(const DeclaredLayer &declared, StringRef source,
                        Log *log) {
   auto found = layers.find(declared.name);
-  if (found == layers.end() && !declared.alias.empty())
-    found = layers.find(declared.alias);
+  for (const std::string &other : {declared.alias, declared.tiedTo})
+    if (found == layers.end() && !other.empty())
+      found = layers.find(other);
   if (found == layers.end() && !checkpointPath.empty()) {
     noteMissing(declared, source);
     return Error::success();
@@ -191,10 +205,10 @@ Error Inventory::addArchitecture(const Architecture &architecture,
       continue;
     }
     for (DeclaredLayer layer : part.layers) {
-      layer.name = spelling.apply(layer.name);
-      layer.alias = layer.alias.empty() ? "" : spelling.apply(layer.alias);
-      undeclared.erase(layer.name);
-      undeclared.erase(layer.alias);
+      for (std::string *name : {&layer.name, &layer.alias, &layer.tiedTo}) {
+        *name = name->empty() ? "" : spelling.apply(*name);
+        undeclared.erase(*name);
+      }
       QFUSE_TRY(merge(layer, architecture.source, &log));
     }
     for (const std::string &name : part.others)
@@ -226,9 +240,13 @@ ModuleNames Inventory::getModuleNames() const {
   return modules;
 }
 
-Error Inventory::finish(StringRef scope) {
+Error Inventory::finish(
+    function_ref<bool(StringRef, const Layer &)> isForeign) {
+  for (const auto &[name, layer] : layers)
+    if (isForeign(name, layer))
+      others.insert(name);
   std::erase_if(layers, [&](const auto &layer) {
-    return !StringRef(layer.first).starts_with(scope);
+    return isForeign(layer.first, layer.second);
   });
   for (const auto &[name, layer] : layers)
     if (!layer.problem.empty())

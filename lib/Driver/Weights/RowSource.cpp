@@ -41,6 +41,8 @@ static Error checkTensors(const Codec &codec, const RowRequest &request) {
     const Scheme &found = reading.scheme;
     return reading.k == request.k && found.bits == wanted.bits &&
            reading.groups == wanted.groupCount(request.k) &&
+           (codec.hasShortGroups ||
+            found.groupSize(request.k) == wanted.groupSize(request.k)) &&
            found.floats == wanted.floats &&
            (found.offset == wanted.offset ||
             (codec.storesZeros && wanted.offset == OffsetKind::None));

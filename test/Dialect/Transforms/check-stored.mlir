@@ -1,7 +1,7 @@
 // RUN: qfuse-opt %s --qfuse-check-stored --split-input-file --verify-diagnostics | FileCheck %s
 
 #four = #qfuse.stored<bits = 4, k = 128, groups = 2, group = 64, offset = zero, type = f16>
-// expected-warning @+1 {{'wider' is stored as 4 bits in 2 groups per row, not 8 bits in groups of 64 (rule); following the tensors}}
+// expected-warning @+1 {{'wider' is stored as 4 bits in groups of 64, not 8 bits in groups of 64 (rule); following the tensors}}
 module {
   // Constant zero points do not contradict a symmetric rule.
   // CHECK: @agrees.weight {{.*}}bits = 4, group = 64>, reason = "rule"
@@ -18,7 +18,7 @@ module {
 
 // -----
 
-// expected-error @+1 {{'a' is stored as 4 bits in 1 group per row, not dense (--set)}}
+// expected-error @+1 {{'a' is stored as 4 bits in groups of 64, not dense (--set)}}
 qfuse.param @a.weight linear : tensor<8x64xf32> {reason = "--set",
     stored = [#qfuse.stored<bits = 4, k = 64, group = 64, type = f16>],
     choice = #qfuse.choice<quantized = false, bits = 4, group = 64, strength = override>}

@@ -28,10 +28,10 @@ func.func @wide(%x: tensor<?x64xf32>) -> tensor<?x99xf32> {
 !a = tensor<?x64xf32, #qfuse.blocks<k = 64, group = 64, block = 64>>
 qfuse.param @residual.weight linear : !w
 // expected-error @+1 {{'residual' is not a layer}}
-func.func @residual(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {
+func.func @residual(%x: tensor<?x64xf32>, %r: tensor<?x64xf32>) -> tensor<?x64xf32> {
   %w = qfuse.weight @residual.weight : !w
   %a = qfuse.pack_activations %x : tensor<?x64xf32> -> !a
   %y = qfuse.matmul %a, %w : !a, !w -> tensor<?x64xf32>
-  %z = arith.addf %y, %x : tensor<?x64xf32>
+  %z = arith.addf %y, %r : tensor<?x64xf32>
   return %z : tensor<?x64xf32>
 }

@@ -9,6 +9,10 @@
 
 namespace qfuse {
 
+/// Marks the `arith.addf` by which fusion adds what a matmul started from, to
+/// tell it from an addition that the author wrote.
+constexpr llvm::StringLiteral kStartAttrName = "qfuse.start";
+
 struct MatmulWeight {
   /// What the right operand was made from, seen through any transposes.
   mlir::Value source;

@@ -40,6 +40,10 @@ struct Decision {
 /// The first rule that satisfies `gives`, or null.
 RuleOp findFirst(ArrayRef<RuleOp> rules, function_ref<bool(RuleOp)> gives);
 
+/// Reports that `rule` overrides what the config and the tensors agree on.
+mlir::LogicalResult emitOverrideError(ParamOp param, RuleOp rule,
+                                      const Twine &stored);
+
 /// Lets `decide` edit the decision for each layer that is not yet resolved,
 /// and splits the stacks whose members then differ in more than their reason.
 mlir::LogicalResult decideLayers(

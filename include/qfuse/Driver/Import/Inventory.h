@@ -33,7 +33,7 @@ public:
   struct Layer : Entry {
     /// The file or flag that first gave the shape.
     std::string source;
-    /// Why the layer cannot be compiled. It counts only if it is in scope.
+    /// Why the layer cannot be compiled. It counts only if the layer is wanted.
     std::string problem;
   };
 
@@ -46,20 +46,21 @@ public:
 
   ModuleNames getModuleNames() const;
 
-  /// Drops what is outside `scope`, and reports the first problem that is left.
-  Error finish(StringRef scope);
+  /// Turns the layers that `isForeign` into other modules, and reports the
+  /// first problem that is left.
+  Error finish(function_ref<bool(StringRef name, const Layer &)> isForeign);
 
   std::map<std::string, Layer> layers;
   std::set<std::string> others;
   /// Whether `layers` are known to be all that the model has.
   bool isComplete = false;
+  /// Set if the layers came from tensors.
+  std::string checkpointPath;
 
 private:
   Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
   void noteMissing(const DeclaredLayer &declared, StringRef source);
 
-  /// Set if the layers came from tensors.
-  std::string checkpointPath;
   StringRef weightPart = "weight";
 };
 

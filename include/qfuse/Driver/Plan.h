@@ -1,0 +1,44 @@
+//===- Plan.h - What qfuse plan reports -----------------------------------===//
+
+#ifndef QFUSE_DRIVER_PLAN_H
+#define QFUSE_DRIVER_PLAN_H
+
+#include "qfuse/Checkpoint/Keys.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+namespace qfuse {
+
+struct PlannedLayer {
+  std::string name;
+  LayerKind kind;
+  int64_t n, k;
+  Scheme scheme;
+  bool bias;
+  /// Whether the float type is a guess.
+  bool isAssumed;
+  int64_t bytes;
+  std::string reason;
+};
+
+struct Plan {
+  std::string format;
+  std::optional<Scheme> defaults;
+  std::vector<PlannedLayer> layers;
+  /// Left only if there are no layers.
+  SmallVector<RuleOp> rules;
+  std::vector<std::string> unmatched, otherTensors;
+  /// Empty unless they were asked for.
+  std::vector<std::pair<std::string, KeyUse>> keys;
+};
+
+/// What a rule matches, as its config spells that.
+std::string describeSubject(RuleOp rule);
+/// What it does to its matches.
+std::string describeEffect(RuleOp rule);
+
+void printPlanJson(const Plan &plan, raw_ostream &out);
+void printPlanText(const Plan &plan, raw_ostream &out);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_PLAN_H
