@@ -6,6 +6,7 @@ flags=(-p "$1")
 case $2 in
   # These include a generated model.h, for which the API and a module will do.
   *.c) flags=(-- -std=c11 -Iscripts/tidy-include -Iinclude) ;;
+  test/*.cpp) flags=(-- -Iscripts/tidy-include -Iinclude) ;;
   # The hand-written kernels are not part of this repository.
   benchmarks/YardstickSide.cpp) exit 0 ;;
 esac

@@ -240,8 +240,9 @@ Value Lowering::extendHalves(Value bits, VectorType floats) {
 Value Lowering::lower(arith::ExtFOp op) {
   auto floats = dyn_cast<VectorType>(op.getType());
   Type from = getElementTypeOrSelf(op.getIn());
+  bool lacksInstruction = from.isBF16() || (from.isF16() && !isa.convertsF16);
   if (!floats || floats.getRank() != 1 || !floats.getElementType().isF32() ||
-      !(from.isBF16() || (from.isF16() && !isa.convertsF16)))
+      !lacksInstruction)
     return nullptr;
   Value bits = arith::ExtUIOp::create(*this, floats.clone(getI32Type()),
                                       as(16, op.getIn()));

@@ -14,6 +14,15 @@ Layer Layer::of(ParamOp param) {
           getLayout(param.getType()), param};
 }
 
+Expected<KernelOp> Layer::getKernel() const {
+  ParamOp op = param;
+  if (auto kernel =
+          op->getParentOfType<mlir::ModuleOp>().lookupSymbol<KernelOp>(
+              op.getKernel().value_or("")))
+    return kernel;
+  return fail("'{0}' has no kernel", names.str());
+}
+
 Layer Layer::sample(int64_t channels) const {
   Layer result = *this;
   result.names = NameTemplate::single(names[0]);

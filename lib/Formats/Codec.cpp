@@ -66,8 +66,8 @@ static Error readDense(const RowRequest &request, Rows &rows) {
 }
 
 static constexpr StringRef kParts[] = {"weight"};
-const Codec qfuse::kDenseCodec = {.name = "dense",
-                                  .parts = kParts,
-                                  .stacks = true,
-                                  .describe = describeDense,
-                                  .read = readDense};
+constexpr Codec qfuse::kDenseCodec = {.name = "dense",
+                                      .parts = kParts,
+                                      .stacks = true,
+                                      .describe = describeDense,
+                                      .read = readDense};

@@ -164,15 +164,15 @@ static Error read(const RowRequest &request, Rows &rows) {
 }
 
 static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
-const Codec qfuse::kGptqCodec = {.name = "gptq",
-                                 .parts = kParts,
-                                 .storesZeros = true,
-                                 .hasShortGroups = true,
-                                 .describe = describe,
-                                 .read = read<true>};
-const Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
-                                   .parts = kParts,
-                                   .storesZeros = true,
-                                   .hasShortGroups = true,
-                                   .describe = describe,
-                                   .read = read<false>};
+constexpr Codec qfuse::kGptqCodec = {.name = "gptq",
+                                     .parts = kParts,
+                                     .storesZeros = true,
+                                     .hasShortGroups = true,
+                                     .describe = describe,
+                                     .read = read<true>};
+constexpr Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
+                                       .parts = kParts,
+                                       .storesZeros = true,
+                                       .hasShortGroups = true,
+                                       .describe = describe,
+                                       .read = read<false>};

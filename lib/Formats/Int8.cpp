@@ -74,8 +74,8 @@ static Error read(const RowRequest &request, Rows &rows) {
 }
 
 static constexpr StringRef kParts[] = {"weight_int8", "scale"};
-const Codec qfuse::kInt8Codec = {.name = "int8",
-                                 .parts = kParts,
-                                 .hasShortGroups = true,
-                                 .describe = describe,
-                                 .read = read};
+constexpr Codec qfuse::kInt8Codec = {.name = "int8",
+                                     .parts = kParts,
+                                     .hasShortGroups = true,
+                                     .describe = describe,
+                                     .read = read};

@@ -80,7 +80,7 @@ QuantConfig qfuse::importMlx(Keys root) {
   keys.forgetKeys(); // Most are names of modules.
 
   QuantConfig config = startMlxConfig(keys, "bits", "group_size");
-  keys.forEachEntry("", [&](StringRef key, Keys entry) {
+  keys.forEachEntry("", [&](StringRef key, const Keys &entry) {
     if (entry.json().is_boolean() || entry.json().is_object())
       config.rules.push_back(readOverride(key, entry));
     else if (!llvm::is_contained({"bits", "group_size", "mode"}, key))
@@ -146,8 +146,8 @@ static Error read(const RowRequest &request, Rows &rows) {
 }
 
 static constexpr StringRef kParts[] = {"weight", "scales", "biases"};
-const Codec qfuse::kMlxCodec = {.name = "mlx",
-                                .parts = kParts,
-                                .stacks = true,
-                                .describe = describe,
-                                .read = read};
+constexpr Codec qfuse::kMlxCodec = {.name = "mlx",
+                                    .parts = kParts,
+                                    .stacks = true,
+                                    .describe = describe,
+                                    .read = read};

@@ -63,11 +63,10 @@ static const Json *findObject(const Json &parent, const char *key) {
 }
 
 const Json &qfuse::findSettings(const Json &root) {
-  for (const Json *parent : {&root, findObject(root, "text_config")})
-    if (const Json *nested =
-            parent ? findObject(*parent, "quantization_config") : nullptr)
-      return *nested;
-  return root;
+  const Json *settings = findObject(root, "quantization_config");
+  if (const Json *text = findObject(root, "text_config"); text && !settings)
+    settings = findObject(*text, "quantization_config");
+  return *(settings ? settings : &root);
 }
 
 static std::optional<Marker> findMarker(const Json &root) {

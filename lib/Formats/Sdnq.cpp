@@ -172,7 +172,7 @@ QuantConfig qfuse::importSdnq(Keys keys) {
 
   // A type from the first of these beats one from the second.
   keys.forEachEntry("modules_dtype_dict", [&](StringRef key, Keys entry) {
-    addTypes(rules, key, entry, keys);
+    addTypes(rules, key, std::move(entry), keys);
   });
   keys.forEachEntry("modules_quant_config", [&](StringRef module, Keys entry) {
     Keys overrides = entry.object(module);

@@ -178,5 +178,5 @@ static Error read(const RowRequest &request, Rows &rows) {
 }
 
 static constexpr StringRef kParts[] = {"weight", "scale", "zero_point"};
-const Codec qfuse::kSdnqCodec = {
+constexpr Codec qfuse::kSdnqCodec = {
     .name = "sdnq", .parts = kParts, .describe = describe, .read = read};

@@ -129,7 +129,7 @@ void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming): kParallelForSymbol.
-extern "C" [[gnu::noinline]] void
-qfuse_run_parallel(Pool *pool, Task task, void *captures, int64_t count) {
+extern "C" void qfuse_run_parallel(Pool *pool, Task task, void *captures,
+                                   int64_t count) {
   pool->run(task, captures, count);
 }

@@ -18,8 +18,10 @@ std::string qfuse::humanBytes(int64_t bytes) {
     return formatv("{0} B", bytes);
   double value = double(bytes) / 1000;
   StringRef units = "kMGTPE";
-  for (; value >= 1000; value /= 1000)
+  for (; bytes >= 1'000'000; bytes /= 1000) {
+    value /= 1000;
     units = units.drop_front();
+  }
   return formatv("{0:F1} {1}B", value, units.front());
 }
 

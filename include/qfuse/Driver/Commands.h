@@ -45,7 +45,8 @@ Error pack(const ImportOptions &input, const PackOptions &options, Log &log);
 Error dequantize(Compilation &compilation, StringRef output,
                  std::optional<uint64_t> randomSeed);
 
-Error verify(Compilation &compilation, CodeOptions code, raw_ostream &out);
+Error verify(Compilation &compilation, const CodeOptions &code,
+             raw_ostream &out);
 
 struct BenchOptions {
   bool json = false;

@@ -23,6 +23,9 @@ struct Layer {
   const Scheme &scheme() const { return layout.scheme; }
   int64_t packedBytes() const { return layout.bytes(n); }
 
+  /// Fails before the layout stage.
+  Expected<KernelOp> getKernel() const;
+
   /// Its first member alone, with N cut to about `channels`. The cut keeps a
   /// ragged last panel as it is.
   Layer sample(int64_t channels) const;

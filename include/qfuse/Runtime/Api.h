@@ -7,8 +7,7 @@
 #ifndef QFUSE_API_1
 #define QFUSE_API_1
 
-/* NOLINTBEGIN(modernize-*, performance-enum-size,
- * readability-identifier-naming): this is C. */
+/* NOLINTBEGIN: this is C. */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -101,7 +100,6 @@ const char *qfuse_last_error(void);
 }
 #endif
 
-/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming)
- */
+/* NOLINTEND */
 
 #endif /* QFUSE_API_1 */

@@ -81,7 +81,8 @@ Expected<MatchingRules> Matcher::match(ArrayRef<std::string> names,
 }
 
 /// Every name by which a rule may know this member.
-static SmallVector<std::string> getSpellings(ParamOp param, std::string name) {
+static SmallVector<std::string> getSpellings(ParamOp param,
+                                             const std::string &name) {
   SmallVector<std::string> names = {name};
   if (withoutMemberIndex(name) != name)
     names.push_back(withoutMemberIndex(name).str());

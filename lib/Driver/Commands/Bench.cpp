@@ -43,12 +43,7 @@ static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
                                                 const InstructionSet &isa,
                                                 const Probes &probes,
                                                 const BenchOptions &options) {
-  ParamOp param = sample.param;
-  auto kernel = compilation.module->lookupSymbol<KernelOp>(
-      param.getKernel().value_or(""));
-  if (!kernel)
-    return fail("{0}: '{1}' has no kernel", compilation.options.input,
-                sample.names[0]);
+  QFUSE_ASSIGN(KernelOp kernel, sample.getKernel());
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                LoadedModel::load(*compilation.module,
                                  {repeatToFill(sample, kColdBytes)}));

@@ -20,7 +20,8 @@ public:
   Error write(llvm::raw_fd_ostream &out) const;
 
 private:
-  void addFloats(const Layer &layer, size_t member, StringRef part, Shape shape,
+  void addFloats(const Layer &layer, size_t member, StringRef part,
+                 const Shape &shape,
                  std::function<std::vector<float>(const Rows &)> convert);
 
   RowSource source;
@@ -45,7 +46,7 @@ void Output::addCopy(const Tensor &tensor) {
 }
 
 void Output::addFloats(
-    const Layer &layer, size_t member, StringRef part, Shape shape,
+    const Layer &layer, size_t member, StringRef part, const Shape &shape,
     std::function<std::vector<float>(const Rows &)> convert) {
   tensors.push_back({(layer.names[member] + "." + part).str(), "F32", shape,
                      tensorBytes("F32", shape).value_or(0)});

@@ -39,7 +39,7 @@ static Expected<Plan> makePlan(Compilation &compilation) {
       plan.unmatched.push_back(entry.str());
 
   std::vector<Layer> layers = compilation.getLayers();
-  for (Layer layer : layers) {
+  for (const Layer &layer : layers) {
     ParamOp param = layer.param;
     bool isAssumed =
         !isStored(layer) && (layer.scheme().isDense() || !param.getScaleType());

@@ -130,7 +130,7 @@ static Expected<Target> prepareTarget(Compilation &compilation,
   return *target;
 }
 
-Error qfuse::verify(Compilation &compilation, CodeOptions code,
+Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
                     raw_ostream &out) {
   QFUSE_ASSIGN(Target target, prepareTarget(compilation, code));
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
@@ -154,12 +154,7 @@ Error qfuse::verify(Compilation &compilation, CodeOptions code,
   for (const InstructionSet &isa : target.variants) {
     QFUSE_TRY(model->open(isa.name, /*threads=*/2));
     for (const Layer &layer : model->layers()) {
-      ParamOp param = layer.param;
-      auto kernel = compilation.module->lookupSymbol<KernelOp>(
-          param.getKernel().value_or(""));
-      if (!kernel)
-        return fail("{0}: '{1}' has no kernel", compilation.options.input,
-                    layer.names[0]);
+      QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
       double limit =
           kernel.getActivations() == Activations::Int8 ? kInt8Limit : kF32Limit;
       QFUSE_ASSIGN(double error, measureLayer(*model, layer, source, false));

@@ -20,9 +20,7 @@ struct Stack {
 } // namespace
 
 static std::vector<Stack> stackLayers(const Inventory &inventory) {
-  std::vector<const std::pair<const std::string, Inventory::Layer> *> sorted;
-  for (const auto &layer : inventory.layers)
-    sorted.push_back(&layer);
+  auto sorted = llvm::to_vector(llvm::make_pointer_range(inventory.layers));
   llvm::sort(sorted,
              [](auto *a, auto *b) { return naturalLess(a->first, b->first); });
 
