@@ -108,10 +108,9 @@ static Error race(const Layer &layer, std::array<Side, 2> sides) {
       x, [&] { return std::normal_distribution<float>()(random); });
   // Aligned to a cache line, as a careful caller's would be.
   std::vector<float> storage(2 * kRows.back() * n + kCacheLineBytes);
-  float *y =
-      storage.data() +
-      llvm::offsetToAlignedAddr(storage.data(), llvm::Align(kCacheLineBytes)) /
-          sizeof(float);
+  float *y = storage.data();
+  while (!llvm::isAddrAligned(llvm::Align(kCacheLineBytes), y))
+    ++y;
 
   llvm::outs() << formatv("| {0} x {1} | {2} ", n, k, layer.scheme().bits);
   for (int64_t rows : kRows) {
