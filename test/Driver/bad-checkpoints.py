@@ -76,19 +76,9 @@ refused(save(AUTOROUND, {"l.0": c.gptq(8, 64, 4, 64, symmetric=False)}), "'l.0.q
 off_by_one = {"l.0": c.gptq(8, 64, 4, 64, version=2)}
 assert "zero point 9" in check_checkpoint(save(AUTOROUND, off_by_one), off_by_one)
 
-llama = {
-    "model_type": "llama",
-    "vocab_size": 8,
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "tie_word_embeddings": True,
-    **MLX,
-}
-names = [f"model.layers.0.self_attn.{name}" for name in ("q_prj", "k_proj", "v_proj", "o_proj")]
-names += [f"model.layers.0.mlp.{name}_proj" for name in ("gate", "up", "down")]
-layers = {name: c.mlx(64, 64, 4, 64) for name in names} | {"model.embed_tokens": c.dense(8, 64)}
+llama = c.TIED_LLAMA | MLX
+layers = c.llama_block() | {"model.embed_tokens": c.dense(8, 64)}
+layers["model.layers.0.self_attn.q_prj"] = layers.pop("model.layers.0.self_attn.q_proj")
 refused(save(llama, layers), "missing tensor 'model.layers.0.self_attn.q_proj.weight'", "q_prj")
 
 

@@ -35,19 +35,8 @@ assert "'b.lora_a'" in qfuse("plan", folder, status=1).stderr
 check_checkpoint(folder, {"a": layer}, "--only=^a$")
 
 # A tied matrix may be stored under the head's name.
-llama = {
-    "model_type": "llama",
-    "vocab_size": 8,
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 1,
-    "tie_word_embeddings": True,
-    **MLX,
-}
-names = [f"model.layers.0.self_attn.{name}_proj" for name in "qkvo"]
-names += [f"model.layers.0.mlp.{name}_proj" for name in ("gate", "up", "down")]
-layers = dict.fromkeys(names, c.mlx(64, 64, 4, 64)) | {"lm_head": layer}
+llama = c.TIED_LLAMA | MLX
+layers = c.llama_block() | {"lm_head": layer}
 assert set(plan(c.save(scratch / "tied", llama, c.tensors_of(layers)))["layers"]) == set(layers)
 
 # A manifest beats config.json, and does not cover the whole file.

@@ -195,3 +195,21 @@ def gptq(n, k, bits, group, symmetric=True, version=1):
         "scales": ("F16", scales.T),
     }
     return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))
+
+
+TIED_LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 8,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "tie_word_embeddings": True,
+}
+
+
+def llama_block():
+    """The linears of TIED_LLAMA's one block, as MLX stores 4 bits in groups of 64."""
+    names = [f"self_attn.{name}_proj" for name in "qkvo"]
+    names += [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
+    return {f"model.layers.0.{name}": mlx(64, 64, 4, 64) for name in names}
