@@ -10,11 +10,10 @@
 
 #include "qfuse/Driver/Compilation.h"
 #include "qfuse/Driver/ImportFlags.h"
-#include "qfuse/Driver/LoadedModel.h"
-#include "qfuse/Driver/Timing.h"
+#include "qfuse/Driver/Run/LoadedModel.h"
+#include "qfuse/Driver/Run/Timing.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "llvm/Support/DynamicLibrary.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/TargetParser/Host.h"
 
 #include <random>
@@ -43,17 +42,13 @@ using Side = std::function<void(const float *x, int64_t rows, float *y)>;
 
 static Expected<std::unique_ptr<Compilation>>
 compileLayer(int bits, int n, int k, StringRef target, Log &log) {
-  llvm::SmallString<128> path;
-  if (std::error_code code =
-          llvm::sys::fs::createTemporaryFile("qfuse", "json", path))
-    return llvm::errorCodeToError(code);
-  llvm::FileRemover remover(path);
-  OutputFiles files;
-  QFUSE_TRY(
-      files.write(path, R"({"quantization": {"bits": 4, "group_size": 64}})"));
-  QFUSE_TRY(files.commit());
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  QFUSE_ASSIGN(
+      std::string path,
+      folder.write("config.json",
+                   R"({"quantization": {"bits": 4, "group_size": 64}})"));
   QFUSE_ASSIGN(std::unique_ptr<Compilation> compilation,
-               Compilation::open({.input = std::string(path),
+               Compilation::open({.input = path,
                                   .layers = {formatv("w={0}x{1}", n, k)},
                                   .overrides = {formatv("w=bits:{0}", bits)},
                                   .scaleType = FloatKind::F16},
@@ -143,10 +138,13 @@ static Error race(const Layer &layer, std::array<Side, 2> sides) {
 static Expected<Side> prepareOurs(Compilation &compilation, StringRef target,
                                   const Rows &weights) {
   Layer layer = repeatToFill(compilation.getLayers().front(), kColdBytes);
+  QFUSE_ASSIGN(Target built, compilation.getTarget());
+  QFUSE_ASSIGN(ModelImage image,
+               ModelImage::build(*compilation.module, built, {layer}));
+  Packer(layer.layout).pack(weights, image.data().data());
+  image.replicate(layer);
   QFUSE_ASSIGN(std::shared_ptr<LoadedModel> model,
-               LoadedModel::load(*compilation.module, {layer}));
-  Packer(layer.layout).pack(weights, model->data().data());
-  model->replicate(layer);
+               LoadedModel::load(std::move(image)));
   QFUSE_TRY(model->open(target, /*threads=*/1));
   return [model, names = layer.names,
           turn = size_t(0)](const float *x, int64_t rows, float *y) mutable {

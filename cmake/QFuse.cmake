@@ -16,3 +16,13 @@ function(qfuse_library name)
   target_link_libraries(QFuse${name} PUBLIC ${ARG_LINKS})
   add_dependencies(QFuse${name} QFuseIncGen)
 endfunction()
+
+# qfuse_embed(OUTPUT FUNCTION files...) generates a function of Support/Embedded.h.
+function(qfuse_embed output function)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DINPUTS=${ARGN}" -DOUTPUT=${output}
+      -DFUNCTION=${function} -P ${script}
+    DEPENDS ${ARGN} ${script}
+    VERBATIM)
+endfunction()

@@ -27,11 +27,12 @@ qfuse_library(Dialect
   LINKS QFuseSupport MLIR)
 
 qfuse_library(Target
-  Runtime/CpuX86.cpp
+  Target/AArch64/AArch64.cpp
   Target/KernelPlan.cpp
+  Target/Platform.cpp
   Target/Target.cpp
   Target/X86/X86.cpp
-  LINKS QFuseDialect)
+  LINKS QFuseDialect QFuseHostCpu)
 
 qfuse_library(Transforms
   Dialect/Transforms/AssignLayouts.cpp
@@ -58,6 +59,7 @@ qfuse_library(Transforms
   LINKS QFuseTarget)
 
 qfuse_library(Conversion
+  Conversion/Kernels/BlockActivations.cpp
   Conversion/Kernels/BlockProduct.cpp
   Conversion/Kernels/BlockWeights.cpp
   Conversion/Kernels/GenerateKernels.cpp
@@ -65,10 +67,11 @@ qfuse_library(Conversion
   Conversion/Kernels/LoopNests.cpp
   Conversion/Kernels/PackRow.cpp
   Conversion/Kernels/Probes.cpp
-  Conversion/LowerTiles.cpp
   Conversion/QFuseToLLVM.cpp
   Conversion/QFuseToLinalg.cpp
   Conversion/QuantToQFuse.cpp
+  Conversion/Tiles/Definitions.cpp
+  Conversion/Tiles/LowerTiles.cpp
   LINKS QFuseTransforms)
 
 qfuse_library(Formats
@@ -95,8 +98,14 @@ qfuse_library(Models
   Models/Step35.cpp
   LINKS QFuseCheckpoint QFuseDialect)
 
+set(programs bench.c bench.h calls.c)
+list(TRANSFORM programs PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/Driver/Run/Programs/)
+qfuse_embed(EmbeddedPrograms.cpp getProgramFile ${programs})
+
 qfuse_library(Driver
+  EmbeddedPrograms.cpp
   Driver/Commands/Bench.cpp
+  Driver/Commands/BenchProgram.cpp
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
   Driver/Commands/Pack.cpp
@@ -111,13 +120,15 @@ qfuse_library(Driver
   Driver/Import/Policy.cpp
   Driver/ImportFlags.cpp
   Driver/Layer.cpp
-  Driver/LoadedModel.cpp
   Driver/Object/Header.cpp
   Driver/Object/Object.cpp
   Driver/Object/SharedLibrary.cpp
   Driver/Object/Tables.cpp
   Driver/Pipelines.cpp
-  Driver/Timing.cpp
+  Driver/Run/LoadedModel.cpp
+  Driver/Run/ModelImage.cpp
+  Driver/Run/QemuRunner.cpp
+  Driver/Run/Timing.cpp
   Driver/Weights/Packer.cpp
   Driver/Weights/RowSource.cpp
   Driver/Weights/WeightsFile.cpp

@@ -1,11 +1,18 @@
 # Finds or installs LLVM 22 and the rest, for ./dev. After set_up_toolchain, its
 # programs are on PATH, and toolchain_flags, c_compiler, python and lit are set.
 
+# For the family that this machine is not of.
+case $(uname -m) in
+  aarch64) cross_compiler="gcc-x86-64-linux-gnu libc6-dev-amd64-cross" ;;
+  *) cross_compiler="gcc-aarch64-linux-gnu libc6-dev-arm64-cross" ;;
+esac
+
 declare -A debian_packages=(
   [build]="ccache clang-22 cmake gcc liblld-22-dev libmlir-22-dev libpcre2-dev
            libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
            nlohmann-json3-dev python3 zlib1g-dev"
-  [test]="python3-numpy qemu-user"
+  [test]="$cross_compiler libclang-rt-22-dev python3-numpy qemu-user"
+  [windows]="gcc-mingw-w64-x86-64-win32 wine wine64"
   [lint]="clang-format-22 clang-tidy-22 git python3-venv"
 )
 # The first group has all that configuring looks for.
@@ -13,6 +20,7 @@ declare -A conda_packages=(
   [build]="ccache clang=22.1 cmake gxx lit lld=22.1 llvmdev=22.1 mlir=22.1 ninja
            nlohmann_json numpy pcre2 python zlib zstd"
   [test]=""
+  [windows]=""
   [lint]="clang-format=22.1 clang-tools=22.1"
 )
 

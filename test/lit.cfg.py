@@ -1,4 +1,5 @@
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +19,14 @@ config.environment["PYTHONPATH"] = str(source / "Support")
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 
 shared = source.parent.parent / "shared" / "configs"
+family, baseline = {
+    "x86_64": ("x86-64", "x86-64-baseline"),
+    "aarch64": ("aarch64", "aarch64-neon"),
+}[platform.machine()]
 config.substitutions += [
+    ("%family", family),
+    ("%baseline", baseline),
+    ("%tools", config.tools_dir),
     ("%shared", str(shared)),
     ("%root", str(source.parent)),
     ("%python", config.python),
@@ -39,10 +47,27 @@ def can_import(module):
     return bool(config.python) and subprocess.run(command, capture_output=True).returncode == 0
 
 
+def has(*programs):
+    return all(shutil.which(program, path=path) for program in programs)
+
+
+def has_tsan():
+    command = ["clang", "-fsanitize=thread", "-x", "c", "-", "-o", os.devnull]
+    built = subprocess.run(
+        command, input=b"int main(void) {}", env={"PATH": path}, capture_output=True
+    )
+    return built.returncode == 0
+
+
 cpu = set(Path("/proc/cpuinfo").read_text().split())
+offer("x86-64", family == "x86-64", "an x86-64 CPU")
 offer("avx2", "avx2" in cpu, "a CPU with AVX2")
 offer("avx512", "avx512_vnni" in cpu, "a CPU with AVX-512 VNNI")
 offer("numpy", can_import("numpy"), "Python with NumPy")
-offer("qemu", shutil.which("qemu-x86_64", path=path), "qemu-x86_64")
-offer("mlir-runner", shutil.which("mlir-runner", path=path), "mlir-runner")
+for arch in ("aarch64", "x86_64"):
+    tools = [f"qemu-{arch}", f"{arch}-linux-gnu-gcc"]
+    offer(tools[0], has(*tools), " and ".join(tools))
+offer("tsan", has("clang") and has_tsan(), "clang with its ThreadSanitizer library")
+offer("wine", has("wine", "x86_64-w64-mingw32-gcc"), "what ./dev test-windows installs")
+offer("mlir-runner", has("mlir-runner"), "mlir-runner")
 offer("shared", shared.is_dir(), f"the configs in {shared}")

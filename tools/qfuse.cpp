@@ -8,7 +8,6 @@
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/TargetParser/Triple.h"
 
 using namespace qfuse;
 namespace cl = llvm::cl;
@@ -29,6 +28,7 @@ struct Flags {
 
   cl::SubCommandGroup all{&plan, &compile, &pack, &verify, &bench, &dequantize};
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
+  cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &bench};
   cl::SubCommandGroup reporters{&plan, &bench};
   cl::SubCommandGroup emulators{&compile, &verify};
 
@@ -39,11 +39,13 @@ struct Flags {
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
       cl::desc(
-          "host (default), x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
-          "x86-64 for all three")};
+          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
+          "x86-64 for all three; aarch64-neon, aarch64-dotprod, aarch64-i8mm, "
+          "or aarch64 for all three")};
   cl::opt<std::string> triple{
       "triple", cl::sub(all), under, cl::value_desc("triple"),
-      cl::desc("The operating system; only x86_64-linux-gnu so far")};
+      cl::desc("The system, if not Linux: such as aarch64-linux-android, "
+               "arm64-apple-macos or x86_64-w64-mingw32")};
   cl::opt<Activations> activations{
       "activations", cl::sub(all), under, activationsValues(),
       cl::desc("How quantized layers take their input (default: int8)")};
@@ -51,12 +53,17 @@ struct Flags {
       "emulate", cl::sub(emulators), under,
       cl::desc(
           "Replace the target's instructions by their portable definitions")};
+  cl::opt<bool> qemu{
+      "qemu", cl::sub(verify), under,
+      cl::desc(
+          "Run under qemu-user even if this CPU is of the target's family")};
   cl::opt<bool> layersOnly{
       "layers-only", cl::sub(all), under,
       cl::desc("Compile the layers, with no forward pass")};
-  cl::opt<std::string> output{"o", cl::sub(writers), under,
-                              cl::value_desc("file"),
-                              cl::desc("Where to write")};
+  cl::opt<std::string> output{
+      "o", cl::sub(withOutput), under, cl::value_desc("path"),
+      cl::desc(
+          "Where to write; for bench, a folder with a stand-alone benchmark")};
   cl::opt<uint64_t> seed{"random-weights", cl::sub(writers), under,
                          cl::value_desc("seed"),
                          cl::desc("Make up the weights")};
@@ -101,6 +108,7 @@ struct Request {
   ImportOptions input;
   CodeOptions code;
   CompileOptions compile;
+  VerifyOptions verify;
   BenchOptions bench;
 };
 
@@ -123,23 +131,28 @@ static void offerMlirFlags(cl::SubCommand &command) {
   }
 }
 
+static Error checkMachine(const CodeOptions &code) {
+  std::optional<Target> target;
+  if (!code.target.empty()) {
+    QFUSE_ASSIGN(target, Target::parse(code.target));
+  }
+  if (code.triple.empty())
+    return Error::success();
+  QFUSE_ASSIGN(const Platform *platform, Platform::parse(code.triple));
+  return target ? platform->check(*target) : Error::success();
+}
+
 static Expected<Request> readFlags(const Flags &flags) {
-  Request request{.code = {flags.target, std::nullopt, flags.emulate},
-                  .compile = {flags.output, flags.name, flags.emit,
-                              parseStage(flags.stopAfter), std::nullopt,
-                              flags.sample, flags.layersOnly},
-                  .bench = {flags.json,
-                            flags.threads,
-                            {flags.rows.begin(), flags.rows.end()}}};
+  Request request{
+      .code = {flags.target, std::nullopt, flags.emulate, flags.triple},
+      .compile = {flags.output, flags.name, flags.emit,
+                  parseStage(flags.stopAfter), std::nullopt, flags.sample,
+                  flags.layersOnly},
+      .verify = {flags.qemu},
+      .bench = {
+          flags.json, flags.threads, {flags.rows.begin(), flags.rows.end()}}};
   QFUSE_ASSIGN(request.input, flags.input.get());
-  if (!flags.target.empty())
-    QFUSE_TRY(Target::parse(flags.target).takeError());
-  llvm::Triple triple(llvm::Triple::normalize(flags.triple));
-  if (!flags.triple.empty() &&
-      (triple.getArch() != llvm::Triple::x86_64 || !triple.isOSLinux() ||
-       triple.isAndroid() || triple.isX32()))
-    return fail("--triple '{0}': qfuse writes objects only for x86_64 Linux",
-                flags.triple.getValue());
+  QFUSE_TRY(checkMachine(request.code));
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
   if (flags.seed.getNumOccurrences())
@@ -154,6 +167,9 @@ static Expected<Request> readFlags(const Flags &flags) {
   if ((flags.compile || flags.dequantize) && !writesText &&
       (flags.output.empty() || flags.output == "-"))
     return fail("-o must name the file to write");
+  if (flags.bench &&
+      (flags.output == "-" || (flags.json && !flags.output.empty())))
+    return fail("-o must name a folder, and does not go with --json");
   if (request.bench.rows.empty())
     request.bench.rows = {1, 8, 512};
   auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
@@ -186,7 +202,10 @@ static Error run(const Flags &flags, const Request &request,
   if (flags.compile)
     return compile(*compilation, request.code, writing);
   if (flags.verify)
-    return verify(*compilation, request.code, llvm::outs());
+    return verify(*compilation, request.code, request.verify, llvm::outs());
+  if (flags.bench && !writing.output.empty())
+    return writeBenchProgram(*compilation, request.code, request.bench,
+                             writing.output);
   if (flags.bench)
     return bench(*compilation, request.code, request.bench, llvm::outs());
   return dequantize(*compilation, writing.output, writing.randomSeed);

@@ -117,6 +117,9 @@ static LogicalResult annotate(func::FuncOp function) {
   // Func-to-LLVM drops these if they have the "llvm." prefix.
   Builder builder(function);
   function->setAttr("target_cpu", builder.getStringAttr(target->machine->cpu));
+  if (!target->machine->tuneCpu.empty())
+    function->setAttr("tune_cpu",
+                      builder.getStringAttr(target->machine->tuneCpu));
   if (!target->machine->features.empty())
     function->setAttr(
         "target_features",

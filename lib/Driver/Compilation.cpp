@@ -5,7 +5,6 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "qfuse/Target/Target.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -108,6 +107,12 @@ Stage Compilation::getStage() const {
   return parseStage(name ? name.getValue() : "").value_or(Stage::Import);
 }
 
+Expected<Target> Compilation::getTarget() const {
+  if (std::optional<Target> target = Target::of(*module))
+    return *target;
+  return fail("{0}: the IR names no target", options.input);
+}
+
 /// Flags cannot change what earlier stages have built in.
 Error Compilation::checkOptions(const CodeOptions &code) const {
   if (getStage() < Stage::Legalize)
@@ -143,11 +148,13 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
 
 Error Compilation::runThrough(Stage last, const CodeOptions &code) {
   QFUSE_TRY(checkOptions(code));
-  if (code.emulate) {
-    Builder builder(&context);
+  Builder builder(&context);
+  if (code.emulate)
     getDialect(*module).getEmulatedAttrHelper().setAttr(
         *module, builder.getStrArrayAttr(getInstructionSetNames()));
-  }
+  if (!code.triple.empty())
+    getDialect(*module).getTripleAttrHelper().setAttr(
+        *module, builder.getStringAttr(code.triple));
   PassManager passes(&context);
   // The verifier would take longer than most passes, so it runs once.
   passes.enableVerifier(false);

@@ -1,38 +1,52 @@
 # The runtime goes into every object as bitcode, for the triple's baseline and
-# without system headers. QFuseRuntime holds it, and the API's header, as text.
-
-set(triple x86_64-unknown-linux-gnu)
-set(sources CpuX86 Dispatch LayerIndex Model Pool SystemLinux)
+# without system headers.
 
 find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
-foreach(source ${sources})
-  add_custom_command(OUTPUT ${source}.bc
-    COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -std=c++20 -O2
-      -fPIC -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti
-      -fno-stack-protector -fno-ident -Wall -I${PROJECT_SOURCE_DIR}/include
-      -MD -MF ${source}.d -emit-llvm -o ${source}.bc
-      -c ${CMAKE_CURRENT_SOURCE_DIR}/${source}.cpp
-    DEPENDS ${source}.cpp
-    DEPFILE ${source}.d)
-  list(APPEND bitcode ${source}.bc)
-endforeach()
-add_custom_command(OUTPUT Runtime.bc
-  COMMAND ${QFUSE_LLVM_LINK} ${bitcode} -o Runtime.bc
-  DEPENDS ${bitcode})
 
-set(embed ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
-set(api ${PROJECT_SOURCE_DIR}/include/qfuse/Runtime/Api.h)
-add_custom_command(OUTPUT Bitcode.cpp
-  COMMAND ${CMAKE_COMMAND} -DINPUT=Runtime.bc -DOUTPUT=Bitcode.cpp
-    -DFUNCTION=getRuntimeBitcode -P ${embed}
-  DEPENDS Runtime.bc ${embed})
-add_custom_command(OUTPUT ApiText.cpp
-  COMMAND ${CMAKE_COMMAND} -DINPUT=${api} -DOUTPUT=ApiText.cpp
-    -DFUNCTION=getApiText -P ${embed}
-  DEPENDS ${api} ${embed})
-qfuse_library(Runtime Bitcode.cpp ApiText.cpp)
+# qfuse_runtime(TRIPLE sources... [FLAGS flags...]) builds TRIPLE.bc. Each row of
+# Target/Platform.cpp needs one.
+function(qfuse_runtime triple)
+  cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
+  foreach(source Dispatch LayerIndex Model Pool ${ARG_UNPARSED_ARGUMENTS})
+    set(part ${triple}-${source}.bc)
+    add_custom_command(OUTPUT ${part}
+      COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -std=c++20
+        -O2 ${ARG_FLAGS} -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti
+        -fno-stack-protector -fno-ident -Wall -I${PROJECT_SOURCE_DIR}/include
+        -MD -MF ${part}.d -emit-llvm -o ${part}
+        -c ${CMAKE_CURRENT_SOURCE_DIR}/${source}.cpp
+      DEPENDS ${source}.cpp
+      DEPFILE ${part}.d)
+    list(APPEND parts ${part})
+  endforeach()
+  add_custom_command(OUTPUT ${triple}.bc
+    COMMAND ${QFUSE_LLVM_LINK} ${parts} -o ${triple}.bc
+    DEPENDS ${parts})
+  set(bitcode ${bitcode} ${CMAKE_CURRENT_BINARY_DIR}/${triple}.bc PARENT_SCOPE)
+endfunction()
 
-# Never built: it gives editors and clang-tidy these files' flags.
-list(TRANSFORM sources APPEND .cpp)
-add_library(QFuseRuntimeSources OBJECT EXCLUDE_FROM_ALL ${sources})
-target_compile_options(QFuseRuntimeSources PRIVATE -ffreestanding)
+set(linux SystemPosix SystemLinux FLAGS -fPIC)
+set(apple SystemPosix SystemApple)
+# Outlined atomics would call the compiler's support library.
+set(atomics -mno-outline-atomics)
+qfuse_runtime(x86_64-unknown-linux-gnu CpuX86 ${linux})
+qfuse_runtime(aarch64-unknown-linux-gnu CpuAArch64Linux ${linux} ${atomics})
+qfuse_runtime(x86_64-unknown-linux-android29 CpuX86 ${linux})
+qfuse_runtime(aarch64-unknown-linux-android29 CpuAArch64Linux ${linux} ${atomics})
+qfuse_runtime(x86_64-apple-macosx14.4.0 CpuX86 ${apple})
+qfuse_runtime(arm64-apple-macosx14.4.0 CpuAArch64Apple ${apple})
+qfuse_runtime(x86_64-w64-windows-gnu CpuX86 SystemWindows)
+qfuse_runtime(x86_64-pc-windows-msvc CpuX86 SystemWindows)
+
+qfuse_embed(EmbeddedRuntime.cpp getRuntimeFile
+  ${bitcode} ${PROJECT_SOURCE_DIR}/include/qfuse/Runtime/Api.h)
+qfuse_library(Runtime EmbeddedRuntime.cpp)
+
+# The compiler asks about its own CPU as an object would.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  qfuse_library(HostCpu CpuX86.cpp)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  qfuse_library(HostCpu CpuAArch64Linux.cpp)
+else()
+  message(FATAL_ERROR "qfuse builds on Linux, for x86-64 or AArch64")
+endif()

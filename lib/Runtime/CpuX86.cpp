@@ -35,5 +35,3 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
                                    bit_AVX512DQ | bit_AVX512VL);
   return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0);
 }
-
-void qfuse::runtime::relaxCpu() { __builtin_ia32_pause(); }

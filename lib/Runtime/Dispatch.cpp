@@ -7,8 +7,9 @@ using namespace qfuse::runtime;
 // NOLINTBEGIN(readability-identifier-naming): the C API's names.
 extern "C" {
 
-/// Shared by all objects, so its size is frozen too.
-[[gnu::weak]] thread_local char qfuse_error_text[1024];
+/// Shared by all objects, so its size is frozen too. With MSVC's ABI,
+/// thread_local would call into the C++ runtime.
+[[gnu::weak]] __thread char qfuse_error_text[1024];
 
 [[gnu::weak]] const char *qfuse_last_error() { return qfuse_error_text; }
 

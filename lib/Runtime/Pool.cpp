@@ -17,9 +17,10 @@ uint32_t Signal::waitWhile(uint32_t value) {
       relaxCpu();
       continue;
     }
-    // Either add() sees this sleeper, or sleepWhile() sees its change.
+    // Either add() sees this sleeper, or this load sees its change.
     __atomic_fetch_add(&sleepers, 1, __ATOMIC_SEQ_CST);
-    sleepWhile(word, value);
+    if (__atomic_load_n(&word, __ATOMIC_SEQ_CST) == value)
+      sleepWhile(word, value);
     __atomic_fetch_sub(&sleepers, 1, __ATOMIC_SEQ_CST);
     spin = kSpins;
   }

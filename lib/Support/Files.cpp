@@ -41,6 +41,31 @@ Expected<std::string> InputFile::readString(uint64_t offset,
   return text;
 }
 
+Expected<std::string> qfuse::readFile(StringRef path) {
+  QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
+  return file->readString(0, file->size);
+}
+
+Expected<TemporaryFolder> TemporaryFolder::create() {
+  llvm::SmallString<128> path;
+  if (std::error_code code = fs::createUniqueDirectory("qfuse", path))
+    return fail("cannot make a temporary folder: {0}", code.message());
+  return TemporaryFolder(path);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  if (!path.empty())
+    (void)fs::remove_directories(path);
+}
+
+Expected<std::string> TemporaryFolder::write(StringRef name,
+                                             StringRef contents) const {
+  OutputFiles files;
+  QFUSE_TRY(files.write(locate(name), contents));
+  QFUSE_TRY(files.commit());
+  return locate(name);
+}
+
 OutputFiles::~OutputFiles() {
   for (auto &[path, file] : pending)
     llvm::consumeError(file.discard());

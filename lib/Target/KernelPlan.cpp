@@ -1,35 +1,51 @@
-//===- KernelPlan.cpp - One kernel on one instruction set -----------------===//
+//===- KernelPlan.cpp - One loop nest on one instruction set --------------===//
 
 #include "qfuse/Target/KernelPlan.h"
 
 using namespace qfuse;
 
 KernelPlan::KernelPlan(WeightLayout weights, Activations activations,
-                       const InstructionSet &isa)
-    : layout(std::move(weights)), isa(isa),
+                       const InstructionSet &isa, const Tile &tile)
+    : layout(std::move(weights)), isa(isa), tile(tile),
       isInteger(activations == Activations::Int8) {
+  if (layout.scheme.isDense())
+    return;
+  slices = {{0, layout.scheme.bits}};
+  if (!isInteger)
+    centre = layout.scheme.symmetricZero();
+  else if (isa.dot.isSigned)
+    planSignedCodes();
+  else
+    planUnsignedCodes();
+}
+
+void KernelPlan::planUnsignedCodes() {
   const Scheme &scheme = layout.scheme;
-  if (scheme.isDense())
-    return;
-  slices = {{0, scheme.bits}};
-  if (!isInteger) {
-    centre = scheme.symmetricZero();
-    return;
-  }
-  if (isa.dot.sumBits == 32) {
+  if (isa.dot.sumBits() == 32) {
     // Nothing can overflow, so centre only where that saves the offset term.
     if (scheme.offset == OffsetKind::None)
       centre = sliceCentre = scheme.symmetricZero();
     return;
   }
-
   if (scheme.bits > 6)
     slices = {{0, 4}, {4, scheme.bits - 4}};
   sliceCentre = int64_t(1) << (slices.front().width - 1);
   for (Slice slice : slices)
     centre += sliceCentre << slice.lowBit;
-  // Each step adds two products of at most sliceCentre * 127.
-  runSteps = std::min(runSteps, INT16_MAX / (2 * sliceCentre * INT8_MAX));
+  limitRuns(sliceCentre);
+}
+
+void KernelPlan::planSignedCodes() {
+  const Scheme &scheme = layout.scheme;
+  if (scheme.bits == 8 || tile.staging == Staging::Panel)
+    centre = scheme.symmetricZero();
+  if (isa.dot.sumBits() == 16)
+    limitRuns(centre != 0 ? centre : (1 << scheme.bits) - 1);
+}
+
+/// By the time it is widened, a sum holds two products of each step.
+void KernelPlan::limitRuns(int64_t largestCode) {
+  runSteps = std::min(runSteps, INT16_MAX / (2 * largestCode * INT8_MAX));
   runSteps = int64_t(llvm::bit_floor(uint64_t(runSteps)));
 }
 
@@ -39,38 +55,53 @@ bool KernelPlan::hasOffsetTerm() const {
                                centre != scheme.symmetricZero());
 }
 
+int64_t KernelPlan::valueLoadBytes() const {
+  if (rowsPerStream() == 2)
+    return kInterleaveBytes;
+  return (isInteger ? isa.dot.byLane : isa.fmaByLane) ? vectorBytes() : 4;
+}
+
 KernelPlan::Record KernelPlan::record(int64_t blockSize) const {
-  int64_t steps = stepsIn(blockSize);
-  int64_t starts = steps * kStepSize * (isInteger ? 1 : 4);
+  int64_t steps = stepsIn(blockSize), unit = valueLoadBytes();
+  int64_t starts = roundUp(steps * kStepSize * (isInteger ? 1 : 4), unit);
   int64_t scale = starts + (sliceCentre ? 4 * ceilDiv(steps, runSteps) : 0);
-  return {starts, scale, scale + 4, scale + 8};
+  return {starts, scale, scale + 4, roundUp(scale + 8, unit)};
+}
+
+int64_t KernelPlan::locateInRecord(int64_t row, int64_t byte) const {
+  int64_t within = row % rowsPerStream();
+  int64_t turn = byte / kInterleaveBytes * rowsPerStream() + within;
+  return (row - within) * packedRowBytes() + turn * kInterleaveBytes +
+         byte % kInterleaveBytes;
 }
 
 StreamSizes KernelPlan::activationSizes() const {
-  return {0, [this](int64_t size) { return record(size).bytes; }};
+  return {
+      0, [this](int64_t size) { return rowsPerStream() * record(size).bytes; }};
 }
 
 int64_t KernelPlan::packedRowBytes() const {
   // An odd number of cache lines keeps a tile's rows in different cache sets.
   int64_t bytes = layout.blocking().rowBytes(activationSizes());
-  return (ceilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
+  return (ceilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes /
+         rowsPerStream();
 }
 
-int64_t KernelPlan::stagedHeaderBytes(int64_t strips) const {
-  return layout.scheme.isDense() ? 0 : 2 * strips * layout.lineBytes();
+int64_t KernelPlan::stagedHeaderBytes() const {
+  return layout.scheme.isDense() ? 0 : 2 * tile.strips * layout.lineBytes();
 }
 
-int64_t KernelPlan::stagedStepBytes(int64_t strips) const {
-  return partsPerStep() * strips * layout.lineBytes();
+int64_t KernelPlan::stagedStepBytes() const {
+  return parts() / span() * tile.strips * layout.lineBytes();
 }
 
-StreamSizes KernelPlan::stagedSizes(int64_t strips) const {
-  return {0, [this, strips](int64_t size) {
-            return stagedHeaderBytes(strips) +
-                   stepsIn(size) * stagedStepBytes(strips);
+StreamSizes KernelPlan::stagedSizes() const {
+  return {0, [this](int64_t size) {
+            return stagedHeaderBytes() +
+                   roundUp(stepsIn(size), span()) * stagedStepBytes();
           }};
 }
 
-int64_t KernelPlan::stagedBytes(int64_t strips) const {
-  return layout.blocking().rowBytes(stagedSizes(strips));
+int64_t KernelPlan::stagedBytes() const {
+  return layout.blocking().rowBytes(stagedSizes());
 }

@@ -5,42 +5,39 @@
 #include "qfuse/Runtime/Cpu.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
-#include "llvm/TargetParser/Triple.h"
-
 using namespace mlir;
 using namespace qfuse;
 
-static SmallVector<const CpuFamily *> getFamilies() {
-  return {&getX86Family()};
+ArrayRef<const CpuFamily *> qfuse::getCpuFamilies() {
+  static const std::array kFamilies = {&getX86Family(), &getAArch64Family()};
+  return kFamilies;
 }
 
-static const CpuFamily *findHostFamily() {
-  llvm::Triple host(llvm::sys::getProcessTriple());
-  for (const CpuFamily *family : getFamilies())
-    if (llvm::Triple(family->triple).getArch() == host.getArch())
-      return family;
-  return nullptr;
+bool CpuFamily::isHost() const {
+  return arch == llvm::Triple(llvm::sys::getProcessTriple()).getArch();
 }
 
 SmallVector<StringRef> qfuse::getInstructionSetNames() {
   SmallVector<StringRef> names;
-  for (const CpuFamily *family : getFamilies())
+  for (const CpuFamily *family : getCpuFamilies())
     for (const InstructionSet &isa : family->instructionSets)
       names.push_back(isa.name);
   return names;
 }
 
 bool InstructionSet::runsOnHost() const {
-  const CpuFamily *family = findHostFamily();
-  return family &&
-         llvm::is_contained(llvm::make_pointer_range(family->instructionSets),
-                            this) &&
+  auto isOursAndHost = [this](const CpuFamily *family) {
+    return family->isHost() &&
+           llvm::is_contained(llvm::make_pointer_range(family->instructionSets),
+                              this);
+  };
+  return llvm::any_of(getCpuFamilies(), isOursAndHost) &&
          (requiredFeatures & ~runtime::detectCpuFeatures()) == 0;
 }
 
 Expected<Target> Target::parse(StringRef name) {
   SmallVector<StringRef> known = {"host"};
-  for (const CpuFamily *family : getFamilies()) {
+  for (const CpuFamily *family : getCpuFamilies()) {
     if (name == family->name)
       return Target{family, family->instructionSets};
     known.push_back(family->name);
@@ -77,10 +74,17 @@ std::optional<CodeTarget> CodeTarget::of(Operation *function) {
       parseAttribute(function, name, "the function has no 'qfuse.isa'");
   if (!target)
     return std::nullopt;
-  ArrayAttr emulated = dialect.getEmulatedAttrHelper().getAttr(
-      function->getParentOfType<ModuleOp>());
-  const InstructionSet *shape = &target->variants.front();
-  if (emulated && llvm::is_contained(emulated, name))
-    return CodeTarget{shape, &target->family->instructionSets.back()};
-  return CodeTarget{shape, shape};
+  return of(function->getParentOfType<ModuleOp>(), *target->family,
+            target->variants.front());
+}
+
+CodeTarget CodeTarget::of(ModuleOp module, const CpuFamily &family,
+                          const InstructionSet &shape) {
+  ArrayAttr emulated =
+      getDialect(module).getEmulatedAttrHelper().getAttr(module);
+  bool isEmulated =
+      emulated &&
+      llvm::is_contained(emulated,
+                         StringAttr::get(module.getContext(), shape.name));
+  return {&shape, isEmulated ? &family.instructionSets.back() : &shape};
 }

@@ -8,7 +8,7 @@ qfuse.kernel @k int8 : tensor<?x128x!quant.any<u6:f32>,
 // CHECK-LABEL: func.func private @"k.x86-64-avx2.rows1"
 // CHECK:         %[[CODES:.+]] = qfuse.unpack %{{.+}}, %{{.+}} shifts [0, 0] widths [4, 2] : vector<32xi8>
 // CHECK:         qfuse.dot %{{.+}}, %[[CODES]], %{{.+}} : vector<16xi16>, vector<32xi8>
-// CHECK:         qfuse.unpack {{.*}} shifts [4, 2] widths [4, 2]
+// CHECK:         qfuse.unpack {{.*}} shifts [4, 4] widths [4, 2]
 // CHECK-COUNT-6: qfuse.dot
 // CHECK-NEXT:    qfuse.widen
 // CHECK:         qfuse.rescale
@@ -36,3 +36,32 @@ func.func @quads(%b: memref<?xi8>, %y: memref<?x?xf32>, %i: index)
       : memref<?xi8>, memref<?xi8>, memref<?x?xf32>, memref<?xi8>
   return
 }
+
+qfuse.kernel @arm int8 : tensor<?x8x!quant.any<u8:f32>,
+    #qfuse.layout<scheme = <offset = zero, scale = f16>, planes = [8], block = 8, strip = 8>>
+
+// Signed instructions take 8-bit codes less 128. One row takes the plain dot
+// product, by lane.
+// CHECK-LABEL: func.func private @"arm.aarch64-i8mm.rows1"
+// CHECK:         %[[CODES:.+]] = arith.subi {{.*}} : vector<16xi8>
+// CHECK:         vector.extract %{{.+}}[0] : i32 from vector<2xi32>
+// CHECK:         qfuse.dot signed %{{.+}}, %[[CODES]]
+
+// Two rows zip two steps into halves, and part their sums again.
+// CHECK-LABEL: func.func private @"arm.aarch64-i8mm.rows2"
+// CHECK:         vector.shuffle {{.*}} [0, 4, 1, 5]
+// CHECK-COUNT-4: qfuse.matrix_dot
+// CHECK-NEXT:    vector.shuffle {{.*}} [0, 2, 4, 6]
+// CHECK-NEXT:    vector.shuffle {{.*}} [1, 3, 5, 7]
+func.func @matrices(%b: memref<?xi8>, %y: memref<?x?xf32>, %i: index)
+    attributes {qfuse.isa = "aarch64-i8mm"} {
+  qfuse.run @arm tile <rows = 1> %b[%i to %i], %b[%i] into %y[%i]
+      : memref<?xi8>, memref<?xi8>, memref<?x?xf32>
+  qfuse.run @arm tile <rows = 2> %b[%i to %i], %b[%i] into %y[%i]
+      : memref<?xi8>, memref<?xi8>, memref<?x?xf32>
+  return
+}
+
+// RUN: sed 's/<rows = 2>/<rows = 3, staging = block>/' %s | not qfuse-opt --qfuse-generate-kernels 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=ODD
+// ODD: expected an even number of rows, since aarch64-i8mm packs them in pairs

@@ -1,7 +1,7 @@
 // RUN: rm -rf %t
 // RUN: qfuse compile %root/test/Formats/Inputs/mlx.json --model none \
 // RUN:   --layer 'experts.{0..2,10}.w=300x96+bias' --layer head=5x7 \
-// RUN:   --target x86-64 --random-weights 1 -o %t/model.o
+// RUN:   --target %family --random-weights 1 -o %t/model.o
 // RUN: %cc %s -I %t %t/model.o -lm -lpthread -o %t/run
 // RUN: %t/run %t/model.qfw
 

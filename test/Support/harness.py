@@ -5,6 +5,7 @@ import itertools
 import json
 import mmap
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -42,9 +43,9 @@ def dequantize(*arguments):
 
 
 def target_flags(name):
-    """Flags that let this CPU run the target, natively if it can."""
-    needs = {"avx512": "avx512_vnni", "avx2": "avx2", "baseline": "sse2"}[name]
-    return [f"--target=x86-64-{name}"] + ([] if needs in HOST else ["--emulate"])
+    """Flags that let this CPU run a target of its family, natively if it can."""
+    needs = {"x86-64-avx512": "avx512_vnni", "x86-64-avx2": "avx2"}.get(name)
+    return [f"--target={name}"] + (["--emulate"] if needs and needs not in HOST else [])
 
 
 def guarded(size, at_end=True):
@@ -109,6 +110,44 @@ class Model:
             y = np.stack([self.linear(name, x[i], n, (i + rows) % 2) for i in range(calls)])
             exact = x.astype(np.float64) @ weight.T + (0 if bias is None else bias)
             assert distance(y, exact) <= limit, (name, rows, distance(y, exact))
+
+
+class GuestModel(Model):
+    """The same under qemu, through guest.c. Set `cpu`, then open it."""
+
+    def __init__(self, *arguments, arch):
+        self.arch, self.cpu, self.process = arch, None, None
+        self.path = scratch / f"guest{next(libraries)}"
+        qfuse("compile", *arguments, "-o", self.path / "model.o")
+        inputs = [Path(__file__).with_name("guest.c"), "model.o", "-lm", "-lpthread"]
+        subprocess.run(
+            [f"{arch}-linux-gnu-gcc", "-static", "-I.", *inputs], cwd=self.path, check=True
+        )
+
+    def close(self):
+        if self.process:
+            self.process.communicate()
+            assert self.process.returncode == 0
+        self.process = None
+
+    def open(self, threads):
+        self.close()
+        self.process = subprocess.Popen(
+            [f"qemu-{self.arch}", "-cpu", self.cpu, "a.out", "model.qfw", str(threads)],
+            cwd=self.path,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self.variant = self.process.stdout.readline().decode().strip()
+
+    def linear(self, name, x, n, at_end=True):
+        size = 4 * len(x) * n
+        self.process.stdin.write(
+            struct.pack("256s4q", name.encode(), len(x), x.nbytes, size, at_end)
+        )
+        self.process.stdin.write(x.tobytes())
+        self.process.stdin.flush()
+        return np.frombuffer(self.process.stdout.read(size), np.float32).reshape(len(x), n)
 
 
 def distance(found, expected):

@@ -45,8 +45,12 @@ Error pack(const ImportOptions &input, const PackOptions &options, Log &log);
 Error dequantize(Compilation &compilation, StringRef output,
                  std::optional<uint64_t> randomSeed);
 
+struct VerifyOptions {
+  /// Use qemu even for the host's own family.
+  bool qemu = false;
+};
 Error verify(Compilation &compilation, const CodeOptions &code,
-             raw_ostream &out);
+             const VerifyOptions &options, raw_ostream &out);
 
 struct BenchOptions {
   bool json = false;
@@ -55,6 +59,10 @@ struct BenchOptions {
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out);
+
+/// Writes the sources and objects of a program that does the same elsewhere.
+Error writeBenchProgram(Compilation &compilation, const CodeOptions &code,
+                        const BenchOptions &options, StringRef folder);
 
 /// The layers' own weights, or random ones if there is a seed; null if neither.
 Expected<RowSource> chooseWeights(Compilation &compilation,

@@ -7,6 +7,7 @@
 #include "qfuse/Driver/Import/Import.h"
 #include "qfuse/Driver/Layer.h"
 #include "qfuse/Driver/Pipelines.h"
+#include "qfuse/Target/Target.h"
 
 namespace qfuse {
 
@@ -27,6 +28,8 @@ public:
   Error requireLayers(StringRef command);
 
   Stage getStage() const;
+  /// Fails before the legalize stage.
+  Expected<Target> getTarget() const;
   std::vector<Layer> getLayers() const;
 
   /// Opens the tensors that the IR names; null if it names none.

@@ -37,6 +37,8 @@ struct CodeOptions {
   std::optional<Activations> activations;
   /// Replace instructions that the baseline lacks by their definitions.
   bool emulate = false;
+  /// Empty for the module's, or else Linux.
+  std::string triple = {};
 };
 
 /// Appends the passes of a stage after import.

@@ -14,12 +14,23 @@ enum CpuFeature : uint8_t {
   kX86V3 = 1 << 0,
   /// x86-64-v4 (AVX-512 F, BW, CD, DQ and VL), and VNNI.
   kX86V4Vnni = 1 << 1,
+  /// sdot.
+  kArmDotProd = 1 << 2,
+  /// smmla.
+  kArmI8mm = 1 << 3,
 };
 
 uint32_t detectCpuFeatures();
 
 /// Tells the CPU that this thread is spinning.
-void relaxCpu();
+inline void relaxCpu() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  // On most cores yield takes no time at all, whereas isb pauses as x86 does.
+  asm volatile("yield\n\tisb");
+#endif
+}
 
 } // namespace qfuse::runtime
 

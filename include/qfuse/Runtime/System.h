@@ -1,6 +1,7 @@
 //===- System.h - What the runtime needs from the OS ----------------------===//
 //
-// One file implements this for each operating system.
+// One file implements this for each operating system; the POSIX ones share a
+// second.
 //
 //===----------------------------------------------------------------------===//
 

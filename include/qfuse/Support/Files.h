@@ -32,6 +32,26 @@ private:
   llvm::sys::fs::file_t handle;
 };
 
+Expected<std::string> readFile(StringRef path);
+
+/// A new folder, which is removed again with all that is in it.
+class TemporaryFolder {
+public:
+  static Expected<TemporaryFolder> create();
+  TemporaryFolder(TemporaryFolder &&other) noexcept
+      : path(std::exchange(other.path, "")) {}
+  ~TemporaryFolder();
+
+  std::string locate(StringRef name) const { return (path + "/" + name).str(); }
+  /// Returns the file's path.
+  Expected<std::string> write(StringRef name, StringRef contents) const;
+
+private:
+  explicit TemporaryFolder(StringRef path) : path(path) {}
+
+  std::string path;
+};
+
 /// Files that appear together or not at all. Each is written beside its
 /// destination, and only commit() replaces what was there.
 class OutputFiles {

@@ -1,4 +1,4 @@
-//===- KernelPlan.h - One kernel on one instruction set -------------------===//
+//===- KernelPlan.h - One loop nest on one instruction set ----------------===//
 //
 // With activations x = d * a (d is 1 for f32), a block adds to its output
 //
@@ -9,13 +9,23 @@
 // a symmetric scheme.
 //
 // Floats subtract the centre from each code, which keeps the two terms from
-// cancelling. Integer instructions need unsigned codes, so their sums begin at
-// a "start" of -centre * sum(a), which is packed with the activations.
+// cancelling. So do signed instructions, where it is free or the codes would
+// not fit a signed byte. Those that need unsigned codes begin their sums at a
+// "start" of -centre * sum(a), which is packed with the activations.
 //
-// 16-bit sums are widened after each "run" of steps. They wrap on the way, but
-// end on the exact centred sum, which fits for twice as many steps as the
-// plain one. Codes over 6 bits would overflow within a few steps, and 8 bits
-// within the instruction, so they are multiplied as two "slices".
+// 16-bit sums are widened after each "run" of steps. With starts they wrap on
+// the way, but end on the exact centred sum, which fits for twice as many steps
+// as the plain one. Unsigned codes over 6 bits would overflow within a few
+// steps, and 8 bits within the instruction, so they are multiplied as two
+// "slices".
+//
+// A matrix instruction takes two steps of two rows and two channels. It reads
+// the same weights as the others, by zipping two steps' registers into two
+// "halves", and reads activations whose rows are packed in pairs:
+//
+//     step 0   c0 c1 c2 c3        half 0   c0 c0' c1 c1'
+//     step 1   c0'c1'c2'c3'       half 1   c2 c2' c3 c3'
+//                                 values   r0 r0' r1 r1'
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,9 +36,13 @@
 
 namespace qfuse {
 
+/// Where rows are packed in pairs, they take turns after so many bytes.
+constexpr int64_t kInterleaveBytes = 2 * kStepSize;
+
 struct KernelPlan {
+  /// How activations are packed does not depend on the tile.
   KernelPlan(WeightLayout layout, Activations activations,
-             const InstructionSet &isa);
+             const InstructionSet &isa, const Tile &tile = {.rows = 1});
 
   struct Slice {
     int64_t lowBit, width;
@@ -36,6 +50,7 @@ struct KernelPlan {
 
   WeightLayout layout;
   const InstructionSet &isa;
+  Tile tile;
   bool isInteger;
 
   /// Empty if dense.
@@ -49,15 +64,29 @@ struct KernelPlan {
   int64_t vectorBytes() const { return 4 * isa.lanes; }
   int64_t vectorsPerStrip() const { return layout.strip / isa.lanes; }
 
-  /// The weight vectors that one step multiplies per vector of channels: one
-  /// for each slice of integers, or for each k of floats.
-  int64_t partsPerStep() const {
-    return isInteger ? int64_t(slices.size()) : kStepSize;
+  /// 2 if rows are packed in pairs, else 1.
+  int64_t rowsPerStream() const {
+    return isInteger && !isa.dot.matrixIntrinsic.empty() ? 2 : 1;
+  }
+  bool usesMatrixDot() const {
+    return rowsPerStream() == 2 && tile.rows % 2 == 0;
+  }
+  /// The steps that one instruction multiplies, and also the rows.
+  int64_t span() const { return usesMatrixDot() ? 2 : 1; }
+
+  /// The weight vectors that one span of steps multiplies per vector of
+  /// channels: one for each slice or half of integers, or for each k of floats.
+  int64_t parts() const {
+    return isInteger ? int64_t(slices.size()) * span() : kStepSize;
   }
 
   ArrayRef<Tile> tiles() const {
     return isInteger ? isa.int8Tiles : isa.f32Tiles;
   }
+
+  /// The bytes of a packed row that are loaded at once, for instructions to
+  /// pick lanes from; 4 if each lane is loaded and broadcast by itself.
+  int64_t valueLoadBytes() const;
 
   /// One block of one packed row: the values, then 4 bytes for each start, for
   /// d, and for d * sum(a). Rows follow each other, each with all its blocks.
@@ -65,15 +94,23 @@ struct KernelPlan {
     int64_t starts, scale, sum, bytes;
   };
   Record record(int64_t blockSize) const;
+  /// From a block's record for row 0 to a byte of its record for `row`.
+  int64_t locateInRecord(int64_t row, int64_t byte) const;
+  /// Of one row, or of one pair.
   StreamSizes activationSizes() const;
   int64_t packedRowBytes() const;
 
-  /// One staged block of `strips`: a vector of scales and of offsets per
-  /// vector of channels, then the weight vectors by step, part and channel.
-  int64_t stagedHeaderBytes(int64_t strips) const;
-  int64_t stagedStepBytes(int64_t strips) const;
-  StreamSizes stagedSizes(int64_t strips) const;
-  int64_t stagedBytes(int64_t strips) const;
+  /// One staged block of the tile's strips: a vector of scales and of offsets
+  /// per vector of channels, then the weight vectors by step, part and channel.
+  int64_t stagedHeaderBytes() const;
+  int64_t stagedStepBytes() const;
+  StreamSizes stagedSizes() const;
+  int64_t stagedBytes() const;
+
+private:
+  void planUnsignedCodes();
+  void planSignedCodes();
+  void limitRuns(int64_t largestCode);
 };
 
 } // namespace qfuse

@@ -8,6 +8,7 @@
 #define QFUSE_TARGET_TARGET_H
 
 #include "qfuse/Dialect/IR/Dialect.h"
+#include "llvm/TargetParser/Triple.h"
 
 namespace qfuse {
 
@@ -18,36 +19,57 @@ struct Tile {
   Staging staging = Staging::None;
   int64_t repeat = 1, chains = 1, unroll = 1, prefetch = 0;
 
+  static Tile of(TileAttr tile) {
+    return {tile.getRows(),    tile.getStrips(), tile.getStaging(),
+            tile.getRepeat(),  tile.getChains(), tile.getUnroll(),
+            tile.getPrefetch()};
+  }
   TileAttr getAttr(mlir::MLIRContext *context) const {
     return TileAttr::get(context, rows, strips, staging, repeat, chains, unroll,
                          prefetch);
   }
 };
 
-/// The instruction behind `qfuse.dot`. An empty intrinsic means that the op's
-/// portable definition is used.
+/// The instructions behind `qfuse.dot` and its kin. An empty intrinsic means
+/// that the op's portable definition is used.
 struct DotInstruction {
-  /// 32 if it sums four products; 16 if it sums two, and saturates.
-  int64_t sumBits;
+  /// How many go into each sum: 4 into an i32, or 2 or 1 into an i16.
+  int64_t products;
+  /// Whether it reads the codes as signed.
+  bool isSigned = false;
   StringRef intrinsic = {};
   /// Whether the intrinsic takes the running sums, or leaves the add to us.
   bool accumulates = false;
-  /// Multiplies i16 pairs and adds each pair into an i32, for `qfuse.widen`.
+  /// Whether it can take its values from one lane of a register.
+  bool byLane = false;
+
+  /// For `qfuse.widen`: adds each pair of i16 into an i32, and may first
+  /// multiply them by a second operand.
   StringRef widenIntrinsic = {};
+  bool widenMultiplies = false;
+
+  /// For `qfuse.matrix_dot`, which is generated only if there is one.
+  StringRef matrixIntrinsic = {};
+
+  int64_t sumBits() const { return products == 4 ? 32 : 16; }
 };
 
 struct InstructionSet {
   /// As `--target` spells it.
   StringRef name;
-  /// For LLVM.
-  StringRef cpu, features;
+  /// For LLVM. Without `tuneCpu`, code is scheduled for `cpu`.
+  StringRef cpu, features, tuneCpu;
   /// What the runtime must find in the CPU: CpuFeature bits.
   uint32_t requiredFeatures;
+  /// The least of qemu's CPUs that has them; empty if none does.
+  StringRef qemuCpu;
 
   /// 32-bit lanes per vector register, and how many registers there are.
   int64_t lanes, registers;
   DotInstruction dot;
-  bool convertsF16;
+  bool convertsF16 = false, shiftsBytes = false, fmaByLane = false;
+  /// Whether one instruction takes some bits from each of two registers.
+  bool mergesBits = false;
   /// The inline assembly constraint that ties a vector to one register.
   StringRef pinConstraint;
 
@@ -61,10 +83,12 @@ struct InstructionSet {
 struct CpuFamily {
   /// The `--target` that stands for all of them.
   StringRef name;
-  StringRef triple;
+  llvm::Triple::ArchType arch;
   int64_t stripChannels;
   /// Best first. The last runs on every CPU of the family.
   ArrayRef<InstructionSet> instructionSets;
+
+  bool isHost() const;
 };
 
 struct Target {
@@ -95,12 +119,16 @@ struct CodeTarget {
   /// From the function's `qfuse.isa` and the module's `qfuse.emulated`; emits
   /// an error if the former is missing or unknown.
   static std::optional<CodeTarget> of(mlir::Operation *function);
+  static CodeTarget of(mlir::ModuleOp module, const CpuFamily &family,
+                       const InstructionSet &shape);
 };
 
 /// Of every family.
 SmallVector<StringRef> getInstructionSetNames();
 
+ArrayRef<const CpuFamily *> getCpuFamilies();
 const CpuFamily &getX86Family();
+const CpuFamily &getAArch64Family();
 
 } // namespace qfuse
 

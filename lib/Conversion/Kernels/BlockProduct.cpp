@@ -3,6 +3,7 @@
 #include "qfuse/Conversion/Kernels/Kernels.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Conversion/Kernels/BlockActivations.h"
 #include "qfuse/Dialect/IR/Ops.h"
 
 using namespace mlir;
@@ -18,11 +19,11 @@ namespace {
 /// A "cell" is one row by one column; cells are numbered row by row.
 class BlockProduct {
 public:
-  BlockProduct(KernelBuilder &b, TileAttr tile, BlockWeights &weights,
-               int64_t blockSize, Address records)
-      : b(b), plan(b.plan), tile(tile), weights(weights), records(records),
-        record(plan.record(blockSize)),
-        cells(tile.getRows() * weights.columns) {}
+  BlockProduct(KernelBuilder &b, BlockWeights &weights, int64_t blockSize,
+               Address records)
+      : b(b), plan(b.plan), tile(plan.tile), weights(weights),
+        activations(b, records, blockSize), cells(tile.rows * weights.columns) {
+  }
 
   Values integerDots();
   Values floatDots();
@@ -30,14 +31,14 @@ public:
 
 private:
   void addRun(int64_t run, int64_t firstSlice, int64_t slices, Values &dots);
-  Address ofRow(int64_t row) const {
-    return records + row * plan.packedRowBytes();
-  }
+  Value widen(Value dots, Value sums, int64_t shift);
+  void separateRows(Values &dots);
 
-  /// Multiplies one part of a step into one sum per cell.
-  template <typename Activation, typename Accumulate>
-  void multiply(int64_t step, int64_t part, MutableArrayRef<Value> sums,
-                Activation activation, Accumulate accumulate);
+  /// Multiplies one part of a step into one sum per cell. A matrix instruction
+  /// keeps a pair of rows' first half in the first row's cell, and the second
+  /// in the other's.
+  void multiply(int64_t step, Value skipped, int64_t part,
+                MutableArrayRef<Value> sums);
 
   /// Adds up `sums`, which holds one cell after another for each chain.
   template <typename AddOp>
@@ -45,27 +46,25 @@ private:
 
   KernelBuilder &b;
   const KernelPlan &plan;
-  TileAttr tile;
+  const Tile &tile;
   BlockWeights &weights;
-  Address records;
-  KernelPlan::Record record;
+  BlockActivations activations;
   int64_t cells;
 };
 
 } // namespace
 
-template <typename Activation, typename Accumulate>
-void BlockProduct::multiply(int64_t step, int64_t part,
-                            MutableArrayRef<Value> sums, Activation activation,
-                            Accumulate accumulate) {
+void BlockProduct::multiply(int64_t step, Value skipped, int64_t part,
+                            MutableArrayRef<Value> sums) {
   Values operands;
   for (int64_t column : llvm::seq(weights.columns))
     operands.push_back(weights.operand(step, part, column));
-  for (int64_t row : llvm::seq(tile.getRows())) {
-    Value values = activation(row);
+  int64_t half = part % plan.span();
+  for (int64_t row = 0; row < tile.rows; row += plan.span()) {
+    Value values = activations.values(row, step, skipped, part);
     for (auto [sum, operand] :
-         llvm::zip(sums.drop_front(row * weights.columns), operands))
-      sum = accumulate(sum, operand, values);
+         llvm::zip(sums.drop_front((row + half) * weights.columns), operands))
+      sum = b.multiplyAdd(sum, operand, values);
   }
 }
 
@@ -77,57 +76,62 @@ Values BlockProduct::joinChains(ArrayRef<Value> sums) {
   return joined;
 }
 
+Value BlockProduct::widen(Value dots, Value sums, int64_t shift) {
+  if (plan.isa.dot.sumBits() == 32)
+    return b.add(sums, dots);
+  if (plan.isa.dot.products == 1)
+    sums = b.addPairs(sums);
+  return WidenOp::create(b, dots, sums, shift);
+}
+
 /// Adds one run of these slices to `dots`.
 void BlockProduct::addRun(int64_t run, int64_t firstSlice, int64_t slices,
                           Values &dots) {
-  int64_t perSlice = tile.getChains() * cells;
+  int64_t perSlice = tile.chains * cells, span = plan.span();
   Values sums(slices * perSlice, b.splat(b.sums(), 0));
-  if (plan.sliceCentre != 0) {
-    for (int64_t row : llvm::seq(tile.getRows())) {
-      Value start = b.broadcast(b.sums().getElementType(),
-                                ofRow(row) + record.starts + 4 * run);
+  if (plan.sliceCentre != 0)
+    for (int64_t row : llvm::seq(tile.rows))
       for (int64_t slice : llvm::seq(slices))
         std::fill_n(&sums[slice * perSlice + row * weights.columns],
-                    weights.columns, start);
-    }
-  }
+                    weights.columns, activations.start(row, run));
 
   int64_t first = run * plan.runSteps;
-  int64_t count = std::min(plan.runSteps, weights.steps - first);
   weights.forEachStep(
-      first, count, tile.getUnroll(), sums, [&](int64_t step, Value skipped) {
+      first, std::min(plan.runSteps, weights.steps - first),
+      std::max(tile.unroll, activations.stepsPerLoad()), sums,
+      [&](int64_t step, Value skipped) {
         if (firstSlice == 0)
           weights.prefetch(step);
-        Address values =
-            b.advance(records + step * kStepSize, skipped, kStepSize);
-        for (int64_t slice : llvm::seq(slices))
-          multiply(
-              step, firstSlice + slice,
-              MutableArrayRef(sums).slice(
-                  slice * perSlice + step % tile.getChains() * cells, cells),
-              [&](int64_t row) {
-                return b.broadcast(b.getI8Type(),
-                                   values + row * plan.packedRowBytes());
-              },
-              [&](Value sum, Value codes, Value values) {
-                return DotOp::create(b, sum, codes, values);
-              });
+        int64_t chain = step / span % tile.chains;
+        for (int64_t part : llvm::seq(slices * span))
+          multiply(step, skipped, firstSlice * span + part,
+                   MutableArrayRef(sums).slice(
+                       part / span * perSlice + chain * cells, cells));
       });
 
   for (int64_t slice : llvm::seq(slices)) {
     Values joined = joinChains<arith::AddIOp>(
         ArrayRef(sums).slice(slice * perSlice, perSlice));
-    int64_t shift = plan.slices[firstSlice + slice].lowBit;
     for (auto [dot, sum] : llvm::zip(dots, joined))
-      dot = plan.isa.dot.sumBits == 32 ? b.add(sum, dot)
-                                       : WidenOp::create(b, dot, sum, shift);
+      dot = widen(dot, sum, plan.slices[firstSlice + slice].lowBit);
+  }
+}
+
+/// From two halves of both rows to both halves of each row.
+void BlockProduct::separateRows(Values &dots) {
+  for (int64_t row = 0; row < tile.rows; row += 2) {
+    for (int64_t column : llvm::seq(weights.columns)) {
+      Value &first = dots[row * weights.columns + column];
+      Value &second = dots[(row + 1) * weights.columns + column];
+      std::tie(first, second) = b.unzip(first, second);
+    }
   }
 }
 
 Values BlockProduct::integerDots() {
   // Slices share their loads if the registers allow; else they take turns.
   auto slices = int64_t(plan.slices.size());
-  bool allFit = slices * tile.getChains() * cells + kWorkingRegisters <
+  bool allFit = slices * tile.chains * cells + kWorkingRegisters <
                 plan.isa.registers - weights.columns;
   int64_t together = allFit ? slices : 1;
 
@@ -135,31 +139,20 @@ Values BlockProduct::integerDots() {
   for (int64_t slice = 0; slice < slices; slice += together)
     for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
       addRun(run, slice, together, dots);
+  if (plan.usesMatrixDot())
+    separateRows(dots);
   return dots;
 }
 
 Values BlockProduct::floatDots() {
-  constexpr int64_t kStepBytes = kStepSize * sizeof(float);
-  Values sums(tile.getChains() * cells, b.splat(b.floats(), 0));
+  Values sums(tile.chains * cells, b.splat(b.floats(), 0));
   weights.forEachStep(
-      0, weights.steps, tile.getUnroll(), sums,
-      [&](int64_t step, Value skipped) {
+      0, weights.steps, tile.unroll, sums, [&](int64_t step, Value skipped) {
         weights.prefetch(step);
-        Address values =
-            b.advance(records + step * kStepBytes, skipped, kStepBytes);
         for (int64_t part : llvm::seq(kStepSize))
           multiply(
-              step, part,
-              MutableArrayRef(sums).slice(part % tile.getChains() * cells,
-                                          cells),
-              [&](int64_t row) {
-                return b.broadcast(b.getF32Type(),
-                                   values + row * plan.packedRowBytes() +
-                                       4 * part);
-              },
-              [&](Value sum, Value weight, Value value) {
-                return vector::FMAOp::create(b, weight, value, sum);
-              });
+              step, skipped, part,
+              MutableArrayRef(sums).slice(part % tile.chains * cells, cells));
       });
   return joinChains<arith::AddFOp>(sums);
 }
@@ -172,12 +165,9 @@ void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
     if (plan.hasOffsetTerm())
       offsets.push_back(weights.offset(column));
   }
-  for (int64_t row : llvm::seq(tile.getRows())) {
-    Value rowScale, rowSum;
-    if (plan.isInteger)
-      rowScale = b.broadcast(b.getF32Type(), ofRow(row) + record.scale);
-    if (plan.hasOffsetTerm())
-      rowSum = b.broadcast(b.getF32Type(), ofRow(row) + record.sum);
+  for (int64_t row : llvm::seq(tile.rows)) {
+    Value rowScale = plan.isInteger ? activations.scale(row) : nullptr;
+    Value rowSum = plan.hasOffsetTerm() ? activations.sum(row) : nullptr;
     for (int64_t column : llvm::seq(weights.columns)) {
       int64_t cell = row * weights.columns + column;
       Address address = totals + cell * plan.vectorBytes();
@@ -191,10 +181,10 @@ void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
   }
 }
 
-void qfuse::buildBlockProduct(KernelBuilder &b, TileAttr tile,
-                              BlockWeights &weights, int64_t blockSize,
-                              Address record, Address totals) {
-  BlockProduct product(b, tile, weights, blockSize, record);
+void qfuse::buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
+                              int64_t blockSize, Address record,
+                              Address totals) {
+  BlockProduct product(b, weights, blockSize, record);
   product.addTo(totals,
                 b.plan.isInteger ? product.integerDots() : product.floatDots());
 }

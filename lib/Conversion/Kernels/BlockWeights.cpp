@@ -12,15 +12,16 @@ void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
                                IndexBuilder::Values &carried,
                                function_ref<void(int64_t, Value)> body) {
   unroll = std::max(unroll, period());
-  b.repeat(count / unroll, carried, [&](Value iteration) {
-    seek(iteration ? b.mul(iteration, unroll / period()) : nullptr);
-    Value skipped = iteration ? b.mul(iteration, unroll) : nullptr;
-    for (int64_t step : llvm::seq(first, first + unroll))
+  auto unrolled = [&](int64_t begin, int64_t end, Value skipped) {
+    seek(skipped);
+    for (int64_t step = begin; step < end; step += plan.span())
       body(step, skipped);
+  };
+  b.repeat(count / unroll, carried, [&](Value iteration) {
+    unrolled(first, first + unroll,
+             iteration ? b.mul(iteration, unroll) : nullptr);
   });
-  seek(nullptr);
-  for (int64_t step : llvm::seq(first + count / unroll * unroll, first + count))
-    body(step, nullptr);
+  unrolled(first + count / unroll * unroll, first + count, nullptr);
 }
 
 //===----------------------------------------------------------------------===//
@@ -28,9 +29,8 @@ void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
 //===----------------------------------------------------------------------===//
 
 PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
-                             const BlockPosition &at, int64_t prefetchBytes)
-    : BlockWeights(b, int64_t(strips.size()), at.size), plan(b.plan),
-      size(at.size), prefetchBytes(prefetchBytes), centred(columns) {
+                             const BlockPosition &at)
+    : BlockWeights(b, at.size), size(at.size), kept(columns) {
   StreamSizes sizes = plan.layout.sizes();
   for (Address strip : strips) {
     Address groups = strip + plan.layout.biasBytes();
@@ -38,37 +38,41 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
   current = starts;
-  if (prefetchBytes == 0)
+  if (plan.tile.prefetch == 0)
     return;
   for (Address header : headers)
     for (int64_t line = 0; line < sizes.headerBytes; line += kCacheLineBytes)
-      b.prefetch(header + prefetchBytes + line);
+      b.prefetch(header + plan.tile.prefetch + line);
 }
 
 int64_t PackedWeights::period() const {
   return plan.layout.scheme.isDense() ? 1 : kChunkSteps;
 }
 
-void PackedWeights::seek(Value periods) {
-  int64_t stride = plan.layout.sizes().blockBytes(period() * kStepSize);
+/// On average over a period.
+int64_t PackedWeights::bytesPerStep() const {
+  return plan.layout.sizes().blockBytes(period() * kStepSize) / period();
+}
+
+void PackedWeights::seek(Value skipped) {
+  lines.clear();
   for (auto [address, start] : llvm::zip(current, starts))
-    address = b.advance(start, periods, stride);
+    address = b.advance(start, skipped, bytesPerStep());
 }
 
 // In one burst per block, prefetches would fill the queue and stall.
 void PackedWeights::prefetch(int64_t step) {
-  if (prefetchBytes == 0)
+  if (plan.tile.prefetch == 0)
     return;
-  StreamSizes sizes = plan.layout.sizes();
   auto linesBefore = [&](int64_t step) {
-    int64_t bytes = step == steps ? sizes.blockBytes(size)
-                                  : sizes.blockBytes(period() * kStepSize) *
-                                        step / period();
-    return ceilDiv(bytes, kCacheLineBytes);
+    return ceilDiv(step < steps ? step * bytesPerStep()
+                                : plan.layout.sizes().blockBytes(size),
+                   kCacheLineBytes);
   };
   for (Address strip : current)
-    for (int64_t line : llvm::seq(linesBefore(step), linesBefore(step + 1)))
-      b.prefetch(strip + prefetchBytes + line * kCacheLineBytes);
+    for (int64_t line :
+         llvm::seq(linesBefore(step), linesBefore(step + plan.span())))
+      b.prefetch(strip + plan.tile.prefetch + line * kCacheLineBytes);
 }
 
 /// This column's share of the `vector`th run of one float per channel.
@@ -87,34 +91,55 @@ Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
   int64_t perStrip = plan.vectorsPerStrip();
   Address lanes =
       current[column / perStrip] + column % perStrip * plan.vectorBytes();
-  IndexBuilder::Values lines;
+  IndexBuilder::Values sources;
   SmallVector<int64_t, 3> shifts, widths;
   for (Field field :
        plan.layout.fields(step, steps, slice.lowBit, slice.width)) {
-    lines.push_back(b.load(b.bytes(), lanes + field.lineOffset));
+    Value &line = lines[{column, field.lineOffset}];
+    if (!line)
+      line = b.load(b.bytes(), lanes + field.lineOffset);
+    sources.push_back(line);
     shifts.push_back(field.shift);
     widths.push_back(field.width);
   }
-  return UnpackOp::create(b, b.bytes(), lines, shifts, widths);
+  Value codes = UnpackOp::create(b, b.bytes(), sources, shifts, widths);
+  if (plan.centre == 0 || plan.sliceCentre != 0)
+    return codes;
+  return arith::SubIOp::create(b, codes,
+                               b.splat(b.bytes(), double(plan.centre)));
+}
+
+Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
+  if (half == 1)
+    return kept[column];
+  // After an odd block the activations are zero, so any codes will do.
+  Value first = unpack(step, plan.slices.front(), column);
+  Value second =
+      step + 1 < steps ? unpack(step + 1, plan.slices.front(), column) : first;
+  std::tie(first, kept[column]) = b.zip(first, second);
+  return first;
+}
+
+Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
+  if (part == 0)
+    kept[column] =
+        b.bitcast(unpack(step, plan.slices.front(), column), b.getI32Type());
+  // Sign-extend byte `part` of each lane.
+  Type words = kept[column].getType();
+  Value top = b.createOrFold<arith::ShLIOp>(
+      kept[column], b.splat(words, double(24 - 8 * part)));
+  return arith::SIToFPOp::create(
+      b, b.floats(), arith::ShRSIOp::create(b, top, b.splat(words, 24)));
 }
 
 Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
   if (plan.layout.scheme.isDense())
     return loadFloats(current, step * kStepSize + part, column);
-  if (plan.isInteger)
-    return unpack(step, plan.slices[part], column);
-
-  if (part == 0)
-    centred[column] = b.bitcast(
-        arith::SubIOp::create(b, unpack(step, plan.slices.front(), column),
-                              b.splat(b.bytes(), double(plan.centre))),
-        b.getI32Type());
-  // Sign-extend byte `part` of each lane.
-  Type words = centred[column].getType();
-  Value top = b.createOrFold<arith::ShLIOp>(
-      centred[column], b.splat(words, double(24 - 8 * part)));
-  return arith::SIToFPOp::create(
-      b, b.floats(), arith::ShRSIOp::create(b, top, b.splat(words, 24)));
+  if (!plan.isInteger)
+    return floatPart(step, part, column);
+  if (plan.usesMatrixDot())
+    return matrixHalf(step, part, column);
+  return unpack(step, plan.slices[part], column);
 }
 
 Value PackedWeights::scale(int64_t column) {
@@ -139,19 +164,18 @@ Value PackedWeights::offset(int64_t column) {
 // StagedWeights
 //===----------------------------------------------------------------------===//
 
-void StagedWeights::seek(Value periods) {
-  current = b.advance(start, periods, b.plan.stagedStepBytes(strips));
+void StagedWeights::seek(Value skipped) {
+  current = b.advance(start, skipped, plan.stagedStepBytes());
 }
 
 Address StagedWeights::locate(int64_t step, int64_t part,
                               int64_t column) const {
-  return current + b.plan.stagedHeaderBytes(strips) +
-         step * b.plan.stagedStepBytes(strips) +
-         (part * columns + column) * b.plan.vectorBytes();
+  return current + plan.stagedHeaderBytes() + step * plan.stagedStepBytes() +
+         (part * columns + column) * plan.vectorBytes();
 }
 
 Address StagedWeights::locateScale(int64_t column) const {
-  return start + column * b.plan.vectorBytes();
+  return start + column * plan.vectorBytes();
 }
 
 Address StagedWeights::locateOffset(int64_t column) const {
@@ -159,7 +183,7 @@ Address StagedWeights::locateOffset(int64_t column) const {
 }
 
 Value StagedWeights::operand(int64_t step, int64_t part, int64_t column) {
-  return b.load(b.plan.isInteger ? b.bytes() : b.floats(),
+  return b.load(plan.isInteger ? b.bytes() : b.floats(),
                 locate(step, part, column));
 }
 
@@ -177,15 +201,15 @@ void StagedWeights::fillFrom(BlockWeights &source) {
     seek(skipped);
     source.prefetch(step);
     for (int64_t column : llvm::seq(columns))
-      for (int64_t part : llvm::seq(b.plan.partsPerStep()))
+      for (int64_t part : llvm::seq(plan.parts()))
         b.store(source.operand(step, part, column), locate(step, part, column));
   });
   seek(nullptr);
-  if (b.plan.layout.scheme.isDense())
+  if (plan.layout.scheme.isDense())
     return;
   for (int64_t column : llvm::seq(columns)) {
     b.store(source.scale(column), locateScale(column));
-    if (b.plan.hasOffsetTerm())
+    if (plan.hasOffsetTerm())
       b.store(source.offset(column), locateOffset(column));
   }
 }

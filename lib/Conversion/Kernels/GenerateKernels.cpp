@@ -27,8 +27,8 @@ static std::string getRole(TileAttr tile) {
 
 /// Builds the function behind `op`: a loop nest, or without a tile the packing.
 static func::FuncOp buildFunction(Operation *op, KernelOp kernel,
-                                  const InstructionSet &isa, TileAttr tile) {
-  KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
+                                  const KernelPlan &plan, TileAttr tile) {
+  const InstructionSet &isa = plan.isa;
   KernelBuilder b(kernel.getLoc(), plan);
   auto function = func::FuncOp::create(
       b,
@@ -43,9 +43,8 @@ static func::FuncOp buildFunction(Operation *op, KernelOp kernel,
 
   ValueRange a = function.getArguments();
   if (tile)
-    buildLoopNest(b, tile,
-                  {a[0], a[1], a[2], a[3], a[4], a[5], a[6],
-                   a.size() > 7 ? a[7] : nullptr});
+    buildLoopNest(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6],
+                      a.size() > 7 ? a[7] : nullptr});
   else
     buildPackRow(b, {a[0], a[1], a[2], a[3]});
   func::ReturnOp::create(b);
@@ -72,7 +71,15 @@ void GenerateKernels::runOnOperation() {
     auto kernel = symbols.lookup<KernelOp>(name);
     func::FuncOp &callee = functions[{kernel, target->shape, tile}];
     if (!callee) {
-      callee = buildFunction(op, kernel, *target->shape, tile);
+      KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(),
+                      *target->shape, tile ? Tile::of(tile) : Tile{.rows = 1});
+      if (plan.tile.staging != Staging::None &&
+          plan.tile.rows % plan.rowsPerStream() != 0) {
+        op->emitOpError() << "expected an even number of rows, since "
+                          << plan.isa.name << " packs them in pairs";
+        return WalkResult::interrupt();
+      }
+      callee = buildFunction(op, kernel, plan, tile);
       symbols.insert(callee, caller->getIterator());
     }
     OpBuilder builder(op);

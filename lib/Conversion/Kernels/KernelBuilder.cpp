@@ -5,13 +5,10 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "qfuse/Dialect/IR/Ops.h"
 
 using namespace mlir;
 using namespace qfuse;
-
-static int64_t bytesIn(VectorType type) {
-  return type.getNumElements() * type.getElementTypeBitWidth() / 8;
-}
 
 static VectorType vectorOf(int64_t bytes, Type element) {
   return VectorType::get(8 * bytes / element.getIntOrFloatBitWidth(), element);
@@ -19,6 +16,12 @@ static VectorType vectorOf(int64_t bytes, Type element) {
 
 VectorType KernelBuilder::registerOf(Type element) const {
   return vectorOf(plan.vectorBytes(), element);
+}
+
+VectorType KernelBuilder::sums() {
+  const DotInstruction &dot = plan.isa.dot;
+  return VectorType::get(plan.vectorBytes() / dot.products,
+                         getIntegerType(dot.sumBits()));
 }
 
 Value KernelBuilder::splat(Type type, double value) {
@@ -36,7 +39,7 @@ Value KernelBuilder::splat(Type type, double value) {
 }
 
 Value KernelBuilder::bitcast(Value vector, Type element) {
-  int64_t size = bytesIn(cast<VectorType>(vector.getType()));
+  int64_t size = bitsIn(cast<VectorType>(vector.getType())) / 8;
   VectorType type = vectorOf(size, element);
   if (type == vector.getType())
     return vector;
@@ -48,6 +51,52 @@ Value KernelBuilder::slice(Value vector, int64_t first, int64_t count) {
     return vector;
   return vector::ShuffleOp::create(
       *this, vector, vector, llvm::to_vector(llvm::seq(first, first + count)));
+}
+
+/// Lane i of the result is lane `source(i)` of `first` followed by `second`.
+static Value shuffleLanes(KernelBuilder &b, Value first, Value second,
+                          function_ref<int64_t(int64_t)> source) {
+  Value low = b.bitcast(first, b.getI32Type());
+  Value high = b.bitcast(second, b.getI32Type());
+  return b.bitcast(
+      vector::ShuffleOp::create(
+          b, low, high,
+          llvm::map_to_vector(llvm::seq(b.plan.isa.lanes), source)),
+      getElementTypeOrSelf(first));
+}
+
+std::pair<Value, Value> KernelBuilder::zip(Value first, Value second) {
+  auto from = [&](int64_t start) {
+    return shuffleLanes(*this, first, second, [&](int64_t lane) {
+      return lane % 2 * plan.isa.lanes + start + lane / 2;
+    });
+  };
+  return {from(0), from(plan.isa.lanes / 2)};
+}
+
+std::pair<Value, Value> KernelBuilder::unzip(Value first, Value second) {
+  auto from = [&](int64_t start) {
+    return shuffleLanes(*this, first, second,
+                        [&](int64_t lane) { return start + 2 * lane; });
+  };
+  return {from(0), from(1)};
+}
+
+Value KernelBuilder::addPairs(Value vector) {
+  auto parted = vector::DeinterleaveOp::create(*this, vector);
+  return arith::AddIOp::create(*this, parted.getRes1(), parted.getRes2());
+}
+
+Value KernelBuilder::dot(Value sums, Value codes, Value values) {
+  return DotOp::create(*this, sums, codes, values, plan.isa.dot.isSigned);
+}
+
+Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
+  if (!plan.isInteger)
+    return vector::FMAOp::create(*this, weights, values, sums);
+  if (plan.usesMatrixDot())
+    return MatrixDotOp::create(*this, sums, weights, values);
+  return dot(sums, weights, values);
 }
 
 Address KernelBuilder::advance(Address address, Value count, int64_t stride) {
@@ -70,17 +119,9 @@ Address KernelBuilder::allocateOnStack(int64_t size) {
 
 Value KernelBuilder::load(VectorType type, Address address) {
   return bitcast(vector::LoadOp::create(*this,
-                                        vectorOf(bytesIn(type), getI8Type()),
+                                        vectorOf(bitsIn(type) / 8, getI8Type()),
                                         address.buffer, indexOf(address)),
                  type.getElementType());
-}
-
-Value KernelBuilder::broadcast(Type element, Address address) {
-  Type lane = element.isF32() ? element : getI32Type();
-  Value scalar =
-      vector::ExtractOp::create(*this, load(vectorOf(4, lane), address), 0);
-  return bitcast(vector::BroadcastOp::create(*this, registerOf(lane), scalar),
-                 element);
 }
 
 void KernelBuilder::store(Value value, Address address) {

@@ -18,9 +18,9 @@ namespace {
 
 class LoopNest {
 public:
-  LoopNest(KernelBuilder &b, TileAttr tile, const RunOperands &run)
-      : b(b), plan(b.plan), tile(tile), run(run),
-        columns(tile.getStrips() * plan.vectorsPerStrip()),
+  LoopNest(KernelBuilder &b, const RunOperands &run)
+      : b(b), plan(b.plan), tile(plan.tile), run(run),
+        columns(tile.strips * plan.vectorsPerStrip()),
         totalsRowBytes(columns * plan.vectorBytes()) {}
 
   void unpackInRegisters();
@@ -37,7 +37,7 @@ private:
 
   KernelBuilder &b;
   const KernelPlan &plan;
-  TileAttr tile;
+  const Tile &tile;
   const RunOperands &run;
   int64_t columns, totalsRowBytes;
 };
@@ -48,7 +48,7 @@ private:
 /// it.
 SmallVector<Address> LoopNest::locateStrips(Value strip) {
   SmallVector<Address> strips;
-  for (int64_t next : llvm::seq(tile.getStrips())) {
+  for (int64_t next : llvm::seq(tile.strips)) {
     Value at = next == 0 ? strip
                          : b.min(b.add(strip, b.index(next)),
                                  b.sub(run.endStrip, b.index(1)));
@@ -77,9 +77,9 @@ void LoopNest::startTotals(Value strip, Address totals, int64_t rows) {
 
 /// A tile's rows lie far apart, where the hardware does not expect them.
 void LoopNest::prefetchOutput(Value strip, Value row) {
-  for (int64_t next : llvm::seq(tile.getRows())) {
+  for (int64_t next : llvm::seq(tile.rows)) {
     Value line = b.add(b.add(run.firstRow, row), b.index(next));
-    for (int64_t column : llvm::seq(tile.getStrips())) {
+    for (int64_t column : llvm::seq(tile.strips)) {
       Value channel = b.mul(b.add(strip, b.index(column)), plan.layout.strip);
       memref::PrefetchOp::create(b, run.output, ValueRange{line, channel},
                                  /*isWrite=*/true, /*localityHint=*/3,
@@ -119,33 +119,32 @@ void LoopNest::storeTotals(Value strip, Address totals, Value row, Value rows) {
 }
 
 void LoopNest::unpackInRegisters() {
-  Address totals = b.allocateOnStack(tile.getRows() * totalsRowBytes);
-  b.loop(run.firstStrip, run.endStrip, tile.getStrips(), [&](Value strip) {
-    startTotals(strip, totals, tile.getRows());
+  Address totals = b.allocateOnStack(tile.rows * totalsRowBytes);
+  b.loop(run.firstStrip, run.endStrip, tile.strips, [&](Value strip) {
+    startTotals(strip, totals, tile.rows);
     SmallVector<Address> strips = locateStrips(strip);
     b.forEachBlock([&](const BlockPosition &at) {
-      PackedWeights weights(b, strips, at, tile.getPrefetch());
-      buildBlockProduct(b, tile, weights, at.size, locateRecord(nullptr, at),
-                        totals);
+      PackedWeights weights(b, strips, at);
+      buildBlockProduct(b, weights, at.size, locateRecord(nullptr, at), totals);
     });
     storeTotals(strip, totals, b.index(0), run.rows);
   });
 }
 
 void LoopNest::stageBlocks() {
-  int64_t rows = tile.getRepeat() * tile.getRows();
+  int64_t rows = tile.repeat * tile.rows;
   Address totals = b.allocateOnStack(rows * totalsRowBytes);
-  Address stage = b.allocateOnStack(
-      plan.stagedSizes(tile.getStrips()).blockBytes(plan.layout.block));
-  b.loop(run.firstStrip, run.endStrip, tile.getStrips(), [&](Value strip) {
+  Address stage =
+      b.allocateOnStack(plan.stagedSizes().blockBytes(plan.layout.block));
+  b.loop(run.firstStrip, run.endStrip, tile.strips, [&](Value strip) {
     startTotals(strip, totals, rows);
     SmallVector<Address> strips = locateStrips(strip);
     b.forEachBlock([&](const BlockPosition &at) {
-      PackedWeights packed(b, strips, at, tile.getPrefetch());
-      StagedWeights staged(b, stage, tile.getStrips(), at.size);
+      PackedWeights packed(b, strips, at);
+      StagedWeights staged(b, stage, at.size);
       staged.fillFrom(packed);
-      b.loop(b.index(0), run.rows, tile.getRows(), [&](Value row) {
-        buildBlockProduct(b, tile, staged, at.size, locateRecord(row, at),
+      b.loop(b.index(0), run.rows, tile.rows, [&](Value row) {
+        buildBlockProduct(b, staged, at.size, locateRecord(row, at),
                           b.advance(totals, row, totalsRowBytes));
       });
     });
@@ -154,45 +153,43 @@ void LoopNest::stageBlocks() {
 }
 
 void LoopNest::stagePanels() {
-  int64_t width = tile.getStrips(), panelWidth = tile.getRepeat() * width;
-  Address totals = b.allocateOnStack(tile.getRows() * totalsRowBytes);
+  int64_t width = tile.strips, panelWidth = tile.repeat * width;
+  Address totals = b.allocateOnStack(tile.rows * totalsRowBytes);
   b.loop(run.firstStrip, run.endStrip, panelWidth, [&](Value first) {
     Value end = b.min(b.add(first, b.index(panelWidth)), run.endStrip);
     auto getStaged = [&](Value strip, const BlockPosition &at) {
       Address start = b.advance({run.scratch}, b.sub(strip, first),
-                                plan.stagedBytes(width) / width);
-      return StagedWeights(b, b.locateBlock(start, at, plan.stagedSizes(width)),
-                           width, at.size);
+                                plan.stagedBytes() / width);
+      return StagedWeights(b, b.locateBlock(start, at, plan.stagedSizes()),
+                           at.size);
     };
 
     b.loop(first, end, width, [&](Value strip) {
       SmallVector<Address> strips = locateStrips(strip);
       b.forEachBlock([&](const BlockPosition &at) {
-        PackedWeights packed(b, strips, at, tile.getPrefetch());
+        PackedWeights packed(b, strips, at);
         getStaged(strip, at).fillFrom(packed);
       });
     });
 
-    b.loop(b.index(0), run.rows, tile.getRows(), [&](Value row) {
+    b.loop(b.index(0), run.rows, tile.rows, [&](Value row) {
       b.loop(first, end, width, [&](Value strip) {
         prefetchOutput(strip, row);
-        startTotals(strip, totals, tile.getRows());
+        startTotals(strip, totals, tile.rows);
         b.forEachBlock([&](const BlockPosition &at) {
           StagedWeights staged = getStaged(strip, at);
-          buildBlockProduct(b, tile, staged, at.size, locateRecord(row, at),
-                            totals);
+          buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals);
         });
         storeTotals(strip, totals, row,
-                    b.min(b.sub(run.rows, row), b.index(tile.getRows())));
+                    b.min(b.sub(run.rows, row), b.index(tile.rows)));
       });
     });
   });
 }
 
-void qfuse::buildLoopNest(KernelBuilder &b, TileAttr tile,
-                          const RunOperands &operands) {
-  LoopNest nest(b, tile, operands);
-  switch (tile.getStaging()) {
+void qfuse::buildLoopNest(KernelBuilder &b, const RunOperands &operands) {
+  LoopNest nest(b, operands);
+  switch (b.plan.tile.staging) {
   case Staging::None:
     return nest.unpackInRegisters();
   case Staging::Block:

@@ -3,7 +3,6 @@
 #include "qfuse/Conversion/Kernels/Kernels.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "qfuse/Dialect/IR/Ops.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -16,6 +15,15 @@ static constexpr double kRoundingConstant = 0x1.8p23;
 /// Keeps 127 / largest finite.
 static constexpr float kSmallestRange = 0x1p-119F;
 
+/// Where the stream that holds row `slot` has that row's first byte.
+static Address locateRow(KernelBuilder &b, Value packed, Value slot) {
+  Value within =
+      b.createOrFold<arith::RemUIOp>(slot, b.index(b.plan.rowsPerStream()));
+  return b.advance(
+      b.advance({packed}, b.sub(slot, within), b.plan.packedRowBytes()), within,
+      kInterleaveBytes);
+}
+
 namespace {
 
 /// Packs one block.
@@ -26,17 +34,20 @@ public:
       : b(b), plan(b.plan), pack(pack), size(at.size),
         record(plan.record(at.size)),
         firstK(b.locateBlock({}, at, {0, [](int64_t size) { return size; }})),
-        target(b.locateBlock(
-            b.advance({pack.packed}, pack.slot, plan.packedRowBytes()), at,
-            plan.activationSizes())) {}
+        target(b.locateBlock(locateRow(b, pack.packed, pack.slot), at,
+                             plan.activationSizes())) {}
 
   void copyFloats();
   void quantize();
 
 private:
+  void store(Value value, int64_t byte) {
+    b.store(value, target + plan.locateInRecord(0, byte));
+  }
   Values loadPieces(int64_t length);
   void storeValues(ArrayRef<Value> pieces);
   Value findLargest(ArrayRef<Value> pieces);
+  Value addUp(ArrayRef<Value> pieces);
   Value storeStarts(ArrayRef<Value> pieces);
 
   KernelBuilder &b;
@@ -72,33 +83,36 @@ Values BlockPacker::loadPieces(int64_t length) {
       pieces.push_back(vector::LoadOp::create(b, type, pack.input, from));
       continue;
     }
-    SmallVector<bool> inside(length, false);
-    std::fill_n(inside.begin(), size - k, true);
-    Value mask =
-        b.constant(DenseElementsAttr::get(type.clone(b.getI1Type()), inside));
-    pieces.push_back(vector::MaskedLoadOp::create(b, type, pack.input, from,
-                                                  mask, b.splat(type, 0)));
+    // Not a masked load: most CPUs lack one, and qemu's reads past the mask.
+    auto rest = VectorType::get(size - k, b.getF32Type());
+    Value values = vector::LoadOp::create(b, rest, pack.input, from);
+    pieces.push_back(vector::ShuffleOp::create(
+        b, values, b.splat(rest, 0),
+        llvm::map_to_vector(llvm::seq(length), [&](int64_t lane) {
+          return std::min(lane, size - k);
+        })));
   }
   return pieces;
 }
 
 void BlockPacker::storeValues(ArrayRef<Value> pieces) {
-  int64_t padded = roundUp(size, kStepSize), k = 0;
-  for (Value piece : pieces) {
-    b.store(b.slice(piece, 0, std::min(lengthOf(piece), padded - k)),
-            target + k * (plan.isInteger ? 1 : 4));
-    k += lengthOf(piece);
-  }
+  int64_t valueBytes = plan.isInteger ? 1 : 4;
+  int64_t padded = record.starts / valueBytes,
+          length = lengthOf(pieces.front());
+  int64_t unit = plan.rowsPerStream() == 2 ? kInterleaveBytes : length;
+  for (int64_t k = 0; k < padded; k += unit)
+    store(b.slice(pieces[k / length], k % length, std::min(unit, padded - k)),
+          k * valueBytes);
 }
 
 void BlockPacker::copyFloats() {
   Values pieces = loadPieces(plan.isa.lanes);
   storeValues(pieces);
   if (plan.hasOffsetTerm())
-    b.store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,
-                                        combine<arith::AddFOp>(b, pieces),
-                                        arith::FastMathFlags::reassoc),
-            target + record.sum);
+    store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,
+                                      combine<arith::AddFOp>(b, pieces),
+                                      arith::FastMathFlags::reassoc),
+          record.sum);
 }
 
 /// The bits of the largest magnitude. As integers they order like the floats,
@@ -114,14 +128,22 @@ Value BlockPacker::findLargest(ArrayRef<Value> pieces) {
                                      combine<arith::MaxSIOp>(b, magnitudes));
 }
 
-/// Stores each run's start, if there are starts. Returns the sum of all values.
+/// The sum is at most 128 * 127, so it fits 16 bits too.
+Value BlockPacker::addUp(ArrayRef<Value> pieces) {
+  Value sums = b.splat(b.sums(), 0);
+  for (Value piece : pieces)
+    sums = b.dot(sums, b.splat(b.bytes(), 1), piece);
+  return vector::ReductionOp::create(b, vector::CombiningKind::ADD, sums);
+}
+
+/// Stores each run's start. Returns what addUp() would.
 Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
   // One lane of sums per step, laid out as the kernel's sums are.
-  int64_t perStep = 32 / plan.isa.dot.sumBits, lanes = plan.isa.lanes;
+  int64_t perStep = kStepSize / plan.isa.dot.products, lanes = plan.isa.lanes;
   Values stepSums;
   for (Value piece : pieces)
     stepSums.push_back(
-        DotOp::create(b, b.splat(b.sums(), 0), b.splat(b.bytes(), 1), piece));
+        b.dot(b.splat(b.sums(), 0), b.splat(b.bytes(), 1), piece));
 
   int64_t steps = stepsIn(size), span = std::min(lanes, plan.runSteps);
   Values runSums;
@@ -136,13 +158,11 @@ Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
       Value low = b.slice(sum, 0, half);
       sum = arith::AddIOp::create(b, low, b.slice(sum, half, half));
     }
-    if (plan.sliceCentre != 0)
-      b.store(arith::MulIOp::create(
-                  b, sum, b.splat(sum.getType(), double(-plan.sliceCentre))),
-              target + record.starts + 4 * int64_t(runSums.size()));
+    store(arith::MulIOp::create(
+              b, sum, b.splat(sum.getType(), double(-plan.sliceCentre))),
+          record.starts + 4 * int64_t(runSums.size()));
     runSums.push_back(sum);
   }
-  // At most 128 * 127, so this fits 16 bits too.
   return vector::ReductionOp::create(b, vector::CombiningKind::ADD,
                                      combine<arith::AddIOp>(b, runSums));
 }
@@ -173,10 +193,10 @@ void BlockPacker::quantize() {
   Value scale = arith::SelectOp::create(
       b, isZero, b.splat(f32, 0),
       arith::DivFOp::create(b, range, b.splat(f32, INT8_MAX)));
-  b.store(scale, target + record.scale);
-  Value sum = arith::SIToFPOp::create(b, f32, storeStarts(pieces));
-  if (plan.hasOffsetTerm())
-    b.store(arith::MulFOp::create(b, scale, sum), target + record.sum);
+  store(scale, record.scale);
+  Value sum = arith::SIToFPOp::create(
+      b, f32, plan.sliceCentre != 0 ? storeStarts(pieces) : addUp(pieces));
+  store(arith::MulFOp::create(b, scale, sum), record.sum);
 }
 
 void qfuse::buildPackRow(KernelBuilder &b, const PackOperands &operands) {

@@ -19,7 +19,7 @@ static void iterate(KernelBuilder &b, Address buffer, Value count,
                     function_ref<Value(Value, int64_t, Value)> step) {
   Values state;
   for (int64_t index : llvm::seq(registers))
-    state.push_back(b.load(type, buffer + index * b.plan.vectorBytes()));
+    state.push_back(b.load(type, buffer + index * bitsIn(type) / 8));
   auto loop = scf::ForOp::create(b, b.index(0), count, b.index(1), state);
   b.setInsertionPointToStart(loop.getBody());
   for (int64_t index : llvm::seq(registers))
@@ -28,7 +28,7 @@ static void iterate(KernelBuilder &b, Address buffer, Value count,
   scf::YieldOp::create(b, state);
   b.setInsertionPointAfter(loop);
   for (int64_t index : llvm::seq(registers))
-    b.store(loop.getResult(index), buffer + index * b.plan.vectorBytes());
+    b.store(loop.getResult(index), buffer + index * bitsIn(type) / 8);
 }
 
 /// Two streams, since one does not keep enough reads in flight.
@@ -48,19 +48,22 @@ static int64_t buildRead(KernelBuilder &b, Address buffer, Value count) {
   return kStreams * kCacheLineBytes;
 }
 
-static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count,
-                         bool isInteger) {
-  int64_t chains = b.plan.isa.registers * 3 / 4;
-  Value operand = b.load(isInteger ? b.bytes() : b.floats(), buffer);
+static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
+  const KernelPlan &plan = b.plan;
+  VectorType sums = plan.isInteger ? b.sums() : b.floats();
+  VectorType operands = plan.isInteger ? b.bytes() : b.floats();
+  int64_t chains = plan.isa.registers * 3 / 4 * bitsIn(operands) / bitsIn(sums);
+  Value operand = b.load(operands, buffer);
   // Each product takes the chain's own sum, or it would leave the loop.
-  iterate(b, buffer, count, isInteger ? b.sums() : b.floats(), chains,
+  iterate(b, buffer, count, sums, chains,
           [&](Value sum, int64_t, Value) -> Value {
-            if (isInteger)
-              return DotOp::create(b, sum, b.bitcast(sum, b.getI8Type()),
-                                   operand);
-            return vector::FMAOp::create(b, sum, operand, operand);
+            if (!plan.isInteger)
+              return vector::FMAOp::create(b, sum, operand, operand);
+            Value codes =
+                b.slice(b.bitcast(sum, b.getI8Type()), 0, plan.vectorBytes());
+            return b.multiplyAdd(sum, codes, operand);
           });
-  return 2 * chains * (isInteger ? b.plan.vectorBytes() : b.plan.isa.lanes);
+  return 2 * chains * plan.span() * operands.getNumElements();
 }
 
 ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
@@ -69,9 +72,12 @@ ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
       ->loadDialect<arith::ArithDialect, func::FuncDialect,
                     memref::MemRefDialect, scf::SCFDialect,
                     vector::VectorDialect>();
-  KernelPlan plan({}, Activations::F32, isa);
+  KernelPlan plan(
+      {}, probe == Probe::Int8Peak ? Activations::Int8 : Activations::F32, isa,
+      {.rows = 2});
   KernelBuilder b(module.getLoc(), plan);
-  std::string name = formatv("probe{0}", unsigned(probe));
+  std::string name =
+      formatv("probe{0}", module.getBody()->getOperations().size());
   auto function = func::FuncOp::create(
       b, name, b.getFunctionType({b.getBytesType(), b.getIndexType()}, {}));
   module.push_back(function);
@@ -80,9 +86,8 @@ ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
   b.enter(function.addEntryBlock());
   Address buffer{function.getArgument(0)};
   Value count = function.getArgument(1);
-  int64_t amount = probe == Probe::Read
-                       ? buildRead(b, buffer, count)
-                       : buildPeak(b, buffer, count, probe == Probe::Int8Peak);
+  int64_t amount = probe == Probe::Read ? buildRead(b, buffer, count)
+                                        : buildPeak(b, buffer, count);
   func::ReturnOp::create(b);
-  return {name, amount};
+  return {"_mlir_ciface_" + name, amount};
 }

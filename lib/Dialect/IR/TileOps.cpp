@@ -5,10 +5,6 @@
 using namespace mlir;
 using namespace qfuse;
 
-static int64_t bitsIn(VectorType type) {
-  return type.getNumElements() * type.getElementTypeBitWidth();
-}
-
 LogicalResult UnpackOp::verify() {
   if (getLines().empty() || getShifts().size() != getLines().size() ||
       getWidths().size() != getLines().size()) // C1
@@ -24,8 +20,11 @@ LogicalResult UnpackOp::verify() {
 }
 
 LogicalResult DotOp::verify() {
-  if (bitsIn(getType()) != bitsIn(getCodes().getType())) // C1
-    return emitOpError() << "expected sums and codes of one size in bits";
+  VectorType sums = getType(), codes = getCodes().getType();
+  bool isWidening = sums == codes.clone(IntegerType::get(getContext(), 16));
+  if (bitsIn(sums) != bitsIn(codes) && !isWidening) // C1
+    return emitOpError() << "expected 4 codes for each i32, or 2 or 1 for each "
+                            "i16";
   return success();
 }
 

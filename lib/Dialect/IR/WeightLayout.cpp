@@ -72,10 +72,11 @@ SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,
   for (int64_t plane : planes) {
     int64_t from = std::max(lowBit, planeLow);
     int64_t to = std::min(lowBit + width, planeLow + plane);
-    int64_t bit = step % kChunkSteps * plane;
+    int64_t perByte = 8 / plane, slot = step % perByte;
+    int64_t shift = slot % 2 * 4 + slot / 2 * plane;
     if (from < to)
-      result.push_back({(line + bit / 8) * lineBytes(),
-                        bit % 8 + from - planeLow, to - from});
+      result.push_back({(line + step % kChunkSteps / perByte) * lineBytes(),
+                        shift + from - planeLow, to - from});
     line += planeLines(plane, chunkSteps);
     planeLow += plane;
   }

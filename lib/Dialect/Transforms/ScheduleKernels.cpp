@@ -120,7 +120,9 @@ void EntryBuilder::runPanels(Tile tile, Value firstRow, Value rows) {
   int64_t panelStrips =
       roundUp(ceilDiv(kStreamedChannels, plan.layout.strip), tile.strips);
   if (tile.staging == Staging::Panel) {
-    int64_t tileBytes = plan.stagedBytes(tile.strips);
+    int64_t tileBytes =
+        KernelPlan(plan.layout, kernel.getActivations(), plan.isa, tile)
+            .stagedBytes();
     tile.repeat = std::clamp<int64_t>(kPanelBytes / tileBytes, 1, tile.repeat);
     panelStrips = tile.repeat * tile.strips;
     scratchBytes = tile.repeat * tileBytes;

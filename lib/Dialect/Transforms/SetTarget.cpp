@@ -2,7 +2,7 @@
 
 #include "qfuse/Dialect/Transforms/Passes.h"
 
-#include "qfuse/Target/Target.h"
+#include "qfuse/Target/Platform.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_SETTARGETPASS
@@ -12,23 +12,37 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
+/// This CPU says nothing about one that runs another system.
+static Expected<StringRef> chooseDefault(ModuleOp module) {
+  QFuseDialect &dialect = getDialect(module);
+  if (StringAttr own = dialect.getTargetAttrHelper().getAttr(module))
+    return own.getValue();
+  StringAttr triple = dialect.getTripleAttrHelper().getAttr(module);
+  if (!triple)
+    return "host";
+  QFUSE_ASSIGN(const Platform *platform, Platform::parse(triple));
+  return platform->isHost() ? "host" : platform->getFamily().name;
+}
+
+static Error setTarget(ModuleOp module, StringRef name) {
+  if (name.empty()) {
+    QFUSE_ASSIGN(name, chooseDefault(module));
+  }
+  QFUSE_ASSIGN(Target target, Target::parse(name));
+  // "host" must not mean another machine later.
+  getDialect(module).getTargetAttrHelper().setAttr(
+      module, StringAttr::get(module.getContext(), target.name()));
+  return Platform::of(module, target).takeError();
+}
+
 namespace {
 struct SetTarget : qfuse::impl::SetTargetPassBase<SetTarget> {
   using Base::Base;
-  void runOnOperation() override;
+  void runOnOperation() override {
+    if (Error error = setTarget(getOperation(), target)) {
+      emitError(getOperation().getLoc(), toString(std::move(error)));
+      signalPassFailure();
+    }
+  }
 };
 } // namespace
-
-void SetTarget::runOnOperation() {
-  ModuleOp module = getOperation();
-  auto attribute = getDialect(module).getTargetAttrHelper();
-  auto set = [&](StringRef name) {
-    attribute.setAttr(module, StringAttr::get(&getContext(), name));
-  };
-  if (!target.empty() || !attribute.isAttrPresent(module))
-    set(target.empty() ? "host" : target.getValue());
-  std::optional<Target> found = Target::of(module);
-  if (!found)
-    return signalPassFailure();
-  set(found->name()); // "host" must not mean another machine later.
-}

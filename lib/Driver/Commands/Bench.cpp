@@ -2,8 +2,8 @@
 
 #include "qfuse/Driver/Commands.h"
 
-#include "qfuse/Driver/LoadedModel.h"
-#include "qfuse/Driver/Timing.h"
+#include "qfuse/Driver/Run/LoadedModel.h"
+#include "qfuse/Driver/Run/Timing.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -11,10 +11,6 @@
 
 using namespace qfuse;
 
-/// Far more than any cache that one core reaches.
-static constexpr int64_t kColdBytes = 512 << 20;
-/// Keeps a call of many rows to a fraction of a second.
-static constexpr int64_t kMaxWeights = 16 << 20;
 static constexpr int kRounds = 5;
 static constexpr double kSampleSeconds = 0.02;
 
@@ -44,12 +40,14 @@ static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
                                                 const Probes &probes,
                                                 const BenchOptions &options) {
   QFUSE_ASSIGN(KernelOp kernel, sample.getKernel());
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  Layer layer = repeatToFill(sample, kBenchColdBytes);
+  QFUSE_ASSIGN(ModelImage image,
+               ModelImage::build(*compilation.module, target, {layer}));
+  QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
+  image.replicate(layer);
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
-               LoadedModel::load(*compilation.module,
-                                 {repeatToFill(sample, kColdBytes)}));
-  const Layer &layer = model->layers().front();
-  QFUSE_TRY(model->fill(layer, makeRandomRows(0)));
-  model->replicate(layer);
+               LoadedModel::load(std::move(image)));
   QFUSE_TRY(model->open(isa.name, options.threads));
 
   int64_t n = layer.n, k = layer.layout.k,
@@ -63,7 +61,7 @@ static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
   std::vector<double> reads, peaks;
   size_t turn = 0;
   for (int round = 0; round < kRounds; ++round) {
-    reads.push_back(probes.read(model->data(), options.threads));
+    reads.push_back(probes.read(model->image.data(), options.threads));
     peaks.push_back(probes.peak(kernel.getActivations(), options.threads));
     for (auto [rows, samples] : llvm::zip(options.rows, seconds)) {
       double total = 0, calls = 0;
@@ -124,29 +122,28 @@ static void printTable(ArrayRef<Result> results, raw_ostream &out) {
 Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
                    const BenchOptions &options, raw_ostream &out) {
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
-  std::optional<Target> target = Target::of(*compilation.module);
-  if (!target)
-    return fail("{0}: the IR names no target", compilation.options.input);
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  QFUSE_ASSIGN(const Platform *platform,
+               Platform::of(*compilation.module, target));
   const InstructionSet *isa =
-      llvm::find_if(target->variants, std::mem_fn(&InstructionSet::runsOnHost));
-  if (isa == target->variants.end())
-    return fail(
-        "this CPU cannot run {0}, and emulated times would mean nothing",
-        target->name());
-  QFUSE_ASSIGN(Probes probes, Probes::compile(*target, *isa, compilation.log));
+      llvm::find_if(target.variants, std::mem_fn(&InstructionSet::runsOnHost));
+  if (isa == target.variants.end() || !platform->isHost())
+    return fail("this machine cannot run {0} on {1}, and emulated times would "
+                "mean nothing\n"
+                "note: -o DIR writes a benchmark for one that can",
+                target.name(), platform->triple);
+  QFUSE_ASSIGN(Probes probes,
+               Probes::compile(*platform, *isa, compilation.log));
   compilation.log.note(
       "timing random weights, read from memory and not from a cache");
 
-  std::vector<Layer> layers = chooseOnePerKernel(compilation.getLayers());
+  std::vector<Layer> layers = chooseLayersToTime(compilation.getLayers());
   std::vector<Result> results;
   {
     Progress progress("timing", std::ssize(layers));
     for (const Layer &layer : layers) {
-      QFUSE_ASSIGN(
-          std::vector<Result> more,
-          timeKernel(compilation,
-                     layer.sample(ceilDiv(kMaxWeights, layer.layout.k)), *isa,
-                     probes, options));
+      QFUSE_ASSIGN(std::vector<Result> more,
+                   timeKernel(compilation, layer, *isa, probes, options));
       llvm::append_range(results, more);
       progress.advance();
     }

@@ -71,22 +71,34 @@ static std::string beside(StringRef output, StringRef extension) {
   return std::string(result);
 }
 
+/// Refuses an output whose name promises something else.
+static Error checkOutput(StringRef output, const Platform &platform) {
+  if (output == beside(output, "h") || output == beside(output, "qfw"))
+    return fail(
+        "{0}: the header or the weights would overwrite it; end it in .o",
+        output);
+  if (output.ends_with(".dll") || output.ends_with(".dylib") ||
+      (output.ends_with(".so") && !platform.getTriple().isOSBinFormatELF()))
+    return fail("{0}: qfuse links only .so libraries, for Linux and Android\n"
+                "note: write a .o, and link that with the system's tools",
+                output);
+  return Error::success();
+}
+
 static Error writeObject(Compilation &compilation,
-                         const CompileOptions &options,
+                         const CompileOptions &options, const Target &target,
+                         const Platform &platform,
                          const WeightsDirectory &directory, StringRef name,
                          std::string object, OutputFiles &files) {
   Log &log = compilation.log;
   StringRef output = options.output;
   std::string header = beside(output, "h"), weights = beside(output, "qfw");
-  if (output == header || output == weights)
-    return fail(
-        "{0}: the header or the weights would overwrite it; end it in .o",
-        output);
   if (output.ends_with(".so")) {
-    QFUSE_ASSIGN(object, linkSharedLibrary(object));
+    QFUSE_ASSIGN(object, linkSharedLibrary(object, platform));
   }
-  mlir::ModuleOp module = *compilation.module;
-  StringRef target = getDialect(module).getTargetAttrHelper().getAttr(module);
+  std::string code = target.name().str();
+  if (!platform.isHost())
+    code += (" on " + platform.triple).str();
 
   QFUSE_ASSIGN(RowSource source,
                chooseWeights(compilation, options.randomSeed));
@@ -97,8 +109,8 @@ static Error writeObject(Compilation &compilation,
     QFUSE_TRY(files.write(weights, [&](llvm::raw_fd_ostream &out) {
       return writeWeights(directory, source, out);
     }));
-  QFUSE_TRY(
-      files.write(header, makeHeader(name, path::filename(output), target)));
+  QFUSE_TRY(files.write(
+      header, makeHeader(name, path::filename(output), target, platform)));
   QFUSE_TRY(files.write(output, object));
   QFUSE_TRY(files.commit());
 
@@ -114,13 +126,13 @@ static Error writeObject(Compilation &compilation,
     log.note(
         "compiled the layers only: qfuse has no forward pass for this model");
   if (source)
-    log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, target,
+    log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, code,
                      header, weights, size));
   else
     log.note(formatv(
         "wrote {0} for {1}, and {2}; there are no tensors, so 'qfuse pack' "
         "or --random-weights must give the weights",
-        output, target, header));
+        output, code, header));
   return Error::success();
 }
 
@@ -139,16 +151,21 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
   QFUSE_ASSIGN(std::string name, chooseName(options));
   std::optional<Progress> progress(std::in_place, "generating code", 1);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  QFUSE_ASSIGN(const Platform *platform,
+               Platform::of(*compilation.module, target));
+  if (options.emit == Emit::Object)
+    QFUSE_TRY(checkOutput(options.output, *platform));
   std::vector<Layer> layers = compilation.getLayers();
   WeightsDirectory directory = WeightsDirectory::place(
       options.sample ? takeSample(layers, compilation.log) : layers);
-  QFUSE_ASSIGN(std::string bytes,
-               emitModel(*compilation.module, directory, name, options.emit));
+  QFUSE_ASSIGN(std::string bytes, emitModel(*compilation.module, *platform,
+                                            directory, name, options.emit));
   progress.reset();
 
   if (options.emit == Emit::Object)
-    return writeObject(compilation, options, directory, name, std::move(bytes),
-                       files);
+    return writeObject(compilation, options, target, *platform, directory, name,
+                       std::move(bytes), files);
   QFUSE_TRY(files.write(options.output, bytes));
   return files.commit();
 }

@@ -2,7 +2,7 @@
 
 #include "qfuse/Driver/Commands.h"
 
-#include "qfuse/Driver/LoadedModel.h"
+#include "qfuse/Driver/Run/LoadedModel.h"
 #include "qfuse/Support/Text.h"
 
 #include <random>
@@ -16,15 +16,15 @@ static constexpr double kInt8Limit = 1e-2, kF32Limit = 1e-5;
 
 namespace {
 
-/// A layer in float64, and inputs to try on it.
-struct Reference {
-  /// The relative L2 error of `model` over enough calls of this many rows.
-  Expected<double> measure(LoadedModel &model, int64_t rows) const;
+/// Calls of a layer, with their results in float64.
+struct Trial {
+  Trial(const Layer &layer, const Rows &rows, bool isExtreme);
 
-  std::string name;
-  int64_t n, k;
-  std::vector<double> weights, bias;
-  bool isExtreme;
+  /// The worst relative L2 error over the row counts.
+  double measure() const;
+
+  std::vector<LinearCall> calls;
+  std::vector<std::vector<double>> exact;
 };
 
 } // namespace
@@ -44,25 +44,40 @@ static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
   return x;
 }
 
-Expected<double> Reference::measure(LoadedModel &model, int64_t rows) const {
-  double missed = 0, total = 0;
-  for (int64_t call = 0; call * rows * n < kMinOutputs; ++call) {
-    std::vector<float> x = makeInput(rows, k, isExtreme, call),
-                       y(rows * n, NAN);
-    QFUSE_TRY(model.linear(name, x.data(), rows, y.data()));
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t channel = 0; channel < n; ++channel) {
-        const double *weight = &weights[channel * k];
-        double exact =
-            std::inner_product(weight, weight + k, &x[row * k], bias[channel]);
-        missed += std::pow(y[row * n + channel] - exact, 2);
-        total += exact * exact;
-      }
+Trial::Trial(const Layer &layer, const Rows &rows, bool isExtreme) {
+  int64_t n = layer.n, k = layer.layout.k;
+  for (int64_t count : kRowCounts) {
+    for (int64_t call = 0; call * count * n < kMinOutputs; ++call) {
+      calls.push_back({count, makeInput(count, k, isExtreme, call)});
+      exact.emplace_back(count * n);
     }
   }
-  return missed == 0          ? 0
-         : std::isnan(missed) ? INFINITY
-                              : std::sqrt(missed / total);
+  std::vector<double> weights(k);
+  for (int64_t channel = 0; channel < n; ++channel) {
+    dequantizeRow(layer.scheme(), rows, channel, weights);
+    double bias = rows.bias.empty() ? 0 : rows.bias[channel];
+    for (auto [call, y] : llvm::zip(calls, exact))
+      for (int64_t row = 0; row < call.rows; ++row)
+        y[row * n + channel] = std::inner_product(
+            weights.begin(), weights.end(), &call.x[row * k], bias);
+  }
+}
+
+double Trial::measure() const {
+  std::map<int64_t, std::pair<double, double>> byRows;
+  for (auto [call, y] : llvm::zip(calls, exact)) {
+    auto &[missed, total] = byRows[call.rows];
+    for (auto [found, expected] : llvm::zip(call.y, y)) {
+      missed += std::pow(found - expected, 2);
+      total += expected * expected;
+    }
+  }
+  double worst = 0;
+  for (auto [missed, total] : llvm::make_second_range(byRows))
+    if (missed != 0)
+      worst = std::max(worst, std::isnan(missed) ? INFINITY
+                                                 : std::sqrt(missed / total));
+  return worst;
 }
 
 /// Rows of the largest code and of the smallest, in turn, at a scale of 1.
@@ -81,59 +96,114 @@ static Expected<Rows> makeExtremeRows(const Layer &layer, size_t, int64_t first,
   return rows;
 }
 
-static Expected<double> measureLayer(LoadedModel &model, const Layer &layer,
-                                     const RowSource &source, bool isExtreme) {
-  QFUSE_TRY(model.fill(layer, source));
+/// Returns each variant's error.
+static Expected<std::vector<double>>
+measureLayer(Runner &runner, ArrayRef<CodeTarget> variants, const Layer &layer,
+             const RowSource &source, bool isExtreme) {
+  QFUSE_TRY(runner.image.fill(layer, source));
   QFUSE_ASSIGN(Rows rows, source(layer, 0, 0, layer.n));
-  int64_t k = layer.layout.k;
-  Reference reference{layer.names[0],
-                      layer.n,
-                      k,
-                      std::vector<double>(layer.n * k),
-                      std::vector<double>(layer.n),
-                      isExtreme};
-  for (int64_t row = 0; row < layer.n; ++row)
-    dequantizeRow(layer.scheme(), rows, row,
-                  MutableArrayRef(reference.weights).slice(row * k, k));
-  llvm::copy(rows.bias, reference.bias.begin());
-
-  double worst = 0;
-  for (int64_t count : kRowCounts) {
-    QFUSE_ASSIGN(double error, reference.measure(model, count));
-    worst = std::max(worst, error);
+  Trial trial(layer, rows, isExtreme);
+  std::vector<double> errors;
+  for (const CodeTarget &variant : variants) {
+    for (LinearCall &call : trial.calls)
+      call.y.assign(call.rows * layer.n, NAN);
+    QFUSE_TRY(runner.run(variant, layer, trial.calls));
+    errors.push_back(trial.measure());
   }
-  return worst;
+  return errors;
 }
 
-/// Marks the variants that this CPU lacks for emulation, and says so.
-static Expected<Target> prepareTarget(Compilation &compilation,
-                                      const CodeOptions &code) {
-  QFUSE_TRY(compilation.runThrough(Stage::Schedule, code));
+/// Marks for emulation the variants that nothing here can run, and says how
+/// each will run.
+static std::vector<CodeTarget>
+prepareVariants(Compilation &compilation, const Target &target, bool usesQemu) {
   mlir::ModuleOp module = *compilation.module;
-  std::optional<Target> target = Target::of(module);
-  if (!target)
-    return fail("{0}: the IR names no target", compilation.options.input);
-  if (compilation.getStage() >= Stage::Generate) // Too late to emulate.
-    return *target;
+  std::vector<CodeTarget> variants;
   SmallVector<StringRef> emulated;
-  for (const InstructionSet &isa : target->variants) {
-    if ((isa.runsOnHost() && !code.emulate) ||
-        &isa == &target->family->instructionSets.back())
-      continue;
-    emulated.push_back(isa.name);
-    compilation.log.note("emulating " + isa.name +
-                         " through its instructions' portable definitions");
+  for (const InstructionSet &isa : target.variants) {
+    CodeTarget variant = CodeTarget::of(module, *target.family, isa);
+    bool runs = usesQemu ? !isa.qemuCpu.empty() : isa.runsOnHost();
+    if (!runs && compilation.getStage() < Stage::Generate) // Else too late.
+      variant.machine = &target.family->instructionSets.back();
+    if (variant.isEmulated()) {
+      emulated.push_back(isa.name);
+      compilation.log.note("emulating " + isa.name +
+                           " through its instructions' portable definitions");
+    }
+    if (usesQemu)
+      compilation.log.note("running " + isa.name + " under qemu, as " +
+                           variant.machine->qemuCpu);
+    variants.push_back(variant);
   }
-
   getDialect(module).getEmulatedAttrHelper().setAttr(
       module, mlir::Builder(module).getStrArrayAttr(emulated));
-  return *target;
+  return variants;
+}
+
+/// Prints the table, and returns how many of its rows miss their limit.
+static Expected<int64_t> verifyLayers(Runner &runner,
+                                      ArrayRef<CodeTarget> variants,
+                                      const RowSource &source,
+                                      raw_ostream &out) {
+  ArrayRef<Layer> layers = runner.image.directory.layers;
+  std::vector<std::vector<std::string>> rows(variants.size() * layers.size());
+  int64_t misses = 0;
+  double worst = 0;
+  std::optional<Progress> progress(std::in_place, "verifying", layers.size());
+  for (auto [position, layer] : llvm::enumerate(layers)) {
+    QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
+    bool isDense = layer.scheme().isDense();
+    double limit =
+        kernel.getActivations() == Activations::Int8 ? kInt8Limit : kF32Limit;
+    QFUSE_ASSIGN(std::vector<double> errors,
+                 measureLayer(runner, variants, layer, source, false));
+    std::vector<double> extremes(variants.size());
+    if (!isDense) {
+      QFUSE_ASSIGN(extremes, measureLayer(runner, variants, layer,
+                                          makeExtremeRows, true));
+    }
+    for (auto [index, error, extreme] : llvm::enumerate(errors, extremes)) {
+      bool passes = error <= limit && extreme <= kF32Limit;
+      misses += passes ? 0 : 1;
+      worst = std::max({worst, error, extreme});
+      rows[index * layers.size() + position] = {
+          kernel.getSymName().str(),
+          variants[index].shape->name.str(),
+          layer.names[0],
+          withCommas(layer.n),
+          formatv("{0:e1}", error),
+          formatv("{0:e0}", limit),
+          isDense ? "" : formatv("{0:e1}", extreme).str(),
+          passes ? "ok" : "FAILED"};
+    }
+    progress->advance();
+  }
+  progress.reset();
+
+  Table table(
+      {"kernel", "target", "layer", ">N", ">error", ">limit", ">extremes", ""});
+  for (std::vector<std::string> &row : rows)
+    table.add(std::move(row));
+  table.print(out);
+  out << formatv("\nworst relative error {0:e1} over {1}\n", worst,
+                 counted(std::ssize(layers), "kernel"));
+  return misses;
 }
 
 Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
-                    raw_ostream &out) {
-  QFUSE_ASSIGN(Target target, prepareTarget(compilation, code));
+                    const VerifyOptions &options, raw_ostream &out) {
+  QFUSE_TRY(compilation.runThrough(Stage::Schedule, code));
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  QFUSE_ASSIGN(const Platform *platform,
+               Platform::of(*compilation.module, target));
+  if (platform != &Platform::getLinux(*target.family))
+    compilation.log.note("verifying these kernels on Linux, not on " +
+                         platform->triple);
+  bool usesQemu = options.qemu || !target.family->isHost();
+  std::vector<CodeTarget> variants =
+      prepareVariants(compilation, target, usesQemu);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
+
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
   if (!source) {
     compilation.log.note("there are no tensors, so the weights are random");
@@ -143,42 +213,18 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
   for (Layer &layer : samples)
     layer = layer.sample(kChannels);
 
-  std::optional<Progress> progress(std::in_place, "verifying",
-                                   samples.size() * target.variants.size());
-  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
-               LoadedModel::load(*compilation.module, samples));
-  Table table(
-      {"kernel", "target", "layer", ">N", ">error", ">limit", ">extremes", ""});
-  int64_t misses = 0;
-  double worst = 0;
-  for (const InstructionSet &isa : target.variants) {
-    QFUSE_TRY(model->open(isa.name, /*threads=*/2));
-    for (const Layer &layer : model->layers()) {
-      QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
-      double limit =
-          kernel.getActivations() == Activations::Int8 ? kInt8Limit : kF32Limit;
-      QFUSE_ASSIGN(double error, measureLayer(*model, layer, source, false));
-      double extreme = 0;
-      if (!layer.scheme().isDense()) {
-        QFUSE_ASSIGN(extreme,
-                     measureLayer(*model, layer, makeExtremeRows, true));
-      }
-      bool passes = error <= limit && extreme <= kF32Limit;
-      misses += passes ? 0 : 1;
-      worst = std::max({worst, error, extreme});
-      table.add(
-          {kernel.getSymName().str(), isa.name.str(), layer.names[0],
-           withCommas(layer.n), formatv("{0:e1}", error),
-           formatv("{0:e0}", limit),
-           layer.scheme().isDense() ? "" : formatv("{0:e1}", extreme).str(),
-           passes ? "ok" : "FAILED"});
-      progress->advance();
-    }
+  std::optional<Progress> progress(std::in_place, "generating code", 1);
+  QFUSE_ASSIGN(ModelImage image,
+               ModelImage::build(*compilation.module, target, samples));
+  std::unique_ptr<Runner> runner;
+  if (usesQemu) {
+    QFUSE_ASSIGN(runner, makeQemuRunner(std::move(image)));
+  } else {
+    QFUSE_ASSIGN(runner, LoadedModel::load(std::move(image)));
   }
   progress.reset();
-  table.print(out);
-  out << formatv("\nworst relative error {0:e1} over {1}\n", worst,
-                 counted(std::ssize(samples), "kernel"));
+
+  QFUSE_ASSIGN(int64_t misses, verifyLayers(*runner, variants, source, out));
   if (misses > 0)
     return fail("{0}: {1} missed the limit", compilation.options.input,
                 counted(misses, "kernel"));

@@ -130,7 +130,8 @@ static Expected<Sources> openSources(const ImportOptions &options, Log &log) {
 
 /// The documents that describe the model, the most trusted first.
 static Expected<std::vector<Document>>
-findModelConfigs(const ImportOptions &options, const Sources &sources) {
+findModelConfigs(const ImportOptions &options, const Sources &sources,
+                 bool hasTensors, Log &log) {
   std::vector<Document> documents;
   if (!options.modelConfig.empty()) {
     llvm::SmallString<128> file(options.modelConfig);
@@ -150,10 +151,14 @@ findModelConfigs(const ImportOptions &options, const Sources &sources) {
                   options.model);
     documents.push_back(preset->getDocument());
   }
-  // Beside tensors, a config that is too sparse to read has nothing to add.
-  if (sources.model && isKnownArchitecture(sources.model->root) &&
-      !(sources.checkpoint &&
-        errorToBool(readArchitecture(*sources.model).takeError())))
+  if (!sources.model || !isKnownArchitecture(sources.model->root))
+    return documents;
+  // Tensors give their own shapes, so beside them the config is only a check.
+  if (Error error = hasTensors ? readArchitecture(*sources.model).takeError()
+                               : Error::success())
+    log.warning(toString(std::move(error)) +
+                "; so the tensors are not checked against the architecture");
+  else
     documents.push_back(*sources.model);
   return documents;
 }
@@ -248,7 +253,7 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   QFUSE_ASSIGN(Sources sources, openSources(options, log));
   Imported imported{.origin = options.input,
                     .config = {.format = "float"},
-                    .checkpoint = sources.checkpoint};
+                    .checkpoint = std::move(sources.checkpoint)};
   QuantConfig &config = imported.config;
   if (sources.quantization) {
     imported.origin = sources.quantization->path;
@@ -258,8 +263,9 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     llvm::append_range(imported.keys, ledger.uses);
   }
 
-  QFUSE_ASSIGN(std::vector<Document> models,
-               findModelConfigs(options, sources));
+  QFUSE_ASSIGN(
+      std::vector<Document> models,
+      findModelConfigs(options, sources, imported.checkpoint.has_value(), log));
   QFUSE_TRY(takeInventory(imported, options, models, log));
   if (sources.model)
     refuseConv1d(imported, sources.model->root);

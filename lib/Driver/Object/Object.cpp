@@ -6,7 +6,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Target/LLVMIR/LLVMTranslationInterface.h"
-#include "qfuse/Runtime/Embedded.h"
+#include "qfuse/Support/Embedded.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -36,7 +36,9 @@ struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
 /// One module's trip through LLVM.
 class Backend {
 public:
-  Error translate(mlir::ModuleOp module, const CpuFamily &family);
+  explicit Backend(const Platform &platform) : platform(platform) {}
+
+  Error translate(mlir::ModuleOp module);
   Error linkRuntime(StringRef name);
   Expected<std::string> finish(Emit form);
 
@@ -46,26 +48,27 @@ public:
 private:
   void optimize();
 
+  const Platform &platform;
   std::unique_ptr<llvm::TargetMachine> machine;
 };
 
 } // namespace
 
-Error Backend::translate(mlir::ModuleOp module, const CpuFamily &family) {
+Error Backend::translate(mlir::ModuleOp module) {
   llvm::InitializeAllTargets();
   llvm::InitializeAllTargetMCs();
   llvm::InitializeAllAsmPrinters();
   llvm::InitializeAllAsmParsers();
-  llvm::Triple triple(family.triple);
+  llvm::Triple triple = platform.getTriple();
   std::string problem;
   const llvm::Target *target =
       llvm::TargetRegistry::lookupTarget(triple, problem);
   if (!target)
-    return fail("this LLVM cannot generate code for {0}: {1}", family.triple,
+    return fail("this LLVM cannot generate code for {0}: {1}", platform.triple,
                 problem);
-  machine.reset(
-      target->createTargetMachine(triple, family.instructionSets.back().cpu,
-                                  /*Features=*/"", {}, llvm::Reloc::PIC_));
+  machine.reset(target->createTargetMachine(
+      triple, platform.getFamily().instructionSets.back().cpu,
+      /*Features=*/"", {}, llvm::Reloc::PIC_));
 
   mlir::DialectRegistry registry;
   mlir::registerBuiltinDialectTranslation(registry);
@@ -87,9 +90,10 @@ Error Backend::translate(mlir::ModuleOp module, const CpuFamily &family) {
 }
 
 Error Backend::linkRuntime(StringRef name) {
+  StringRef bitcode = getRuntimeFile((platform.triple + ".bc").str());
   QFUSE_ASSIGN(std::unique_ptr<llvm::Module> runtime,
-               llvm::parseBitcodeFile(
-                   {StringRef(getRuntimeBitcode()), "runtime"}, context));
+               llvm::parseBitcodeFile({bitcode, "runtime"}, context));
+  runtime->setTargetTriple(code->getTargetTriple()); // Clang respells some.
   if (llvm::Linker::linkModules(*code, std::move(runtime)))
     return fail("cannot link the runtime");
 
@@ -100,6 +104,11 @@ Error Backend::linkRuntime(StringRef name) {
     return &value == handle || value.hasWeakAnyLinkage();
   });
   handle->setName(name + "_module");
+  // COFF's weak symbols may be defined only once.
+  if (code->getTargetTriple().isOSBinFormatCOFF())
+    for (llvm::GlobalObject &shared : code->global_objects())
+      if (shared.hasWeakAnyLinkage())
+        shared.setComdat(code->getOrInsertComdat(shared.getName()));
   return Error::success();
 }
 
@@ -140,22 +149,23 @@ Expected<std::string> Backend::finish(Emit form) {
 }
 
 Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
+                                       const Platform &platform,
                                        const WeightsDirectory &directory,
                                        StringRef name, Emit form) {
   std::optional<Target> target = Target::of(module);
   if (!target)
     return fail("the IR names no target");
-  Backend backend;
-  QFUSE_TRY(backend.translate(module, *target->family));
+  Backend backend(platform);
+  QFUSE_TRY(backend.translate(module));
   QFUSE_TRY(defineTables(*backend.code, module, *target, directory));
   QFUSE_TRY(backend.linkRuntime(name));
   return backend.finish(form);
 }
 
 Expected<std::string> qfuse::emitFunctions(mlir::ModuleOp module,
-                                           const CpuFamily &family) {
-  Backend backend;
-  QFUSE_TRY(backend.translate(module, family));
+                                           const Platform &platform) {
+  Backend backend(platform);
+  QFUSE_TRY(backend.translate(module));
   return backend.finish(Emit::Object);
 }
 
@@ -165,7 +175,8 @@ Expected<WeightsDirectory> qfuse::readObjectDirectory(StringRef path) {
     return fail("{0}: {1}", path, toString(binary.takeError()));
   for (const llvm::object::SectionRef &section :
        binary->getBinary()->sections()) {
-    if (llvm::expectedToOptional(section.getName()) != kDirectorySection)
+    std::optional<StringRef> name = llvm::expectedToOptional(section.getName());
+    if (name != kDirectorySection && name != kMachODirectorySection)
       continue;
     QFUSE_ASSIGN(StringRef text, section.getContents());
     return WeightsDirectory::parse(text, path);

@@ -4,63 +4,63 @@
 
 #include "lld/Common/Driver.h"
 #include "llvm/Support/DynamicLibrary.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 LLD_HAS_DRIVER(elf)
 
 using namespace qfuse;
 
-/// Calls `use` with the path of a temporary library; LLD works only on files.
-static Error withLinked(StringRef object,
-                        function_ref<Error(const char *)> use) {
-  llvm::SmallString<128> input;
-  if (std::error_code code =
-          llvm::sys::fs::createTemporaryFile("qfuse", "o", input))
-    return fail("cannot make a temporary file: {0}", code.message());
-  std::string output = (input + ".so").str();
-  llvm::FileRemover removeInput(input), removeOutput(output);
-  OutputFiles files;
-  QFUSE_TRY(files.write(input, object));
-  QFUSE_TRY(files.commit());
-
-  // libc's symbols stay undefined, for the program that loads this to supply.
+static Error runLinker(ArrayRef<std::string> flags) {
+  std::vector<const char *> arguments = {"ld.lld", "-shared", "--threads=1"};
+  for (const std::string &flag : flags)
+    arguments.push_back(flag.c_str());
   std::string messages;
   llvm::raw_string_ostream log(messages);
-  lld::Result result =
-      lld::lldMain({"ld.lld", "-shared", "--eh-frame-hdr", "--threads=1",
-                    input.c_str(), "-o", output.c_str()},
-                   log, log, {{lld::Gnu, &lld::elf::link}});
-  if (result.retCode != 0)
+  if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}})
+          .retCode != 0)
     return fail("cannot link a shared library: {0}",
                 StringRef(messages).rtrim());
-  return use(output.c_str());
+  return Error::success();
 }
 
-Expected<std::string> qfuse::linkSharedLibrary(StringRef object) {
-  std::string library;
-  QFUSE_TRY(withLinked(object, [&](const char *path) -> Error {
-    QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
-    QFUSE_ASSIGN(library, file->readString(0, file->size));
-    return Error::success();
-  }));
-  return library;
+/// Returns the library's path; LLD works only on files.
+static Expected<std::string> link(StringRef object, const Platform &platform,
+                                  const TemporaryFolder &folder) {
+  QFUSE_ASSIGN(std::string input, folder.write("model.o", object));
+  std::string output = folder.locate("model.so");
+  // libc's symbols stay undefined, for the program that loads this to supply.
+  std::vector<std::string> flags = {"--eh-frame-hdr", input, "-o", output};
+  if (platform.getTriple().isAndroid()) {
+    // There a library sees only those that it names, so an empty one of that
+    // name stands in for libc.
+    QFUSE_ASSIGN(std::string script, folder.write("local", "{ local: *; };"));
+    std::string libc = folder.locate("libc.so");
+    QFUSE_TRY(runLinker({input, "--version-script", script, "--gc-sections",
+                         "--soname=libc.so", "-o", libc}));
+    flags.insert(flags.end(), {libc, "-z", "max-page-size=16384"});
+  }
+  QFUSE_TRY(runLinker(flags));
+  return output;
 }
 
-Expected<LoadedLibrary> LoadedLibrary::load(StringRef object) {
-  void *handle = nullptr;
-  QFUSE_TRY(withLinked(object, [&](const char *path) -> Error {
-    std::string problem;
-    auto library =
-        llvm::sys::DynamicLibrary::getPermanentLibrary(path, &problem);
-    handle = library.getOSSpecificHandle();
-    if (library.isValid())
-      return Error::success();
+Expected<std::string> qfuse::linkSharedLibrary(StringRef object,
+                                               const Platform &platform) {
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  QFUSE_ASSIGN(std::string path, link(object, platform, folder));
+  return readFile(path);
+}
+
+Expected<LoadedLibrary> LoadedLibrary::load(StringRef object,
+                                            const Platform &platform) {
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  QFUSE_ASSIGN(std::string path, link(object, platform, folder));
+  std::string problem;
+  auto library =
+      llvm::sys::DynamicLibrary::getPermanentLibrary(path.c_str(), &problem);
+  if (!library.isValid())
     return fail("cannot load the compiled code: {0}\n"
                 "note: TMPDIR must be a folder that code may run from",
                 problem);
-  }));
-  return LoadedLibrary(handle);
+  return LoadedLibrary(library.getOSSpecificHandle());
 }
 
 void *LoadedLibrary::find(const Twine &symbol) const {

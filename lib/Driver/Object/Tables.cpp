@@ -143,7 +143,9 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
   tables->setDSOLocal(false);
 
   llvm::GlobalVariable *text = b.global(b.bytes(directory.text), "directory");
-  text->setSection(kDirectorySection);
+  text->setSection(code.getTargetTriple().isOSBinFormatMachO()
+                       ? ("__TEXT," + kMachODirectorySection).str()
+                       : kDirectorySection.str());
   llvm::appendToCompilerUsed(code, text);
   return Error::success();
 }

@@ -52,22 +52,23 @@ static constexpr InstructionSet kInstructionSets[] = {
     {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4Vnni,
      .lanes = 16, .registers = 32,
-     .dot = {.sumBits = 32, .intrinsic = "llvm.x86.avx512.vpdpbusd.512",
+     .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.512",
              .accumulates = true},
-     .convertsF16 = true, .pinConstraint = "=v,0",
+     .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
      .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32},
     {.name = "x86-64-avx2", .cpu = "x86-64-v3",
-     .requiredFeatures = runtime::kX86V3,
+     .requiredFeatures = runtime::kX86V3, .qemuCpu = "Haswell",
      .lanes = 8, .registers = 16,
-     .dot = {.sumBits = 16, .intrinsic = "llvm.x86.avx2.pmadd.ub.sw",
-             .widenIntrinsic = "llvm.x86.avx2.pmadd.wd"},
+     .dot = {.products = 2, .intrinsic = "llvm.x86.avx2.pmadd.ub.sw",
+             .widenIntrinsic = "llvm.x86.avx2.pmadd.wd",
+             .widenMultiplies = true},
      .convertsF16 = true, .pinConstraint = "=x,0",
      .int8Tiles = kAvx2Int8, .f32Tiles = kAvx2F32},
     {.name = "x86-64-baseline", .cpu = "x86-64",
-     .requiredFeatures = 0,
+     .requiredFeatures = 0, .qemuCpu = "Nehalem",
      .lanes = 4, .registers = 16,
-     .dot = {.sumBits = 16},
-     .convertsF16 = false, .pinConstraint = "=x,0",
+     .dot = {.products = 2},
+     .pinConstraint = "=x,0",
      .int8Tiles = kBaseline, .f32Tiles = kBaseline},
 };
 
@@ -75,7 +76,7 @@ static constexpr InstructionSet kInstructionSets[] = {
 
 const CpuFamily &qfuse::getX86Family() {
   static constexpr CpuFamily kFamily = {.name = "x86-64",
-                                        .triple = "x86_64-unknown-linux-gnu",
+                                        .arch = llvm::Triple::x86_64,
                                         .stripChannels = 16,
                                         .instructionSets = kInstructionSets};
   return kFamily;

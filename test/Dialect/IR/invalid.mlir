@@ -201,7 +201,7 @@ func.func @unpack_c2(%v: vector<32xi8>) {
 // -----
 
 func.func @dot_c1(%s: vector<8xi16>, %v: vector<32xi8>) {
-  // expected-error @+1 {{of one size in bits}}
+  // expected-error @+1 {{4 codes for each i32, or 2 or 1 for each i16}}
   %d = qfuse.dot %s, %v, %v : vector<8xi16>, vector<32xi8>
   return
 }

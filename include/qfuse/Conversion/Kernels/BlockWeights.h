@@ -7,31 +7,33 @@
 
 namespace qfuse {
 
-/// One block of one or more strips, as registers. A "column" is one register's
+/// One block of the tile's strips, as registers. A "column" is one register's
 /// worth of channels.
 class BlockWeights {
 public:
   using Value = mlir::Value;
 
-  BlockWeights(KernelBuilder &b, int64_t strips, int64_t size)
-      : columns(strips * b.plan.vectorsPerStrip()), steps(stepsIn(size)), b(b) {
-  }
+  BlockWeights(KernelBuilder &b, int64_t size)
+      : columns(b.plan.tile.strips * b.plan.vectorsPerStrip()),
+        steps(stepsIn(size)), b(b), plan(b.plan) {}
   virtual ~BlockWeights() = default;
 
   const int64_t columns, steps;
 
-  /// Unsigned bytes for integer dots, or centred floats.
+  /// Bytes for integer dots, or centred floats. A step's parts must be asked
+  /// for in order.
   virtual Value operand(int64_t step, int64_t part, int64_t column) = 0;
   /// The two factors in KernelPlan.h's formula.
   virtual Value scale(int64_t column) = 0;
   virtual Value offset(int64_t column) = 0;
 
-  /// Prefetches as much as `step` consumes.
+  /// Prefetches as much as the span from `step` on consumes.
   virtual void prefetch(int64_t step) {}
 
-  /// Builds `body` for `count` steps from `first` on, in a loop that is
-  /// unrolled at least `unroll` times. Within the loop, steps are numbered as
-  /// in its first iteration, and `skipped` is how many came before this one.
+  /// Builds `body` for each span of the `count` steps from `first` on, in a
+  /// loop of at least `unroll` steps per iteration. Within the loop, steps are
+  /// numbered as in its first iteration, and `skipped` is how many came before
+  /// this one.
   void forEachStep(int64_t first, int64_t count, int64_t unroll,
                    IndexBuilder::Values &carried,
                    function_ref<void(int64_t step, Value skipped)> body);
@@ -39,17 +41,18 @@ public:
 protected:
   /// After how many steps the code repeats, but for its addresses.
   virtual int64_t period() const = 0;
-  /// Makes steps count from `periods` on; from the block's start if it is null.
-  virtual void seek(Value periods) = 0;
+  /// Makes steps count from `skipped` on, which is whole periods or null.
+  virtual void seek(Value skipped) = 0;
 
   KernelBuilder &b;
+  const KernelPlan &plan;
 };
 
 /// Weights as the packer wrote them, unpacked in registers.
 class PackedWeights : public BlockWeights {
 public:
   PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
-                const BlockPosition &at, int64_t prefetchBytes);
+                const BlockPosition &at);
 
   Value operand(int64_t step, int64_t part, int64_t column) override;
   Value scale(int64_t column) override;
@@ -58,25 +61,28 @@ public:
 
 private:
   int64_t period() const override;
-  void seek(Value periods) override;
+  void seek(Value skipped) override;
 
   Value loadFloats(ArrayRef<Address> strips, int64_t vector, int64_t column);
   Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
+  Value matrixHalf(int64_t step, int64_t half, int64_t column);
+  Value floatPart(int64_t step, int64_t part, int64_t column);
+  int64_t bytesPerStep() const;
 
-  const KernelPlan &plan;
-  int64_t size, prefetchBytes;
+  int64_t size;
   /// For each strip.
   SmallVector<Address, 4> headers, starts, current;
-  /// For each column, the centred codes that a float step's parts share.
-  IndexBuilder::Values centred;
+  /// For each column, what a step's first part leaves for its others.
+  IndexBuilder::Values kept;
+  /// The lines that were loaded since the last seek, by column and offset.
+  llvm::DenseMap<std::pair<int64_t, int64_t>, Value> lines;
 };
 
 /// Weights that were unpacked to memory.
 class StagedWeights : public BlockWeights {
 public:
-  StagedWeights(KernelBuilder &b, Address start, int64_t strips, int64_t size)
-      : BlockWeights(b, strips, size), strips(strips), start(start),
-        current(start) {}
+  StagedWeights(KernelBuilder &b, Address start, int64_t size)
+      : BlockWeights(b, size), start(start), current(start) {}
 
   Value operand(int64_t step, int64_t part, int64_t column) override;
   Value scale(int64_t column) override;
@@ -85,14 +91,13 @@ public:
   void fillFrom(BlockWeights &source);
 
 private:
-  int64_t period() const override { return 1; }
-  void seek(Value periods) override;
+  int64_t period() const override { return plan.span(); }
+  void seek(Value skipped) override;
 
   Address locate(int64_t step, int64_t part, int64_t column) const;
   Address locateScale(int64_t column) const;
   Address locateOffset(int64_t column) const;
 
-  int64_t strips;
   Address start, current;
 };
 

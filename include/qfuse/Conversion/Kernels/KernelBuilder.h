@@ -40,15 +40,24 @@ public:
   mlir::VectorType floats() { return registerOf(getF32Type()); }
   mlir::VectorType bytes() { return registerOf(getI8Type()); }
   /// The type of `qfuse.dot`'s sums.
-  mlir::VectorType sums() {
-    return registerOf(getIntegerType(plan.isa.dot.sumBits));
-  }
+  mlir::VectorType sums();
 
   /// A constant scalar, or a vector of it.
   Value splat(mlir::Type type, double value);
   Value bitcast(Value vector, mlir::Type element);
   /// `count` elements from `first` on.
   Value slice(Value vector, int64_t first, int64_t count);
+  /// Lets the lanes of two registers take turns; returns the result's halves.
+  std::pair<Value, Value> zip(Value first, Value second);
+  /// The even lanes of both, and the odd ones.
+  std::pair<Value, Value> unzip(Value first, Value second);
+  /// Adds each even element to the next.
+  Value addPairs(Value vector);
+
+  /// By the target's `qfuse.dot`.
+  Value dot(Value sums, Value codes, Value values);
+  /// By the instruction that the plan multiplies with.
+  Value multiplyAdd(Value sums, Value weights, Value values);
 
   /// `address` moved on by `count` times `stride`; by nothing if it is null.
   Address advance(Address address, Value count, int64_t stride);
@@ -56,8 +65,6 @@ public:
   Address allocateOnStack(int64_t size);
 
   Value load(mlir::VectorType type, Address address);
-  /// Loads 4 bytes into every lane of a register of `element`.
-  Value broadcast(mlir::Type element, Address address);
   /// Takes a vector or a scalar.
   void store(Value value, Address address);
   void prefetch(Address address);

@@ -25,13 +25,12 @@ struct RunOperands {
 
 void buildPackRow(KernelBuilder &b, const PackOperands &operands);
 
-void buildLoopNest(KernelBuilder &b, TileAttr tile,
-                   const RunOperands &operands);
+void buildLoopNest(KernelBuilder &b, const RunOperands &operands);
 
 /// The heart of a loop nest: multiplies one block of `weights` by the records
-/// of `tile.rows` rows from `record` on, and adds the result to `totals`,
+/// of the tile's rows from `record` on, and adds the result to `totals`,
 /// which holds a register per row and column.
-void buildBlockProduct(KernelBuilder &b, TileAttr tile, BlockWeights &weights,
+void buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
                        int64_t blockSize, Address record, Address totals);
 
 } // namespace qfuse

@@ -20,7 +20,8 @@ enum class Probe : uint8_t {
 constexpr int64_t kProbeStateBytes = 4096;
 
 struct ProbeFunction {
-  std::string name;
+  /// Of its C interface.
+  std::string symbol;
   /// Bytes or operations per unit; a multiply and an add are two.
   int64_t amountPerUnit;
 };

@@ -113,7 +113,8 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
     - `panel`: `repeat` tiles of strips are unpacked to the thread's scratch
       memory, for any number of rows.
 
-    Packed weights are prefetched `prefetch` bytes ahead.
+    Packed weights are prefetched `prefetch` bytes ahead. Where the target has
+    a `qfuse.matrix_dot`, an even number of rows uses it.
 
     (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
          and `unroll` is a power of two.

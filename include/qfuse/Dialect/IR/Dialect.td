@@ -29,6 +29,7 @@ def QFuse_Dialect : Dialect {
     | `qfuse.scale_type`, `qfuse.dense_type` | Assumed where no tensor tells |
     | `qfuse.unmatched` | Config entries that name no module |
     | `qfuse.target` | What to generate code for |
+    | `qfuse.triple` | The object's operating system; Linux if absent |
     | `qfuse.emulated` | Instruction sets to replace by their definitions |
 
     A function that holds generated code names its instruction set in
@@ -44,6 +45,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::TypeAttr":$dense_type,
     "::mlir::ArrayAttr":$unmatched,
     "::mlir::StringAttr":$target,
+    "::mlir::StringAttr":$triple,
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,
     "::mlir::IntegerAttr":$workspace,

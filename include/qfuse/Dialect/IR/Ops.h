@@ -15,4 +15,12 @@
 #define GET_OP_CLASSES
 #include "qfuse/Dialect/IR/Ops.h.inc"
 
+namespace qfuse {
+
+inline int64_t bitsIn(mlir::VectorType type) {
+  return type.getNumElements() * type.getElementTypeBitWidth();
+}
+
+} // namespace qfuse
+
 #endif // QFUSE_DIALECT_IR_OPS_H

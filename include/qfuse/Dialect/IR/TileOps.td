@@ -38,24 +38,58 @@ def QFuse_UnpackOp : QFuse_Op<"unpack", [Pure, SameOperandsAndResultType]> {
 
 def QFuse_DotOp : QFuse_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
                                    AllTypesMatch<["codes", "values"]>]> {
-  let summary = "Add products of unsigned and signed bytes to running sums";
+  let summary = "Add products of bytes to running sums";
   let description = [{
-    Each sum takes the products of the bytes that lie beside it: four for an
-    i32, two for an i16.
+    Each sum takes p consecutive products. Values are signed, and codes only
+    if the op says so.
 
         result[i] = sums[i] + sum over j of codes[p * i + j] * values[p * i + j]
 
-    The addition to `sums` wraps. For i16, the two products alone saturate.
+    The addition to `sums` wraps. For i16, two products alone saturate.
 
-    (C1) All vectors have the same size in bits.
+        %r = qfuse.dot signed %s, %c, %v : vector<4xi32>, vector<16xi8>
+
+    (C1) p is 4 for an i32, and 2 or 1 for an i16.
   }];
   let arguments = (ins QFuse_Vector<[I16, I32]>:$sums,
-                       QFuse_Vector<[I8]>:$codes, QFuse_Vector<[I8]>:$values);
+                       QFuse_Vector<[I8]>:$codes, QFuse_Vector<[I8]>:$values,
+                       UnitAttr:$is_signed);
   let results = (outs QFuse_Vector<[I16, I32]>:$result);
   let assemblyFormat = [{
-    $sums `,` $codes `,` $values attr-dict `:` type($sums) `,` type($codes)
+    (`signed` $is_signed^)? $sums `,` $codes `,` $values attr-dict `:`
+    type($sums) `,` type($codes)
+  }];
+  let extraClassDeclaration = [{
+    /// p.
+    int64_t getProducts() {
+      return getCodes().getType().getNumElements() / getType().getNumElements();
+    }
   }];
   let hasVerifier = 1;
+}
+
+class QFuse_Register<int length, Type element, string builder>
+    : ConfinedType<QFuse_Vector<[element]>,
+                   [IsFixedVectorOfLengthPred<[length]>],
+                   "vector of " # length # " x " # element.summary,
+                   "::mlir::VectorType">,
+      BuildableType<"::mlir::VectorType::get(" # length # ", " # builder # ")">;
+def QFuse_4xI32 : QFuse_Register<4, I32, "$_builder.getI32Type()">;
+def QFuse_16xI8 : QFuse_Register<16, I8, "$_builder.getI8Type()">;
+
+def QFuse_MatrixDotOp : QFuse_Op<"matrix_dot", [Pure]> {
+  let summary = "Add the dot products of two rows with two channels";
+  let description = [{
+    `codes` holds 8 signed bytes of each of two channels, and `values` 8 of each
+    of two rows. The sums are a 2 x 2 matrix, channel by channel.
+
+        result[2 * c + r] = sums[2 * c + r] +
+                            sum over j of codes[8 * c + j] * values[8 * r + j]
+  }];
+  let arguments = (ins QFuse_4xI32:$sums, QFuse_16xI8:$codes,
+                       QFuse_16xI8:$values);
+  let results = (outs QFuse_4xI32:$result);
+  let assemblyFormat = "$sums `,` $codes `,` $values attr-dict";
 }
 
 def QFuse_WidenOp

@@ -3,8 +3,9 @@
 // The packer writes weights by this arithmetic and the kernels read them by
 // it. From the largest unit to the smallest:
 //
-//   strip   16 output channels by all of K: one sequential stream. It starts
-//           with the layer's f32 bias, if there is one.
+//   strip   Some output channels by all of K: one sequential stream. There are
+//           16 on x86, as drawn here, and 8 on AArch64. A strip starts with
+//           the layer's f32 bias, if there is one.
 //   group   The k that share a scale. It starts with 16 scales and, unless
 //           symmetric, 16 offsets of the same float type.
 //   block   The k that share an activation scale, at most 128. A group of 269
@@ -18,11 +19,12 @@
 // every channel on by a step, and nothing is ever summed across lanes.
 //
 // A code is split into planes of 8, 4, 2 or 1 bits, so that no field straddles
-// a byte. A plane's byte holds its field for consecutive steps, lowest first.
-// A chunk at 6 bits, planes [4, 2], is 6 lines:
+// a byte. A plane's byte holds its field for consecutive steps: the even ones
+// in its low nibble and the odd ones in its high nibble, so that one shift and
+// mask serves two steps. A chunk at 6 bits, planes [4, 2], is 6 lines:
 //
 //   line     0    1    2    3        4        5
-//   steps   0 1  2 3  4 5  6 7    0 1 2 3  4 5 6 7
+//   steps   0 1  2 3  4 5  6 7    0 2 1 3  4 6 5 7      lowest bits first
 //           code bits 0 to 3      code bits 4 and 5
 //
 // A dense block is simply [k][16 channels] of its float type.

@@ -110,8 +110,9 @@ def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
 def SetTargetPass : QFuse_Pass<"set-target"> {
   let summary = "Say what to generate code for";
   let description = [{
-    Sets `qfuse.target`. Without the option it keeps the module's, or takes the
-    host's.
+    Sets `qfuse.target`. Without the option it keeps the module's. Failing that
+    it takes the host's, or for another system's `qfuse.triple` all variants of
+    that family.
   }];
   let options = [Option<"target", "target", "std::string", "", "Its name">];
 }

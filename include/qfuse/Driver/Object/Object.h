@@ -4,7 +4,7 @@
 #define QFUSE_DRIVER_OBJECT_OBJECT_H
 
 #include "qfuse/Driver/Weights/WeightsFile.h"
-#include "qfuse/Target/Target.h"
+#include "qfuse/Target/Platform.h"
 
 namespace llvm {
 class Module;
@@ -14,34 +14,42 @@ namespace qfuse {
 
 enum class Emit : uint8_t { Llvm, Assembly, Object };
 
-/// The section that holds the weights' directory, for `qfuse pack`.
+/// The section that holds the weights' directory, for `qfuse pack`. Mach-O's
+/// is in the segment __TEXT.
 constexpr StringLiteral kDirectorySection = ".qfuse.directory";
+constexpr StringLiteral kMachODirectorySection = "__qfuse_dir";
 
 /// Compiles the kernels that `directory`'s layers use, with their tables and
 /// the runtime. The object defines `NAME_module` and the weak C API.
-Expected<std::string> emitModel(mlir::ModuleOp module,
+Expected<std::string> emitModel(mlir::ModuleOp module, const Platform &platform,
                                 const WeightsDirectory &directory,
                                 StringRef name, Emit form);
 
 /// Compiles a module as it is, to an object.
 Expected<std::string> emitFunctions(mlir::ModuleOp module,
-                                    const CpuFamily &family);
+                                    const Platform &platform);
 
 /// Defines runtime::kTablesSymbol in `code`, which was translated from
 /// `module`.
 Error defineTables(llvm::Module &code, mlir::ModuleOp module,
                    const Target &target, const WeightsDirectory &directory);
 
-/// The stand-alone C header. `fileName` is that of the object or library.
-std::string makeHeader(StringRef name, StringRef fileName, StringRef target);
+/// The C API, without any module.
+std::string makeApiHeader();
 
-/// Links one object into a shared library, with LLD in this process.
-Expected<std::string> linkSharedLibrary(StringRef object);
+/// The stand-alone C header. `fileName` is that of the object or library.
+std::string makeHeader(StringRef name, StringRef fileName, const Target &target,
+                       const Platform &platform);
+
+/// Links one ELF object into a shared library, with LLD in this process.
+Expected<std::string> linkSharedLibrary(StringRef object,
+                                        const Platform &platform);
 
 /// Links one object and loads it for the rest of the process.
 class LoadedLibrary {
 public:
-  static Expected<LoadedLibrary> load(StringRef object);
+  static Expected<LoadedLibrary> load(StringRef object,
+                                      const Platform &platform);
 
   /// The symbol must exist.
   template <typename Pointer>

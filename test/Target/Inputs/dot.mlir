@@ -1,6 +1,6 @@
 // One dot product on vectors in memory, as an entry point that C can call.
 func.func @NAME(%sums: memref<?xi8>, %codes: memref<?xi8>, %values: memref<?xi8>)
-    attributes {qfuse.isa = "x86-64-ISA"} {
+    attributes {qfuse.isa = "ISA"} {
   %c0 = arith.constant 0 : index
   %bytes = vector.load %sums[%c0] : memref<?xi8>, vector<BYTESxi8>
   %s = vector.bitcast %bytes : vector<BYTESxi8> to vector<SUMS>

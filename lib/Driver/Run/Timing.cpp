@@ -1,6 +1,6 @@
 //===- Timing.cpp - Timing kernels against the machine's limits -----------===//
 
-#include "qfuse/Driver/Timing.h"
+#include "qfuse/Driver/Run/Timing.h"
 
 #include "qfuse/Driver/Compilation.h"
 
@@ -21,6 +21,14 @@ double qfuse::medianOf(std::vector<double> samples) {
   return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
+std::vector<Layer> qfuse::chooseLayersToTime(ArrayRef<Layer> layers) {
+  constexpr int64_t kMaxWeights = 16 << 20;
+  std::vector<Layer> samples = chooseOnePerKernel(layers);
+  for (Layer &layer : samples)
+    layer = layer.sample(ceilDiv(kMaxWeights, layer.layout.k));
+  return samples;
+}
+
 Layer qfuse::repeatToFill(Layer layer, int64_t bytes) {
   constexpr int64_t kMaxCopies = 1 << 16;
   layer.names = {"copy.", {}, ""};
@@ -30,29 +38,38 @@ Layer qfuse::repeatToFill(Layer layer, int64_t bytes) {
   return layer;
 }
 
-Expected<Probes> Probes::compile(const Target &target,
-                                 const InstructionSet &isa, Log &log) {
+Expected<ProbeObject> ProbeObject::compile(ArrayRef<InstructionSet> variants,
+                                           const Platform &platform, Log &log) {
   Compilation compilation(log);
   mlir::Builder builder(&compilation.context);
   compilation.module = mlir::ModuleOp::create(builder.getUnknownLoc());
   mlir::ModuleOp module = *compilation.module;
   getDialect(module).getStageAttrHelper().setAttr(
       module, builder.getStringAttr(nameOf(Stage::Schedule)));
-  std::vector<ProbeFunction> functions;
-  for (Probe probe : {Probe::Read, Probe::Int8Peak, Probe::F32Peak})
-    functions.push_back(buildProbe(module, isa, probe));
+  ProbeObject result;
+  for (const InstructionSet &isa : variants) {
+    result.functions.emplace_back();
+    for (Probe probe : {Probe::Read, Probe::Int8Peak, Probe::F32Peak})
+      result.functions.back().push_back(buildProbe(module, isa, probe));
+  }
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
-  QFUSE_ASSIGN(std::string object, emitFunctions(module, *target.family));
-  QFUSE_ASSIGN(LoadedLibrary library, LoadedLibrary::load(object));
-  return Probes(library, std::move(functions));
+  QFUSE_ASSIGN(result.object, emitFunctions(module, platform));
+  return result;
+}
+
+Expected<Probes> Probes::compile(const Platform &platform,
+                                 const InstructionSet &isa, Log &log) {
+  QFUSE_ASSIGN(ProbeObject probes, ProbeObject::compile(isa, platform, log));
+  QFUSE_ASSIGN(LoadedLibrary library,
+               LoadedLibrary::load(probes.object, platform));
+  return Probes(library, std::move(probes.functions.front()));
 }
 
 double Probes::run(Probe probe, MutableArrayRef<uint8_t> data, int64_t units,
                    int32_t threads) const {
   using Buffer = runtime::MemRef<uint8_t, 1>;
   const ProbeFunction &function = functions[unsigned(probe)];
-  auto *call =
-      library.get<void (*)(Buffer *, int64_t)>("_mlir_ciface_" + function.name);
+  auto *call = library.get<void (*)(Buffer *, int64_t)>(function.symbol);
   int64_t share =
       std::ssize(data) / threads / kCacheLineBytes * kCacheLineBytes;
   auto work = [&](int32_t index) {

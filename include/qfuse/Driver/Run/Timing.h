@@ -1,7 +1,7 @@
 //===- Timing.h - Timing kernels against the machine's limits -------------===//
 
-#ifndef QFUSE_DRIVER_TIMING_H
-#define QFUSE_DRIVER_TIMING_H
+#ifndef QFUSE_DRIVER_RUN_TIMING_H
+#define QFUSE_DRIVER_RUN_TIMING_H
 
 #include "qfuse/Conversion/Kernels/Probes.h"
 #include "qfuse/Driver/Object/Object.h"
@@ -12,14 +12,29 @@ double secondsOf(function_ref<void()> work);
 
 double medianOf(std::vector<double> samples);
 
+/// Far more than any cache that one core reaches.
+constexpr int64_t kBenchColdBytes = 512 << 20;
+
+/// One layer per kernel, cut so that a call of many rows is short.
+std::vector<Layer> chooseLayersToTime(ArrayRef<Layer> layers);
+
 /// Copies of `layer` that take `bytes` together, so that reading them in turn
 /// never hits a cache.
 Layer repeatToFill(Layer layer, int64_t bytes);
 
+struct ProbeObject {
+  static Expected<ProbeObject> compile(ArrayRef<InstructionSet> variants,
+                                       const Platform &platform, Log &log);
+
+  std::string object;
+  /// By variant, then by Probe.
+  std::vector<std::vector<ProbeFunction>> functions;
+};
+
 /// Measures what one instruction set can do on this machine.
 class Probes {
 public:
-  static Expected<Probes> compile(const Target &target,
+  static Expected<Probes> compile(const Platform &platform,
                                   const InstructionSet &isa, Log &log);
 
   /// Bytes per second.
@@ -41,4 +56,4 @@ private:
 
 } // namespace qfuse
 
-#endif // QFUSE_DRIVER_TIMING_H
+#endif // QFUSE_DRIVER_RUN_TIMING_H

@@ -1,13 +1,10 @@
 # Awkward schemes and shapes against NumPy, with guard pages beside all buffers.
-# REQUIRES: numpy
-# RUN: %python %s %t avx512
-# RUN: %python %s %t avx2
-# RUN: %python %s %t baseline
+# The arguments are a target, and the CPUs of qemu to run it on if not on this one.
 
 import sys
 
 import numpy as np
-from harness import LIMITS, Model, dequantize, rng, scratch, target_flags
+from harness import LIMITS, GuestModel, Model, dequantize, rng, scratch, target_flags
 
 # Name: (N, K, the scheme).
 BY_FLOAT_TYPE = {
@@ -30,7 +27,15 @@ BY_FLOAT_TYPE = {
     },
 }
 ROWS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13)
+BEST_VARIANTS = {
+    "cortex-a53": "aarch64-neon",
+    "neoverse-n1": "aarch64-dotprod",
+    "max": "aarch64-i8mm",
+    "Nehalem": "x86-64-baseline",
+    "Haswell": "x86-64-avx2",
+}
 
+target, *cpus = sys.argv[2:]
 config = scratch / "config.json"
 config.write_text('{"quantization": {"bits": 4, "group_size": 64}}')
 
@@ -58,16 +63,29 @@ def check_thread_counts(model, name, n, k):
     assert np.array_equal(*results), name
 
 
+def open_on_each_cpu(*flags):
+    if not cpus:
+        yield Model(*flags, *target_flags(target))
+        return
+    arch = "aarch64" if target.startswith("aarch64") else "x86_64"
+    model = GuestModel(*flags, f"--target={target}", arch=arch)
+    for model.cpu in cpus:
+        model.open(threads=2)
+        assert model.variant == BEST_VARIANTS[model.cpu]
+        yield model
+    model.close()
+
+
 for floats, layers in BY_FLOAT_TYPE.items():
     flags = [config, "--random-weights=5", f"--scale-type={floats}", f"--dense-type={floats}"]
     for name, (n, k, scheme) in layers.items():
         flags += [f"--layer={name}={n}x{k}{'+bias' if n % 2 else ''}", f"--set=^{name}$={scheme}"]
     tensors = dequantize(*flags)
     for activations, limit in LIMITS.items():
-        model = Model(*flags, f"--activations={activations}", *target_flags(sys.argv[2]))
-        for name, (n, k, scheme) in layers.items():
-            weight, bias = tensors[name + ".weight"], tensors.get(name + ".bias", np.zeros(n))
-            own_limit = LIMITS["f32"] if scheme == "skip" else limit
-            model.check(name, weight, bias, own_limit, ROWS + ((1200,) if n > 100 else ()))
-            check_special_values(model, name, weight, bias)
-            check_thread_counts(model, name, n, k)
+        for model in open_on_each_cpu(*flags, f"--activations={activations}"):
+            for name, (n, k, scheme) in layers.items():
+                weight, bias = tensors[name + ".weight"], tensors.get(name + ".bias", np.zeros(n))
+                own_limit = LIMITS["f32"] if scheme == "skip" else limit
+                model.check(name, weight, bias, own_limit, ROWS + ((1200,) if n > 100 else ()))
+                check_special_values(model, name, weight, bias)
+                check_thread_counts(model, name, n, k)

@@ -1,0 +1,36 @@
+//===- LoadedModel.h - Compiled layers, run in this process ---------------===//
+
+#ifndef QFUSE_DRIVER_RUN_LOADEDMODEL_H
+#define QFUSE_DRIVER_RUN_LOADEDMODEL_H
+
+#include "qfuse/Driver/Run/Runner.h"
+#include "qfuse/Runtime/Api.h"
+
+namespace qfuse {
+
+class LoadedModel : public Runner {
+public:
+  static Expected<std::unique_ptr<LoadedModel>> load(ModelImage image);
+  LoadedModel(ModelImage image, LoadedLibrary library);
+  ~LoadedModel() override;
+
+  /// May be called again, for another variant or thread count.
+  Error open(StringRef variant, int32_t threads);
+
+  Error linear(const std::string &layer, const float *x, int64_t rows,
+               float *y);
+
+  Error run(const CodeTarget &variant, const Layer &layer,
+            MutableArrayRef<LinearCall> calls) override;
+
+private:
+  Error check(qfuse_status status) const;
+
+  LoadedLibrary library;
+  decltype(&qfuse_linear) runLinear;
+  qfuse_model *model = nullptr;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_RUN_LOADEDMODEL_H

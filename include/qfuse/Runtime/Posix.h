@@ -1,0 +1,20 @@
+//===- Posix.h - Where the POSIX systems differ ---------------------------===//
+//
+// SystemPosix.cpp implements most of System.h. Each system's own file has the
+// rest, and these.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_POSIX_H
+#define QFUSE_RUNTIME_POSIX_H
+
+namespace qfuse::runtime::posix {
+
+/// O_CLOEXEC and MAP_ANONYMOUS.
+extern const int kCloseOnExec, kAnonymous;
+
+int getErrno();
+
+} // namespace qfuse::runtime::posix
+
+#endif // QFUSE_RUNTIME_POSIX_H

@@ -1,0 +1,22 @@
+//===- Embedded.h - Files that the compiler carries -----------------------===//
+//
+// The build defines these. Each returns nothing for a name that it lacks.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_SUPPORT_EMBEDDED_H
+#define QFUSE_SUPPORT_EMBEDDED_H
+
+#include <string_view>
+
+namespace qfuse {
+
+/// "Api.h", or "TRIPLE.bc": the runtime's bitcode for a platform.
+std::string_view getRuntimeFile(std::string_view name);
+
+/// A source file from Driver/Run/Programs.
+std::string_view getProgramFile(std::string_view name);
+
+} // namespace qfuse
+
+#endif // QFUSE_SUPPORT_EMBEDDED_H

@@ -1,0 +1,126 @@
+//===- Definitions.cpp - Tile ops in plain arithmetic ---------------------===//
+
+#include "qfuse/Conversion/Tiles/Definitions.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+int64_t Definitions::sizeInBits(Value vector) {
+  return bitsIn(cast<VectorType>(vector.getType()));
+}
+
+unsigned Definitions::elementBits(Value vector) {
+  return cast<VectorType>(vector.getType()).getElementTypeBitWidth();
+}
+
+Value Definitions::as(unsigned width, Value vector) {
+  return createOrFold<vector::BitCastOp>(
+      VectorType::get(sizeInBits(vector) / width, getIntegerType(width)),
+      vector);
+}
+
+Value Definitions::splat(Type type, int64_t value) {
+  auto vector = cast<VectorType>(type);
+  APInt element(vector.getElementTypeBitWidth(), value, /*isSigned=*/true,
+                /*implicitTrunc=*/true);
+  return arith::ConstantOp::create(*this,
+                                   DenseElementsAttr::get(vector, element));
+}
+
+Value Definitions::callIntrinsic(StringRef name, Type result,
+                                 ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(name),
+                                       operands)
+      .getResult(0);
+}
+
+Value Definitions::halfOf(Value vector, bool high, bool isSigned) {
+  unsigned half = elementBits(vector) / 2;
+  if (!isSigned)
+    return high ? apply<arith::ShRUIOp>(vector, half)
+                : apply<arith::AndIOp>(vector, (1 << half) - 1);
+  return apply<arith::ShRSIOp>(
+      high ? vector : apply<arith::ShLIOp>(vector, half), half);
+}
+
+// The product of two bytes is exact in 16 bits.
+Value Definitions::defineDot(Value sums, Value codes, Value values,
+                             bool isSigned) {
+  if (sizeInBits(sums) != sizeInBits(codes)) {
+    Type type = sums.getType();
+    Value wide = isSigned ? createOrFold<arith::ExtSIOp>(type, codes)
+                          : createOrFold<arith::ExtUIOp>(type, codes);
+    Value products = arith::MulIOp::create(
+        *this, wide, arith::ExtSIOp::create(*this, type, values));
+    return arith::AddIOp::create(*this, sums, products);
+  }
+
+  auto multiply = [&](bool high) -> Value {
+    Value wide = halfOf(as(16, codes), high, isSigned);
+    return arith::MulIOp::create(*this, wide,
+                                 halfOf(as(16, values), high, true));
+  };
+  Value even = multiply(false), odd = multiply(true);
+  if (elementBits(sums) == 16)
+    return arith::AddIOp::create(
+        *this, sums,
+        callIntrinsic("llvm.sadd.sat", even.getType(), {even, odd}));
+  for (Value products : {even, odd})
+    sums = arith::AddIOp::create(*this, sums, addPairsWide(products));
+  return sums;
+}
+
+Value Definitions::defineMatrixDot(Value sums, Value codes, Value values) {
+  auto pick = [&](Value bytes, ArrayRef<int64_t> lanes) {
+    Value words = as(32, bytes);
+    return as(8, vector::ShuffleOp::create(*this, words, words, lanes));
+  };
+  for (int64_t step : {0, 1}) {
+    Value channels = pick(codes, {step, step, 2 + step, 2 + step});
+    sums = defineDot(sums, channels,
+                     pick(values, {step, 2 + step, step, 2 + step}), true);
+  }
+  return sums;
+}
+
+Value Definitions::addPairsWide(Value sums) {
+  Value low = halfOf(as(32, sums), false, true);
+  return arith::AddIOp::create(*this, low, halfOf(as(32, sums), true, true));
+}
+
+/// From the bits of f16 values, zero-extended, to the bits of f32 ones.
+Value Definitions::extendF16Bits(Value bits, VectorType floats) {
+  constexpr int64_t kRebias = (127 - 15) << 23;
+  auto choose = [&](Value rest, int64_t limit, Value below, Value otherwise) {
+    Value isBelow = arith::CmpIOp::create(*this, arith::CmpIPredicate::slt,
+                                          rest, splat(rest.getType(), limit));
+    return arith::SelectOp::create(*this, isBelow, below, otherwise);
+  };
+  Value rest = apply<arith::AndIOp>(bits, 0x7fff);
+  Value normal = apply<arith::AddIOp>(apply<arith::ShLIOp>(rest, 13), kRebias);
+  Value unit = arith::ConstantOp::create(
+      *this, DenseElementsAttr::get(floats, 0x1p-24F));
+  Value subnormal =
+      as(32, arith::MulFOp::create(
+                 *this, arith::SIToFPOp::create(*this, floats, rest), unit));
+  Value large =
+      choose(rest, 0x7c00, normal, apply<arith::AddIOp>(normal, kRebias));
+  Value sign = apply<arith::ShLIOp>(apply<arith::AndIOp>(bits, 0x8000), 16);
+  return arith::OrIOp::create(*this, sign,
+                              choose(rest, 0x0400, subnormal, large));
+}
+
+Value Definitions::extendToF32(Value vector) {
+  auto type = cast<VectorType>(vector.getType());
+  VectorType floats = type.clone(getF32Type());
+  Value bits =
+      arith::ExtUIOp::create(*this, type.clone(getI32Type()), as(16, vector));
+  return vector::BitCastOp::create(*this, floats,
+                                   type.getElementType().isBF16()
+                                       ? apply<arith::ShLIOp>(bits, 16)
+                                       : extendF16Bits(bits, floats));
+}

@@ -1,0 +1,262 @@
+//===- LowerTiles.cpp - Tile ops by the target's table --------------------===//
+
+#include "qfuse/Conversion/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "qfuse/Conversion/Tiles/Definitions.h"
+#include "qfuse/Target/Target.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_LOWERTILESPASS
+#include "qfuse/Conversion/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+namespace {
+
+/// Lowers the tile ops of one function.
+class Lowering : public Definitions {
+public:
+  Lowering(func::FuncOp function, CodeTarget target, SymbolTable &symbols)
+      : Definitions(function.getLoc(), function.getContext()),
+        isa(*target.machine), isEmulated(target.isEmulated()),
+        symbols(symbols) {}
+
+  /// Each returns the op's replacement, or null if it needs none.
+  Value lower(UnpackOp op);
+  Value lower(DotOp op);
+  Value lower(MatrixDotOp op);
+  Value lower(WidenOp op);
+  Value lower(RescaleOp op);
+  Value lower(arith::ExtFOp op);
+
+private:
+  Value callDefinition(Operation *op, StringRef name,
+                       function_ref<Value(Value, Value, Value)> define);
+  Value moveBits(Value line, int64_t from, int64_t to, int64_t mask);
+  Value joinFields(UnpackOp op, size_t first, bool inBothNibbles);
+  Value hide(Value vector, bool keepsOrder);
+  Value pin(Value sums);
+  /// 0 under emulation, which leaves registers to LLVM.
+  int64_t registersIn(Value vector) const;
+
+  const InstructionSet &isa;
+  bool isEmulated;
+  SymbolTable &symbols;
+};
+
+} // namespace
+
+int64_t Lowering::registersIn(Value vector) const {
+  int64_t size = sizeInBits(vector), one = 32 * isa.lanes;
+  return isEmulated || size % one != 0 ? 0 : size / one;
+}
+
+/// Passes a register through an empty instruction, which LLVM cannot see into.
+Value Lowering::hide(Value vector, bool keepsOrder) {
+  if (registersIn(vector) != 1)
+    return vector;
+  return LLVM::InlineAsmOp::create(
+             *this, vector.getType(), vector, /*asm_string=*/"",
+             isa.pinConstraint,
+             /*has_side_effects=*/keepsOrder, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
+             /*operand_attrs=*/nullptr)
+      .getRes();
+}
+
+/// LLVM would reassociate and reorder chains of plain additions, and then
+/// spill. This keeps the generator's order.
+Value Lowering::pin(Value sums) {
+  if (registersIn(sums) == 2) {
+    int64_t all = sizeInBits(sums) / elementBits(sums);
+    auto pinPart = [&](int64_t begin, int64_t end) {
+      return pin(vector::ShuffleOp::create(
+          *this, sums, sums, llvm::to_vector(llvm::seq(begin, end))));
+    };
+    Value low = pinPart(0, all / 2), high = pinPart(all / 2, all);
+    return vector::ShuffleOp::create(*this, low, high,
+                                     llvm::to_vector(llvm::seq(all)));
+  }
+  return hide(sums, /*keepsOrder=*/true);
+}
+
+/// Shifts each byte so that bit `from` becomes bit `to`, and masks it. Where
+/// bytes cannot be shifted, the mask clears what a pair of them mixes.
+Value Lowering::moveBits(Value line, int64_t from, int64_t to, int64_t mask) {
+  Value units = as(isa.shiftsBytes ? 8 : 16, line);
+  return apply<arith::AndIOp>(from >= to
+                                  ? apply<arith::ShRUIOp>(units, from - to)
+                                  : apply<arith::ShLIOp>(units, to - from),
+                              mask * 0x0101);
+}
+
+/// Concatenates the fields from `first` on, from bit 0 up.
+Value Lowering::joinFields(UnpackOp op, size_t first, bool inBothNibbles) {
+  Value joined;
+  int64_t place = 0;
+  for (auto [line, shift, width] : llvm::drop_begin(
+           llvm::zip(op.getLines(), op.getShifts(), op.getWidths()), first)) {
+    int64_t mask = ((1 << width) - 1) << place;
+    Value field = inBothNibbles ? moveBits(line, shift % 4, place, mask * 0x11)
+                                : moveBits(line, shift, place, mask);
+    joined = joined ? arith::OrIOp::create(*this, joined, field) : field;
+    place += width;
+  }
+  return joined;
+}
+
+// An even step and the next lie alike in the two nibbles of each line. Where it
+// pays, this joins their narrow fields for both, and CSE does that only once.
+Value Lowering::lower(UnpackOp op) {
+  ArrayRef<int64_t> shifts = op.getShifts(), widths = op.getWidths();
+  if (widths.front() == 8)
+    return op.getLines().front();
+  int64_t nibble = shifts.front() / 4 * 4;
+  size_t whole = widths.front() == 4 ? 1 : 0, narrow = widths.size() - whole;
+  bool liesInNibble = llvm::sum_of(widths.drop_front(whole)) <= 4 &&
+                      llvm::all_of(llvm::zip(shifts, widths), [&](auto field) {
+                        auto [shift, width] = field;
+                        return shift >= nibble && shift + width <= nibble + 4;
+                      });
+  bool pays = narrow > 1 || (narrow == 1 && whole == 1 && isa.mergesBits);
+  if (!liesInNibble || !pays)
+    return as(8, joinFields(op, 0, /*inBothNibbles=*/false));
+
+  // Or LLVM would undo the sharing, to save a mask.
+  Value both = hide(joinFields(op, whole, /*inBothNibbles=*/true), false);
+  if (whole == 0)
+    return as(8, moveBits(both, nibble, 0, 0x0f));
+  Value low = moveBits(op.getLines().front(), nibble, 0, 0x0f);
+  return as(8,
+            arith::OrIOp::create(*this, low, moveBits(both, nibble, 4, 0xf0)));
+}
+
+/// Inlining the definition into an unrolled tile would take seconds to compile.
+Value Lowering::callDefinition(
+    Operation *op, StringRef name,
+    function_ref<Value(Value, Value, Value)> define) {
+  auto definition = symbols.lookup<func::FuncOp>(name);
+  if (!definition) {
+    InsertionGuard guard(*this);
+    clearInsertionPoint();
+    definition = func::FuncOp::create(
+        *this, name,
+        getFunctionType(op->getOperandTypes(), op->getResultTypes()));
+    definition.setPrivate();
+    definition.setNoInline(true);
+    getDialect(op).getIsaAttrHelper().setAttr(definition,
+                                              getStringAttr(isa.name));
+    symbols.insert(definition);
+    setInsertionPointToStart(definition.addEntryBlock());
+    ValueRange a = definition.getArguments();
+    func::ReturnOp::create(*this, define(a[0], a[1], a[2]));
+  }
+  return func::CallOp::create(*this, definition, op->getOperands())
+      .getResult(0);
+}
+
+Value Lowering::lower(DotOp op) {
+  auto define = [&](Value sums, Value codes, Value values) {
+    return defineDot(sums, codes, values, op.getIsSigned());
+  };
+  if (isEmulated)
+    return callDefinition(op,
+                          formatv("dot.{0}{1}.i{2}x{3}", op.getProducts(),
+                                  op.getIsSigned() ? "s" : "u", elementBits(op),
+                                  op.getType().getNumElements())
+                              .str(),
+                          define);
+
+  // Knowing that the values' halves are equal, LLVM would move the codes' upper
+  // half down rather than multiply it in place.
+  if (op.getProducts() == 1)
+    op.getValuesMutable().assign(hide(op.getValues(), /*keepsOrder=*/false));
+  const DotInstruction &dot = isa.dot;
+  if (dot.intrinsic.empty() || registersIn(op) != 1 ||
+      op.getProducts() != dot.products || op.getIsSigned() != dot.isSigned)
+    return pin(define(op.getSums(), op.getCodes(), op.getValues()));
+  if (dot.accumulates)
+    return callIntrinsic(dot.intrinsic, op.getType(), op->getOperands());
+  Value products = callIntrinsic(dot.intrinsic, op.getType(),
+                                 {op.getCodes(), op.getValues()});
+  return pin(arith::AddIOp::create(*this, op.getSums(), products));
+}
+
+Value Lowering::lower(MatrixDotOp op) {
+  if (isa.dot.matrixIntrinsic.empty())
+    return callDefinition(op, "matrix_dot",
+                          std::bind_front(&Lowering::defineMatrixDot, this));
+  return callIntrinsic(isa.dot.matrixIntrinsic, op.getType(),
+                       op->getOperands());
+}
+
+Value Lowering::lower(WidenOp op) {
+  const DotInstruction &dot = isa.dot;
+  int64_t shift = op.getShiftAttr().getInt();
+  Value sums = op.getSums(), wide;
+  if (registersIn(op) != 1 || dot.widenIntrinsic.empty())
+    wide = addPairsWide(sums);
+  else if (!dot.widenMultiplies)
+    wide = callIntrinsic(dot.widenIntrinsic, op.getType(), sums);
+  else
+    wide = callIntrinsic(
+        dot.widenIntrinsic, op.getType(),
+        {sums, splat(sums.getType(), 1 << std::exchange(shift, 0))});
+  return pin(createOrFold<arith::AddIOp>(apply<arith::ShLIOp>(wide, shift),
+                                         op.getDots()));
+}
+
+Value Lowering::lower(RescaleOp op) {
+  Value dots = op.getDots();
+  if (dots.getType() != op.getType())
+    dots = arith::SIToFPOp::create(*this, op.getType(), dots);
+  return vector::FMAOp::create(*this, dots, op.getScale(), op.getTotal());
+}
+
+// Left to LLVM, these would call the compiler's support library.
+Value Lowering::lower(arith::ExtFOp op) {
+  auto floats = dyn_cast<VectorType>(op.getType());
+  Type from = getElementTypeOrSelf(op.getIn());
+  bool lacksInstruction = from.isBF16() || (from.isF16() && !isa.convertsF16);
+  if (!floats || floats.getRank() != 1 || !floats.getElementType().isF32() ||
+      !lacksInstruction)
+    return nullptr;
+  return extendToF32(op.getIn());
+}
+
+namespace {
+struct LowerTiles : qfuse::impl::LowerTilesPassBase<LowerTiles> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void LowerTiles::runOnOperation() {
+  SymbolTable symbols(getOperation());
+  for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+    std::optional<CodeTarget> target = CodeTarget::of(function);
+    if (!target)
+      return signalPassFailure();
+    Lowering lowering(function, *target, symbols);
+    function.walk([&](Operation *op) {
+      lowering.setInsertionPoint(op);
+      Value replacement = llvm::TypeSwitch<Operation *, Value>(op)
+                              .Case<UnpackOp, DotOp, MatrixDotOp, WidenOp,
+                                    RescaleOp, arith::ExtFOp>([&](auto tileOp) {
+                                return lowering.lower(tileOp);
+                              })
+                              .Default(Value());
+      if (!replacement)
+        return;
+      op->getResult(0).replaceAllUsesWith(replacement);
+      op->erase();
+    });
+  }
+}

@@ -1,0 +1,50 @@
+/* What qfuse tells bench.c, through the kernels.c that it generates. */
+#ifndef QFUSE_BENCH_H
+#define QFUSE_BENCH_H
+
+#include "qfuse.h"
+
+/* Row r of the input is 127 or -127, by bit r % Patterns of each byte of the
+ * strip, over and over. Both activation modes take that exactly. */
+enum { Patterns = 3 };
+
+/* A module whose layers are copies of one, and whose weights repeat a strip. */
+typedef struct Kernel {
+  const char *name;
+  const qfuse_module *module;
+  int takesInt8;
+  /* Of one layer, as a checkpoint stores it. */
+  double storedBytes;
+  const uint8_t *header, *strip;
+  size_t headerBytes, stripBytes, dataOffset, fileBytes;
+  /* [Patterns][stripChannels] */
+  const double *expected;
+  int64_t stripChannels;
+} Kernel;
+
+typedef struct Buffer {
+  uint8_t *allocated, *aligned;
+  int64_t offset, size, stride;
+} Buffer;
+
+/* Reads `amount` bytes, or does that many operations, per unit. It overwrites
+ * the buffer's first probeStateBytes. */
+typedef struct Probe {
+  void (*run)(Buffer *buffer, int64_t units);
+  int64_t amount;
+} Probe;
+
+typedef struct Variant {
+  const char *name;
+  Probe read, int8Peak, f32Peak;
+} Variant;
+
+/* These end with a null name. */
+extern const Kernel kernels[];
+extern const Variant variants[];
+extern const size_t probeStateBytes;
+
+/* The command line to assume if there is none; it ends with null. */
+extern const char *const defaultArguments[];
+
+#endif

@@ -1,0 +1,76 @@
+//===- SystemPosix.cpp - Memory, files and threads on POSIX ---------------===//
+//
+// Declares what it takes from libc, so that no sysroot is needed to build it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Runtime/Posix.h"
+#include "qfuse/Runtime/System.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+int open(const char *path, int flags, ...);
+int close(int descriptor);
+int getpid();
+long read(int descriptor, void *bytes, size_t size);
+long lseek(int descriptor, long offset, int whence);
+void *mmap(void *address, size_t size, int protection, int flags,
+           int descriptor, long offset);
+int munmap(void *address, size_t size);
+int pthread_create(uintptr_t *thread, const void *attributes,
+                   void *(*main)(void *), void *argument);
+int pthread_join(uintptr_t thread, void **result);
+char *strerror(int error);
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace qfuse::runtime {
+
+static constexpr int kReadOnly = 0, kSeekEnd = 2;
+static constexpr int kRead = 1, kWrite = 2, kPrivate = 2;
+
+static Pages map(size_t size, int protection, int flags, int descriptor) {
+  void *data = mmap(nullptr, size, protection, kPrivate | flags, descriptor, 0);
+  if (reinterpret_cast<intptr_t>(data) == -1)
+    return {};
+  return {static_cast<uint8_t *>(data), size};
+}
+
+Pages allocatePages(size_t size) {
+  return map(size, kRead | kWrite, posix::kAnonymous, -1);
+}
+
+const char *mapFile(const char *path, Pages &pages) {
+  int descriptor = open(path, kReadOnly | posix::kCloseOnExec);
+  if (descriptor < 0)
+    return strerror(posix::getErrno());
+  // A folder opens too, and only reading it says what is wrong.
+  char first = 0;
+  long size =
+      read(descriptor, &first, 1) < 0 ? -1 : lseek(descriptor, 0, kSeekEnd);
+  pages = size > 0 ? map(size, kRead, 0, descriptor) : Pages();
+  const char *problem =
+      pages.data || size == 0 ? nullptr : strerror(posix::getErrno());
+  close(descriptor);
+  return problem;
+}
+
+void releasePages(Pages pages) {
+  if (pages.data)
+    munmap(pages.data, pages.size);
+}
+
+bool startThread(Thread &thread) {
+  auto main = [](void *opaque) -> void * {
+    auto *self = static_cast<Thread *>(opaque);
+    self->main(self->argument);
+    return nullptr;
+  };
+  return pthread_create(&thread.handle, nullptr, main, &thread) == 0;
+}
+
+void joinThread(Thread &thread) { pthread_join(thread.handle, nullptr); }
+
+int64_t getProcessId() { return getpid(); }
+
+} // namespace qfuse::runtime
