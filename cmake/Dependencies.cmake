@@ -12,6 +12,9 @@ include(AddMLIR)
 
 find_package(LLD REQUIRED CONFIG HINTS ${MLIR_DIR}/../lld)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
+# The GPU simulator's fibers. Its library is copied about, so it links them in.
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 

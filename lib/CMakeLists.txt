@@ -1,4 +1,5 @@
 add_subdirectory(Runtime)
+add_subdirectory(Simulator)
 
 qfuse_library(Support
   Support/Files.cpp
@@ -18,6 +19,7 @@ qfuse_library(Checkpoint
 
 qfuse_library(Dialect
   Dialect/IR/Dialect.cpp
+  Dialect/IR/FragmentLayout.cpp
   Dialect/IR/ModelOps.cpp
   Dialect/IR/ScheduleOps.cpp
   Dialect/IR/Scheme.cpp
@@ -28,6 +30,8 @@ qfuse_library(Dialect
 
 qfuse_library(Target
   Target/AArch64/AArch64.cpp
+  Target/CUDA/Cuda.cpp
+  Target/CUDA/GpuPlan.cpp
   Target/KernelPlan.cpp
   Target/Platform.cpp
   Target/Target.cpp
@@ -37,6 +41,7 @@ qfuse_library(Target
 qfuse_library(Transforms
   Dialect/Transforms/AssignLayouts.cpp
   Dialect/Transforms/CheckStored.cpp
+  Dialect/Transforms/Entries.cpp
   Dialect/Transforms/FindUnmatched.cpp
   Dialect/Transforms/FuseMatmul.cpp
   Dialect/Transforms/IndexBuilder.cpp
@@ -54,11 +59,18 @@ qfuse_library(Transforms
   Dialect/Transforms/ResolveWidths.cpp
   Dialect/Transforms/Rules.cpp
   Dialect/Transforms/ScheduleKernels.cpp
+  Dialect/Transforms/ScheduleLaunches.cpp
   Dialect/Transforms/SelectLayers.cpp
   Dialect/Transforms/SetTarget.cpp
   LINKS QFuseTarget)
 
 qfuse_library(Conversion
+  Conversion/Gpu/ActivationTile.cpp
+  Conversion/Gpu/ChunkProduct.cpp
+  Conversion/Gpu/GenerateGpuKernels.cpp
+  Conversion/Gpu/GpuBuilder.cpp
+  Conversion/Gpu/GpuNests.cpp
+  Conversion/Gpu/WeightFragments.cpp
   Conversion/Kernels/BlockActivations.cpp
   Conversion/Kernels/BlockProduct.cpp
   Conversion/Kernels/BlockWeights.cpp
@@ -67,6 +79,7 @@ qfuse_library(Conversion
   Conversion/Kernels/LoopNests.cpp
   Conversion/Kernels/PackRow.cpp
   Conversion/Kernels/Probes.cpp
+  Conversion/MemoryBuilder.cpp
   Conversion/QFuseToLLVM.cpp
   Conversion/QFuseToLinalg.cpp
   Conversion/QuantToQFuse.cpp
@@ -98,13 +111,15 @@ qfuse_library(Models
   Models/Step35.cpp
   LINKS QFuseCheckpoint QFuseDialect)
 
-set(programs bench.c bench.h calls.c)
+set(programs bench.c bench.h bench_cuda.py calls.c)
 list(TRANSFORM programs PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/Driver/Run/Programs/)
-qfuse_embed(EmbeddedPrograms.cpp getProgramFile ${programs})
+qfuse_embed(EmbeddedPrograms.cpp getProgramFile ${programs}
+  $<TARGET_FILE:qfuse-cuda-simulator>)
 
 qfuse_library(Driver
   EmbeddedPrograms.cpp
   Driver/Commands/Bench.cpp
+  Driver/Commands/BenchBundle.cpp
   Driver/Commands/BenchProgram.cpp
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
@@ -120,16 +135,22 @@ qfuse_library(Driver
   Driver/Import/Policy.cpp
   Driver/ImportFlags.cpp
   Driver/Layer.cpp
+  Driver/Object/Backend.cpp
+  Driver/Object/DeviceCode.cpp
   Driver/Object/Header.cpp
   Driver/Object/Object.cpp
   Driver/Object/SharedLibrary.cpp
+  Driver/Object/Simulate.cpp
   Driver/Object/Tables.cpp
   Driver/Pipelines.cpp
+  Driver/Run/Gpu.cpp
   Driver/Run/LoadedModel.cpp
   Driver/Run/ModelImage.cpp
   Driver/Run/QemuRunner.cpp
   Driver/Run/Timing.cpp
+  Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
   Driver/Weights/RowSource.cpp
   Driver/Weights/WeightsFile.cpp
-  LINKS QFuseConversion QFuseFormats QFuseModels QFuseRuntime lldELF lldCommon)
+  LINKS QFuseConversion QFuseFormats QFuseModels QFuseRuntime lldELF lldCommon
+    ${CMAKE_DL_LIBS})

@@ -30,7 +30,7 @@ struct Flags {
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
   cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &bench};
   cl::SubCommandGroup reporters{&plan, &bench};
-  cl::SubCommandGroup emulators{&compile, &verify};
+  cl::SubCommandGroup emulators{&compile, &verify, &bench};
 
   ImportFlags input{all};
   cl::OptionCategory category{"Code and output"};
@@ -41,18 +41,19 @@ struct Flags {
       cl::desc(
           "host (default); x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
           "x86-64 for all three; aarch64-neon, aarch64-dotprod, aarch64-i8mm, "
-          "or aarch64 for all three")};
+          "or aarch64 for all three; cuda-sm80 or cuda-sm90")};
   cl::opt<std::string> triple{
       "triple", cl::sub(all), under, cl::value_desc("triple"),
       cl::desc("The system, if not Linux: such as aarch64-linux-android, "
                "arm64-apple-macos or x86_64-w64-mingw32")};
   cl::opt<Activations> activations{
       "activations", cl::sub(all), under, activationsValues(),
-      cl::desc("How quantized layers take their input (default: int8)")};
+      cl::desc("How quantized layers take their input (default: int8, or on a "
+               "GPU f16)")};
   cl::opt<bool> emulate{
       "emulate", cl::sub(emulators), under,
-      cl::desc(
-          "Replace the target's instructions by their portable definitions")};
+      cl::desc("Replace the target's instructions by their portable "
+               "definitions, or a GPU by the simulator")};
   cl::opt<bool> qemu{
       "qemu", cl::sub(verify), under,
       cl::desc(
@@ -149,8 +150,10 @@ static Expected<Request> readFlags(const Flags &flags) {
                   parseStage(flags.stopAfter), std::nullopt, flags.sample,
                   flags.layersOnly},
       .verify = {flags.qemu},
-      .bench = {
-          flags.json, flags.threads, {flags.rows.begin(), flags.rows.end()}}};
+      .bench = {flags.json,
+                flags.threads,
+                {flags.rows.begin(), flags.rows.end()},
+                flags.output}};
   QFUSE_ASSIGN(request.input, flags.input.get());
   QFUSE_TRY(checkMachine(request.code));
   if (flags.activations.getNumOccurrences())
@@ -203,9 +206,6 @@ static Error run(const Flags &flags, const Request &request,
     return compile(*compilation, request.code, writing);
   if (flags.verify)
     return verify(*compilation, request.code, request.verify, llvm::outs());
-  if (flags.bench && !writing.output.empty())
-    return writeBenchProgram(*compilation, request.code, request.bench,
-                             writing.output);
   if (flags.bench)
     return bench(*compilation, request.code, request.bench, llvm::outs());
   return dequantize(*compilation, writing.output, writing.randomSeed);

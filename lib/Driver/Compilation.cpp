@@ -126,7 +126,7 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   }
   auto conflicts = [&](Type weight, Activations activations) {
     return code.activations.value_or(activations) != activations &&
-           !getScheme(weight).isDense();
+           (isHalf(activations) || !getScheme(weight).isDense());
   };
   WalkResult result = (*module).walk([&](Operation *op) {
     auto kernel = dyn_cast<KernelOp>(op);
@@ -140,7 +140,7 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   });
   if (result.wasInterrupted())
     return fail("{0}: already legalized for other activations", options.input);
-  if (code.emulate && getStage() >= Stage::Generate)
+  if (code.emulate && getStage() >= Stage::Generate && !Target::isGpu(*module))
     return fail("{0}: its instructions are already chosen, too late to emulate",
                 options.input);
   return Error::success();

@@ -6,7 +6,7 @@
 
 using namespace qfuse;
 
-/// No tile or panel is wider.
+/// No CPU's tile or panel is wider.
 static constexpr int64_t kPanelChannels = 64;
 
 Layer Layer::of(ParamOp param) {
@@ -21,6 +21,24 @@ Expected<KernelOp> Layer::getKernel() const {
               op.getKernel().value_or("")))
     return kernel;
   return fail("'{0}' has no kernel", names.str());
+}
+
+Expected<std::vector<LaunchOp>> Layer::getLaunches() const {
+  ParamOp op = param;
+  auto module = op->getParentOfType<mlir::ModuleOp>();
+  std::vector<LaunchOp> launches;
+  if (mlir::ArrayAttr entries = op.getEntriesAttr())
+    for (auto entry : entries.getAsRange<mlir::FlatSymbolRefAttr>())
+      launches.push_back(module.lookupSymbol<LaunchOp>(entry));
+  auto isOwn = [&](LaunchOp launch) {
+    return launch && launch.getKernel() == op.getKernel();
+  };
+  if (launches.empty() || !llvm::all_of(launches, isOwn) ||
+      launches.back().getMaxRows())
+    return fail(
+        "'{0}' needs launches of its kernel, the last for any row count",
+        names.str());
+  return launches;
 }
 
 Layer Layer::sample(int64_t channels) const {

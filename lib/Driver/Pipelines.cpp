@@ -2,12 +2,20 @@
 
 #include "qfuse/Driver/Pipelines.h"
 
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -31,6 +39,13 @@ std::optional<Stage> qfuse::parseStage(StringRef name) {
     if (known == name)
       return Stage(index);
   return std::nullopt;
+}
+
+static void lowerDevice(OpPassManager &passes) {
+  passes.addPass(createSCFToControlFlowPass());
+  passes.addPass(createConvertNVGPUToNVVMPass());
+  passes.addPass(createConvertGpuOpsToNVVMOps(
+      {.allowedDialects = {"arith", "cf", "vector"}}));
 }
 
 void qfuse::buildStage(OpPassManager &passes, Stage stage,
@@ -59,7 +74,8 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createLegalizeWidthsPass());
     passes.addPass(createLegalizeGroupsPass());
     passes.addPass(createLegalizeActivationsPass(
-        {options.activations.value_or(Activations::Int8)}));
+        {options.activations ? stringifyActivations(*options.activations).str()
+                             : ""}));
     break;
   case Stage::Layout:
     passes.addPass(createAssignLayoutsPass());
@@ -67,6 +83,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     break;
   case Stage::Schedule:
     passes.addPass(createScheduleKernelsPass());
+    passes.addPass(createScheduleLaunchesPass());
     break;
   case Stage::Generate:
     passes.addPass(createOutlineTasksPass());
@@ -74,9 +91,12 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addNestedPass<func::FuncOp>(createCSEPass());
     passes.addPass(createLowerTilesPass());
     passes.addNestedPass<func::FuncOp>(createCSEPass());
+    passes.addPass(createGenerateGpuKernelsPass());
+    passes.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
     break;
   case Stage::ToLlvm:
     passes.addNestedPass<func::FuncOp>(createSCFToControlFlowPass());
+    lowerDevice(passes.nest<gpu::GPUModuleOp>());
     passes.addPass(createConvertQFuseToLLVMPass());
     passes.addPass(createReconcileUnrealizedCastsPass());
     break;
@@ -90,8 +110,8 @@ struct LegalizeOptions : PassPipelineOptions<LegalizeOptions> {
   Option<std::string> target{*this, "target",
                              llvm::cl::desc("What to generate code for")};
   Option<Activations> activations{
-      *this, "activations", llvm::cl::desc("For quantized weights"),
-      llvm::cl::init(Activations::Int8), activationsValues()};
+      *this, "activations", llvm::cl::desc("By default int8, or on a GPU f16"),
+      activationsValues()};
 };
 
 } // namespace
@@ -104,7 +124,10 @@ void qfuse::registerPassesAndStages() {
       "Stage: fit widths, groups and activations to the target",
       [](OpPassManager &passes, const LegalizeOptions &options) {
         buildStage(passes, Stage::Legalize,
-                   {options.target, options.activations});
+                   {options.target,
+                    options.activations.hasValue()
+                        ? std::optional<Activations>(options.activations)
+                        : std::nullopt});
       });
   for (auto [stage, summary] :
        {std::pair(Stage::Resolve,
@@ -126,4 +149,8 @@ void qfuse::registerDialects(DialectRegistry &registry) {
                   linalg::LinalgDialect, LLVM::LLVMDialect,
                   memref::MemRefDialect, quant::QuantDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect>();
+  registry.insert<gpu::GPUDialect, nvgpu::NVGPUDialect, NVVM::NVVMDialect>();
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
 }

@@ -3,12 +3,13 @@
 
 find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
-# qfuse_runtime(TRIPLE sources... [FLAGS flags...]) builds TRIPLE.bc. Each row of
-# Target/Platform.cpp needs one.
-function(qfuse_runtime triple)
+# qfuse_runtime(TRIPLE BACKEND sources... [FLAGS flags...]) builds
+# TRIPLE-BACKEND.bc. Each row of Target/Platform.cpp needs one for "cpu".
+function(qfuse_runtime triple backend)
   cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
-  foreach(source Dispatch LayerIndex Model Pool ${ARG_UNPARSED_ARGUMENTS})
-    set(part ${triple}-${source}.bc)
+  set(name ${triple}-${backend})
+  foreach(source Dispatch LayerIndex Model Pool ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
+    set(part ${name}-${source}.bc)
     add_custom_command(OUTPUT ${part}
       COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -std=c++20
         -O2 ${ARG_FLAGS} -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti
@@ -19,24 +20,28 @@ function(qfuse_runtime triple)
       DEPFILE ${part}.d)
     list(APPEND parts ${part})
   endforeach()
-  add_custom_command(OUTPUT ${triple}.bc
-    COMMAND ${QFUSE_LLVM_LINK} ${parts} -o ${triple}.bc
+  add_custom_command(OUTPUT ${name}.bc
+    COMMAND ${QFUSE_LLVM_LINK} ${parts} -o ${name}.bc
     DEPENDS ${parts})
-  set(bitcode ${bitcode} ${CMAKE_CURRENT_BINARY_DIR}/${triple}.bc PARENT_SCOPE)
+  set(bitcode ${bitcode} ${CMAKE_CURRENT_BINARY_DIR}/${name}.bc PARENT_SCOPE)
 endfunction()
 
-set(linux SystemPosix SystemLinux FLAGS -fPIC)
-set(apple SystemPosix SystemApple)
+set(cpu_sources BackendCpu)
+set(cuda_sources BackendCuda CudaDriver)
+set(x86_linux CpuX86 SystemPosix SystemLinux FLAGS -fPIC)
 # Outlined atomics would call the compiler's support library.
-set(atomics -mno-outline-atomics)
-qfuse_runtime(x86_64-unknown-linux-gnu CpuX86 ${linux})
-qfuse_runtime(aarch64-unknown-linux-gnu CpuAArch64Linux ${linux} ${atomics})
-qfuse_runtime(x86_64-unknown-linux-android29 CpuX86 ${linux})
-qfuse_runtime(aarch64-unknown-linux-android29 CpuAArch64Linux ${linux} ${atomics})
-qfuse_runtime(x86_64-apple-macosx14.4.0 CpuX86 ${apple})
-qfuse_runtime(arm64-apple-macosx14.4.0 CpuAArch64Apple ${apple})
-qfuse_runtime(x86_64-w64-windows-gnu CpuX86 SystemWindows)
-qfuse_runtime(x86_64-pc-windows-msvc CpuX86 SystemWindows)
+set(arm_linux CpuAArch64Linux SystemPosix SystemLinux
+  FLAGS -fPIC -mno-outline-atomics -mfix-cortex-a53-835769)
+foreach(backend cpu cuda)
+  qfuse_runtime(x86_64-unknown-linux-gnu ${backend} ${x86_linux})
+  qfuse_runtime(aarch64-unknown-linux-gnu ${backend} ${arm_linux})
+endforeach()
+qfuse_runtime(x86_64-unknown-linux-android29 cpu ${x86_linux})
+qfuse_runtime(aarch64-unknown-linux-android29 cpu ${arm_linux})
+qfuse_runtime(x86_64-apple-macosx14.4.0 cpu CpuX86 SystemPosix SystemApple)
+qfuse_runtime(arm64-apple-macosx14.4.0 cpu CpuAArch64Apple SystemPosix SystemApple)
+qfuse_runtime(x86_64-w64-windows-gnu cpu CpuX86 SystemWindows)
+qfuse_runtime(x86_64-pc-windows-msvc cpu CpuX86 SystemWindows)
 
 qfuse_embed(EmbeddedRuntime.cpp getRuntimeFile
   ${bitcode} ${PROJECT_SOURCE_DIR}/include/qfuse/Runtime/Api.h)

@@ -26,6 +26,9 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
   constexpr uint32_t kYmmState = 0x06, kZmmState = 0xe0;
   uint32_t saved = 0;
   asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+#ifdef __APPLE__
+  saved |= kZmmState; // macOS sets these only once a thread has used them.
+#endif
   if (!hasAll(saved, kYmmState) ||
       !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
       !hasAll(ebx, bit_AVX2 | bit_BMI | bit_BMI2))

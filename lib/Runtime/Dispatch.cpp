@@ -50,6 +50,15 @@ extern "C" {
   return model->functions->linear(model, layer, x, rows, y);
 }
 
+[[gnu::weak]] qfuse_status qfuse_linear_device(qfuse_model *model,
+                                               const char *layer, const void *x,
+                                               int64_t rows, void *y,
+                                               void *stream) {
+  if (!model || !layer)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear_device: a null argument");
+  return model->functions->linearDevice(model, layer, x, rows, y, stream);
+}
+
 [[gnu::weak]] int64_t qfuse_model_layer_count(const qfuse_model *model) {
   return model ? model->functions->layerCount(model) : 0;
 }

@@ -1,53 +1,23 @@
 //===- Model.cpp - This object's side of the C API ------------------------===//
 
-#include "qfuse/Runtime/Cpu.h"
-#include "qfuse/Runtime/Dispatch.h"
-#include "qfuse/Runtime/LayerIndex.h"
-#include "qfuse/Runtime/Pool.h"
+#include "qfuse/Runtime/Backend.h"
 
 using namespace qfuse::runtime;
 
-// NOLINTNEXTLINE(readability-identifier-naming): kTablesSymbol.
-extern "C" const ModelTables qfuse_tables;
-
 static constexpr int32_t kMaxThreads = 4096;
-static constexpr size_t kPageBytes = 4096;
 
 namespace {
 
-/// Lives at the start of its own pages; the workspace follows it.
+/// Lives in its own pages.
 struct Model : qfuse_model {
   Pages memory;
   /// Empty if the caller owns the weights.
   Pages file;
-  const uint8_t *weights;
-  const Variant *variant;
   LayerIndex index;
-  /// Guards the workspace and the pool.
-  Signal turn;
-  Pool pool;
+  Backend *backend;
 };
-static_assert(sizeof(Model) <= kPageBytes);
 
 } // namespace
-
-static qfuse_status chooseVariant(const char *wanted, const Variant *&chosen) {
-  uint64_t missing = ~uint64_t(detectCpuFeatures());
-  const Variant *least = nullptr;
-  for (int64_t index = 0; index < qfuse_tables.variantCount; ++index) {
-    chosen = &qfuse_tables.variants[index];
-    if (wanted && __builtin_strcmp(wanted, chosen->name) != 0)
-      continue;
-    if ((chosen->requiredFeatures & missing) == 0)
-      return QFUSE_OK;
-    least = chosen;
-  }
-  if (!least)
-    return fail(QFUSE_INVALID_ARGUMENT, "this object has no variant '", wanted,
-                "'");
-  return fail(QFUSE_UNSUPPORTED_CPU, "this CPU cannot run ", least->name,
-              " code; compile for a lower --target");
-}
 
 static qfuse_status checkWeights(const char *origin, const uint8_t *data,
                                  size_t size) {
@@ -70,7 +40,8 @@ static qfuse_status checkWeights(const char *origin, const uint8_t *data,
 
 static void closeModel(qfuse_model *handle) {
   auto *model = static_cast<Model *>(handle);
-  model->pool.stop();
+  if (model->backend)
+    closeBackend(*model->backend);
   model->index.release();
   releasePages(model->file);
   releasePages(model->memory);
@@ -92,28 +63,24 @@ static qfuse_status openModel(const qfuse_module *module, const char *origin,
   if (options.threads < 0 || options.threads > kMaxThreads)
     return fail(QFUSE_INVALID_ARGUMENT, "threads must be from 0 to 4096");
 
-  const Variant *variant = nullptr;
-  if (qfuse_status status = chooseVariant(options.variant, variant))
-    return status;
   if (qfuse_status status = checkWeights(origin, data, size))
     return status;
 
-  Pages memory = allocatePages(kPageBytes + variant->workspaceBytes);
+  Pages memory = allocatePages(sizeof(Model));
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
   auto *model = reinterpret_cast<Model *>(memory.data);
-  *model = {{module->functions},
-            memory,
-            {},
-            data + qfuse_tables.header.dataOffset,
-            variant};
-  if (!model->index.build(qfuse_tables) ||
-      !model->pool.start(options, variant->scratchBytes)) {
+  *model = {{module->functions}, memory};
+  qfuse_status status =
+      model->index.build(qfuse_tables)
+          ? openBackend(options, data + qfuse_tables.header.dataOffset,
+                        model->backend)
+          : fail(QFUSE_NO_RESOURCES, "out of memory");
+  if (status == QFUSE_OK)
+    *result = model;
+  else
     closeModel(model);
-    return fail(QFUSE_NO_RESOURCES, "out of memory or threads");
-  }
-  *result = model;
-  return QFUSE_OK;
+  return status;
 }
 
 static qfuse_status openFile(const qfuse_module *module, const char *path,
@@ -139,8 +106,11 @@ static qfuse_status openMemory(const qfuse_module *module, const void *weights,
                    result);
 }
 
+/// Checks a call of either kind, and passes it on to `Run`.
+template <auto Run, typename Value, typename... Stream>
 static qfuse_status linear(qfuse_model *handle, const char *name,
-                           const float *x, int64_t rows, float *y) {
+                           const Value *x, int64_t rows, Value *y,
+                           Stream... stream) {
   auto *model = static_cast<Model *>(handle);
   const LayerIndex::Layer *layer = model->index.find(name);
   if (!layer)
@@ -148,19 +118,7 @@ static qfuse_status linear(qfuse_model *handle, const char *name,
   if (rows < 0 || (rows > 0 && (!x || !y)))
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear on '", name,
                 "': a null buffer or a negative row count");
-
-  const LayerRun &run = *layer->run;
-  const uint8_t *start = model->weights + layer->offset;
-  uint8_t *work = model->memory.data + kPageBytes;
-  MemRef<const uint8_t, 1> weights = {start, start, 0, {run.stride}, {1}};
-  MemRef<const float, 2> input = {x, x, 0, {rows, run.k}, {run.k, 1}};
-  MemRef<float, 2> output = {y, y, 0, {rows, run.n}, {run.n, 1}};
-  MemRef<uint8_t, 1> workspace = {
-      work, work, 0, {model->variant->workspaceBytes}, {1}};
-  Lock lock(model->turn);
-  model->variant->entries[run.kernel](&model->pool, &weights, &input, &output,
-                                      &workspace);
-  return QFUSE_OK;
+  return Run(*model->backend, *layer, x, rows, y, stream...);
 }
 
 static int64_t countLayers(const qfuse_model *model) {
@@ -177,17 +135,25 @@ static qfuse_status describeLayer(const qfuse_model *model, int64_t position,
   const LayerIndex::Layer &layer =
       static_cast<const Model *>(model)->index.layers[position];
   const LayerRun &run = *layer.run;
-  *info = {info->size, int32_t(run.bits), layer.name, run.n, run.k, run.group};
+  *info = {info->size, int32_t(run.bits), layer.name,     run.n,
+           run.k,      run.group,         run.activations};
   return QFUSE_OK;
 }
 
 static const char *nameVariant(const qfuse_model *model) {
-  return static_cast<const Model *>(model)->variant->name;
+  return nameBackend(*static_cast<const Model *>(model)->backend);
 }
 
 static constexpr Functions kFunctions = {
-    sizeof(Functions), openFile,      openMemory, closeModel, linear,
-    countLayers,       describeLayer, nameVariant};
+    sizeof(Functions),
+    openFile,
+    openMemory,
+    closeModel,
+    linear<runLinear, float>,
+    countLayers,
+    describeLayer,
+    nameVariant,
+    linear<runLinearOnDevice, void, void *>};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

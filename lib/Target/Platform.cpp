@@ -28,13 +28,14 @@ static constexpr Platform kPlatforms[] = {
 /// Whether one object serves both, versions apart.
 static bool isSameSystem(const Triple &ours, const Triple &given) {
   if (given.getArch() != ours.getArch() ||
-      given.getSubArch() != ours.getSubArch())
+      given.getSubArch() != ours.getSubArch() ||
+      given.getObjectFormat() != ours.getObjectFormat())
     return false;
   if (ours.isMacOSX())
     return given.isMacOSX();
   Triple::EnvironmentType environment = given.getEnvironment();
-  if (given.isOSLinux() && (environment == Triple::UnknownEnvironment ||
-                            environment == Triple::Musl))
+  if (given.isOSLinux() &&
+      (!given.hasEnvironment() || environment == Triple::Musl))
     environment = Triple::GNU;
   return given.getOS() == ours.getOS() && environment == ours.getEnvironment();
 }
@@ -44,8 +45,12 @@ static llvm::VersionTuple getVersion(const Triple &triple) {
   llvm::VersionTuple version;
   if (triple.isAndroid())
     version = triple.getEnvironmentVersion();
-  else if (triple.getOS() == Triple::MacOSX)
-    version = triple.getOSVersion();
+  else if (triple.isMacOSX() && !triple.getOSVersion().empty())
+    triple.getMacOSXVersion(version);
+  // Darwin's minor version, which LLVM drops, counts as macOS's does.
+  if (triple.getOS() == Triple::Darwin && !version.empty())
+    version = llvm::VersionTuple(version.getMajor(),
+                                 triple.getOSVersion().getMinor().value_or(0));
   return version;
 }
 
@@ -93,13 +98,19 @@ bool Platform::isHost() const {
 }
 
 Error Platform::check(const Target &target) const {
-  if (target.family == &getFamily())
+  if (target.gpu && this != &getLinux(getFamily()))
+    return fail("{0} objects are for Linux, and not for {1}", target.name(),
+                triple);
+  if (target.gpu || target.family == &getFamily())
     return Error::success();
   return fail("{0} code cannot run on {1}\nnote: its target is {2}, or one of "
               "that family's variants",
               target.name(), triple, getFamily().name);
 }
 
-std::string Platform::getLinkLine(StringRef inputs) const {
-  return llvm::join_items(' ', compiler, inputs, linkFlags);
+std::string Platform::getLinkLine(StringRef inputs,
+                                  const Target &target) const {
+  // Before glibc 2.34, dlopen was in a library of its own.
+  return llvm::join_items(' ', compiler, inputs, linkFlags) +
+         (target.gpu ? " -ldl" : "");
 }

@@ -3,6 +3,7 @@
 #include "qfuse/Target/Target.h"
 
 #include "qfuse/Runtime/Cpu.h"
+#include "qfuse/Target/CUDA/Cuda.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
 using namespace mlir;
@@ -22,6 +23,8 @@ SmallVector<StringRef> qfuse::getInstructionSetNames() {
   for (const CpuFamily *family : getCpuFamilies())
     for (const InstructionSet &isa : family->instructionSets)
       names.push_back(isa.name);
+  for (const GpuArchitecture &gpu : getCudaArchitectures())
+    names.push_back(gpu.name);
   return names;
 }
 
@@ -47,8 +50,33 @@ Expected<Target> Target::parse(StringRef name) {
       known.push_back(isa.name);
     }
   }
+  for (const GpuArchitecture &gpu : getCudaArchitectures()) {
+    if (name == gpu.name)
+      return Target{
+          *llvm::find_if(getCpuFamilies(), std::mem_fn(&CpuFamily::isHost)),
+          {},
+          &gpu};
+    known.push_back(gpu.name);
+  }
   return fail("no back end for the target '{0}'\nnote: the targets are {1}",
               name, llvm::join(known, ", "));
+}
+
+StringRef Target::name() const {
+  if (gpu)
+    return gpu->name;
+  return variants.size() == 1 ? variants.front().name : family->name;
+}
+
+int64_t Target::stripChannels() const {
+  return gpu ? kMmaChannels : family->stripChannels;
+}
+
+bool Target::isGpu(ModuleOp module) {
+  StringAttr name = getDialect(module).getTargetAttrHelper().getAttr(module);
+  std::optional<Target> target =
+      name ? llvm::expectedToOptional(parse(name)) : std::nullopt;
+  return target && target->gpu;
 }
 
 static std::optional<Target> parseAttribute(Operation *op, StringAttr name,
@@ -74,17 +102,24 @@ std::optional<CodeTarget> CodeTarget::of(Operation *function) {
       parseAttribute(function, name, "the function has no 'qfuse.isa'");
   if (!target)
     return std::nullopt;
+  if (target->gpu) {
+    emitError(function->getLoc(), "'qfuse.isa' must be a CPU's");
+    return std::nullopt;
+  }
   return of(function->getParentOfType<ModuleOp>(), *target->family,
             target->variants.front());
 }
 
 CodeTarget CodeTarget::of(ModuleOp module, const CpuFamily &family,
                           const InstructionSet &shape) {
+  return {&shape, qfuse::isEmulated(module, shape.name)
+                      ? &family.instructionSets.back()
+                      : &shape};
+}
+
+bool qfuse::isEmulated(ModuleOp module, StringRef name) {
   ArrayAttr emulated =
       getDialect(module).getEmulatedAttrHelper().getAttr(module);
-  bool isEmulated =
-      emulated &&
-      llvm::is_contained(emulated,
-                         StringAttr::get(module.getContext(), shape.name));
-  return {&shape, isEmulated ? &family.instructionSets.back() : &shape};
+  return emulated && llvm::is_contained(
+                         emulated, StringAttr::get(module.getContext(), name));
 }

@@ -40,6 +40,19 @@ def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }
 
+def GenerateGpuKernelsPass : Pass<"qfuse-generate-gpu-kernels", "::mlir::ModuleOp"> {
+  let summary = "Generate the function behind each `qfuse.launch`";
+  let description = [{
+    Builds one `gpu.module` with a function of each launch's name, from `gpu`,
+    `nvgpu` and `nvvm`. It takes the layer's weights, the input and the output
+    as bytes; the rows; N; and whether the output is f32.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::nvgpu::NVGPUDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"];
+}
+
 def LowerTilesPass : Pass<"qfuse-lower-tiles", "::mlir::ModuleOp"> {
   let summary = "Lower the tile ops by each function's instruction set";
   let description = [{
@@ -56,7 +69,7 @@ def ConvertQFuseToLLVMPass : Pass<"convert-qfuse-to-llvm", "::mlir::ModuleOp"> {
   let description = [{
     `qfuse.parallel` becomes a call of the runtime, entry points get a C
     interface, and functions get their instruction set's features. The
-    `qfuse.param` and `qfuse.kernel` ops stay, for the packer.
+    `qfuse.param`, `qfuse.kernel` and `qfuse.launch` ops stay, for the driver.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
 }

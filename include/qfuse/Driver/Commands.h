@@ -56,13 +56,20 @@ struct BenchOptions {
   bool json = false;
   int32_t threads = 1;
   std::vector<int64_t> rows;
+  /// If set, nothing is timed, and a stand-alone benchmark is written here.
+  std::string folder;
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out);
 
-/// Writes the sources and objects of a program that does the same elsewhere.
-Error writeBenchProgram(Compilation &compilation, const CodeOptions &code,
-                        const BenchOptions &options, StringRef folder);
+/// These write a benchmark for another machine, from lowered IR: a C program
+/// for a CPU, and a Python script for a GPU.
+Error writeBenchProgram(Compilation &compilation, const Target &target,
+                        const Platform &platform, const BenchOptions &options,
+                        StringRef folder);
+Error writeBenchBundle(Compilation &compilation, const Target &target,
+                       const Platform &platform, const BenchOptions &options,
+                       StringRef folder);
 
 /// The layers' own weights, or random ones if there is a seed; null if neither.
 Expected<RowSource> chooseWeights(Compilation &compilation,

@@ -26,6 +26,9 @@ struct Layer {
   /// Fails before the layout stage.
   Expected<KernelOp> getKernel() const;
 
+  /// A GPU's. Fails unless they cover every row count.
+  Expected<std::vector<LaunchOp>> getLaunches() const;
+
   /// Its first member alone, with N cut to about `channels`. The cut keeps a
   /// ragged last panel as it is.
   Layer sample(int64_t channels) const;

@@ -61,8 +61,9 @@ struct LayerRun {
   int64_t n, k, bits, group;
   /// Of the first layer's weights, and from each to the next.
   int64_t offset, stride;
-  /// An index into each variant's entries.
+  /// An index into each variant's entries, or of a GPU's first launch.
   int64_t kernel;
+  const char *activations;
 };
 
 struct Variant {
@@ -73,6 +74,24 @@ struct Variant {
   const Entry *entries;
 };
 
+/// A kernel's launches follow each other, and the last takes any row count.
+struct Launch {
+  const char *function;
+  int64_t maxRows, tileRows, tileChannels, threads, sharedBytes, inputAlignment;
+};
+
+constexpr char kCudaDriver[] = "libcuda.so.1";
+
+struct GpuTables {
+  const char *name;
+  /// The library to load, and what it loads as a module.
+  const char *driver, *image;
+  /// 10 * major + minor.
+  int64_t capability;
+  const Launch *launches;
+  int64_t launchCount;
+};
+
 struct ModelTables {
   WeightsHeader header;
   const LayerRun *runs;
@@ -80,6 +99,8 @@ struct ModelTables {
   /// Best first.
   const Variant *variants;
   int64_t variantCount;
+  /// In the variants' place.
+  const GpuTables *gpu;
 };
 
 /// The runtime declares the first and defines the second, which the compiler

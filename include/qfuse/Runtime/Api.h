@@ -28,7 +28,9 @@ typedef enum qfuse_status {
   QFUSE_BAD_WEIGHTS = 3,     /* Damaged, or packed for another object. */
   QFUSE_UNSUPPORTED_CPU = 4, /* The object has no code that this CPU runs. */
   QFUSE_NO_SUCH_LAYER = 5,
-  QFUSE_NO_RESOURCES = 6 /* Memory or a thread could not be had. */
+  QFUSE_NO_RESOURCES = 6, /* Memory or a thread could not be had. */
+  QFUSE_NO_DEVICE = 7,    /* The CUDA driver or a GPU is missing or too old. */
+  QFUSE_DEVICE_ERROR = 8  /* The CUDA driver reported a failure. */
 } qfuse_status;
 
 /* Must call work(argument, i) once for each i from 0 to count - 1, on any
@@ -55,7 +57,8 @@ typedef struct qfuse_layer_info {
   int32_t bits;     /* 0 if the layer is dense. */
   const char *name; /* Valid until the model is closed. */
   int64_t n, k;
-  int64_t group_size; /* -1 if per channel, or dense. */
+  int64_t group_size;      /* -1 if per channel, or dense. */
+  const char *activations; /* "int8" or "f32"; on a GPU, "f16" or "bf16". */
 } qfuse_layer_info;
 
 static inline qfuse_options qfuse_default_options(void) {
@@ -64,7 +67,8 @@ static inline qfuse_options qfuse_default_options(void) {
 }
 
 /* Maps the weights from a UTF-8 path. `options` may be NULL. On failure
- * `*model` is NULL. */
+ * `*model` is NULL. A GPU's model lives in this thread's current CUDA context,
+ * which must outlive it, or else in the first GPU's primary one. */
 qfuse_status qfuse_model_open(const qfuse_module *module,
                               const char *weights_path,
                               const qfuse_options *options,
@@ -85,6 +89,14 @@ void qfuse_model_close(qfuse_model *model);
  * alignment will do; `x` and `y` must not overlap. */
 qfuse_status qfuse_linear(qfuse_model *model, const char *layer, const float *x,
                           int64_t rows, float *y);
+
+/* The same for a GPU's model, on device memory that holds the layer's type of
+ * activations. It only enqueues one kernel on `stream`, a CUstream or
+ * cudaStream_t, so it can be captured in a graph, and calls do not take turns.
+ * If K is a multiple of 8, `x` must be aligned to 16 bytes. */
+qfuse_status qfuse_linear_device(qfuse_model *model, const char *layer,
+                                 const void *x, int64_t rows, void *y,
+                                 void *stream);
 
 int64_t qfuse_model_layer_count(const qfuse_model *model);
 qfuse_status qfuse_model_layer(const qfuse_model *model, int64_t index,

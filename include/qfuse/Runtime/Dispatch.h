@@ -25,6 +25,7 @@ struct Functions {
   decltype(&qfuse_model_layer_count) layerCount;
   decltype(&qfuse_model_layer) layer;
   decltype(&qfuse_model_variant) variant;
+  decltype(&qfuse_linear_device) linearDevice;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.

@@ -11,10 +11,10 @@
 
 namespace qfuse {
 
-/// "Api.h", or "TRIPLE.bc": the runtime's bitcode for a platform.
+/// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc" or "TRIPLE-cuda.bc".
 std::string_view getRuntimeFile(std::string_view name);
 
-/// A source file from Driver/Run/Programs.
+/// A source file from Driver/Run/Programs, or the simulator's library.
 std::string_view getProgramFile(std::string_view name);
 
 } // namespace qfuse

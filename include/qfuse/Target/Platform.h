@@ -26,10 +26,10 @@ struct Platform {
   const CpuFamily &getFamily() const;
   /// Whether this process could load its objects.
   bool isHost() const;
-  /// Fails if the target is of another family.
+  /// Fails if the target's code cannot run here.
   Error check(const Target &target) const;
 
-  std::string getLinkLine(StringRef inputs) const;
+  std::string getLinkLine(StringRef inputs, const Target &target) const;
 };
 
 } // namespace qfuse

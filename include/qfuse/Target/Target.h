@@ -91,20 +91,26 @@ struct CpuFamily {
   bool isHost() const;
 };
 
-struct Target {
-  const CpuFamily *family;
-  /// Best first.
-  ArrayRef<InstructionSet> variants;
+struct GpuArchitecture;
 
-  /// Takes an instruction set, a family or "host".
+struct Target {
+  /// For a GPU this is the host's, unless a triple names another.
+  const CpuFamily *family;
+  /// Best first; none for a GPU.
+  ArrayRef<InstructionSet> variants;
+  const GpuArchitecture *gpu = nullptr;
+
+  /// Takes an instruction set, a family, a GPU or "host".
   static Expected<Target> parse(StringRef name);
 
   /// From the module's `qfuse.target`; emits an error if there is none.
   static std::optional<Target> of(mlir::ModuleOp module);
 
-  StringRef name() const {
-    return variants.size() == 1 ? variants.front().name : family->name;
-  }
+  /// Whether the module names a target, and that is a GPU.
+  static bool isGpu(mlir::ModuleOp module);
+
+  StringRef name() const;
+  int64_t stripChannels() const;
 };
 
 /// The instruction set of generated code.
@@ -123,7 +129,10 @@ struct CodeTarget {
                        const InstructionSet &shape);
 };
 
-/// Of every family.
+/// Whether the module's `qfuse.emulated` lists an instruction set or a GPU.
+bool isEmulated(mlir::ModuleOp module, StringRef name);
+
+/// Of every family and GPU.
 SmallVector<StringRef> getInstructionSetNames();
 
 ArrayRef<const CpuFamily *> getCpuFamilies();

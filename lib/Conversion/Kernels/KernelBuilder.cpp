@@ -1,4 +1,4 @@
-//===- KernelBuilder.cpp - Vectors at byte addresses ----------------------===//
+//===- KernelBuilder.cpp - A CPU kernel's registers and blocks ------------===//
 
 #include "qfuse/Conversion/Kernels/KernelBuilder.h"
 
@@ -10,10 +10,6 @@
 using namespace mlir;
 using namespace qfuse;
 
-static VectorType vectorOf(int64_t bytes, Type element) {
-  return VectorType::get(8 * bytes / element.getIntOrFloatBitWidth(), element);
-}
-
 VectorType KernelBuilder::registerOf(Type element) const {
   return vectorOf(plan.vectorBytes(), element);
 }
@@ -22,28 +18,6 @@ VectorType KernelBuilder::sums() {
   const DotInstruction &dot = plan.isa.dot;
   return VectorType::get(plan.vectorBytes() / dot.products,
                          getIntegerType(dot.sumBits()));
-}
-
-Value KernelBuilder::splat(Type type, double value) {
-  Type element = getElementTypeOrSelf(type);
-  TypedAttr scalar;
-  if (isa<FloatType>(element))
-    scalar = getFloatAttr(element, value);
-  else
-    scalar = getIntegerAttr(
-        element, APInt(element.getIntOrFloatBitWidth(), int64_t(value),
-                       /*isSigned=*/true, /*implicitTrunc=*/true));
-  if (auto vector = dyn_cast<VectorType>(type))
-    return constant(DenseElementsAttr::get(vector, Attribute(scalar)));
-  return constant(scalar);
-}
-
-Value KernelBuilder::bitcast(Value vector, Type element) {
-  int64_t size = bitsIn(cast<VectorType>(vector.getType())) / 8;
-  VectorType type = vectorOf(size, element);
-  if (type == vector.getType())
-    return vector;
-  return vector::BitCastOp::create(*this, type, vector);
 }
 
 Value KernelBuilder::slice(Value vector, int64_t first, int64_t count) {
@@ -99,37 +73,9 @@ Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
   return dot(sums, weights, values);
 }
 
-Address KernelBuilder::advance(Address address, Value count, int64_t stride) {
-  if (!count)
-    return address;
-  Value distance = mul(count, stride);
-  address.offset = address.offset ? add(address.offset, distance) : distance;
-  return address;
-}
-
-Value KernelBuilder::indexOf(Address address) {
-  Value fixed = index(address.bytes);
-  return address.offset ? add(address.offset, fixed) : fixed;
-}
-
 Address KernelBuilder::allocateOnStack(int64_t size) {
   return {memref::AllocaOp::create(*this, MemRefType::get(size, getI8Type()),
                                    getI64IntegerAttr(kCacheLineBytes))};
-}
-
-Value KernelBuilder::load(VectorType type, Address address) {
-  return bitcast(vector::LoadOp::create(*this,
-                                        vectorOf(bitsIn(type) / 8, getI8Type()),
-                                        address.buffer, indexOf(address)),
-                 type.getElementType());
-}
-
-void KernelBuilder::store(Value value, Address address) {
-  if (!isa<VectorType>(value.getType()))
-    value = vector::BroadcastOp::create(
-        *this, VectorType::get(1, value.getType()), value);
-  vector::StoreOp::create(*this, bitcast(value, getI8Type()), address.buffer,
-                          indexOf(address));
 }
 
 void KernelBuilder::prefetch(Address address) {

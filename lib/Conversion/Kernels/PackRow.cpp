@@ -17,8 +17,7 @@ static constexpr float kSmallestRange = 0x1p-119F;
 
 /// Where the stream that holds row `slot` has that row's first byte.
 static Address locateRow(KernelBuilder &b, Value packed, Value slot) {
-  Value within =
-      b.createOrFold<arith::RemUIOp>(slot, b.index(b.plan.rowsPerStream()));
+  Value within = b.rem(slot, b.plan.rowsPerStream());
   return b.advance(
       b.advance({packed}, b.sub(slot, within), b.plan.packedRowBytes()), within,
       kInterleaveBytes);

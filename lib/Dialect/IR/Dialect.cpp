@@ -96,3 +96,17 @@ LogicalResult TileAttr::verify(EmitError emitError, int64_t rows,
            << "expected counts from 1 to 32, and a power of two to unroll";
   return success();
 }
+
+LogicalResult WarpTileAttr::verify(EmitError emitError, int64_t rows,
+                                   int64_t strips, int64_t warps,
+                                   int64_t unroll, int64_t stages) {
+  auto isPowerIn = [](int64_t count, int64_t least, int64_t most) {
+    return count >= least && count <= most && llvm::isPowerOf2_64(count);
+  };
+  if (!isPowerIn(rows, stages ? 8 : 2, 128) || !isPowerIn(strips, 1, 32) ||
+      !isPowerIn(warps, 1, 32) || !isPowerIn(unroll, 1, 32)) // C1
+    return emitError() << "expected powers of two, in range";
+  if (stages != 0 && (stages < 2 || stages > 8)) // C2
+    return emitError() << "expected from 2 to 8 stages";
+  return success();
+}

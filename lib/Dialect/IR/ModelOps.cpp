@@ -202,8 +202,10 @@ LogicalResult MatmulOp::verify() {
 }
 
 Activations PackActivationsOp::getActivations() {
-  return getType().getElementType().isF32() ? Activations::F32
-                                            : Activations::Int8;
+  Type element = getType().getElementType();
+  if (element.isF16() || element.isBF16())
+    return element.isF16() ? Activations::F16 : Activations::BF16;
+  return element.isF32() ? Activations::F32 : Activations::Int8;
 }
 
 LogicalResult PackActivationsOp::verify() {
@@ -211,10 +213,11 @@ LogicalResult PackActivationsOp::verify() {
   auto codes = dyn_cast<quant::AnyQuantizedType>(getType().getElementType());
   bool isInt8 =
       codes && codes.isSigned() && codes.getStorageTypeIntegralWidth() == 8;
-  if (!blocks || (!isInt8 && !getType().getElementType().isF32()))
-    return emitOpError() << "expected f32 or int8 values in #qfuse.blocks";
+  if (!blocks || (!isInt8 && !getFloatKind(getType().getElementType())))
+    return emitOpError() << "expected float or int8 values in #qfuse.blocks";
+  Blocking cut{blocks.getK(), blocks.getGroup(), blocks.getBlock()};
   int64_t padded =
-      Blocking{blocks.getK(), blocks.getGroup(), blocks.getBlock()}.paddedK();
+      cut.paddedK(isHalf(getActivations()) ? cut.block : kStepSize);
   ArrayRef<int64_t> shape = getInput().getType().getShape();
   if (blocks.getK() != shape[1] ||
       getType().getShape() != ArrayRef{shape[0], padded}) // C1

@@ -13,8 +13,11 @@ LogicalResult KernelOp::verify() {
   WeightLayout layout = getLayout(getType());
   if (layout.strip == 0) // C1
     return emitOpError() << "expected a weight with a complete layout";
-  if (layout.scheme.isDense() && getActivations() != Activations::F32) // C2
-    return emitOpError() << "expected f32 activations for a dense weight";
+  if (layout.scheme.isDense() && getActivations() == Activations::Int8) // C2
+    return emitOpError() << "expected float activations for a dense weight";
+  if (layout.fragments != isHalf(getActivations())) // C3
+    return emitOpError()
+           << "expected 16-bit activations with fragments, and only with them";
   return success();
 }
 
@@ -25,6 +28,13 @@ static KernelOp findKernel(Op op, SymbolTableCollection &symbols) {
   if (!kernel)
     op.emitOpError() << op.getKernelAttr() << " is not a qfuse.kernel";
   return kernel;
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  KernelOp kernel = findKernel(*this, symbols);
+  if (kernel && !getLayout(kernel.getType()).fragments) // C1
+    return emitOpError() << "expected a kernel whose layout is in fragments";
+  return success(kernel != nullptr);
 }
 
 LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -2,6 +2,7 @@
 
 #include "qfuse/Dialect/IR/WeightLayout.h"
 
+#include "qfuse/Dialect/IR/FragmentLayout.h"
 #include "qfuse/Support/Limits.h"
 
 using namespace qfuse;
@@ -17,8 +18,8 @@ int64_t Blocking::rowBytes(const StreamSizes &stream) const {
   return k / group * groupBytes(group, stream) + groupBytes(k % group, stream);
 }
 
-int64_t Blocking::paddedK() const {
-  return rowBytes({0, [](int64_t size) { return roundUp(size, kStepSize); }});
+int64_t Blocking::paddedK(int64_t unit) const {
+  return rowBytes({0, [unit](int64_t size) { return roundUp(size, unit); }});
 }
 
 std::optional<std::string> WeightLayout::findProblem() const {
@@ -36,6 +37,9 @@ std::optional<std::string> WeightLayout::findProblem() const {
                    kMaxBlockSize);
   if (strip < 4 || strip > kCacheLineBytes || !llvm::isPowerOf2_64(strip))
     return "a strip must be 4, 8, 16, 32 or 64 channels";
+  if (fragments && (strip != kMmaChannels || block < kMmaDepth ||
+                    kFragmentChunkSize % block != 0))
+    return "fragments need strips of 16 and blocks of 16, 32 or 64";
   return std::nullopt;
 }
 
@@ -59,6 +63,8 @@ StreamSizes WeightLayout::sizes() const {
 }
 
 int64_t WeightLayout::stripBytes() const {
+  if (fragments)
+    return FragmentLayout(*this).stripBytes();
   return roundUp(biasBytes() + blocking().rowBytes(sizes()), kCacheLineBytes);
 }
 

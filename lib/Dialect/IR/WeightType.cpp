@@ -52,7 +52,7 @@ RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
       context, cast_or_null<SchemeAttr>(plain.getEncoding()),
       layout.planes.empty() ? nullptr
                             : DenseI64ArrayAttr::get(context, layout.planes),
-      layout.block, layout.strip, layout.hasBias));
+      layout.block, layout.strip, layout.hasBias, layout.fragments));
 }
 
 static SchemeAttr findScheme(RankedTensorType type) {
@@ -113,6 +113,7 @@ WeightLayout qfuse::getLayout(Type weight) {
     result.block = layout.getBlock();
     result.strip = layout.getStrip();
     result.hasBias = layout.getBias();
+    result.fragments = layout.getFragments();
   }
   return result;
 }

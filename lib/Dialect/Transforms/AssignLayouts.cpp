@@ -59,7 +59,7 @@ void AssignLayouts::runOnOperation() {
       }
     }
     params.editLayout(param, [&](WeightLayout &layout) {
-      layout.strip = target->family->stripChannels;
+      layout.strip = target->stripChannels();
       layout.hasBias |= hasBias;
     });
   }

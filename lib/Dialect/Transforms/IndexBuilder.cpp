@@ -35,12 +35,29 @@ void IndexBuilder::branch(Value condition, function_ref<void()> then,
   otherwise();
 }
 
+void IndexBuilder::when(Value condition, function_ref<void()> then) {
+  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.thenBlock());
+  then();
+}
+
 void IndexBuilder::loop(Value begin, Value end, int64_t step,
                         function_ref<void(Value)> body) {
-  auto op = scf::ForOp::create(*this, begin, end, index(step));
+  Values none;
+  loop(begin, end, step, none, body);
+}
+
+void IndexBuilder::loop(Value begin, Value end, int64_t step, Values &carried,
+                        function_ref<void(Value)> body) {
+  auto op = scf::ForOp::create(*this, begin, end, index(step), carried);
   InsertionGuard guard(*this);
   setInsertionPointToStart(op.getBody());
+  carried.assign(op.getRegionIterArgs().begin(), op.getRegionIterArgs().end());
   body(op.getInductionVar());
+  if (!carried.empty())
+    scf::YieldOp::create(*this, carried);
+  carried = op.getResults();
 }
 
 void IndexBuilder::parallelLoop(Value count, function_ref<void(Value)> body) {
@@ -55,17 +72,8 @@ void IndexBuilder::repeat(int64_t count, Values &carried,
                           function_ref<void(Value)> body) {
   if (count == 1)
     body(nullptr);
-  if (count <= 1)
-    return;
-  auto op =
-      scf::ForOp::create(*this, index(0), index(count), index(1), carried);
-  InsertionGuard guard(*this);
-  setInsertionPointToStart(op.getBody());
-  carried.assign(op.getRegionIterArgs().begin(), op.getRegionIterArgs().end());
-  body(op.getInductionVar());
-  if (!carried.empty())
-    scf::YieldOp::create(*this, carried);
-  carried = op.getResults();
+  if (count > 1)
+    loop(index(0), index(count), 1, carried, body);
 }
 
 void IndexBuilder::repeat(int64_t count, function_ref<void(Value)> body) {

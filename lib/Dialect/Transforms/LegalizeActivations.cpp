@@ -21,9 +21,14 @@ static void packInput(MatmulOp matmul, const WeightLayout &layout,
     element = quant::AnyQuantizedType::get(quant::QuantizationFlags::Signed,
                                            builder.getI8Type(), element,
                                            INT8_MIN, INT8_MAX);
+  if (isHalf(activations))
+    element = activations == Activations::F16 ? builder.getF16Type()
+                                              : builder.getBF16Type();
   Blocking blocking = layout.blocking();
   auto packed = RankedTensorType::get(
-      {matmul.getType().getDimSize(0), blocking.paddedK()}, element,
+      {matmul.getType().getDimSize(0),
+       blocking.paddedK(layout.fragments ? layout.block : kStepSize)},
+      element,
       builder.getAttr<BlocksAttr>(blocking.k, blocking.group, blocking.block));
   matmul.getInputMutable().assign(PackActivationsOp::create(
       builder, matmul.getLoc(), packed, matmul.getInput()));
@@ -44,8 +49,16 @@ void LegalizeActivations::runOnOperation() {
       return emitError(matmul.getLoc(),
                        "the weight has no blocks; it must come from a "
                        "qfuse.param, through --qfuse-legalize-groups");
+    StringRef byDefault = layout.fragments ? "f16" : "int8";
+    std::optional<Activations> chosen = symbolizeActivations(
+        activations.empty() ? byDefault : StringRef(activations));
+    if (!chosen || isHalf(*chosen) != layout.fragments)
+      return emitError(matmul.getLoc())
+             << (layout.fragments ? "a GPU takes f16 or bf16"
+                                  : "a CPU takes int8 or f32")
+             << " activations, not " << activations.getValue();
     if (!cast<RankedTensorType>(matmul.getInput().getType()).getEncoding())
-      packInput(matmul, layout, activations);
+      packInput(matmul, layout, *chosen);
     return WalkResult::advance();
   });
   if (result.wasInterrupted())

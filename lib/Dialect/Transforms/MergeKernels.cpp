@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qfuse/Target/CUDA/Cuda.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_MERGEKERNELSPASS
@@ -64,7 +65,7 @@ void MergeKernels::runOnOperation() {
   SymbolTable symbols(module);
   Block::iterator top = module.begin();
   OpBuilder builder(&getContext());
-  llvm::DenseMap<std::pair<Type, Activations>, KernelOp> kernels;
+  llvm::DenseMap<std::tuple<Type, Activations, unsigned>, KernelOp> kernels;
   for (auto function : module.getOps<func::FuncOp>()) {
     MatmulOp matmul = matchLayer(function);
     ParamOp param = matmul ? params.find(matmul.getWeight()) : nullptr;
@@ -81,10 +82,14 @@ void MergeKernels::runOnOperation() {
         getWeightType(&getContext(), ShapedType::kDynamic, layout);
     Activations activations =
         matmul.getInput().getDefiningOp<PackActivationsOp>().getActivations();
-    KernelOp &kernel = kernels[{type, activations}];
+    bool isNarrow =
+        layout.fragments && param.getType().getDimSize(0) < kNarrowChannels;
+    KernelOp &kernel = kernels[{type, activations, isNarrow}];
     if (!kernel) {
-      kernel = KernelOp::create(builder, matmul.getLoc(), getKernelName(layout),
-                                activations, type);
+      kernel =
+          KernelOp::create(builder, matmul.getLoc(),
+                           getKernelName(layout) + (isNarrow ? "_narrow" : ""),
+                           activations, type, isNarrow);
       symbols.insert(kernel, top);
     }
     param.setKernel(kernel.getSymName());

@@ -1,6 +1,6 @@
 //===- ScheduleKernels.cpp - Build the entry points -----------------------===//
 
-#include "qfuse/Dialect/Transforms/Params.h"
+#include "qfuse/Dialect/Transforms/Entries.h"
 #include "qfuse/Dialect/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -150,30 +150,12 @@ void ScheduleKernels::runOnOperation() {
   std::optional<Target> target = Target::of(module);
   if (!target)
     return signalPassFailure();
-  SmallVector<ParamOp> params = llvm::filter_to_vector(
-      module.getOps<ParamOp>(), [](ParamOp p) { return !p.getEntries(); });
-  if (params.empty())
-    return;
-  for (ParamOp param : params) {
-    if (!param.getKernel() ||
-        getLayout(param.getType()).strip != target->family->stripChannels) {
-      emitLayerError(param)
-          << "has no kernel for " << target->name() << "; run --qfuse-layout";
-      return signalPassFailure();
-    }
-  }
-
-  for (auto layer : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-    layer.erase();
-  llvm::StringMap<SmallVector<Attribute>> entries;
-  for (KernelOp kernel : module.getOps<KernelOp>()) {
-    for (const InstructionSet &isa : target->variants) {
-      func::FuncOp entry = EntryBuilder(kernel, isa).build();
-      module.push_back(entry);
-      entries[kernel.getSymName()].push_back(SymbolRefAttr::get(entry));
-    }
-  }
-  for (ParamOp param : params)
-    param.setEntriesAttr(ArrayAttr::get(
-        &getContext(), entries[param.getKernelAttr().getValue()]));
+  auto buildEntries = [&](KernelOp kernel) {
+    SmallVector<Operation *> entries;
+    for (const InstructionSet &isa : target->variants)
+      entries.push_back(EntryBuilder(kernel, isa).build());
+    return entries;
+  };
+  if (!target->gpu && failed(replaceLayers(module, *target, buildEntries)))
+    signalPassFailure();
 }

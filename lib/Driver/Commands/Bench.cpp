@@ -125,6 +125,15 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,
                Platform::of(*compilation.module, target));
+  if (code.emulate && !target.gpu)
+    return fail("emulated times would mean nothing; --emulate is only for "
+                "trying a GPU's benchmark");
+  if (!options.folder.empty())
+    return (target.gpu ? writeBenchBundle : writeBenchProgram)(
+        compilation, target, *platform, options, options.folder);
+  if (target.gpu)
+    return fail(
+        "a GPU's kernels are timed by a script\nnote: -o DIR writes it");
   const InstructionSet *isa =
       llvm::find_if(target.variants, std::mem_fn(&InstructionSet::runsOnHost));
   if (isa == target.variants.end() || !platform->isHost())

@@ -155,8 +155,8 @@ Error BenchProgram::finish(const BenchOptions &options) {
       "\n",
       options.threads, llvm::iterator_range(options.rows));
 
-  std::string command = platform.getLinkLine("-O2 -o bench bench.c kernels.c " +
-                                             llvm::join(objects, " "));
+  std::string command = platform.getLinkLine(
+      "-O2 -o bench bench.c kernels.c " + llvm::join(objects, " "), target);
   QFUSE_TRY(write("kernels.c", source));
   QFUSE_TRY(write("qfuse.h", makeApiHeader()));
   for (StringRef name : {"bench.c", "bench.h"})
@@ -170,14 +170,10 @@ Error BenchProgram::finish(const BenchOptions &options) {
   return Error::success();
 }
 
-Error qfuse::writeBenchProgram(Compilation &compilation,
-                               const CodeOptions &code,
+Error qfuse::writeBenchProgram(Compilation &compilation, const Target &target,
+                               const Platform &platform,
                                const BenchOptions &options, StringRef folder) {
-  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
-  QFUSE_ASSIGN(Target target, compilation.getTarget());
-  QFUSE_ASSIGN(const Platform *platform,
-               Platform::of(*compilation.module, target));
-  BenchProgram program(compilation, target, *platform, folder);
+  BenchProgram program(compilation, target, platform, folder);
   std::vector<Layer> samples = chooseLayersToTime(compilation.getLayers());
   {
     Progress progress("generating code", std::ssize(samples));

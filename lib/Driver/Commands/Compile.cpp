@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Commands.h"
 
+#include "qfuse/Driver/Run/Gpu.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
@@ -94,7 +95,13 @@ static Error writeObject(Compilation &compilation,
   StringRef output = options.output;
   std::string header = beside(output, "h"), weights = beside(output, "qfw");
   if (output.ends_with(".so")) {
-    QFUSE_ASSIGN(object, linkSharedLibrary(object, platform));
+    QFUSE_ASSIGN(object,
+                 linkSharedLibrary(object, platform, path::filename(output)));
+  }
+  if (target.gpu && isEmulated(*compilation.module, target.name())) {
+    QFUSE_TRY(writeSimulator(files, path::parent_path(output)));
+    log.note("this object runs on the simulator beside it, whose folder must "
+             "be on LD_LIBRARY_PATH");
   }
   std::string code = target.name().str();
   if (!platform.isHost())
@@ -124,7 +131,8 @@ static Error writeObject(Compilation &compilation,
     log.note("no compiled layer uses " + summarizeNames(leftOut));
   if (!options.layersOnly)
     log.note(
-        "compiled the layers only: qfuse has no forward pass for this model");
+        formatv("compiled the layers only: qfuse has no forward pass for {0}",
+                target.gpu ? "a GPU" : "this model"));
   if (source)
     log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, code,
                      header, weights, size));

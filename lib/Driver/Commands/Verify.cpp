@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Commands.h"
 
+#include "qfuse/Driver/Run/Gpu.h"
 #include "qfuse/Driver/Run/LoadedModel.h"
 #include "qfuse/Support/Text.h"
 
@@ -9,16 +10,25 @@
 
 using namespace qfuse;
 
-/// They fill, and fall short of, the tiles of every loop nest.
+/// They fill, and fall short of, the tiles of a CPU's every loop nest.
 static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19};
-static constexpr int64_t kChannels = 192, kMinOutputs = 1024;
-static constexpr double kInt8Limit = 1e-2, kF32Limit = 1e-5;
+/// What N is cut to: more than one thread's panel, or one block's channels.
+static constexpr int64_t kChannels = 192, kGpuChannels = 320,
+                         kNarrowGpuChannels = 128;
+static constexpr int64_t kMinOutputs = 1024;
+
+static double getLimit(Activations activations) {
+  if (activations == Activations::F32)
+    return 1e-5;
+  return activations == Activations::F16 ? 5e-3 : 1e-2;
+}
 
 namespace {
 
 /// Calls of a layer, with their results in float64.
 struct Trial {
-  Trial(const Layer &layer, const Rows &rows, bool isExtreme);
+  Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
+        bool isExtreme);
 
   /// The worst relative L2 error over the row counts.
   double measure() const;
@@ -44,9 +54,10 @@ static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
   return x;
 }
 
-Trial::Trial(const Layer &layer, const Rows &rows, bool isExtreme) {
+Trial::Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
+             bool isExtreme) {
   int64_t n = layer.n, k = layer.layout.k;
-  for (int64_t count : kRowCounts) {
+  for (int64_t count : rowCounts) {
     for (int64_t call = 0; call * count * n < kMinOutputs; ++call) {
       calls.push_back({count, makeInput(count, k, isExtreme, call)});
       exact.emplace_back(count * n);
@@ -98,13 +109,17 @@ static Expected<Rows> makeExtremeRows(const Layer &layer, size_t, int64_t first,
 
 /// Returns each variant's error.
 static Expected<std::vector<double>>
-measureLayer(Runner &runner, ArrayRef<CodeTarget> variants, const Layer &layer,
+measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
              const RowSource &source, bool isExtreme) {
   QFUSE_TRY(runner.image.fill(layer, source));
   QFUSE_ASSIGN(Rows rows, source(layer, 0, 0, layer.n));
-  Trial trial(layer, rows, isExtreme);
+  std::vector<int64_t> rowCounts = ArrayRef(kRowCounts);
+  if (layer.layout.fragments) {
+    QFUSE_ASSIGN(rowCounts, chooseRowsForLaunches(layer));
+  }
+  Trial trial(layer, rows, rowCounts, isExtreme);
   std::vector<double> errors;
-  for (const CodeTarget &variant : variants) {
+  for (const RunVariant &variant : variants) {
     for (LinearCall &call : trial.calls)
       call.y.assign(call.rows * layer.n, NAN);
     QFUSE_TRY(runner.run(variant, layer, trial.calls));
@@ -113,12 +128,32 @@ measureLayer(Runner &runner, ArrayRef<CodeTarget> variants, const Layer &layer,
   return errors;
 }
 
+static void setEmulated(mlir::ModuleOp module, ArrayRef<StringRef> names) {
+  getDialect(module).getEmulatedAttrHelper().setAttr(
+      module, mlir::Builder(module).getStrArrayAttr(names));
+}
+
+/// Chooses the GPU or the simulator, and says which.
+static Error prepareGpu(Compilation &compilation, const GpuArchitecture &gpu) {
+  Expected<std::string> device = isEmulated(*compilation.module, gpu.name)
+                                     ? fail("as asked")
+                                     : findGpu(gpu);
+  if (device) {
+    compilation.log.note("running on " + *device);
+    return Error::success();
+  }
+  compilation.log.note("running in the simulator, not on a GPU: " +
+                       toString(device.takeError()));
+  setEmulated(*compilation.module, gpu.name);
+  return loadSimulator();
+}
+
 /// Marks for emulation the variants that nothing here can run, and says how
 /// each will run.
-static std::vector<CodeTarget>
+static std::vector<RunVariant>
 prepareVariants(Compilation &compilation, const Target &target, bool usesQemu) {
   mlir::ModuleOp module = *compilation.module;
-  std::vector<CodeTarget> variants;
+  std::vector<RunVariant> variants;
   SmallVector<StringRef> emulated;
   for (const InstructionSet &isa : target.variants) {
     CodeTarget variant = CodeTarget::of(module, *target.family, isa);
@@ -133,16 +168,15 @@ prepareVariants(Compilation &compilation, const Target &target, bool usesQemu) {
     if (usesQemu)
       compilation.log.note("running " + isa.name + " under qemu, as " +
                            variant.machine->qemuCpu);
-    variants.push_back(variant);
+    variants.push_back({isa.name, variant.machine->qemuCpu});
   }
-  getDialect(module).getEmulatedAttrHelper().setAttr(
-      module, mlir::Builder(module).getStrArrayAttr(emulated));
+  setEmulated(module, emulated);
   return variants;
 }
 
 /// Prints the table, and returns how many of its rows miss their limit.
 static Expected<int64_t> verifyLayers(Runner &runner,
-                                      ArrayRef<CodeTarget> variants,
+                                      ArrayRef<RunVariant> variants,
                                       const RowSource &source,
                                       raw_ostream &out) {
   ArrayRef<Layer> layers = runner.image.directory.layers;
@@ -153,8 +187,7 @@ static Expected<int64_t> verifyLayers(Runner &runner,
   for (auto [position, layer] : llvm::enumerate(layers)) {
     QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
     bool isDense = layer.scheme().isDense();
-    double limit =
-        kernel.getActivations() == Activations::Int8 ? kInt8Limit : kF32Limit;
+    double limit = getLimit(kernel.getActivations());
     QFUSE_ASSIGN(std::vector<double> errors,
                  measureLayer(runner, variants, layer, source, false));
     std::vector<double> extremes(variants.size());
@@ -163,12 +196,12 @@ static Expected<int64_t> verifyLayers(Runner &runner,
                                           makeExtremeRows, true));
     }
     for (auto [index, error, extreme] : llvm::enumerate(errors, extremes)) {
-      bool passes = error <= limit && extreme <= kF32Limit;
+      bool passes = error <= limit && extreme <= getLimit(Activations::F32);
       misses += passes ? 0 : 1;
       worst = std::max({worst, error, extreme});
       rows[index * layers.size() + position] = {
           kernel.getSymName().str(),
-          variants[index].shape->name.str(),
+          variants[index].name.str(),
           layer.names[0],
           withCommas(layer.n),
           formatv("{0:e1}", error),
@@ -200,8 +233,13 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
     compilation.log.note("verifying these kernels on Linux, not on " +
                          platform->triple);
   bool usesQemu = options.qemu || !target.family->isHost();
-  std::vector<CodeTarget> variants =
-      prepareVariants(compilation, target, usesQemu);
+  std::vector<RunVariant> variants = {{target.name()}};
+  if (target.gpu && usesQemu)
+    return fail("--qemu is for a CPU's code; --emulate simulates a GPU's");
+  if (target.gpu)
+    QFUSE_TRY(prepareGpu(compilation, *target.gpu));
+  else
+    variants = prepareVariants(compilation, target, usesQemu);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
 
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
@@ -211,7 +249,9 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
   }
   std::vector<Layer> samples = chooseOnePerKernel(compilation.getLayers());
   for (Layer &layer : samples)
-    layer = layer.sample(kChannels);
+    layer = layer.sample(!target.gpu                 ? kChannels
+                         : layer.n < kNarrowChannels ? kNarrowGpuChannels
+                                                     : kGpuChannels);
 
   std::optional<Progress> progress(std::in_place, "generating code", 1);
   QFUSE_ASSIGN(ModelImage image,

@@ -34,6 +34,6 @@ std::string qfuse::makeApiHeader() {
 std::string qfuse::makeHeader(StringRef name, StringRef fileName,
                               const Target &target, const Platform &platform) {
   return formatv(kTemplate, name, target.name(), platform.triple,
-                 platform.getLinkLine(("app.c " + fileName).str()),
+                 platform.getLinkLine(("app.c " + fileName).str(), target),
                  makeApiHeader());
 }

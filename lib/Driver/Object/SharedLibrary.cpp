@@ -24,11 +24,16 @@ static Error runLinker(ArrayRef<std::string> flags) {
 
 /// Returns the library's path; LLD works only on files.
 static Expected<std::string> link(StringRef object, const Platform &platform,
+                                  StringRef name,
                                   const TemporaryFolder &folder) {
   QFUSE_ASSIGN(std::string input, folder.write("model.o", object));
   std::string output = folder.locate("model.so");
   // libc's symbols stay undefined, for the program that loads this to supply.
   std::vector<std::string> flags = {"--eh-frame-hdr", input, "-o", output};
+  if (!name.empty())
+    flags.push_back(("--soname=" + name).str());
+  if (platform.getTriple().isAArch64())
+    flags.emplace_back("--fix-cortex-a53-843419");
   if (platform.getTriple().isAndroid()) {
     // There a library sees only those that it names, so an empty one of that
     // name stands in for libc.
@@ -43,16 +48,17 @@ static Expected<std::string> link(StringRef object, const Platform &platform,
 }
 
 Expected<std::string> qfuse::linkSharedLibrary(StringRef object,
-                                               const Platform &platform) {
+                                               const Platform &platform,
+                                               StringRef name) {
   QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
-  QFUSE_ASSIGN(std::string path, link(object, platform, folder));
+  QFUSE_ASSIGN(std::string path, link(object, platform, name, folder));
   return readFile(path);
 }
 
 Expected<LoadedLibrary> LoadedLibrary::load(StringRef object,
                                             const Platform &platform) {
   QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
-  QFUSE_ASSIGN(std::string path, link(object, platform, folder));
+  QFUSE_ASSIGN(std::string path, link(object, platform, "", folder));
   std::string problem;
   auto library =
       llvm::sys::DynamicLibrary::getPermanentLibrary(path.c_str(), &problem);

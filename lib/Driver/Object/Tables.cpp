@@ -4,11 +4,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Driver/Object/Object.h"
+#include "qfuse/Driver/Object/Backend.h"
 
+#include "qfuse/Simulator/Hooks.h"
+#include "qfuse/Target/CUDA/GpuPlan.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/IR/Constants.h"
-#include "llvm/IR/Module.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
 using namespace qfuse;
@@ -46,7 +47,13 @@ public:
     variable->setAlignment(llvm::Align(1));
     return variable;
   }
+  Constant *null() {
+    return llvm::ConstantPointerNull::get(
+        llvm::PointerType::getUnqual(code.getContext()));
+  }
   Constant *array(ArrayRef<Constant *> elements, const Twine &name) {
+    if (elements.empty())
+      return null();
     auto *type =
         llvm::ArrayType::get(elements.front()->getType(), elements.size());
     return global(llvm::ConstantArray::get(type, elements), name);
@@ -60,7 +67,7 @@ private:
 
 /// Appends one LayerRun for each range of consecutive members.
 static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
-                    std::vector<Constant *> &runs) {
+                    Activations activations, std::vector<Constant *> &runs) {
   const NameTemplate &names = layer.names;
   for (size_t first = 0, end = 1; first < names.size(); first = end++) {
     while (end < names.size() &&
@@ -73,8 +80,37 @@ static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
          b.integer(layer.layout.k), b.integer(layer.scheme().bits),
          b.integer(layer.scheme().group),
          b.integer(layer.offset + int64_t(first) * layer.packedBytes()),
-         b.integer(layer.packedBytes()), b.integer(kernel)}));
+         b.integer(layer.packedBytes()), b.integer(kernel),
+         b.string(stringifyActivations(activations))}));
   }
+}
+
+static Error addLaunches(TableBuilder &b, const Layer &layer, KernelOp kernel,
+                         std::vector<Constant *> &launches) {
+  QFUSE_ASSIGN(std::vector<LaunchOp> ops, layer.getLaunches());
+  for (LaunchOp op : ops) {
+    GpuPlan plan(layer.layout, kernel.getActivations(),
+                 WarpTile::of(op.getTile()));
+    launches.push_back(
+        b.record({b.string(op.getSymName()),
+                  b.integer(op.getMaxRows().value_or(INT64_MAX)),
+                  b.integer(plan.tile.rows), b.integer(plan.channels()),
+                  b.integer(plan.threads()), b.integer(plan.sharedBytes()),
+                  b.integer(alignsInput(layer.layout) ? kPieceBytes : 2)}));
+  }
+  return Error::success();
+}
+
+static Constant *buildGpuTables(TableBuilder &b, mlir::ModuleOp module,
+                                const GpuArchitecture &gpu, StringRef image,
+                                ArrayRef<Constant *> launches) {
+  StringRef driver = isEmulated(module, gpu.name) ? simulator::kLibraryName
+                                                  : runtime::kCudaDriver;
+  return b.global(
+      b.record({b.string(gpu.name), b.string(driver), b.string(image),
+                b.integer(gpu.capability), b.array(launches, "launches"),
+                b.integer(std::ssize(launches))}),
+      "gpu");
 }
 
 /// `kernels` holds each kernel's entry points, one per variant.
@@ -113,17 +149,21 @@ static Expected<Constant *> buildVariant(llvm::Module &code,
 
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
                           const Target &target,
-                          const WeightsDirectory &directory) {
+                          const WeightsDirectory &directory, StringRef image) {
   TableBuilder b(code);
   llvm::MapVector<mlir::ArrayAttr, int64_t> kernels;
-  std::vector<Constant *> runs, variants;
+  std::vector<Constant *> runs, variants, launches;
   for (Layer layer : directory.layers) {
     mlir::ArrayAttr entries = layer.param.getEntriesAttr();
-    if (!entries || entries.size() != target.variants.size())
+    if (!entries || (!target.gpu && entries.size() != target.variants.size()))
       return fail("'{0}' has no entry point for {1}", layer.names.str(),
                   target.name());
-    addRuns(b, layer,
-            kernels.try_emplace(entries, kernels.size()).first->second, runs);
+    QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
+    auto [index, isNew] = kernels.try_emplace(
+        entries, target.gpu ? launches.size() : kernels.size());
+    if (isNew && target.gpu)
+      QFUSE_TRY(addLaunches(b, layer, kernel, launches));
+    addRuns(b, layer, index->second, kernel.getActivations(), runs);
   }
   mlir::SymbolTable symbols(module);
   for (size_t index = 0; index < target.variants.size(); ++index) {
@@ -135,9 +175,11 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
   StringRef header(reinterpret_cast<const char *>(&directory.header),
                    sizeof(directory.header));
   llvm::GlobalVariable *tables = b.global(
-      b.record({b.bytes(header), b.array(runs, "runs"),
-                b.integer(std::ssize(runs)), b.array(variants, "variants"),
-                b.integer(std::ssize(variants))}),
+      b.record(
+          {b.bytes(header), b.array(runs, "runs"), b.integer(std::ssize(runs)),
+           b.array(variants, "variants"), b.integer(std::ssize(variants)),
+           target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
+                      : b.null()}),
       runtime::kTablesSymbol);
   tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
   tables->setDSOLocal(false);

@@ -40,9 +40,9 @@ Error LoadedModel::linear(const std::string &layer, const float *x,
   return check(runLinear(model, layer.c_str(), x, rows, y));
 }
 
-Error LoadedModel::run(const CodeTarget &variant, const Layer &layer,
+Error LoadedModel::run(const RunVariant &variant, const Layer &layer,
                        MutableArrayRef<LinearCall> calls) {
-  QFUSE_TRY(open(variant.shape->name, /*threads=*/2));
+  QFUSE_TRY(open(variant.name, /*threads=*/2));
   for (LinearCall &call : calls)
     QFUSE_TRY(linear(layer.names[0], call.x.data(), call.rows, call.y.data()));
   return Error::success();

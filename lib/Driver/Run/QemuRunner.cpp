@@ -17,7 +17,7 @@ public:
       : Runner(std::move(image)), folder(std::move(folder)) {}
 
   Error link();
-  Error run(const CodeTarget &variant, const Layer &layer,
+  Error run(const RunVariant &variant, const Layer &layer,
             MutableArrayRef<LinearCall> calls) override;
 
 private:
@@ -77,7 +77,7 @@ Error QemuRunner::link() {
       .takeError();
 }
 
-Error QemuRunner::run(const CodeTarget &variant, const Layer &layer,
+Error QemuRunner::run(const RunVariant &variant, const Layer &layer,
                       MutableArrayRef<LinearCall> calls) {
   QFUSE_ASSIGN(std::string weights,
                folder.write("model.qfw", llvm::toStringRef(image.file())));
@@ -89,11 +89,10 @@ Error QemuRunner::run(const CodeTarget &variant, const Layer &layer,
     input += bytesOfArray<float>(call.x);
     outputBytes += call.y.size() * sizeof(float);
   }
-  QFUSE_ASSIGN(
-      std::string output,
-      execute({qemu, "-cpu", variant.machine->qemuCpu, folder.locate("calls"),
-               weights, variant.shape->name, layer.names[0]},
-              input));
+  QFUSE_ASSIGN(std::string output,
+               execute({qemu, "-cpu", variant.qemuCpu, folder.locate("calls"),
+                        weights, variant.name, layer.names[0]},
+                       input));
   if (output.size() != outputBytes)
     return fail("{0} gave {1} of {2} bytes", qemu, output.size(), outputBytes);
   const char *next = output.data();

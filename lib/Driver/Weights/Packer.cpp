@@ -12,15 +12,18 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   if (layout.hasBias)
     floats.push_back({&Rows::bias, 1, 0, 0, FloatKind::F32});
   Blocking cut = layout.blocking();
+  int64_t groups = scheme.groupCount(cut.k);
+  if (layout.fragments) {
+    const FragmentLayout &places = fragments.emplace(layout).fragments;
+    for (int64_t group = 0; group < groups; ++group)
+      addFactors(group, places.factorsOffset + group * places.factorsBytes);
+    return;
+  }
+
   StreamSizes sizes = layout.sizes();
-  int64_t offset = layout.biasBytes(), groups = scheme.groupCount(cut.k);
-  for (int64_t group = 0; group < groups; ++group) {
-    if (!scheme.isDense())
-      floats.push_back({&Rows::scales, groups, group, offset, scheme.floats});
-    // Every float type holds a zero point exactly.
-    if (scheme.offset != OffsetKind::None)
-      floats.push_back({&Rows::offsets, groups, group,
-                        offset + layout.floatsBytes(), scheme.floats});
+  for (int64_t group = 0, offset = layout.biasBytes(); group < groups;
+       ++group) {
+    addFactors(group, offset);
     offset += sizes.headerBytes;
 
     int64_t end = std::min(cut.k, (group + 1) * cut.group);
@@ -30,6 +33,17 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
       offset += sizes.blockBytes(size);
     }
   }
+}
+
+void Packer::addFactors(int64_t group, int64_t offset) {
+  const Scheme &scheme = layout.scheme;
+  int64_t groups = scheme.groupCount(layout.k);
+  if (!scheme.isDense())
+    floats.push_back({&Rows::scales, groups, group, offset, scheme.floats});
+  // Every float type holds a zero point exactly.
+  if (scheme.offset != OffsetKind::None)
+    floats.push_back({&Rows::offsets, groups, group,
+                      offset + layout.floatsBytes(), scheme.floats});
 }
 
 void Packer::addBlock(int64_t k, int64_t size, int64_t offset) {
@@ -65,6 +79,8 @@ void Packer::pack(const Rows &rows, uint8_t *strips) const {
             (rows.*from.array)[(first + lane) * from.perRow + from.index];
       encodeFloats(from.kind, run, strips + from.offset);
     }
+    for (int64_t lane = 0; fragments && lane < lanes; ++lane)
+      fragments->pack(rows, first + lane, strips);
     for (const Move move : moves) {
       const uint8_t *codes = &rows.codes[first * layout.k + move.k];
       uint8_t *lane = strips + move.offset, *end = lane + lanes * kStepSize;
@@ -93,6 +109,8 @@ Rows Packer::unpack(const uint8_t *strips, int64_t count) const {
     for (const FloatRun &to : floats)
       decodeFloats(to.kind, strip + to.offset + lane * bytesOf(to.kind),
                    (rows.*to.array).emplace_back());
+    if (fragments)
+      fragments->unpack(strip, lane, rows);
     for (const Move &move : moves) {
       uint32_t word = endian::read32le(strip + move.offset + lane * kStepSize);
       word = (word >> move.shift & move.mask) << move.lowBit;

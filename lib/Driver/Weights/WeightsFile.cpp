@@ -28,7 +28,8 @@ static Json describe(const Layer &layer) {
           {"planes", std::vector(layout.planes.begin(), layout.planes.end())},
           {"block", layout.block},
           {"strip", layout.strip},
-          {"bias", layout.hasBias}};
+          {"bias", layout.hasBias},
+          {"fragments", layout.fragments}};
 }
 
 static Layer readLayer(Keys keys) {
@@ -46,7 +47,8 @@ static Layer readLayer(Keys keys) {
                   llvm::to_vector<3>(keys.integers("planes", 1, kMaxBits)),
                   keys.dimension("block"),
                   keys.dimension("strip"),
-                  keys.boolean("bias")};
+                  keys.boolean("bias"),
+                  keys.boolean("fragments")};
   if (!names)
     keys.reject("name", "is not a valid name");
   if (std::optional<std::string> problem = layer.layout.findProblem())
@@ -104,6 +106,17 @@ std::string WeightsDirectory::getPreamble() const {
   return bytes;
 }
 
+/// A GPU subtracts zero points in 16-bit floats, which is exact only for those
+/// near the codes.
+static bool hasDistantZero(const WeightLayout &layout, const Rows &rows) {
+  auto isDistant = [&](float zero) {
+    return !(zero >= 0 && zero <= float(1 << layout.scheme.bits) &&
+             zero == std::floor(zero));
+  };
+  return layout.fragments && layout.scheme.offset == OffsetKind::Zero &&
+         llvm::any_of(rows.offsets, isDistant);
+}
+
 Error qfuse::packMember(const RowSource &source, const Layer &layer,
                         size_t member,
                         function_ref<void(ArrayRef<uint8_t>)> write) {
@@ -112,6 +125,10 @@ Error qfuse::packMember(const RowSource &source, const Layer &layer,
   return forEachBatch(source, layer, member, [&](const Rows &rows) -> Error {
     if (layer.layout.hasBias && rows.bias.empty())
       return fail("'{0}' has no stored bias", layer.names[member]);
+    if (hasDistantZero(layer.layout, rows))
+      return fail("'{0}' has a zero point outside the range of its codes, "
+                  "which only a CPU can take",
+                  layer.names[member]);
     strips.resize(layer.layout.bytes(rows.count));
     packer.pack(rows, strips.data());
     write(strips);

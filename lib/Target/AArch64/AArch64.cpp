@@ -71,6 +71,7 @@ static constexpr InstructionSet kInstructionSets[] = {
      .mergesBits = true, .pinConstraint = "=w,0",
      .int8Tiles = kDotProd, .f32Tiles = kF32},
     {.name = "aarch64-neon", .cpu = "generic",
+     .features = "+fix-cortex-a53-835769",
      .requiredFeatures = 0, .qemuCpu = "cortex-a53",
      .lanes = 4, .registers = 32,
      .dot = {.products = 1, .isSigned = true,

@@ -1,23 +1,12 @@
-//===- KernelBuilder.h - Vectors at byte addresses ------------------------===//
+//===- KernelBuilder.h - A CPU kernel's registers and blocks --------------===//
 
 #ifndef QFUSE_CONVERSION_KERNELS_KERNELBUILDER_H
 #define QFUSE_CONVERSION_KERNELS_KERNELBUILDER_H
 
-#include "qfuse/Dialect/Transforms/IndexBuilder.h"
+#include "qfuse/Conversion/MemoryBuilder.h"
 #include "qfuse/Target/KernelPlan.h"
 
 namespace qfuse {
-
-/// A place in a `memref<?xi8>`: `offset`, which may be null, plus `bytes`.
-/// Keeping the constant apart lets it become an instruction's displacement.
-struct Address {
-  mlir::Value buffer, offset = nullptr;
-  int64_t bytes = 0;
-
-  Address operator+(int64_t more) const {
-    return {buffer, offset, bytes + more};
-  }
-};
 
 /// Which block the code being built is at. Each index is a constant, plus a
 /// loop's iteration where that is not null.
@@ -28,10 +17,10 @@ struct BlockPosition {
   mlir::Value groupIteration, blockIteration;
 };
 
-class KernelBuilder : public IndexBuilder {
+class KernelBuilder : public MemoryBuilder {
 public:
   KernelBuilder(mlir::Location loc, const KernelPlan &plan)
-      : IndexBuilder(loc, loc.getContext()), plan(plan) {}
+      : MemoryBuilder(loc, loc.getContext()), plan(plan) {}
 
   const KernelPlan &plan;
 
@@ -42,9 +31,6 @@ public:
   /// The type of `qfuse.dot`'s sums.
   mlir::VectorType sums();
 
-  /// A constant scalar, or a vector of it.
-  Value splat(mlir::Type type, double value);
-  Value bitcast(Value vector, mlir::Type element);
   /// `count` elements from `first` on.
   Value slice(Value vector, int64_t first, int64_t count);
   /// Lets the lanes of two registers take turns; returns the result's halves.
@@ -59,14 +45,7 @@ public:
   /// By the instruction that the plan multiplies with.
   Value multiplyAdd(Value sums, Value weights, Value values);
 
-  /// `address` moved on by `count` times `stride`; by nothing if it is null.
-  Address advance(Address address, Value count, int64_t stride);
-  Value indexOf(Address address);
   Address allocateOnStack(int64_t size);
-
-  Value load(mlir::VectorType type, Address address);
-  /// Takes a vector or a scalar.
-  void store(Value value, Address address);
   void prefetch(Address address);
 
   /// Builds `body` for all of K: once for each kind of block, in loops.

@@ -46,7 +46,8 @@ def QFuse_LayoutAttr : QFuse_Attr<"Layout", "layout"> {
     Replaces the scheme, which a dense weight lacks, as the encoding once the
     target is known. Passes fill it in field by field: the widths of the bit
     `planes`, the k per `block`, the channels per `strip`, and whether strips
-    start with the layer's `bias`. WeightLayout.h draws the result.
+    start with the layer's `bias`. WeightLayout.h draws the result, or
+    FragmentLayout.h if the codes lie in a GPU's `fragments`.
 
         #qfuse.layout<scheme = <group = 269, offset = bias, scale = f32>,
                       planes = [4, 2], block = 96, strip = 16>
@@ -54,7 +55,7 @@ def QFuse_LayoutAttr : QFuse_Attr<"Layout", "layout"> {
   let parameters = (ins OptionalParameter<"SchemeAttr">:$scheme,
                         OptionalParameter<"::mlir::DenseI64ArrayAttr">:$planes,
                         QFuse_Int<0>:$block, QFuse_Int<0>:$strip,
-                        QFuse_Flag:$bias);
+                        QFuse_Flag:$bias, QFuse_Flag:$fragments);
 }
 
 def QFuse_BlocksAttr : QFuse_Attr<"Blocks", "blocks"> {
@@ -62,7 +63,8 @@ def QFuse_BlocksAttr : QFuse_Attr<"Blocks", "blocks"> {
   let description = [{
     The encoding of packed activations: `k` values in groups of `group`, each
     cut into blocks of `block` and padded with zeros to a multiple of 4. A
-    block carries its own scale and sum.
+    block carries its own scale and sum. For a GPU, every block is padded to its
+    full size and carries neither.
 
     (C1) All three are positive.
   }];
@@ -124,6 +126,25 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
                             "::qfuse::Staging::None">:$staging,
                         QFuse_Int<1>:$repeat, QFuse_Int<1>:$chains,
                         QFuse_Int<1>:$unroll, QFuse_Int<0>:$prefetch);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_WarpTileAttr : QFuse_Attr<"WarpTile", "warp_tile"> {
+  let summary = "The shape of one GPU kernel's thread block";
+  let description = [{
+    Each of a block's `warps` keeps `rows` x `strips` totals in registers.
+
+    - Without `stages`, all warps have the same strips and split K. Each loads
+      `unroll` chunks of weights at a time, straight into registers.
+    - With `stages`, each warp has its own strips and all of K. Weights and
+      activations pass through that many buffers in shared memory.
+
+    (C1) `rows` is a power of two from 2 to 128, and with stages from 8.
+         `strips`, `warps` and `unroll` are powers of two up to 32.
+    (C2) There are no stages, or from 2 to 8.
+  }];
+  let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips, "int64_t":$warps,
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$stages);
   let genVerifyDecl = 1;
 }
 

@@ -47,7 +47,9 @@ def QFuse_Strength : QFuse_Enum<"Strength", "how firmly a rule is meant", [
 
 def QFuse_Activations : QFuse_Enum<"Activations", "type of packed inputs", [
   I32EnumAttrCase<"Int8", 0, "int8">,
-  I32EnumAttrCase<"F32", 1, "f32">
+  I32EnumAttrCase<"F32", 1, "f32">,
+  I32EnumAttrCase<"F16", 2, "f16">,
+  I32EnumAttrCase<"BF16", 3, "bf16">
 ]>;
 
 // How much of the weights is unpacked to memory before it is multiplied.

@@ -91,7 +91,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `scale_type` | The type of its scales, where a config states it |
     | `values` | For a weight from the IR itself: its `codes`, `scales`, `offsets` and `bias` |
     | `choice`, `reason` | What the rules decided, and which |
-    | `kernel`, `entries` | Its kernel, and the entry point for each instruction set |
+    | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's launches |
 
         qfuse.param @"experts.{0..287}.up_proj.weight" linear
             : tensor<1280x4096xf32>
@@ -214,10 +214,11 @@ def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure]> {
 }
 
 def QFuse_PackActivationsOp : QFuse_Op<"pack_activations", [Pure]> {
-  let summary = "Cut the input into padded blocks, as f32 or int8";
+  let summary = "Cut the input into padded blocks, as floats or int8";
   let description = [{
     For int8, each block of each row is scaled so that its largest magnitude
-    becomes 127, and rounded to nearest.
+    becomes 127, and rounded to nearest. A GPU takes f16 or bf16, and pads as
+    it loads.
 
         %a = qfuse.pack_activations %x : tensor<?x4304xf32> ->
             tensor<?x4352x!quant.any<i8:f32>,

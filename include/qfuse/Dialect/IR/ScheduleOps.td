@@ -11,18 +11,42 @@ def QFuse_Matrix : MemRefRankOf<[F32], [2]>;
 def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
   let summary = "One distinct matmul, shared by all layers like it";
   let description = [{
-    A kernel is specialised to everything about a weight but its N.
+    A kernel is specialised to everything about a weight but its N. It is
+    `narrow` if it serves layers with too few channels to fill a GPU.
 
         qfuse.kernel @u4_g64_bias_f16_k2048 int8
             : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
 
     (C1) `type` is a weight with a complete layout.
-    (C2) A dense weight takes f32 activations.
+    (C2) A dense weight takes no int8 activations.
+    (C3) The activations are 16-bit floats exactly if the layout is in
+         fragments.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, QFuse_Activations:$activations,
-                       TypeAttrOf<AnyRankedTensor>:$type);
-  let assemblyFormat = "$sym_name $activations `:` $type attr-dict";
+                       TypeAttrOf<AnyRankedTensor>:$type, UnitAttr:$narrow);
+  let assemblyFormat = [{
+    $sym_name $activations (`narrow` $narrow^)? `:` $type attr-dict
+  }];
   let hasVerifier = 1;
+}
+
+def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
+  let summary = "One GPU function of a kernel, and when it is launched";
+  let description = [{
+    A call takes the first of its layer's `entries` that allows its row count,
+    and launches one block for each tile of rows and channels.
+
+        qfuse.launch @u4_k2048_rows8 of @u4_k2048 tile <rows = 8, warps = 8>
+            up_to 8
+
+    (C1) `kernel` names a kernel whose layout is in fragments.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefAttr:$kernel,
+                       QFuse_WarpTileAttr:$tile,
+                       OptionalAttr<I64Attr>:$max_rows);
+  let assemblyFormat = [{
+    $sym_name `of` $kernel `tile` $tile (`up_to` $max_rows^)? attr-dict
+  }];
 }
 
 def QFuse_PackRowOp : QFuse_Op<"pack_row", [UsesSymbols]> {

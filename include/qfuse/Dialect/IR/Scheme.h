@@ -16,6 +16,11 @@
 
 namespace qfuse {
 
+/// Whether they are a GPU's.
+inline bool isHalf(Activations activations) {
+  return activations == Activations::F16 || activations == Activations::BF16;
+}
+
 /// The group size that stands for a whole row.
 constexpr int64_t kPerChannel = -1;
 

@@ -29,6 +29,8 @@
 //
 // A dense block is simply [k][16 channels] of its float type.
 //
+// A GPU's layout has the same fields, but FragmentLayout.h's arithmetic.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef QFUSE_DIALECT_IR_WEIGHTLAYOUT_H
@@ -69,8 +71,8 @@ struct Blocking {
   int64_t groupBytes(int64_t size, const StreamSizes &stream) const;
   int64_t rowBytes(const StreamSizes &stream) const;
 
-  /// K with every block padded to whole steps.
-  int64_t paddedK() const;
+  /// K with every block padded to a multiple of `unit`.
+  int64_t paddedK(int64_t unit) const;
 };
 
 /// Bits `shift` to `shift + width` of each byte in a line.
@@ -88,7 +90,7 @@ struct WeightLayout {
   int64_t block = 0;
   /// Channels per strip.
   int64_t strip = 0;
-  bool hasBias = false;
+  bool hasBias = false, fragments = false;
 
   /// Why no kernel could use this layout, if so.
   std::optional<std::string> findProblem() const;

@@ -38,8 +38,16 @@ public:
   Value mul(Value a, int64_t b) {
     return createOrFold<mlir::arith::MulIOp>(a, index(b));
   }
-  Value ceilDiv(Value a, int64_t b) {
-    return createOrFold<mlir::arith::DivUIOp>(add(a, index(b - 1)), index(b));
+  Value ceilDiv(Value a, int64_t b) { return div(add(a, index(b - 1)), b); }
+  Value div(Value a, int64_t b) {
+    return createOrFold<mlir::arith::DivUIOp>(a, index(b));
+  }
+  Value rem(Value a, int64_t b) {
+    return createOrFold<mlir::arith::RemUIOp>(a, index(b));
+  }
+  Value less(Value a, Value b) {
+    return createOrFold<mlir::arith::CmpIOp>(mlir::arith::CmpIPredicate::slt, a,
+                                             b);
   }
   Value atMost(Value a, Value b) {
     return mlir::arith::CmpIOp::create(*this, mlir::arith::CmpIPredicate::sle,
@@ -48,7 +56,11 @@ public:
 
   void branch(Value condition, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise);
+  void when(Value condition, llvm::function_ref<void()> then);
   void loop(Value begin, Value end, int64_t step,
+            llvm::function_ref<void(Value)> body);
+  /// `body` may replace the values in `carried`.
+  void loop(Value begin, Value end, int64_t step, Values &carried,
             llvm::function_ref<void(Value)> body);
   void parallelLoop(Value count, llvm::function_ref<void(Value)> body);
 

@@ -12,7 +12,9 @@ namespace qfuse {
 inline llvm::cl::ValuesClass activationsValues() {
   return llvm::cl::values(
       clEnumValN(Activations::Int8, "int8", "round inputs to int8, in blocks"),
-      clEnumValN(Activations::F32, "f32", "multiply in f32"));
+      clEnumValN(Activations::F32, "f32", "multiply in f32"),
+      clEnumValN(Activations::F16, "f16", "on a GPU, multiply in f16"),
+      clEnumValN(Activations::BF16, "bf16", "on a GPU, multiply in bf16"));
 }
 
 #define GEN_PASS_DECL

@@ -130,18 +130,21 @@ def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
   let description = [{
     Takes the fewest blocks, as equal as whole chunks of 32 allow: a group of
     269 is 96, 96 and 77. A dense row is cut like one group.
+
+    For a GPU the layout is in fragments, whose blocks are all of one size: the
+    largest of 64, 32 and 16 that pads a group by at most an eighth.
   }];
 }
 
 def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
   let summary = "Pack each matmul's input into its weight's blocks";
   let description = [{
-    Inserts `qfuse.pack_activations`. A dense weight always takes f32.
+    Inserts `qfuse.pack_activations`. A CPU takes int8, or f32, as its dense
+    weights always do. A GPU takes f16, or bf16.
   }];
   let options = [
-    Option<"activations", "activations", "::qfuse::Activations",
-           "::qfuse::Activations::Int8", "For quantized weights",
-           "::qfuse::activationsValues()">
+    Option<"activations", "activations", "std::string", "",
+           "Their type; by default int8 or f16">
   ];
 }
 
@@ -181,6 +184,15 @@ def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
     "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect"];
+}
+
+def ScheduleLaunchesPass : QFuse_Pass<"schedule-launches"> {
+  let summary = "Declare a GPU kernel's launches, by row count";
+  let description = [{
+    Replaces the layers' functions by `qfuse.launch` ops. Their tiles are the
+    target's, cut down until the weights fit the registers and shared memory.
+    Does nothing for a CPU, as `--qfuse-schedule-kernels` does for a GPU.
+  }];
 }
 
 def OutlineTasksPass : QFuse_Pass<"outline-tasks"> {

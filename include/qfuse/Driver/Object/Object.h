@@ -6,10 +6,6 @@
 #include "qfuse/Driver/Weights/WeightsFile.h"
 #include "qfuse/Target/Platform.h"
 
-namespace llvm {
-class Module;
-} // namespace llvm
-
 namespace qfuse {
 
 enum class Emit : uint8_t { Llvm, Assembly, Object };
@@ -20,7 +16,8 @@ constexpr StringLiteral kDirectorySection = ".qfuse.directory";
 constexpr StringLiteral kMachODirectorySection = "__qfuse_dir";
 
 /// Compiles the kernels that `directory`'s layers use, with their tables and
-/// the runtime. The object defines `NAME_module` and the weak C API.
+/// the runtime. The object defines `NAME_module` and the weak C API. For a GPU,
+/// the forms that are text hold just the device's code.
 Expected<std::string> emitModel(mlir::ModuleOp module, const Platform &platform,
                                 const WeightsDirectory &directory,
                                 StringRef name, Emit form);
@@ -29,11 +26,6 @@ Expected<std::string> emitModel(mlir::ModuleOp module, const Platform &platform,
 Expected<std::string> emitFunctions(mlir::ModuleOp module,
                                     const Platform &platform);
 
-/// Defines runtime::kTablesSymbol in `code`, which was translated from
-/// `module`.
-Error defineTables(llvm::Module &code, mlir::ModuleOp module,
-                   const Target &target, const WeightsDirectory &directory);
-
 /// The C API, without any module.
 std::string makeApiHeader();
 
@@ -41,9 +33,10 @@ std::string makeApiHeader();
 std::string makeHeader(StringRef name, StringRef fileName, const Target &target,
                        const Platform &platform);
 
-/// Links one ELF object into a shared library, with LLD in this process.
-Expected<std::string> linkSharedLibrary(StringRef object,
-                                        const Platform &platform);
+/// Links one ELF object into a shared library, with LLD in this process. Unless
+/// `name` is empty, programs that link with it will look for that file.
+Expected<std::string>
+linkSharedLibrary(StringRef object, const Platform &platform, StringRef name);
 
 /// Links one object and loads it for the rest of the process.
 class LoadedLibrary {

@@ -20,7 +20,7 @@ public:
   Error linear(const std::string &layer, const float *x, int64_t rows,
                float *y);
 
-  Error run(const CodeTarget &variant, const Layer &layer,
+  Error run(const RunVariant &variant, const Layer &layer,
             MutableArrayRef<LinearCall> calls) override;
 
 private:

@@ -35,6 +35,12 @@ struct LinearCall {
   std::vector<float> x, y;
 };
 
+struct RunVariant {
+  /// As `--target` spells it.
+  StringRef name;
+  StringRef qemuCpu;
+};
+
 /// Calls an image through the C API, wherever it can run.
 class Runner {
 public:
@@ -45,7 +51,7 @@ public:
 
   /// Runs a layer's first member, with the image's present weights and on two
   /// threads.
-  virtual Error run(const CodeTarget &variant, const Layer &layer,
+  virtual Error run(const RunVariant &variant, const Layer &layer,
                     MutableArrayRef<LinearCall> calls) = 0;
 
   ModelImage image;

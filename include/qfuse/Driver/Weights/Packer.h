@@ -3,7 +3,7 @@
 #ifndef QFUSE_DRIVER_WEIGHTS_PACKER_H
 #define QFUSE_DRIVER_WEIGHTS_PACKER_H
 
-#include "qfuse/Dialect/IR/WeightLayout.h"
+#include "qfuse/Driver/Weights/FragmentPacker.h"
 
 namespace qfuse {
 
@@ -30,12 +30,15 @@ private:
     FloatKind kind;
   };
 
+  void addFactors(int64_t group, int64_t offset);
   void addBlock(int64_t k, int64_t size, int64_t offset);
 
   WeightLayout layout;
   /// Together they describe one strip.
   std::vector<Move> moves;
   std::vector<FloatRun> floats;
+  /// A GPU's, in the moves' place.
+  std::optional<FragmentPacker> fragments;
 };
 
 } // namespace qfuse

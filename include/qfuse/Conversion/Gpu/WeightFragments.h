@@ -1,0 +1,48 @@
+//===- WeightFragments.h - From words to operands -------------------------===//
+
+#ifndef QFUSE_CONVERSION_GPU_WEIGHTFRAGMENTS_H
+#define QFUSE_CONVERSION_GPU_WEIGHTFRAGMENTS_H
+
+#include "qfuse/Conversion/Gpu/GpuBuilder.h"
+
+namespace qfuse {
+
+/// One lane's share of one chunk of one strip.
+class WeightFragments {
+public:
+  using Value = mlir::Value;
+  using Values = IndexBuilder::Values;
+  using Quad = GpuBuilder::Quad;
+
+  /// From a chunk, in global or shared memory.
+  static Values loadWords(GpuBuilder &b, Address chunk);
+  /// The scales and offsets of a chunk's blocks, as they are stored.
+  static Values loadFactors(GpuBuilder &b, Address strip, Value chunk);
+
+  WeightFragments(GpuBuilder &b, ArrayRef<Value> words, ArrayRef<Value> factors)
+      : b(b), plan(b.plan), words(words), factors(factors) {}
+
+  /// One operand of mma.sync, or one for each term of a dense weight.
+  ArrayRef<Quad> operands(int64_t step);
+
+  /// The two factors in GpuPlan.h's formula, for the lane's first or second
+  /// channel.
+  Value scale(int64_t block, int64_t channel);
+  Value offset(int64_t block, int64_t channel);
+
+private:
+  Value getFactor(int64_t block, int64_t which, int64_t channel);
+  Value getCentre(int64_t block, int64_t channel, float added);
+  Value insertField(FragmentLayout::Field field, int64_t place, Value floats);
+  Value centredCodes(int64_t pair);
+  Values denseTerms(int64_t pair);
+
+  GpuBuilder &b;
+  const GpuPlan &plan;
+  Values words, factors;
+  std::array<SmallVector<Quad, 1>, kFragmentSteps> built;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_CONVERSION_GPU_WEIGHTFRAGMENTS_H

@@ -1,0 +1,36 @@
+//===- Backend.h - What runs a model's layers -----------------------------===//
+//
+// Each object has one file that implements this: for the CPU, or for CUDA.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_RUNTIME_BACKEND_H
+#define QFUSE_RUNTIME_BACKEND_H
+
+#include "qfuse/Runtime/Dispatch.h"
+#include "qfuse/Runtime/LayerIndex.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): kTablesSymbol.
+extern "C" const qfuse::runtime::ModelTables qfuse_tables;
+
+namespace qfuse::runtime {
+
+struct Backend;
+
+/// `weights` is the file's data. Once `backend` is set, closing it is due, even
+/// after a failure.
+qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
+                         Backend *&backend);
+void closeBackend(Backend &backend);
+
+const char *nameBackend(const Backend &backend);
+
+qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
+                       const float *x, int64_t rows, float *y);
+qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
+                               const void *x, int64_t rows, void *y,
+                               void *stream);
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_BACKEND_H

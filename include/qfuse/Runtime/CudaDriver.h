@@ -1,0 +1,49 @@
+//===- CudaDriver.h - The CUDA driver, found at run time ------------------===//
+
+#ifndef QFUSE_RUNTIME_CUDADRIVER_H
+#define QFUSE_RUNTIME_CUDADRIVER_H
+
+#include "qfuse/Runtime/Dispatch.h"
+
+namespace qfuse::runtime {
+
+/// What the runtime uses of cuda.h. Handles are `void *`, addresses on the
+/// device are `uint64_t`, and each call returns 0 or a CUresult.
+struct CudaDriver {
+  /// Opens the library for the rest of the process, and initialises it.
+  qfuse_status load(const char *library);
+
+  /// Turns the result of a call into a status, and sets the last error.
+  qfuse_status check(int result, const char *doing) const;
+
+  int (*init)(unsigned flags);
+  int (*getErrorString)(int result, const char **text);
+  int (*getDevice)(int *device, int ordinal);
+  int (*getAttribute)(int *value, int attribute, int device);
+  int (*retainPrimaryContext)(void **context, int device);
+  int (*releasePrimaryContext)(int device);
+  int (*getContext)(void **context);
+  int (*getContextDevice)(int *device);
+  int (*pushContext)(void *context);
+  int (*popContext)(void **context);
+  int (*synchronize)();
+  int (*loadModule)(void **module, const void *image);
+  int (*unloadModule)(void *module);
+  int (*getFunction)(void **function, void *module, const char *name);
+  int (*setFunctionAttribute)(void *function, int attribute, int value);
+  int (*allocate)(uint64_t *address, size_t size);
+  int (*free)(uint64_t address);
+  int (*copyToDevice)(uint64_t to, const void *from, size_t size);
+  int (*copyToHost)(void *to, uint64_t from, size_t size);
+  int (*launch)(void *function, unsigned gridX, unsigned gridY, unsigned gridZ,
+                unsigned blockX, unsigned blockY, unsigned blockZ,
+                unsigned sharedBytes, void *stream, void **arguments,
+                void **extra);
+
+  static constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
+  static constexpr int kMaxDynamicSharedBytes = 8;
+};
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_CUDADRIVER_H

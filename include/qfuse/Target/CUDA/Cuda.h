@@ -1,0 +1,51 @@
+//===- Cuda.h - NVIDIA's GPUs, and their tiles ----------------------------===//
+
+#ifndef QFUSE_TARGET_CUDA_CUDA_H
+#define QFUSE_TARGET_CUDA_CUDA_H
+
+#include "qfuse/Dialect/IR/Dialect.h"
+#include "qfuse/Dialect/IR/FragmentLayout.h"
+
+namespace qfuse {
+
+/// Below this N, wide tiles would leave multiprocessors without a block.
+constexpr int64_t kNarrowChannels = 4096;
+
+/// The fields of a `#qfuse.warp_tile`, which documents them.
+struct WarpTile {
+  int64_t rows, strips = 1, warps, unroll = 1, stages = 0;
+
+  static WarpTile of(WarpTileAttr tile) {
+    return {tile.getRows(), tile.getStrips(), tile.getWarps(), tile.getUnroll(),
+            tile.getStages()};
+  }
+  WarpTileAttr getAttr(mlir::MLIRContext *context) const {
+    return WarpTileAttr::get(context, rows, strips, warps, unroll, stages);
+  }
+};
+
+struct GpuRegime {
+  /// 0 for any number.
+  int64_t maxRows;
+  /// At its largest; wide codes get fewer strips, chunks or stages.
+  WarpTile tile;
+};
+
+struct GpuArchitecture {
+  /// As `--target` spells it.
+  StringRef name;
+  /// For LLVM.
+  StringRef chip, features;
+  /// The least compute capability that runs its PTX, as 10 * major + minor.
+  int64_t capability;
+  /// What one block may have on every such GPU.
+  int64_t sharedBytes;
+  /// By rising row count.
+  ArrayRef<GpuRegime> wide, narrow;
+};
+
+ArrayRef<GpuArchitecture> getCudaArchitectures();
+
+} // namespace qfuse
+
+#endif // QFUSE_TARGET_CUDA_CUDA_H

@@ -1,0 +1,63 @@
+//===- GpuPlan.h - One launch of a GPU kernel -----------------------------===//
+//
+// The tensor cores multiply activations by integers, which 16-bit floats hold
+// exactly. Scales never meet a 16-bit float: each block adds to its f32 total
+//
+//     scale * sum((code - centre) * x)  +  offset * sum(x)
+//
+// The centre is the zero point where there is one, which leaves no second term.
+// With a bias it is the middle code, and offset = bias + centre * scale.
+//
+// A dense weight of the activations' type is multiplied as it is. Any other is
+// exactly the sum of one to three bf16 "terms", and f16 activations are rounded
+// to bf16 to meet them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef QFUSE_TARGET_CUDA_GPUPLAN_H
+#define QFUSE_TARGET_CUDA_GPUPLAN_H
+
+#include "qfuse/Target/CUDA/Cuda.h"
+
+namespace qfuse {
+
+/// What one cp.async copies, and one row of an ldmatrix.
+constexpr int64_t kPieceBytes = 16;
+
+/// Whether every group starts on a whole piece of its row of activations.
+bool alignsInput(const WeightLayout &layout);
+
+struct GpuPlan {
+  GpuPlan(WeightLayout layout, Activations activations, WarpTile tile);
+
+  /// Cuts the tile down until it fits the registers and `sharedBytes`.
+  void fit(int64_t sharedBytes);
+
+  WeightLayout layout;
+  FragmentLayout fragments;
+  WarpTile tile;
+  /// Of the activations in memory, and of both operands of mma.sync.
+  FloatKind input, operands;
+
+  bool isStaged() const { return tile.stages != 0; }
+  bool hasOffsetTerm() const {
+    return layout.scheme.offset == OffsetKind::Bias;
+  }
+  int64_t blocksPerChunk() const { return kFragmentChunkSize / layout.block; }
+  int64_t rowTiles() const { return ceilDiv(tile.rows, kMmaRows); }
+
+  int64_t threads() const { return tile.warps * kWarpLanes; }
+  /// Of a whole thread block.
+  int64_t strips() const { return tile.strips * (isStaged() ? tile.warps : 1); }
+  int64_t channels() const { return strips() * kMmaChannels; }
+
+  /// One chunk of the tile's rows, in shared memory.
+  int64_t activationBytes() const { return tile.rows * kFragmentChunkSize * 2; }
+  /// One stage; or without stages, one warp's activations and later its totals.
+  int64_t bufferBytes() const;
+  int64_t sharedBytes() const;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_TARGET_CUDA_GPUPLAN_H

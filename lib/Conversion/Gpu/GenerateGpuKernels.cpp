@@ -1,0 +1,60 @@
+//===- GenerateGpuKernels.cpp - Launches become functions -----------------===//
+
+#include "qfuse/Conversion/Gpu/GpuKernels.h"
+#include "qfuse/Conversion/Passes.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_GENERATEGPUKERNELSPASS
+#include "qfuse/Conversion/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+static gpu::GPUFuncOp buildFunction(LaunchOp launch, KernelOp kernel) {
+  GpuPlan plan(getLayout(kernel.getType()), kernel.getActivations(),
+               WarpTile::of(launch.getTile()));
+  GpuBuilder b(launch.getLoc(), plan);
+  Type bytes = MemRefType::get(
+      ShapedType::kDynamic, b.getI8Type(), AffineMap(),
+      b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Global));
+  Type index = b.getIndexType();
+  auto function = gpu::GPUFuncOp::create(
+      b, launch.getSymName(),
+      b.getFunctionType({bytes, bytes, bytes, index, index, index}, {}));
+  function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+  function.setKnownBlockSize(ArrayRef<int32_t>{int32_t(plan.threads()), 1, 1});
+
+  b.enterKernel(&function.front());
+  ValueRange a = function.getArguments();
+  buildLaunch(b, {a[0], a[1], a[2], a[3], a[4], a[5]});
+  gpu::ReturnOp::create(b);
+  return function;
+}
+
+namespace {
+struct GenerateGpuKernels
+    : qfuse::impl::GenerateGpuKernelsPassBase<GenerateGpuKernels> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void GenerateGpuKernels::runOnOperation() {
+  ModuleOp module = getOperation();
+  if (module.getOps<LaunchOp>().empty() ||
+      !module.getOps<gpu::GPUModuleOp>().empty())
+    return;
+  SymbolTable symbols(module);
+  OpBuilder builder(&getContext());
+  auto device = gpu::GPUModuleOp::create(builder, module.getLoc(), "device");
+  for (LaunchOp launch : module.getOps<LaunchOp>())
+    device.getBody()->push_back(
+        buildFunction(launch, symbols.lookup<KernelOp>(launch.getKernel())));
+  symbols.insert(device);
+}

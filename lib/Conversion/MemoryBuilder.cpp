@@ -1,0 +1,67 @@
+//===- MemoryBuilder.cpp - Vectors at byte addresses ----------------------===//
+
+#include "qfuse/Conversion/MemoryBuilder.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+VectorType MemoryBuilder::vectorOf(int64_t bytes, Type element) {
+  return VectorType::get(8 * bytes / element.getIntOrFloatBitWidth(), element);
+}
+
+Value MemoryBuilder::splat(Type type, double value) {
+  Type element = getElementTypeOrSelf(type);
+  TypedAttr scalar;
+  if (isa<FloatType>(element))
+    scalar = getFloatAttr(element, value);
+  else
+    scalar = getIntegerAttr(
+        element, APInt(element.getIntOrFloatBitWidth(), int64_t(value),
+                       /*isSigned=*/true, /*implicitTrunc=*/true));
+  if (auto vector = dyn_cast<VectorType>(type))
+    return constant(DenseElementsAttr::get(vector, Attribute(scalar)));
+  return constant(scalar);
+}
+
+Value MemoryBuilder::bitcast(Value vector, Type element) {
+  int64_t size = bitsIn(cast<VectorType>(vector.getType())) / 8;
+  VectorType type = vectorOf(size, element);
+  if (type == vector.getType())
+    return vector;
+  return vector::BitCastOp::create(*this, type, vector);
+}
+
+Address MemoryBuilder::advance(Address address, Value count, int64_t stride) {
+  if (!count)
+    return address;
+  Value distance = mul(count, stride);
+  address.offset = address.offset ? add(address.offset, distance) : distance;
+  return address;
+}
+
+Value MemoryBuilder::indexOf(Address address) {
+  Value fixed = index(address.bytes);
+  return address.offset ? add(address.offset, fixed) : fixed;
+}
+
+Value MemoryBuilder::load(VectorType type, Address address,
+                          llvm::MaybeAlign alignment) {
+  return bitcast(vector::LoadOp::create(*this,
+                                        vectorOf(bitsIn(type) / 8, getI8Type()),
+                                        address.buffer, indexOf(address),
+                                        /*nontemporal=*/false, alignment),
+                 type.getElementType());
+}
+
+void MemoryBuilder::store(Value value, Address address,
+                          llvm::MaybeAlign alignment) {
+  if (!isa<VectorType>(value.getType()))
+    value = vector::BroadcastOp::create(
+        *this, VectorType::get(1, value.getType()), value);
+  vector::StoreOp::create(*this, bitcast(value, getI8Type()), address.buffer,
+                          indexOf(address), /*nontemporal=*/false, alignment);
+}

@@ -1,0 +1,86 @@
+//===- BackendCpu.cpp - Running layers on the CPU -------------------------===//
+
+#include "qfuse/Runtime/Backend.h"
+#include "qfuse/Runtime/Cpu.h"
+#include "qfuse/Runtime/Pool.h"
+
+namespace qfuse::runtime {
+
+static constexpr size_t kPageBytes = 4096;
+
+/// Lives at the start of its own pages; the workspace follows it.
+struct Backend {
+  Pages memory;
+  const uint8_t *weights;
+  const Variant *variant;
+  /// Guards the workspace and the pool.
+  Signal turn;
+  Pool pool;
+};
+static_assert(sizeof(Backend) <= kPageBytes);
+
+static qfuse_status chooseVariant(const char *wanted, const Variant *&chosen) {
+  uint64_t missing = ~uint64_t(detectCpuFeatures());
+  const Variant *least = nullptr;
+  for (int64_t index = 0; index < qfuse_tables.variantCount; ++index) {
+    chosen = &qfuse_tables.variants[index];
+    if (wanted && __builtin_strcmp(wanted, chosen->name) != 0)
+      continue;
+    if ((chosen->requiredFeatures & missing) == 0)
+      return QFUSE_OK;
+    least = chosen;
+  }
+  if (!least)
+    return fail(QFUSE_INVALID_ARGUMENT, "this object has no variant '", wanted,
+                "'");
+  return fail(QFUSE_UNSUPPORTED_CPU, "this CPU cannot run ", least->name,
+              " code; compile for a lower --target");
+}
+
+qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
+                         Backend *&backend) {
+  const Variant *variant = nullptr;
+  if (qfuse_status status = chooseVariant(options.variant, variant))
+    return status;
+  Pages memory = allocatePages(kPageBytes + variant->workspaceBytes);
+  if (!memory.data)
+    return fail(QFUSE_NO_RESOURCES, "out of memory");
+  backend = reinterpret_cast<Backend *>(memory.data);
+  *backend = {memory, weights, variant};
+  if (!backend->pool.start(options, variant->scratchBytes))
+    return fail(QFUSE_NO_RESOURCES, "out of memory or threads");
+  return QFUSE_OK;
+}
+
+void closeBackend(Backend &backend) {
+  backend.pool.stop();
+  releasePages(backend.memory);
+}
+
+const char *nameBackend(const Backend &backend) {
+  return backend.variant->name;
+}
+
+qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
+                       const float *x, int64_t rows, float *y) {
+  const LayerRun &run = *layer.run;
+  const uint8_t *start = backend.weights + layer.offset;
+  uint8_t *work = backend.memory.data + kPageBytes;
+  MemRef<const uint8_t, 1> weights = {start, start, 0, {run.stride}, {1}};
+  MemRef<const float, 2> input = {x, x, 0, {rows, run.k}, {run.k, 1}};
+  MemRef<float, 2> output = {y, y, 0, {rows, run.n}, {run.n, 1}};
+  MemRef<uint8_t, 1> workspace = {
+      work, work, 0, {backend.variant->workspaceBytes}, {1}};
+  Lock lock(backend.turn);
+  backend.variant->entries[run.kernel](&backend.pool, &weights, &input, &output,
+                                       &workspace);
+  return QFUSE_OK;
+}
+
+qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &,
+                               const void *, int64_t, void *, void *) {
+  return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear_device: this model is for ",
+              backend.variant->name, ", which is no GPU");
+}
+
+} // namespace qfuse::runtime

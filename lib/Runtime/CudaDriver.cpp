@@ -1,0 +1,62 @@
+//===- CudaDriver.cpp - The CUDA driver, found at run time ----------------===//
+
+#include "qfuse/Runtime/CudaDriver.h"
+
+extern "C" {
+void *dlopen(const char *name, int flags);
+void *dlsym(void *library, const char *name);
+char *dlerror();
+}
+
+using namespace qfuse::runtime;
+
+qfuse_status CudaDriver::load(const char *name) {
+  constexpr int kBindNow = 2;
+  void *library = dlopen(name, kBindNow);
+  if (!library)
+    return fail(QFUSE_NO_DEVICE, "cannot load the CUDA driver: ", dlerror());
+  const char *missing = nullptr;
+  auto find = [&]<typename Function>(Function &function, const char *symbol) {
+    function = reinterpret_cast<Function>(dlsym(library, symbol));
+    missing = function ? missing : symbol;
+  };
+  find(init, "cuInit");
+  find(getErrorString, "cuGetErrorString");
+  find(getDevice, "cuDeviceGet");
+  find(getAttribute, "cuDeviceGetAttribute");
+  find(retainPrimaryContext, "cuDevicePrimaryCtxRetain");
+  find(releasePrimaryContext, "cuDevicePrimaryCtxRelease_v2");
+  find(getContext, "cuCtxGetCurrent");
+  find(getContextDevice, "cuCtxGetDevice");
+  find(pushContext, "cuCtxPushCurrent_v2");
+  find(popContext, "cuCtxPopCurrent_v2");
+  find(synchronize, "cuCtxSynchronize");
+  find(loadModule, "cuModuleLoadData");
+  find(unloadModule, "cuModuleUnload");
+  find(getFunction, "cuModuleGetFunction");
+  find(setFunctionAttribute, "cuFuncSetAttribute");
+  find(allocate, "cuMemAlloc_v2");
+  find(free, "cuMemFree_v2");
+  find(copyToDevice, "cuMemcpyHtoD_v2");
+  find(copyToHost, "cuMemcpyDtoH_v2");
+  find(launch, "cuLaunchKernel");
+  if (missing)
+    return fail(QFUSE_NO_DEVICE, "the CUDA driver is too old: it lacks ",
+                missing);
+  return check(init(0), "cannot start the CUDA driver") == QFUSE_OK
+             ? QFUSE_OK
+             : QFUSE_NO_DEVICE;
+}
+
+qfuse_status CudaDriver::check(int result, const char *doing) const {
+  constexpr int kOutOfMemory = 2, kUnsupportedPtxVersion = 222;
+  if (result == 0)
+    return QFUSE_OK;
+  const char *text = nullptr;
+  getErrorString(result, &text);
+  return fail(result == kOutOfMemory             ? QFUSE_NO_RESOURCES
+              : result == kUnsupportedPtxVersion ? QFUSE_NO_DEVICE
+                                                 : QFUSE_DEVICE_ERROR,
+              doing, ": ",
+              text ? text : "an error that the driver does not name");
+}

@@ -1,0 +1,7 @@
+# A library that programs load in the CUDA driver's place. It needs no LLVM.
+
+add_library(qfuse-cuda-simulator SHARED Driver.cpp Memory.cpp Mma.cpp ThreadBlock.cpp)
+set_target_properties(qfuse-cuda-simulator PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(qfuse-cuda-simulator PRIVATE Boost::context ${CMAKE_DL_LIBS})
+# The real driver may be in the same process, with the same names.
+target_link_options(qfuse-cuda-simulator PRIVATE LINKER:-Bsymbolic)

@@ -1,0 +1,300 @@
+//===- Driver.cpp - A stand-in for the CUDA driver ------------------------===//
+//
+// One GPU of compute capability 9.0, with as much of the driver's API as the
+// runtime and the benchmark use. Work runs at once, unless its stream is being
+// captured. It keeps the rules that a program could break unnoticed: a context
+// must be current, a function launches only in its own, large shared memory
+// must be asked for, and a capture forbids allocating, copying and waiting.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Simulator/Device.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <utility>
+
+using namespace qfuse::simulator;
+
+namespace {
+
+/// Some of CUresult.
+enum Result : int { // NOLINT(performance-enum-size): the driver's ABI.
+  Success = 0,
+  InvalidValue = 1,
+  InvalidDevice = 101,
+  InvalidImage = 200,
+  InvalidContext = 201,
+  NotFound = 500,
+  IllegalAddress = 700,
+  CaptureUnsupported = 900,
+};
+
+struct Context {};
+struct Function {
+  const Kernel *kernel;
+  Context *context;
+  unsigned maxSharedBytes = 48 << 10;
+};
+struct Module {
+  int file;
+  void *library;
+  std::list<Function> functions;
+};
+using Graph = std::vector<Launch>;
+struct Stream {
+  Graph *capture = nullptr;
+};
+using Event = std::chrono::steady_clock::time_point;
+
+} // namespace
+
+static constexpr unsigned kMaxSharedBytes = 99 << 10;
+
+static std::mutex mutex;
+static GlobalMemory memory;
+static Context primaryContext;
+static int captures;
+static thread_local std::vector<Context *> contexts;
+static thread_local std::string lastProblem;
+
+static Result refuse(Result result, std::string problem) {
+  lastProblem = std::move(problem);
+  return result;
+}
+
+/// Runs `body` under the lock, if a context is current.
+template <typename Body>
+static Result inContext(Body body) {
+  std::scoped_lock lock(mutex);
+  return contexts.empty() ? refuse(InvalidContext, "no context is current")
+                          : body();
+}
+
+/// The same, for what a capture forbids.
+template <typename Body>
+static Result synchronously(Body body) {
+  return inContext([&] {
+    return captures > 0
+               ? refuse(CaptureUnsupported, "a stream is being captured")
+               : body();
+  });
+}
+
+static Result copy(void *to, const void *from, size_t size) {
+  if (!to || !from)
+    return refuse(InvalidValue, "the copy is out of bounds");
+  std::memmove(to, from, size);
+  return Success;
+}
+
+static Result run(const Launch &launch) {
+  std::string fault = runLaunch(launch, memory);
+  return fault.empty() ? Success : refuse(IllegalAddress, fault);
+}
+
+template <typename T>
+static Result give(T *place, T value) {
+  *place = value;
+  return Success;
+}
+
+// NOLINTBEGIN(readability-identifier-naming): the driver's names.
+#pragma GCC visibility push(default)
+extern "C" {
+
+Result cuInit(unsigned) { return Success; }
+Result cuGetErrorString(Result, const char **text) {
+  return give(text, lastProblem.c_str());
+}
+
+Result cuDeviceGet(int *device, int ordinal) {
+  return ordinal == 0 ? give(device, 0)
+                      : refuse(InvalidDevice, "there is one device");
+}
+Result cuDeviceGetName(char *name, int size, int) {
+  snprintf(name, size, "qfuse's simulator");
+  return Success;
+}
+Result cuDeviceGetAttribute(int *value, int attribute, int) {
+  constexpr int kMajor = 75, kMinor = 76;
+  if (attribute != kMajor && attribute != kMinor)
+    return refuse(InvalidValue, "that attribute is not simulated");
+  return give(value, attribute == kMajor ? 9 : 0);
+}
+
+Result cuDevicePrimaryCtxRetain(Context **context, int) {
+  return give(context, &primaryContext);
+}
+Result cuDevicePrimaryCtxRelease_v2(int) { return Success; }
+Result cuCtxPushCurrent_v2(Context *context) {
+  contexts.push_back(context);
+  return Success;
+}
+Result cuCtxCreate_v2(Context **context, unsigned, int) {
+  return cuCtxPushCurrent_v2(*context = new Context);
+}
+Result cuCtxGetCurrent(Context **context) {
+  return give(context, contexts.empty() ? nullptr : contexts.back());
+}
+Result cuCtxPopCurrent_v2(Context **context) {
+  return inContext([&] {
+    *context = contexts.back();
+    contexts.pop_back();
+    return Success;
+  });
+}
+Result cuCtxGetDevice(int *device) {
+  return inContext([&] { return give(device, 0); });
+}
+Result cuCtxSynchronize() {
+  return synchronously([] { return Success; });
+}
+
+Result cuModuleLoadData(Module **module, const void *image) {
+  if (std::strncmp(static_cast<const char *>(image), ELFMAG, SELFMAG) != 0)
+    return refuse(InvalidImage,
+                  "the simulator runs no PTX; compile with --emulate");
+  return synchronously([&] {
+    Elf64_Ehdr header;
+    std::memcpy(&header, image, sizeof(header));
+    auto size = ssize_t(header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr));
+    // While the file is open, no other library can have its path.
+    int file = memfd_create("kernels", MFD_CLOEXEC);
+    void *library =
+        write(file, image, size) == size
+            ? dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(),
+                     RTLD_NOW)
+            : nullptr;
+    if (!library) {
+      close(file);
+      const char *problem = dlerror();
+      return refuse(InvalidImage,
+                    problem ? problem : "cannot write the kernels' library");
+    }
+    *static_cast<Hook *>(dlsym(library, kHookSymbol)) = execute;
+    return give(module, new Module{file, library});
+  });
+}
+Result cuModuleUnload(Module *module) {
+  return synchronously([&] {
+    dlclose(module->library);
+    close(module->file);
+    delete module;
+    return Success;
+  });
+}
+Result cuModuleGetFunction(Function **function, Module *module,
+                           const char *name) {
+  return inContext([&] {
+    auto *kernel = static_cast<const Kernel *>(dlsym(module->library, name));
+    if (!kernel)
+      return refuse(NotFound, std::string("there is no kernel ") + name);
+    module->functions.push_back({kernel, contexts.back()});
+    return give(function, &module->functions.back());
+  });
+}
+Result cuFuncSetAttribute(Function *function, int attribute, int value) {
+  constexpr int kMaxDynamicSharedBytes = 8;
+  if (attribute != kMaxDynamicSharedBytes || unsigned(value) > kMaxSharedBytes)
+    return refuse(InvalidValue, "not every GPU has that much shared memory");
+  return give(&function->maxSharedBytes, unsigned(value));
+}
+
+Result cuMemAlloc_v2(uint64_t *address, size_t size) {
+  return synchronously([&] { return give(address, memory.allocate(size)); });
+}
+Result cuMemFree_v2(uint64_t address) {
+  return synchronously([&] {
+    return memory.free(address) ? Success
+                                : refuse(InvalidValue, "that is no allocation");
+  });
+}
+Result cuMemGetInfo_v2(size_t *free, size_t *total) {
+  *total = size_t(80) << 30;
+  return inContext([&] { return give(free, *total - memory.bytesInUse()); });
+}
+Result cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) {
+  return synchronously([&] { return copy(memory.find(to, size), from, size); });
+}
+Result cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
+  return synchronously([&] { return copy(to, memory.find(from, size), size); });
+}
+Result cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream *) {
+  return synchronously([&] {
+    return copy(memory.find(to, size), memory.find(from, size), size);
+  });
+}
+
+Result cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
+                      unsigned gridZ, unsigned blockX, unsigned blockY,
+                      unsigned blockZ, unsigned sharedBytes, Stream *stream,
+                      void **arguments, void **) {
+  return inContext([&] {
+    const Kernel &kernel = *function->kernel;
+    if (function->context != contexts.back())
+      return refuse(InvalidContext, "the function is of another context");
+    if (gridX == 0 || gridY * gridZ * blockY * blockZ != 1 ||
+        blockX % 32 != 0 || blockX > kernel.maxThreads ||
+        sharedBytes > function->maxSharedBytes)
+      return refuse(InvalidValue,
+                    "the grid, the block or its shared memory is out of range");
+    Launch launch{&kernel, gridX, blockX, sharedBytes};
+    for (void *argument : std::span(arguments, kernel.arguments))
+      std::memcpy(&launch.arguments.emplace_back(), argument, sizeof(uint64_t));
+    if (stream && stream->capture) {
+      stream->capture->push_back(launch);
+      return Success;
+    }
+    if (!stream && captures > 0)
+      return refuse(CaptureUnsupported,
+                    "the default stream would wait for a capture");
+    return run(launch);
+  });
+}
+
+Result cuStreamCreate(Stream **stream, unsigned) {
+  return give(stream, new Stream);
+}
+Result cuStreamBeginCapture_v2(Stream *stream, int) {
+  return inContext([&] {
+    ++captures;
+    return give(&stream->capture, new Graph);
+  });
+}
+Result cuStreamEndCapture(Stream *stream, Graph **graph) {
+  return inContext([&] {
+    --captures;
+    return give(graph, std::exchange(stream->capture, nullptr));
+  });
+}
+Result cuGraphInstantiateWithFlags(Graph **ready, Graph *graph, uint64_t) {
+  return give(ready, graph);
+}
+Result cuGraphLaunch(Graph *graph, Stream *) {
+  return synchronously([&] {
+    for (const Launch &launch : *graph)
+      if (Result result = run(launch))
+        return result;
+    return Success;
+  });
+}
+
+Result cuEventCreate(Event **event, unsigned) { return give(event, new Event); }
+Result cuEventRecord(Event *event, Stream *) {
+  return give(event, Event::clock::now());
+}
+Result cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
+  return give(milliseconds,
+              std::chrono::duration<float, std::milli>(*end - *start).count());
+}
+}
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,42 @@
+//===- Cuda.cpp - NVIDIA's GPUs, and their tiles --------------------------===//
+
+#include "qfuse/Target/CUDA/Cuda.h"
+
+using namespace qfuse;
+
+// clang-format off
+
+// A block reads all of its rows from L2, so more rows take more strips, to keep
+// those reads below the weights'. The largest tile needs over 128 rows to give
+// each multiprocessor a block.
+static constexpr GpuRegime kWide[] = {
+    {2, {.rows = 2, .warps = 8, .unroll = 4}},
+    {8, {.rows = 8, .strips = 2, .warps = 8, .unroll = 4}},
+    {32, {.rows = 16, .strips = 4, .warps = 8, .unroll = 2}},
+    {128, {.rows = 64, .warps = 4, .stages = 4}},
+    {0, {.rows = 64, .strips = 2, .warps = 8, .stages = 4}},
+};
+
+// Few strips make few blocks, so each takes one and splits K further.
+static constexpr GpuRegime kNarrow[] = {
+    {2, {.rows = 2, .warps = 16, .unroll = 4}},
+    {8, {.rows = 8, .warps = 16, .unroll = 4}},
+    {64, {.rows = 16, .warps = 16, .unroll = 2}},
+    {0, {.rows = 64, .warps = 4, .stages = 4}},
+};
+
+// GeForce cards allow a block 99 KiB, and also run both of these.
+static constexpr GpuArchitecture kArchitectures[] = {
+    {.name = "cuda-sm80", .chip = "sm_80", .features = "+ptx70",
+     .capability = 80, .sharedBytes = 99 << 10,
+     .wide = kWide, .narrow = kNarrow},
+    {.name = "cuda-sm90", .chip = "sm_90", .features = "+ptx78",
+     .capability = 90, .sharedBytes = 99 << 10,
+     .wide = kWide, .narrow = kNarrow},
+};
+
+// clang-format on
+
+ArrayRef<GpuArchitecture> qfuse::getCudaArchitectures() {
+  return kArchitectures;
+}

@@ -1,0 +1,54 @@
+//===- GpuPlan.cpp - One launch of a GPU kernel ---------------------------===//
+
+#include "qfuse/Target/CUDA/GpuPlan.h"
+
+using namespace qfuse;
+
+/// The registers that weights and their factors may wait in.
+static constexpr int64_t kWeightRegisters = 48;
+
+bool qfuse::alignsInput(const WeightLayout &layout) {
+  constexpr int64_t kPieceSize = kPieceBytes / 2;
+  return layout.k % kPieceSize == 0 &&
+         layout.scheme.groupSize(layout.k) % kPieceSize == 0;
+}
+
+GpuPlan::GpuPlan(WeightLayout weights, Activations activations, WarpTile tile)
+    : layout(std::move(weights)), fragments(layout), tile(tile),
+      input(activations == Activations::F16 ? FloatKind::F16 : FloatKind::BF16),
+      operands(layout.scheme.isDense() && layout.scheme.floats != input
+                   ? FloatKind::BF16
+                   : input) {}
+
+void GpuPlan::fit(int64_t limit) {
+  // A lane holds two of a strip's 16 channels.
+  int64_t factors = blocksPerChunk() * fragments.factorsBytes / 8 / 4;
+  int64_t perChunk = fragments.words + factors;
+  // Unaligned activations pass through registers too.
+  if (!alignsInput(layout))
+    tile.unroll = 1;
+  auto isTooLarge = [&] {
+    return tile.unroll * tile.strips * perChunk > kWeightRegisters ||
+           sharedBytes() > limit;
+  };
+  while (tile.unroll > 1 && isTooLarge())
+    tile.unroll /= 2;
+  while (tile.stages > 3 && sharedBytes() > limit)
+    --tile.stages;
+  while (tile.strips > 1 && isTooLarge())
+    tile.strips /= 2;
+  while (tile.stages > 2 && sharedBytes() > limit)
+    --tile.stages;
+}
+
+int64_t GpuPlan::bufferBytes() const {
+  if (isStaged())
+    return activationBytes() + strips() * fragments.chunkBytes();
+  // The extra piece puts the warps' totals into different banks.
+  return std::max(tile.unroll * activationBytes(), 4 * tile.rows * channels()) +
+         kPieceBytes;
+}
+
+int64_t GpuPlan::sharedBytes() const {
+  return bufferBytes() * (isStaged() ? tile.stages : tile.warps);
+}
