@@ -9,7 +9,7 @@ case $2 in
   *.c) flags=(-- -std=gnu11 -Iscripts/tidy-include -Iinclude) ;;
   lib/Runtime/CpuX86.cpp) flags=(-- "${freestanding[@]}" --target=x86_64-linux-gnu) ;;
   lib/Runtime/*) flags=(-- "${freestanding[@]}") ;;
-  test/*.cpp) flags=(-- -Iscripts/tidy-include -Iinclude) ;;
+  test/*/Inputs/*.cpp) flags=(-- -Iscripts/tidy-include -Iinclude) ;;
   # The hand-written kernels are not part of this repository.
   benchmarks/YardstickSide.cpp) exit 0 ;;
 esac

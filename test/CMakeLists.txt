@@ -2,6 +2,9 @@ find_package(Python3 COMPONENTS Interpreter)
 find_program(QFUSE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR})
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 
+add_executable(qfuse-test-fragments Simulator/Fragments.cpp)
+target_link_libraries(qfuse-test-fragments PRIVATE MLIR LLVM)
+
 if(QFUSE_LIT)
   add_custom_target(check-qfuse
     COMMAND ${QFUSE_LIT} -sv --show-unsupported ${CMAKE_CURRENT_BINARY_DIR}
@@ -10,4 +13,4 @@ else()
   add_custom_target(check-qfuse
     COMMAND ${CMAKE_COMMAND} -E echo "skipped: the tests need lit, which was not found")
 endif()
-add_dependencies(check-qfuse qfuse qfuse-opt qfuse-translate)
+add_dependencies(check-qfuse qfuse qfuse-opt qfuse-translate qfuse-test-fragments)

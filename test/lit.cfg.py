@@ -69,5 +69,9 @@ for arch in ("aarch64", "x86_64"):
     offer(tools[0], has(*tools), " and ".join(tools))
 offer("tsan", has("clang") and has_tsan(), "clang with its ThreadSanitizer library")
 offer("wine", has("wine", "x86_64-w64-mingw32-gcc"), "what ./dev test-windows installs")
+offer("ptxas", has("ptxas"), "the CUDA toolkit's ptxas")
+cuda_include = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
+config.substitutions.append(("%cuda-include", str(cuda_include)))
+offer("cuda-header", (cuda_include / "cuda.h").is_file(), "cuda.h under CUDA_HOME")
 offer("mlir-runner", has("mlir-runner"), "mlir-runner")
 offer("shared", shared.is_dir(), f"the configs in {shared}")

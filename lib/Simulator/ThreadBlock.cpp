@@ -187,14 +187,14 @@ void ThreadBlock::executeTogether(Instruction instruction,
     }
   }
 
-  // Its operands are a mask of lanes, the value, the distance and the last
-  // lane.
-  if (instruction == Instruction::ShuffleXor) {
+  // Its operands are a mask of lanes, the value, its source and the last lane.
+  bool isXor = instruction == Instruction::ShuffleXor;
+  if (isXor || instruction == Instruction::ShuffleIndex) {
     std::array<uint64_t, kLanes> results;
     for (unsigned lane = 0; lane < kLanes; ++lane) {
       if (lanes[lane][0] != UINT32_MAX || lanes[lane][3] != kLanes - 1)
         fail("shuffled within part of a warp, which is not simulated");
-      results[lane] = lanes[(lane ^ lanes[lane][2]) % kLanes][1];
+      results[lane] = lanes[((isXor ? lane : 0) ^ lanes[lane][2]) % kLanes][1];
     }
     for (unsigned lane = 0; lane < kLanes; ++lane) {
       lanes[lane][0] = results[lane];

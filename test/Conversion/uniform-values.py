@@ -3,7 +3,7 @@
 # RUN: %python %s %t
 
 import numpy as np
-from harness import LIMITS, Model, rng, scratch
+from harness import CPU_LIMITS, Model, rng, scratch
 
 N, K = 20, 64
 MAPS = ", ".join(f"affine_map<(m, n, k) -> ({dims})>" for dims in ("m, k", "n, k", "m, n"))
@@ -61,7 +61,7 @@ layers = [
 ]
 source = scratch / "layers.mlir"
 source.write_text("\n".join(text for _, text, _, _ in layers))
-for activations, limit in LIMITS.items():
+for activations, limit in CPU_LIMITS.items():
     model = Model(source, f"--activations={activations}")
     for name, _, weight, bias in layers:
         model.check(name, weight, bias, limit)

@@ -90,11 +90,17 @@ qfuse("compile", *INPUT, "--target=aarch64-neon", "--random-weights=1", "-o", se
 qfuse("pack", first.with_suffix(".qfw"), "--for", second, "-o", scratch / "again.qfw")
 assert (scratch / "again.qfw").read_bytes() == second.with_suffix(".qfw").read_bytes()
 
+# And from a GPU's fragments.
+qfuse("compile", *INPUT, "--target=cuda-sm80", "--random-weights=1", "-o", scratch / "gpu.o")
+qfuse("pack", scratch / "gpu.qfw", "--for", second, "-o", scratch / "again.qfw")
+assert (scratch / "again.qfw").read_bytes() == second.with_suffix(".qfw").read_bytes()
+
 for arch in ("aarch64", "x86_64"):
     library = scratch / "libmodel.so"
     qfuse("compile", *INPUT, f"--triple={arch}-linux-android", "-o", library)
     layout = run("llvm-readelf", "--segments", "--dynamic", library)
     assert set(re.findall(r"LOAD .* (0x\w+)\n", layout)) == {"0x4000"}
+    assert "soname: [libmodel.so]" in layout
     assert re.findall(r"NEEDED.*\[(.*)\]", layout) == ["libc.so"]
 
 for flags, status, message in [
@@ -104,6 +110,8 @@ for flags, status, message in [
         "too old: the runtime needs aarch64-unknown-linux-android29",
     ),
     (["--triple=arm64-apple-macos13"], 2, "too old"),
+    (["--triple=arm64-apple-darwin20"], 2, "too old"),
+    (["--triple=aarch64-linux-androd"], 2, "no runtime"),
     (["--triple=arm64-apple-ios"], 2, "no runtime for the triple 'arm64-apple-ios'"),
     (["--triple=aarch64-pc-windows-msvc"], 2, "no runtime"),
     (["--triple=x86_64-linux-gnux32"], 2, "no runtime"),

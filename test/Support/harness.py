@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from checkpoints import load_tensors
 
-LIMITS = {"int8": 1e-2, "f32": 1e-5}
+CPU_LIMITS = {"int8": 1e-2, "f32": 1e-5}
+LIMITS = CPU_LIMITS | {"f16": 5e-3, "bf16": 1e-2}
 HOST = set(Path("/proc/cpuinfo").read_text().split())
 libc = ctypes.CDLL(None)
 libraries = itertools.count()
@@ -22,6 +23,7 @@ rng = np.random.default_rng(1)
 scratch = Path(sys.argv[1])
 shutil.rmtree(scratch, ignore_errors=True)
 scratch.mkdir(parents=True)
+SIMULATOR = scratch / "libqfuse-cuda-simulator.so"
 
 
 def qfuse(*arguments, status=0):
@@ -70,6 +72,8 @@ class Model:
         self.path = scratch / f"library{next(libraries)}.so"
         self.log = qfuse("compile", *arguments, "-o", self.path).stderr
         self.library = ctypes.CDLL(str(self.path))
+        if SIMULATOR.exists():
+            self.driver = ctypes.CDLL(str(SIMULATOR))
         stored = np.fromfile(self.path.with_suffix(".qfw"), np.uint8)
         self.weights = guarded(len(stored))
         self.weights[:] = stored
@@ -110,6 +114,44 @@ class Model:
             y = np.stack([self.linear(name, x[i], n, (i + rows) % 2) for i in range(calls)])
             exact = x.astype(np.float64) @ weight.T + (0 if bias is None else bias)
             assert distance(y, exact) <= limit, (name, rows, distance(y, exact))
+
+
+def to_halves(x, kind):
+    """The bits of x, rounded to nearest even, and their values."""
+    if kind == "f16":
+        return x.astype(np.float16).view(np.uint16), x.astype(np.float16).astype(np.float32)
+    mantissa, exponent = np.frexp(x)
+    values = np.ldexp(np.rint(mantissa * 256) / 256, exponent).astype(np.float32)
+    return (values.view(np.uint32) >> 16).astype(np.uint16), values
+
+
+class DeviceModel(Model):
+    """A CUDA library on the simulator, called with device pointers."""
+
+    def __init__(self, *arguments, activations):
+        super().__init__(
+            *arguments, "--target=cuda-sm80", "--emulate", f"--activations={activations}"
+        )
+        self.activations = activations
+        context = ctypes.c_void_p()
+        self.driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        self.driver.cuCtxPushCurrent_v2(context)
+
+    def linear(self, name, x, n, at_end=True):
+        halves, y = to_halves(x, self.activations)[0], np.empty((len(x), n), np.uint16)
+        inputs, outputs, driver = ctypes.c_void_p(), ctypes.c_void_p(), self.driver
+        for address, array in ((inputs, halves), (outputs, y)):
+            driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(array.nbytes))
+        driver.cuMemcpyHtoD_v2(inputs, halves.ctypes, ctypes.c_size_t(halves.nbytes))
+        status = self.library.qfuse_linear_device(
+            self.handle, name.encode(), inputs, ctypes.c_int64(len(x)), outputs, None
+        )
+        self.library.qfuse_last_error.restype = ctypes.c_char_p
+        assert status == 0, self.library.qfuse_last_error()
+        driver.cuMemcpyDtoH_v2(y.ctypes, outputs, ctypes.c_size_t(y.nbytes))
+        if self.activations == "f16":
+            return y.view(np.float16).astype(np.float32)
+        return (y.astype(np.uint32) << 16).view(np.float32)
 
 
 class GuestModel(Model):

@@ -30,6 +30,7 @@ enum class Instruction : uint8_t {
   // A warp does the rest together.
   SyncBlock,
   SyncWarp,
+  ShuffleIndex,
   ShuffleXor,
   LoadMatrices,
   MmaF16,

@@ -61,22 +61,24 @@ void ActivationTile::copyPiece(Address to, Value row, Value paddedK) {
 
 void ActivationTile::copy(Address to, Value first, int64_t count, Value thread,
                           int64_t threads) {
-  // Neighbouring threads read neighbouring pieces of one row.
-  int64_t perRow = count * kPieces, all = plan.tile.rows * perRow;
-  for (int64_t done = 0; done < all; done += threads) {
-    Value position = b.add(thread, b.index(done));
+  // Eight threads take a "line", one chunk of one row. Lines go by row first,
+  // so that a thread has few rows, and reaches their chunks by constants.
+  int64_t rows = plan.tile.rows, lines = count * rows,
+          atOnce = threads / kPieces;
+  Value piece = b.rem(thread, kPieces), line = b.div(thread, kPieces);
+  for (int64_t done = 0; done < lines; done += atOnce) {
     auto copyOne = [&] {
-      Value row = b.div(position, perRow), piece = b.rem(position, perRow);
-      Address chunk =
-          b.advance(to, b.div(piece, kPieces), plan.activationBytes());
-      Address target = locate(chunk, row, b.rem(piece, kPieces));
-      Value start = b.mul(first, kFragmentChunkSize);
+      Value row = b.add(b.rem(line, rows), b.index(done % rows));
+      Value chunk = b.add(b.div(line, rows), b.index(done / rows));
+      Address target =
+          locate(b.advance(to, chunk, plan.activationBytes()), row, piece);
+      Value start = b.mul(b.add(first, chunk), kFragmentChunkSize);
       copyPiece(target, row, b.add(start, b.mul(piece, kPieceSize)));
     };
-    if (done + threads <= all)
+    if (atOnce <= lines)
       copyOne();
     else
-      b.when(b.less(position, b.index(all)), copyOne);
+      b.when(b.less(line, b.index(lines)), copyOne);
   }
 }
 

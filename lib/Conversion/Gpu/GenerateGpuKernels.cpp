@@ -28,7 +28,11 @@ static gpu::GPUFuncOp buildFunction(LaunchOp launch, KernelOp kernel) {
       b, launch.getSymName(),
       b.getFunctionType({bytes, bytes, bytes, index, index, index}, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  function.setKnownBlockSize(ArrayRef<int32_t>{int32_t(plan.threads()), 1, 1});
+  // Eight warps may have all the registers. Told that a block is no larger,
+  // ptxas would spill to fit one more of them.
+  if (plan.tile.warps > 8)
+    function.setKnownBlockSize(
+        ArrayRef<int32_t>{int32_t(plan.threads()), 1, 1});
 
   b.enterKernel(&function.front());
   ValueRange a = function.getArguments();

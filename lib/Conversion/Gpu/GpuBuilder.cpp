@@ -14,8 +14,17 @@ using namespace qfuse;
 void GpuBuilder::enterKernel(Block *entry) {
   enter(entry);
   block = gpu::BlockIdOp::create(*this, gpu::Dimension::x);
-  thread = gpu::ThreadIdOp::create(*this, gpu::Dimension::x);
-  warp = div(thread, kWarpLanes);
+  thread = gpu::ThreadIdOp::create(*this, gpu::Dimension::x,
+                                   getIndexAttr(plan.threads()));
+  // Taken from lane 0, ptxas knows it to be uniform, and so all that it
+  // decides.
+  Value own = arith::IndexCastUIOp::create(*this, getI32Type(),
+                                           div(thread, kWarpLanes));
+  Value first =
+      gpu::ShuffleOp::create(*this, own, 0, kWarpLanes, gpu::ShuffleMode::IDX)
+          .getShuffleResult();
+  warp = rem(arith::IndexCastUIOp::create(*this, getIndexType(), first),
+             plan.tile.warps);
   lane = rem(thread, kWarpLanes);
   shared.buffer = gpu::DynamicSharedMemoryOp::create(
       *this, MemRefType::get(
@@ -108,14 +117,11 @@ void GpuBuilder::copyAsync(Address to, Address from, Value bytes,
       /*bypassL1=*/isReused ? nullptr : getUnitAttr());
 }
 
-Value GpuBuilder::commitCopies() {
-  return nvgpu::DeviceAsyncCreateGroupOp::create(
-      *this, getType<nvgpu::DeviceAsyncTokenType>(), ValueRange());
-}
+// nvgpu's groups take tokens, which a copy under a condition cannot give.
+void GpuBuilder::commitCopies() { NVVM::CpAsyncCommitGroupOp::create(*this); }
 
-void GpuBuilder::awaitCopies(Value latest, int64_t pending) {
-  nvgpu::DeviceAsyncWaitOp::create(*this, latest,
-                                   getI32IntegerAttr(int32_t(pending)));
+void GpuBuilder::awaitCopies(int64_t pending) {
+  NVVM::CpAsyncWaitGroupOp::create(*this, pending);
 }
 
 void GpuBuilder::syncWarp() { NVVM::SyncWarpOp::create(*this, word(~0U)); }

@@ -194,16 +194,21 @@ void GpuNest::stream() {
                                  WeightFragments::loadFactors(b, strip, chunk));
           }
         }
+        // The warp must be done with the buffer. Waiting for that here also
+        // keeps ptxas from sinking those loads below the wait for the copies.
+        b.syncWarp();
         rows.copy(buffer, first, tile.unroll, b.lane, kWarpLanes);
-        b.awaitCopies(b.commitCopies(), 0);
+        b.commitCopies();
+        b.awaitCopies(0);
         b.syncWarp();
         for (int64_t next : llvm::seq(tile.unroll))
           buildChunkProduct(
               b,
               MutableArrayRef(weights).slice(next * tile.strips, tile.strips),
               rows, buffer + next * plan.activationBytes(), totals);
-        b.syncWarp();
       });
+
+  b.syncWarp();
 
   forEachTotal(totals, [&](Value row, Value channel, ArrayRef<Value> both) {
     b.when(b.less(row, b.index(tile.rows)), [&] {
@@ -257,11 +262,10 @@ Values GpuNest::loadFactors(Value chunk) {
 void GpuNest::stage() {
   ActivationTile rows(b, launch.input, firstRow, launch.rows);
   int64_t ahead = tile.stages - 1;
-  Value copies;
   for (int64_t chunk : llvm::seq(ahead)) {
     if (chunk < fragments.chunks)
       startStage(rows, b.index(chunk));
-    copies = b.commitCopies();
+    b.commitCopies();
   }
 
   // The totals, then the chunk's factors, which are loaded a turn early.
@@ -269,16 +273,17 @@ void GpuNest::stage() {
   Values carried(count, b.zero());
   carried.append(loadFactors(b.index(0)));
   size_t perStrip = (carried.size() - count) / tile.strips;
-  b.awaitCopies(copies, ahead - 1);
+  b.awaitCopies(ahead - 1);
   b.loop(b.index(0), b.index(fragments.chunks), 1, carried, [&](Value chunk) {
+    // Above the barrier, or ptxas would sink these loads to their first use.
+    Values nextFactors = loadFactors(clampChunk(b.add(chunk, b.index(1))));
     // After this, all copies of this chunk have landed, and all warps are done
     // with the last, whose buffer can be filled again.
     b.syncBlock();
     Value later = b.add(chunk, b.index(ahead));
     b.when(b.less(later, b.index(fragments.chunks)),
            [&] { startStage(rows, later); });
-    Value latest = b.commitCopies();
-    Values nextFactors = loadFactors(clampChunk(b.add(chunk, b.index(1))));
+    b.commitCopies();
 
     SmallVector<WeightFragments, 0> weights;
     for (int64_t strip : llvm::seq(tile.strips))
@@ -287,7 +292,7 @@ void GpuNest::stage() {
           ArrayRef(carried).slice(count + strip * perStrip, perStrip));
     buildChunkProduct(b, weights, rows, locateStage(chunk), carried);
     llvm::copy(nextFactors, carried.begin() + count);
-    b.awaitCopies(latest, ahead - 1);
+    b.awaitCopies(ahead - 1);
   });
 
   forEachOutputType([&](bool isF32) {

@@ -26,7 +26,8 @@ static constexpr std::pair<StringRef, Instruction> kIntrinsics[] = {
     {"cp.async.wait.group", Instruction::WaitForCopies},
     {"barrier.cta.sync.aligned.all", Instruction::SyncBlock},
     {"bar.warp.sync", Instruction::SyncWarp},
-    {"shfl.sync.bfly.f32", Instruction::ShuffleXor},
+    {"shfl.sync.idx", Instruction::ShuffleIndex},
+    {"shfl.sync.bfly", Instruction::ShuffleXor},
     {"ldmatrix.sync.aligned.m8n8.x4.b16", Instruction::LoadMatrices},
     {"mma.m16n8k16.row.col.f32.f32", Instruction::MmaF16},
     {"mma.m16n8k16.row.col.bf16", Instruction::MmaBf16},
@@ -160,7 +161,8 @@ Error Rewriter::rewrite(llvm::Instruction &instruction) {
 static void describeKernel(llvm::Function &kernel) {
   llvm::Module &code = *kernel.getParent();
   llvm::IRBuilder<> b(code.getContext());
-  int64_t maxThreads = 1024;
+  // Without a bound, ptxas may take 255 registers, which leaves room for these.
+  int64_t maxThreads = 256;
   kernel.getFnAttribute("nvvm.maxntid")
       .getValueAsString()
       .split(',')

@@ -11,17 +11,18 @@ using namespace qfuse;
 // each multiprocessor a block.
 static constexpr GpuRegime kWide[] = {
     {2, {.rows = 2, .warps = 8, .unroll = 4}},
-    {8, {.rows = 8, .strips = 2, .warps = 8, .unroll = 4}},
+    {8, {.rows = 8, .strips = 2, .warps = 8, .unroll = 2}},
     {32, {.rows = 16, .strips = 4, .warps = 8, .unroll = 2}},
     {128, {.rows = 64, .warps = 4, .stages = 4}},
     {0, {.rows = 64, .strips = 2, .warps = 8, .stages = 4}},
 };
 
-// Few strips make few blocks, so each takes one and splits K further.
+// Few strips make few blocks, so each takes one, and its warps have more of K
+// under way at once.
 static constexpr GpuRegime kNarrow[] = {
-    {2, {.rows = 2, .warps = 16, .unroll = 4}},
-    {8, {.rows = 8, .warps = 16, .unroll = 4}},
-    {64, {.rows = 16, .warps = 16, .unroll = 2}},
+    {2, {.rows = 2, .warps = 8, .unroll = 8}},
+    {8, {.rows = 8, .warps = 8, .unroll = 8}},
+    {64, {.rows = 16, .warps = 8, .unroll = 4}},
     {0, {.rows = 64, .warps = 4, .stages = 4}},
 };
 

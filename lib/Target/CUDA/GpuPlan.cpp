@@ -4,9 +4,6 @@
 
 using namespace qfuse;
 
-/// The registers that weights and their factors may wait in.
-static constexpr int64_t kWeightRegisters = 48;
-
 bool qfuse::alignsInput(const WeightLayout &layout) {
   constexpr int64_t kPieceSize = kPieceBytes / 2;
   return layout.k % kPieceSize == 0 &&
@@ -20,18 +17,24 @@ GpuPlan::GpuPlan(WeightLayout weights, Activations activations, WarpTile tile)
                    ? FloatKind::BF16
                    : input) {}
 
-void GpuPlan::fit(int64_t limit) {
+// These bounds are the largest under which ptxas spills nothing.
+bool GpuPlan::fitsRegisters() const {
   // A lane holds two of a strip's 16 channels.
   int64_t factors = blocksPerChunk() * fragments.factorsBytes / 8 / 4;
-  int64_t perChunk = fragments.words + factors;
   // Unaligned activations pass through registers too.
-  if (!alignsInput(layout))
-    tile.unroll = 1;
-  auto isTooLarge = [&] {
-    return tile.unroll * tile.strips * perChunk > kWeightRegisters ||
-           sharedBytes() > limit;
+  if (isStaged())
+    return alignsInput(layout) &&
+           tile.strips * (fragments.words + 3 * factors) <= 32;
+  return (alignsInput(layout) || tile.unroll == 1) &&
+         tile.unroll * tile.strips * (fragments.words + factors) <= 48;
+}
+
+void GpuPlan::fit(int64_t limit) {
+  auto isTooLarge = [&] { return !fitsRegisters() || sharedBytes() > limit; };
+  auto idlesWarps = [&] {
+    return tile.warps * tile.unroll >= fragments.chunks + tile.unroll;
   };
-  while (tile.unroll > 1 && isTooLarge())
+  while (tile.unroll > 1 && (isTooLarge() || idlesWarps()))
     tile.unroll /= 2;
   while (tile.stages > 3 && sharedBytes() > limit)
     --tile.stages;

@@ -161,7 +161,7 @@ qfuse.kernel @c1 f32 : tensor<?x8xf16>
 
 // -----
 
-// expected-error @+1 {{expected f32 activations for a dense weight}}
+// expected-error @+1 {{expected float activations for a dense weight}}
 qfuse.kernel @c2 int8 : tensor<?x8xf16, #qfuse.layout<block = 8, strip = 16>>
 
 // -----
@@ -213,3 +213,24 @@ func.func @widen_c1(%d: vector<8xi32>, %s: vector<8xi16>) {
   %w = qfuse.widen %d, %s shift 0 : vector<8xi32>, vector<8xi16>
   return
 }
+
+// -----
+
+// expected-error @+1 {{16-bit activations with fragments, and only with them}}
+qfuse.kernel @kernel_c3 f16 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
+
+// -----
+
+qfuse.kernel @cpu f32 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
+// expected-error @+1 {{whose layout is in fragments}}
+qfuse.launch @launch_c1 of @cpu tile <rows = 8, warps = 4>
+
+// -----
+
+// expected-error @+1 {{expected powers of two, in range}}
+#warp_tile_c1 = #qfuse.warp_tile<rows = 2, warps = 4, stages = 2>
+
+// -----
+
+// expected-error @+1 {{expected from 2 to 8 stages}}
+#warp_tile_c2 = #qfuse.warp_tile<rows = 8, warps = 4, stages = 1>

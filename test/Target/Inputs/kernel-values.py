@@ -4,7 +4,7 @@
 import sys
 
 import numpy as np
-from harness import LIMITS, GuestModel, Model, dequantize, rng, scratch, target_flags
+from harness import CPU_LIMITS, GuestModel, Model, dequantize, rng, scratch, target_flags
 
 # Name: (N, K, the scheme).
 BY_FLOAT_TYPE = {
@@ -81,11 +81,11 @@ for floats, layers in BY_FLOAT_TYPE.items():
     for name, (n, k, scheme) in layers.items():
         flags += [f"--layer={name}={n}x{k}{'+bias' if n % 2 else ''}", f"--set=^{name}$={scheme}"]
     tensors = dequantize(*flags)
-    for activations, limit in LIMITS.items():
+    for activations, limit in CPU_LIMITS.items():
         for model in open_on_each_cpu(*flags, f"--activations={activations}"):
             for name, (n, k, scheme) in layers.items():
                 weight, bias = tensors[name + ".weight"], tensors.get(name + ".bias", np.zeros(n))
-                own_limit = LIMITS["f32"] if scheme == "skip" else limit
+                own_limit = CPU_LIMITS["f32"] if scheme == "skip" else limit
                 model.check(name, weight, bias, own_limit, ROWS + ((1200,) if n > 100 else ()))
                 check_special_values(model, name, weight, bias)
                 check_thread_counts(model, name, n, k)

@@ -52,10 +52,10 @@ public:
   /// Starts to copy a piece, of which `bytes` come from memory and the rest
   /// are zero. Null is all.
   void copyAsync(Address to, Address from, Value bytes, bool isReused);
-  /// Closes a group of copies, and returns it.
-  Value commitCopies();
-  /// Waits for this thread's groups up to `latest`, but for the last `pending`.
-  void awaitCopies(Value latest, int64_t pending);
+  /// Closes a group of copies.
+  void commitCopies();
+  /// Waits for this thread's groups, but for the last `pending`.
+  void awaitCopies(int64_t pending);
   void syncWarp();
   void syncBlock();
 };

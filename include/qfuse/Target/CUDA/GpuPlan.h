@@ -30,7 +30,8 @@ bool alignsInput(const WeightLayout &layout);
 struct GpuPlan {
   GpuPlan(WeightLayout layout, Activations activations, WarpTile tile);
 
-  /// Cuts the tile down until it fits the registers and `sharedBytes`.
+  /// Cuts the tile down until it fits the registers and `sharedBytes`, and K
+  /// has work for every warp.
   void fit(int64_t sharedBytes);
 
   WeightLayout layout;
@@ -56,6 +57,9 @@ struct GpuPlan {
   /// One stage; or without stages, one warp's activations and later its totals.
   int64_t bufferBytes() const;
   int64_t sharedBytes() const;
+
+private:
+  bool fitsRegisters() const;
 };
 
 } // namespace qfuse

@@ -105,7 +105,9 @@ class Kernel:
         self.library.qfuse_last_error.restype = ctypes.c_char_p
         self.model = c_void_p()
         file = c_void_p(self.weights.ctypes.data), c_size_t(len(self.weights))
-        self.call("qfuse_model_open_memory", self.library.model_module, *file, None, byref(self.model))
+        self.call(
+            "qfuse_model_open_memory", self.library.model_module, *file, None, byref(self.model)
+        )
 
     def call(self, function: str, *arguments: object) -> None:
         if getattr(self.library, function)(*arguments):
@@ -120,7 +122,9 @@ class Kernel:
         """Returns a function that enqueues a call on one copy, and one that gives its error."""
         n = self.facts["n"]
         x = self.x[np.arange(rows) % len(self.x)]
-        halves = (x.view(np.uint32) >> 16).astype(np.uint16) if self.is_bf16 else x.astype(np.float16)
+        halves = (
+            (x.view(np.uint32) >> 16).astype(np.uint16) if self.is_bf16 else x.astype(np.float16)
+        )
         y = np.full((rows, n), 0xFFFF, np.uint16)
         inputs, outputs = self.cuda.upload(halves), self.cuda.upload(y)
         self.buffers += [inputs, outputs]
@@ -132,7 +136,9 @@ class Kernel:
 
         def measure_error() -> float:
             self.cuda.download(y, outputs)
-            found = (y.astype(np.uint32) << 16).view(np.float32) if self.is_bf16 else y.view(np.float16)
+            found = (
+                (y.astype(np.uint32) << 16).view(np.float32) if self.is_bf16 else y.view(np.float16)
+            )
             period, channels = self.expected.shape
             exact = self.expected[np.ix_(np.arange(rows) % period, np.arange(n) % channels)]
             return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
@@ -159,7 +165,9 @@ class Kernel:
 class Rivals:
     """PyTorch's kernels for the same shape, on random weights."""
 
-    def __init__(self, torch: Any, facts: dict[str, Any], cold_bytes: int, device: str = "cuda") -> None:
+    def __init__(
+        self, torch: Any, facts: dict[str, Any], cold_bytes: int, device: str = "cuda"
+    ) -> None:
         self.torch, self.device, self.k = torch, device, facts["k"]
         n, k, group = facts["n"], facts["k"], facts["group"]
 
@@ -185,7 +193,10 @@ class Rivals:
 
     def make_timer(self, side: str, rows: int) -> Timer:
         torch, (dtype, copies) = self.torch, self.sides[side]
-        x, calls = torch.randn(rows, self.k, dtype=dtype, device=self.device), count_calls(len(copies))
+        x, calls = (
+            torch.randn(rows, self.k, dtype=dtype, device=self.device),
+            count_calls(len(copies)),
+        )
         copies[0](x)  # It sets up its library, which it could not do during a capture.
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
@@ -224,7 +235,9 @@ def race(kernel: Kernel, rivals: Rivals | None, rows: int) -> dict[str, float]:
 def format_result(result: dict[str, Any], bandwidth: float) -> str:
     seconds = result["seconds"]
     ours = seconds["qfuse"]
-    ratios = [f"{seconds[s] / ours:.2f}x" if s in seconds else "-" for s in ("cublas", "torch_int4")]
+    ratios = [
+        f"{seconds[s] / ours:.2f}x" if s in seconds else "-" for s in ("cublas", "torch_int4")
+    ]
     return (
         f"  {result['rows']:5} {ours * 1e6:10.1f} {result['stored_bytes'] / ours / bandwidth:13.0%} "
         f"{2 * result['rows'] * result['n'] * result['k'] / ours / 1e12:8.1f} {ratios[0]:>11} {ratios[1]:>13}"
@@ -234,7 +247,9 @@ def format_result(result: dict[str, Any], bandwidth: float) -> str:
 def main() -> None:
     manifest = json.loads((HERE / "kernels.json").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="*", default=manifest["rows"], help="to time; none only checks")
+    parser.add_argument(
+        "--rows", type=int, nargs="*", default=manifest["rows"], help="to time; none only checks"
+    )
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
 
@@ -247,7 +262,9 @@ def main() -> None:
     bandwidth = cuda.measure_bandwidth(manifest["cold_bytes"])
     print(f"{manifest['target']} on {cuda.name}, which copies {bandwidth / 1e9:.0f} GB/s")
     if not torch:
-        print("its times mean nothing" if simulator else "there is no PyTorch with CUDA, so no rivals")
+        print(
+            "its times mean nothing" if simulator else "there is no PyTorch with CUDA, so no rivals"
+        )
 
     results, failures = [], 0
     for index, facts in enumerate(manifest["kernels"]):
