@@ -1,12 +1,13 @@
 # The runtime's own declarations of the driver agree with the toolkit's cuda.h.
 # REQUIRES: cuda-header
-# RUN: %python %s %root %cuda-include %t.cpp && %cxx -std=c++20 -fsyntax-only -I %root/include -I %cuda-include %t.cpp
+# RUN: %python %s %root %t.cpp
+# RUN: %cxx -std=c++20 -fsyntax-only -I %root/include -I %cuda-include %t.cpp
 
 import re
 import sys
 from pathlib import Path
 
-root, _, output = map(Path, sys.argv[1:])
+root, output = map(Path, sys.argv[1:])
 pairs = re.findall(r'find\((\w+), "(\w+)"\)', (root / "lib/Runtime/CudaDriver.cpp").read_text())
 assert len(pairs) >= 20
 

@@ -48,7 +48,7 @@ static void expectClose(const float *y) {
 
 static void *callWithHostPointers(void *model) {
   float y[Rows * N] = {0};
-  void *context = &context;
+  void *context = model;
   assert(qfuse_linear(model, "w", x, Rows, y) == QFUSE_OK);
   expectClose(y);
   assert(cuCtxGetCurrent(&context) == 0 && context == NULL);

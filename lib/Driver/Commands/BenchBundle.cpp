@@ -1,7 +1,7 @@
 //===- BenchBundle.cpp - qfuse bench -o, for a GPU ------------------------===//
 //
-// Writes Run/Programs/bench_cuda.py, and for each kernel a library and a few
-// strips of weights, which the script repeats to the layer's size.
+// Writes Run/Programs/bench_cuda.py, and for each kernel and N a library and a
+// few strips of weights, which the script repeats to the layer's size.
 //
 //===----------------------------------------------------------------------===//
 
@@ -96,7 +96,12 @@ Error qfuse::writeBenchBundle(Compilation &compilation, const Target &target,
                    {"rows", options.rows},
                    {"input_unit", kInputUnit},
                    {"cold_bytes", coldBytes}};
-  std::vector<Layer> layers = chooseOnePerKernel(compilation.getLayers());
+  // N decides how full a GPU is, so each is timed.
+  std::vector<Layer> layers;
+  llvm::DenseSet<std::pair<mlir::Attribute, int64_t>> seen;
+  for (Layer layer : compilation.getLayers())
+    if (seen.insert({layer.param.getKernelAttr(), layer.n}).second)
+      layers.push_back(layer);
   {
     Progress progress("generating code", std::ssize(layers));
     for (auto [index, layer] : llvm::enumerate(layers)) {

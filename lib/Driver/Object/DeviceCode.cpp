@@ -12,7 +12,7 @@ using namespace qfuse;
 static Error keepLaunched(llvm::Module &code,
                           const WeightsDirectory &directory) {
   llvm::StringSet<> launched;
-  for (Layer layer : directory.layers) {
+  for (const Layer &layer : directory.layers) {
     QFUSE_ASSIGN(std::vector<LaunchOp> launches, layer.getLaunches());
     for (LaunchOp launch : launches) {
       if (!code.getFunction(launch.getSymName()))

@@ -106,12 +106,12 @@ std::string WeightsDirectory::getPreamble() const {
   return bytes;
 }
 
-/// A GPU subtracts zero points in 16-bit floats, which is exact only for those
-/// near the codes.
+/// A GPU subtracts zero points in 16-bit floats, which is exact only for
+/// integers near the codes.
 static bool hasDistantZero(const WeightLayout &layout, const Rows &rows) {
   auto isDistant = [&](float zero) {
-    return !(zero >= 0 && zero <= float(1 << layout.scheme.bits) &&
-             zero == std::floor(zero));
+    return zero !=
+           std::clamp(std::floor(zero), 0.0F, float(1 << layout.scheme.bits));
   };
   return layout.fragments && layout.scheme.offset == OffsetKind::Zero &&
          llvm::any_of(rows.offsets, isDistant);
@@ -126,9 +126,9 @@ Error qfuse::packMember(const RowSource &source, const Layer &layer,
     if (layer.layout.hasBias && rows.bias.empty())
       return fail("'{0}' has no stored bias", layer.names[member]);
     if (hasDistantZero(layer.layout, rows))
-      return fail("'{0}' has a zero point outside the range of its codes, "
+      return fail("'{0}' has a zero point that is no integer from 0 to {1}, "
                   "which only a CPU can take",
-                  layer.names[member]);
+                  layer.names[member], 1 << layer.scheme().bits);
     strips.resize(layer.layout.bytes(rows.count));
     packer.pack(rows, strips.data());
     write(strips);

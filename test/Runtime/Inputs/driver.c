@@ -43,7 +43,7 @@ int cuDeviceGetAttribute(int *value, int attribute) {
   return 0;
 }
 int cuModuleLoadData(void **module, const char *image) {
-  *module = module;
+  *module = stdout;
   return printf("%.200s\n", image) < 0;
 }
 /* NOLINTEND(readability-identifier-naming) */

@@ -13,6 +13,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_int64, c_size_t, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ ROUNDS, MIN_CALLS, MAX_CALLS = 11, 8, 4096
 Array = Any
 # Returns the seconds that one call took.
 Timer = Callable[[], float]
+# PyTorch's side, on random weights: the type of x, and a function of x for each copy.
+Rival = tuple[Any, list[Callable[[Any], Any]]]
 
 
 class Cuda:
@@ -80,6 +83,10 @@ class Cuda:
         for buffer in buffers:
             self("cuMemFree_v2", buffer)
         return 2 * size / statistics.median(times)
+
+
+def count_copies(size: int, cold_bytes: int) -> int:
+    return min(-(-cold_bytes // size), MAX_CALLS)
 
 
 def count_calls(copies: int) -> int:
@@ -162,58 +169,51 @@ class Kernel:
         return lambda: cuda.time("cuGraphLaunch", ready) / calls
 
 
-class Rivals:
-    """PyTorch's kernels for the same shape, on random weights."""
+def prepare_cublas(torch: Any, facts: dict[str, Any], cold_bytes: int) -> Rival:
+    n, k = facts["n"], facts["k"]
+    weight = torch.randn(n, k, dtype=torch.float16, device="cuda") / k**0.5
+    copies = [weight.clone() for _ in range(count_copies(2 * n * k, cold_bytes))]
+    return torch.float16, [partial(torch.nn.functional.linear, weight=copy) for copy in copies]
 
-    def __init__(
-        self, torch: Any, facts: dict[str, Any], cold_bytes: int, device: str = "cuda"
-    ) -> None:
-        self.torch, self.device, self.k = torch, device, facts["k"]
-        n, k, group = facts["n"], facts["k"], facts["group"]
 
-        def count_copies(size: int) -> range:
-            return range(min(-(-cold_bytes // size), MAX_CALLS))
+def prepare_int4(torch: Any, facts: dict[str, Any], cold_bytes: int) -> Rival:
+    n, k, group = facts["n"], facts["k"], facts["group"]
+    if facts["bits"] != 4 or group not in (32, 64, 128, 256) or n % 8 or k % max(128, group):
+        return torch.bfloat16, []
+    codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8, device="cuda")
+    packed = torch._convert_weight_to_int4pack(codes, 8)
+    factors = torch.rand(k // group, n, 2, dtype=torch.bfloat16, device="cuda") / k
 
-        dense = torch.randn(n, k, dtype=torch.float16, device=device) / k**0.5
-        # By name: the type of x, and a function of x for each copy.
-        self.sides: dict[str, tuple[Any, list[Callable[[Any], Any]]]] = {}
-        weights = [dense.clone() for _ in count_copies(2 * n * k)]
-        self.sides["cublas"] = torch.float16, [w.t().__rmatmul__ for w in weights]
-        if facts["bits"] != 4 or group not in (32, 64, 128, 256) or n % 8 or k % max(128, group):
-            return
-        codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8, device=device)
-        packed = torch._convert_weight_to_int4pack(codes, 8)
-        factors = torch.rand(k // group, n, 2, dtype=torch.bfloat16, device=device) / k
+    def multiply(weight: Any, scales: Any, x: Any) -> Any:
+        return torch._weight_int4pack_mm(x, weight, group, scales)
 
-        def bind(weight: Any, scales: Any) -> Callable[[Any], Any]:
-            return lambda x: torch._weight_int4pack_mm(x, weight, group, scales)
+    copies = range(count_copies(n * k // 2, cold_bytes))
+    return torch.bfloat16, [partial(multiply, packed.clone(), factors.clone()) for _ in copies]
 
-        copies = [bind(packed.clone(), factors.clone()) for _ in count_copies(n * k // 2)]
-        self.sides["torch_int4"] = torch.bfloat16, copies
 
-    def make_timer(self, side: str, rows: int) -> Timer:
-        torch, (dtype, copies) = self.torch, self.sides[side]
-        x, calls = (
-            torch.randn(rows, self.k, dtype=dtype, device=self.device),
-            count_calls(len(copies)),
-        )
-        copies[0](x)  # It sets up its library, which it could not do during a capture.
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for turn in range(calls):
-                copies[turn % len(copies)](x)
+RIVALS = {"cublas": prepare_cublas, "torch_int4": prepare_int4}
 
-        def timer(keeps_alive: Any = x) -> float:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            graph.replay()
-            start.record()
-            graph.replay()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3 / calls
 
-        return timer
+def make_rival_timer(torch: Any, rival: Rival, rows: int, k: int) -> Timer:
+    dtype, copies = rival
+    x, calls = torch.randn(rows, k, dtype=dtype, device="cuda"), count_calls(len(copies))
+    copies[0](x)  # It sets up its library, which it could not do during a capture.
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for turn in range(calls):
+            copies[turn % len(copies)](x)
+
+    def timer(keeps_alive: Any = (x, copies)) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / calls
+
+    return timer
 
 
 def import_torch() -> Any:
@@ -224,10 +224,14 @@ def import_torch() -> Any:
     return torch if torch.cuda.is_available() else None
 
 
-def race(kernel: Kernel, rivals: Rivals | None, rows: int) -> dict[str, float]:
+def race(kernel: Kernel, torch: Any, rows: int, cold_bytes: int) -> dict[str, float]:
     timers = {"qfuse": kernel.make_timer(rows)}
-    if rivals:
-        timers |= {side: rivals.make_timer(side, rows) for side in rivals.sides}
+    for side, prepare in RIVALS.items() if torch else ():
+        try:
+            if (rival := prepare(torch, kernel.facts, cold_bytes))[1]:
+                timers[side] = make_rival_timer(torch, rival, rows, kernel.facts["k"])
+        except (AttributeError, RuntimeError) as error:
+            print(f"note: leaving out {side}: {error}", file=sys.stderr)
     samples = [{side: timer() for side, timer in timers.items()} for _ in range(ROUNDS)]
     return {side: statistics.median(sample[side] for sample in samples) for side in timers}
 
@@ -235,12 +239,12 @@ def race(kernel: Kernel, rivals: Rivals | None, rows: int) -> dict[str, float]:
 def format_result(result: dict[str, Any], bandwidth: float) -> str:
     seconds = result["seconds"]
     ours = seconds["qfuse"]
-    ratios = [
-        f"{seconds[s] / ours:.2f}x" if s in seconds else "-" for s in ("cublas", "torch_int4")
-    ]
+    ratios = [f"{seconds[s] / ours:.2f}x" if s in seconds else "-" for s in RIVALS]
+    share = result["stored_bytes"] / ours / bandwidth
+    operations = 2 * result["rows"] * result["n"] * result["k"] / ours
     return (
-        f"  {result['rows']:5} {ours * 1e6:10.1f} {result['stored_bytes'] / ours / bandwidth:13.0%} "
-        f"{2 * result['rows'] * result['n'] * result['k'] / ours / 1e12:8.1f} {ratios[0]:>11} {ratios[1]:>13}"
+        f"  {result['rows']:5} {ours * 1e6:10.1f} {share:13.0%} {operations / 1e12:8.1f} "
+        f"{ratios[0]:>11} {ratios[1]:>13}"
     )
 
 
@@ -252,6 +256,8 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
+    if any(rows < 1 for rows in options.rows):
+        parser.error("--rows takes positive numbers")
 
     simulator = manifest["simulator"]
     torch = None if simulator else import_torch()
@@ -276,10 +282,10 @@ def main() -> None:
         print(f"\n{facts['kernel']}, {facts['n']} x {facts['k']}: {verdict}")
         if passes and options.rows:
             print("   rows  time (us)  of bandwidth  TFLOP/s  cuBLAS f16  PyTorch int4")
-            rivals = Rivals(torch, facts, manifest["cold_bytes"]) if torch else None
             for rows in options.rows:
+                seconds = race(kernel, torch, rows, manifest["cold_bytes"])
                 result = {key: facts[key] for key in ("kernel", "n", "k", "stored_bytes")}
-                results.append(result | {"rows": rows, "seconds": race(kernel, rivals, rows)})
+                results.append(result | {"rows": rows, "seconds": seconds})
                 print(format_result(results[-1], bandwidth), flush=True)
         kernel.close()
     if options.json:

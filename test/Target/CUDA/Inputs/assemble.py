@@ -1,4 +1,5 @@
-# usage: assemble.py SCRATCH FLAGS... Has ptxas assemble the kernels for both targets; none may spill.
+# usage: assemble.py SCRATCH FLAGS...
+# Has ptxas assemble the kernels for both targets; none may spill.
 
 import re
 import subprocess
