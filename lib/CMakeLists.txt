@@ -148,6 +148,7 @@ qfuse_library(Driver
   Driver/Run/ModelImage.cpp
   Driver/Run/QemuRunner.cpp
   Driver/Run/Timing.cpp
+  Driver/Run/Trial.cpp
   Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
   Driver/Weights/RowSource.cpp

@@ -64,7 +64,6 @@ void LegalizeGroups::runOnOperation() {
   if (!unaligned.empty())
     emitWarning(getOperation().getLoc())
         << "where K or the group is no multiple of 8, a GPU loads activations "
-           "one by one, "
-           "which slows many rows: "
+           "one by one, which slows many rows: "
         << summarizeNames(unaligned);
 }

@@ -4,9 +4,8 @@
 
 #include "qfuse/Driver/Run/Gpu.h"
 #include "qfuse/Driver/Run/LoadedModel.h"
+#include "qfuse/Driver/Run/Trial.h"
 #include "qfuse/Support/Text.h"
-
-#include <random>
 
 using namespace qfuse;
 
@@ -15,96 +14,11 @@ static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19};
 /// What N is cut to: more than one thread's panel, or one block's channels.
 static constexpr int64_t kChannels = 192, kGpuChannels = 320,
                          kNarrowGpuChannels = 128;
-static constexpr int64_t kMinOutputs = 1024;
 
 static double getLimit(Activations activations) {
   if (activations == Activations::F32)
     return 1e-5;
   return activations == Activations::F16 ? 5e-3 : 1e-2;
-}
-
-namespace {
-
-/// Calls of a layer, with their results in float64.
-struct Trial {
-  Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
-        bool isExtreme);
-
-  /// The worst relative L2 error over the row counts.
-  double measure() const;
-
-  std::vector<LinearCall> calls;
-  std::vector<std::vector<double>> exact;
-};
-
-} // namespace
-
-/// Gaussian, or as large as int8 allows throughout and so exact in it: all
-/// positive, all negative, or with signs that change every two.
-static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
-                                    int64_t call) {
-  std::vector<float> x(rows * k);
-  std::mt19937 random(call);
-  std::normal_distribution<float> gaussian;
-  for (int64_t index = 0; index < rows * k; ++index) {
-    int64_t pattern = (index / k + call) % 3;
-    bool isNegative = pattern == 1 || (pattern == 2 && index % k % 4 >= 2);
-    x[index] = !isExtreme ? gaussian(random) : isNegative ? -127 : 127;
-  }
-  return x;
-}
-
-Trial::Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
-             bool isExtreme) {
-  int64_t n = layer.n, k = layer.layout.k;
-  for (int64_t count : rowCounts) {
-    for (int64_t call = 0; call * count * n < kMinOutputs; ++call) {
-      calls.push_back({count, makeInput(count, k, isExtreme, call)});
-      exact.emplace_back(count * n);
-    }
-  }
-  std::vector<double> weights(k);
-  for (int64_t channel = 0; channel < n; ++channel) {
-    dequantizeRow(layer.scheme(), rows, channel, weights);
-    double bias = rows.bias.empty() ? 0 : rows.bias[channel];
-    for (auto [call, y] : llvm::zip(calls, exact))
-      for (int64_t row = 0; row < call.rows; ++row)
-        y[row * n + channel] = std::inner_product(
-            weights.begin(), weights.end(), &call.x[row * k], bias);
-  }
-}
-
-double Trial::measure() const {
-  std::map<int64_t, std::pair<double, double>> byRows;
-  for (auto [call, y] : llvm::zip(calls, exact)) {
-    auto &[missed, total] = byRows[call.rows];
-    for (auto [found, expected] : llvm::zip(call.y, y)) {
-      missed += std::pow(found - expected, 2);
-      total += expected * expected;
-    }
-  }
-  double worst = 0;
-  for (auto [missed, total] : llvm::make_second_range(byRows))
-    if (missed != 0)
-      worst = std::max(worst, std::isnan(missed) ? INFINITY
-                                                 : std::sqrt(missed / total));
-  return worst;
-}
-
-/// Rows of the largest code and of the smallest, in turn, at a scale of 1.
-static Expected<Rows> makeExtremeRows(const Layer &layer, size_t, int64_t first,
-                                      int64_t count) {
-  const Scheme &scheme = layer.scheme();
-  int64_t k = layer.layout.k, tiles = count * scheme.groupCount(k);
-  Rows rows{.count = count,
-            .scales = std::vector<float>(tiles, 1),
-            .offsets = std::vector<float>(
-                tiles, scheme.offset == OffsetKind::Zero ? 1 : -1),
-            .bias = std::vector<float>(count)};
-  for (int64_t row = first; row < first + count; ++row)
-    rows.codes.insert(rows.codes.end(), k,
-                      row % 2 ? (1 << scheme.bits) - 1 : 0);
-  return rows;
 }
 
 /// Returns each variant's error.

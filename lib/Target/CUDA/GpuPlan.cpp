@@ -17,7 +17,7 @@ GpuPlan::GpuPlan(WeightLayout weights, Activations activations, WarpTile tile)
                    ? FloatKind::BF16
                    : input) {}
 
-// These bounds are the largest under which ptxas spills nothing.
+// The bounds were found by trial: within them, ptxas 13.0 spills nothing.
 bool GpuPlan::fitsRegisters() const {
   // A lane holds two of a strip's 16 channels.
   int64_t factors = blocksPerChunk() * fragments.factorsBytes / 8 / 4;

@@ -1,0 +1,28 @@
+//===- Trial.h - Inputs, and what they must give --------------------------===//
+
+#ifndef QFUSE_DRIVER_RUN_TRIAL_H
+#define QFUSE_DRIVER_RUN_TRIAL_H
+
+#include "qfuse/Driver/Run/Runner.h"
+
+namespace qfuse {
+
+/// Calls of a layer, with their results in float64.
+struct Trial {
+  Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
+        bool isExtreme);
+
+  /// The worst relative L2 error over the row counts.
+  double measure() const;
+
+  std::vector<LinearCall> calls;
+  std::vector<std::vector<double>> exact;
+};
+
+/// Rows of the largest code and of the smallest, in turn, at a scale of 1.
+Expected<Rows> makeExtremeRows(const Layer &layer, size_t member, int64_t first,
+                               int64_t count);
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_RUN_TRIAL_H
