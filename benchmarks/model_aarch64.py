@@ -60,8 +60,13 @@ def print_few_rows(qfuse: str) -> None:
             print(f"| {cpu} | {variant} | {rows} | {' | '.join(f'{x:.1f}' for x in rates)} |")
 
 
-def print_rivals(rivals: list[list[str]]) -> None:
+def print_rivals(qfuse: str, rivals: list[list[str]]) -> None:
     print("| CPU model | One-row function | Products per cycle |\n|---|---|--:|")
+    ours = compile_layer(qfuse, "aarch64-dotprod", "bits:4,group:32,offset:none")
+    loops, products = find_loops(ours, "dotprod", "rows1")
+    for cpu in dict.fromkeys(rival[0] for rival in rivals):
+        rate = STRIP * 32 / cycles(loops.trace(STRIP * 32 // products), "aarch64", cpu)
+        print(f"| {cpu} | qfuse, symmetric at group 32 | {rate:.1f} |")
     for cpu, path, function, weights in rivals:
         loops = Loops(find_function(Path(path).read_text(), function), "sdot")
         rate = int(weights) / cycles(loops.trace(int(weights) // 16), "aarch64", cpu)
@@ -85,7 +90,7 @@ def main() -> None:
     print_few_rows(arguments.qfuse)
     if arguments.rival:
         print()
-        print_rivals(arguments.rival)
+        print_rivals(arguments.qfuse, arguments.rival)
 
 
 if __name__ == "__main__":
