@@ -9,6 +9,7 @@
 
 #include "qfuse/Driver/Run/Gpu.h"
 #include "qfuse/Driver/Run/Timing.h"
+#include "qfuse/Driver/Run/Trial.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "qfuse/Simulator/Hooks.h"
 #include "qfuse/Support/Embedded.h"
@@ -24,22 +25,6 @@ static constexpr int64_t kStrips = 3, kRows = 7;
 /// Inputs are whole multiples of this, and exact in 16-bit floats.
 static constexpr double kInputUnit = 1.0 / 64;
 static constexpr int64_t kMaxWeights = 1 << 28;
-
-/// The strips against the rows, in float64.
-static std::vector<double> computeExpected(const WeightLayout &layout,
-                                           const Rows &rows,
-                                           ArrayRef<int8_t> x) {
-  std::vector<double> expected(kRows * rows.count), weights(layout.k);
-  for (int64_t channel : llvm::seq(rows.count)) {
-    dequantizeRow(layout.scheme, rows, channel, weights);
-    for (int64_t row : llvm::seq(kRows))
-      expected[row * rows.count + channel] =
-          kInputUnit * std::inner_product(weights.begin(), weights.end(),
-                                          &x[row * layout.k], 0.0) +
-          (layout.hasBias ? rows.bias[channel] : 0);
-  }
-  return expected;
-}
 
 /// Writes PATH.so and PATH.bin, and returns their entry in the manifest.
 static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
@@ -63,6 +48,8 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
   std::vector<int8_t> x(kRows * layout.k);
   std::mt19937 random;
   std::ranges::generate(x, [&] { return int8_t(random()); });
+  auto inputs = llvm::map_to_vector(
+      x, [](int8_t units) { return float(units * kInputUnit); });
   std::string data = directory.getPreamble();
   data.append(strips.begin(), strips.end()).append(x.begin(), x.end());
   QFUSE_TRY(files.write(path + ".bin", data));
@@ -80,7 +67,7 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
       {"layer_bytes", layer.packedBytes()},
       {"copies", directory.layers.front().names.size()},
       {"checked_rows", checkedRows},
-      {"expected", computeExpected(layout, rows, x)}};
+      {"expected", multiplyExactly(layout, rows, inputs)}};
 }
 
 Error qfuse::writeBenchBundle(Compilation &compilation, const Target &target,

@@ -8,6 +8,7 @@
 #include "qfuse/Driver/Commands.h"
 
 #include "qfuse/Driver/Run/Timing.h"
+#include "qfuse/Driver/Run/Trial.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "qfuse/Support/Embedded.h"
 #include "qfuse/Support/Text.h"
@@ -86,17 +87,13 @@ void BenchProgram::defineBytes(const Twine &name, ArrayRef<uint8_t> bytes) {
 static std::vector<std::string> computeExpected(const WeightLayout &layout,
                                                 const Rows &rows,
                                                 ArrayRef<uint8_t> strip) {
+  std::vector<float> x;
+  for (int64_t pattern : llvm::seq(kPatterns))
+    for (int64_t k : llvm::seq(layout.k))
+      x.push_back(strip[k % strip.size()] >> pattern & 1 ? 127 : -127);
   std::vector<std::string> expected;
-  std::vector<double> weights(layout.k);
-  for (int64_t pattern : llvm::seq(kPatterns)) {
-    for (int64_t channel : llvm::seq(layout.strip)) {
-      dequantizeRow(layout.scheme, rows, channel, weights);
-      double sum = layout.hasBias ? rows.bias[channel] : 0;
-      for (auto [k, weight] : llvm::enumerate(weights))
-        sum += weight * (strip[k % strip.size()] >> pattern & 1 ? 127 : -127);
-      expected.push_back(formatv("{0:e9}", sum));
-    }
-  }
+  for (double value : multiplyExactly(layout, rows, x))
+    expected.push_back(formatv("{0:e9}", value));
   return expected;
 }
 

@@ -3,6 +3,7 @@
 #include "qfuse/Driver/Run/Gpu.h"
 
 #include "qfuse/Runtime/Abi.h"
+#include "qfuse/Runtime/CudaDriver.h"
 #include "qfuse/Simulator/Hooks.h"
 #include "qfuse/Support/Embedded.h"
 #include "llvm/Support/Path.h"
@@ -15,7 +16,7 @@ using namespace qfuse;
 // have the same ones.
 
 Expected<std::string> qfuse::findGpu(const GpuArchitecture &architecture) {
-  constexpr int kMajor = 75, kMinor = 76;
+  using runtime::CudaDriver;
   void *driver = dlopen(runtime::kCudaDriver, RTLD_NOW);
   if (!driver)
     return fail("there is no CUDA driver");
@@ -29,8 +30,10 @@ Expected<std::string> qfuse::findGpu(const GpuArchitecture &architecture) {
   int device = 0, major = 0, minor = 0;
   if (!call("cuInit", 0U) || !call("cuDeviceGet", &device, 0) ||
       !call("cuDeviceGetName", &name[0], int(sizeof(name) - 1), device) ||
-      !call("cuDeviceGetAttribute", &major, kMajor, device) ||
-      !call("cuDeviceGetAttribute", &minor, kMinor, device))
+      !call("cuDeviceGetAttribute", &major, CudaDriver::kCapabilityMajor,
+            device) ||
+      !call("cuDeviceGetAttribute", &minor, CudaDriver::kCapabilityMinor,
+            device))
     return fail("the CUDA driver finds no GPU");
   if (10 * major + minor < architecture.capability)
     return fail("{0} is too old for {1}", StringRef(name), architecture.name);

@@ -24,31 +24,41 @@ static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
   return x;
 }
 
+std::vector<double> qfuse::multiplyExactly(const WeightLayout &layout,
+                                           const Rows &rows,
+                                           ArrayRef<float> x) {
+  int64_t n = rows.count, k = layout.k, count = std::ssize(x) / k;
+  std::vector<double> y(count * n), weights(k);
+  for (int64_t channel = 0; channel < n; ++channel) {
+    dequantizeRow(layout.scheme, rows, channel, weights);
+    double bias = rows.bias.empty() ? 0 : rows.bias[channel];
+    for (int64_t row = 0; row < count; ++row)
+      y[row * n + channel] =
+          std::inner_product(weights.begin(), weights.end(), &x[row * k], bias);
+  }
+  return y;
+}
+
 Trial::Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
              bool isExtreme) {
-  int64_t n = layer.n, k = layer.layout.k;
+  std::vector<float> inputs;
   for (int64_t count : rowCounts) {
-    for (int64_t call = 0; call * count * n < kMinOutputs; ++call) {
-      calls.push_back({count, makeInput(count, k, isExtreme, call)});
-      exact.emplace_back(count * n);
+    for (int64_t call = 0; call * count * layer.n < kMinOutputs; ++call) {
+      calls.push_back(
+          {count, makeInput(count, layer.layout.k, isExtreme, call)});
+      llvm::append_range(inputs, calls.back().x);
     }
   }
-  std::vector<double> weights(k);
-  for (int64_t channel = 0; channel < n; ++channel) {
-    dequantizeRow(layer.scheme(), rows, channel, weights);
-    double bias = rows.bias.empty() ? 0 : rows.bias[channel];
-    for (auto [call, y] : llvm::zip(calls, exact))
-      for (int64_t row = 0; row < call.rows; ++row)
-        y[row * n + channel] = std::inner_product(
-            weights.begin(), weights.end(), &call.x[row * k], bias);
-  }
+  exact = multiplyExactly(layer.layout, rows, inputs);
 }
 
 double Trial::measure() const {
   std::map<int64_t, std::pair<double, double>> byRows;
-  for (auto [call, y] : llvm::zip(calls, exact)) {
+  const double *next = exact.data();
+  for (const LinearCall &call : calls) {
     auto &[missed, total] = byRows[call.rows];
-    for (auto [found, expected] : llvm::zip(call.y, y)) {
+    for (float found : call.y) {
+      double expected = *next++;
       missed += std::pow(found - expected, 2);
       total += expected * expected;
     }

@@ -7,6 +7,10 @@
 
 namespace qfuse {
 
+/// x * W^T + bias in float64, row-major, for the channels in `rows`.
+std::vector<double> multiplyExactly(const WeightLayout &layout,
+                                    const Rows &rows, ArrayRef<float> x);
+
 /// Calls of a layer, with their results in float64.
 struct Trial {
   Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
@@ -16,7 +20,8 @@ struct Trial {
   double measure() const;
 
   std::vector<LinearCall> calls;
-  std::vector<std::vector<double>> exact;
+  /// For one call after another.
+  std::vector<double> exact;
 };
 
 /// Rows of the largest code and of the smallest, in turn, at a scale of 1.
