@@ -19,6 +19,7 @@ qfuse_library(Checkpoint
 
 qfuse_library(Dialect
   Dialect/IR/Dialect.cpp
+  Dialect/IR/ForwardOps.cpp
   Dialect/IR/FragmentLayout.cpp
   Dialect/IR/ModelOps.cpp
   Dialect/IR/ScheduleOps.cpp
@@ -43,8 +44,11 @@ qfuse_library(Transforms
   Dialect/Transforms/CheckStored.cpp
   Dialect/Transforms/Entries.cpp
   Dialect/Transforms/FindUnmatched.cpp
+  Dialect/Transforms/Forward.cpp
+  Dialect/Transforms/FuseEpilogues.cpp
   Dialect/Transforms/FuseMatmul.cpp
   Dialect/Transforms/IndexBuilder.cpp
+  Dialect/Transforms/InlineLayers.cpp
   Dialect/Transforms/InsertCasts.cpp
   Dialect/Transforms/LegalizeActivations.cpp
   Dialect/Transforms/LegalizeGroups.cpp
@@ -53,18 +57,29 @@ qfuse_library(Transforms
   Dialect/Transforms/MergeKernels.cpp
   Dialect/Transforms/OutlineTasks.cpp
   Dialect/Transforms/Params.cpp
+  Dialect/Transforms/PartLoops.cpp
+  Dialect/Transforms/PartScheduler.cpp
+  Dialect/Transforms/Phases.cpp
+  Dialect/Transforms/PlaceWeights.cpp
   Dialect/Transforms/ResolveGroups.cpp
   Dialect/Transforms/ResolveShapes.cpp
   Dialect/Transforms/ResolveSkips.cpp
   Dialect/Transforms/ResolveWidths.cpp
   Dialect/Transforms/Rules.cpp
+  Dialect/Transforms/ScheduleForward.cpp
   Dialect/Transforms/ScheduleKernels.cpp
   Dialect/Transforms/ScheduleLaunches.cpp
   Dialect/Transforms/SelectLayers.cpp
   Dialect/Transforms/SetTarget.cpp
+  Dialect/Transforms/ShareActivations.cpp
   LINKS QFuseTarget)
 
 qfuse_library(Conversion
+  Conversion/Forward/Attention.cpp
+  Conversion/Forward/FloatBuilder.cpp
+  Conversion/Forward/GenerateForward.cpp
+  Conversion/Forward/RowOps.cpp
+  Conversion/ForwardToLinalg.cpp
   Conversion/Gpu/ActivationTile.cpp
   Conversion/Gpu/ChunkProduct.cpp
   Conversion/Gpu/GenerateGpuKernels.cpp
@@ -76,6 +91,7 @@ qfuse_library(Conversion
   Conversion/Kernels/BlockWeights.cpp
   Conversion/Kernels/GenerateKernels.cpp
   Conversion/Kernels/KernelBuilder.cpp
+  Conversion/Kernels/Lookup.cpp
   Conversion/Kernels/LoopNests.cpp
   Conversion/Kernels/PackRow.cpp
   Conversion/Kernels/Probes.cpp
@@ -102,13 +118,16 @@ qfuse_library(Formats
 
 qfuse_library(Models
   Models/Decoder.cpp
+  Models/Graph.cpp
   Models/InternLm2.cpp
   Models/Llama.cpp
   Models/Presets.cpp
   Models/Qwen35.cpp
   Models/Qwen3Vl.cpp
   Models/Registry.cpp
+  Models/Rope.cpp
   Models/Step35.cpp
+  Models/UnreadKeys.cpp
   LINKS QFuseCheckpoint QFuseDialect)
 
 set(programs bench.c bench.h bench_cuda.py calls.c)
@@ -120,16 +139,20 @@ qfuse_library(Driver
   EmbeddedPrograms.cpp
   Driver/Commands/Bench.cpp
   Driver/Commands/BenchBundle.cpp
+  Driver/Commands/BenchModel.cpp
   Driver/Commands/BenchProgram.cpp
+  Driver/Commands/Compare.cpp
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
   Driver/Commands/Pack.cpp
   Driver/Commands/Plan.cpp
   Driver/Commands/PlanJson.cpp
   Driver/Commands/PlanText.cpp
+  Driver/Commands/Quantize.cpp
   Driver/Commands/Verify.cpp
   Driver/Compilation.cpp
   Driver/Import/BuildGraph.cpp
+  Driver/Import/Forward.cpp
   Driver/Import/Import.cpp
   Driver/Import/Inventory.cpp
   Driver/Import/Policy.cpp
@@ -144,6 +167,7 @@ qfuse_library(Driver
   Driver/Object/Tables.cpp
   Driver/Pipelines.cpp
   Driver/Run/Gpu.cpp
+  Driver/Run/KernelTimer.cpp
   Driver/Run/LoadedModel.cpp
   Driver/Run/ModelImage.cpp
   Driver/Run/QemuRunner.cpp
@@ -151,7 +175,9 @@ qfuse_library(Driver
   Driver/Run/Trial.cpp
   Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
+  Driver/Weights/Rounding.cpp
   Driver/Weights/RowSource.cpp
+  Driver/Weights/TensorWriter.cpp
   Driver/Weights/WeightsFile.cpp
   LINKS QFuseConversion QFuseFormats QFuseModels QFuseRuntime lldELF lldCommon
     ${CMAKE_DL_LIBS})

@@ -15,7 +15,7 @@ config.excludes = ["Inputs", "Support", "lit.cfg.py"]
 
 path = os.pathsep.join([config.tools_dir, *config.llvm_dirs, os.environ["PATH"]])
 config.environment["PATH"] = path
-config.environment["PYTHONPATH"] = str(source / "Support")
+config.environment["PYTHONPATH"] = f"{source / 'Support'}{os.pathsep}{source.parent / 'python'}"
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
 
 shared = source.parent.parent / "shared" / "configs"
@@ -42,9 +42,9 @@ def offer(feature, is_there, needs):
         lit_config.note(f"skipping the tests that require '{feature}': they need {needs}")
 
 
-def can_import(module):
-    command = [config.python, "-c", f"import {module}"]
-    return bool(config.python) and subprocess.run(command, capture_output=True).returncode == 0
+def can_import(module, python=config.python):
+    command = [python, "-c", f"import {module}"]
+    return bool(python) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def has(*programs):
@@ -64,6 +64,13 @@ offer("x86-64", family == "x86-64", "an x86-64 CPU")
 offer("avx2", "avx2" in cpu, "a CPU with AVX2")
 offer("avx512", "avx512_vnni" in cpu, "a CPU with AVX-512 VNNI")
 offer("numpy", can_import("numpy"), "Python with NumPy")
+full_python = lit_config.params.get("python", config.python)
+config.substitutions.append(("%full-python", full_python))
+offer(
+    "tokenizers",
+    can_import("huggingface_hub, jinja2, numpy, tokenizers", full_python),
+    "--param python=PATH, with scripts/python-requirements.txt",
+)
 for arch in ("aarch64", "x86_64"):
     tools = [f"qemu-{arch}", f"{arch}-linux-gnu-gcc"]
     offer(tools[0], has(*tools), " and ".join(tools))

@@ -24,12 +24,18 @@ struct Flags {
   cl::SubCommand bench{"bench",
                        "Time each kernel against the machine's limits"};
   cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
+  cl::SubCommand quantize{"quantize", "Apply a config to a float checkpoint"};
+  cl::SubCommand compare{
+      "compare", "Show two checkpoints' or policies' bytes, errors and times"};
   cl::SubCommand models{"models", "List the presets for --model"};
 
-  cl::SubCommandGroup all{&plan, &compile, &pack, &verify, &bench, &dequantize};
+  cl::SubCommandGroup all{&plan,  &compile,    &pack,     &verify,
+                          &bench, &dequantize, &quantize, &compare};
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
-  cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &bench};
-  cl::SubCommandGroup reporters{&plan, &bench};
+  cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &quantize,
+                                 &bench};
+  cl::SubCommandGroup reporters{&plan, &bench, &compare};
+  cl::SubCommandGroup timers{&bench, &compare};
   cl::SubCommandGroup emulators{&compile, &verify, &bench};
 
   ImportFlags input{all};
@@ -58,9 +64,6 @@ struct Flags {
       "qemu", cl::sub(verify), under,
       cl::desc(
           "Run under qemu-user even if this CPU is of the target's family")};
-  cl::opt<bool> layersOnly{
-      "layers-only", cl::sub(all), under,
-      cl::desc("Compile the layers, with no forward pass")};
   cl::opt<std::string> output{
       "o", cl::sub(withOutput), under, cl::value_desc("path"),
       cl::desc(
@@ -98,10 +101,26 @@ struct Flags {
   cl::opt<bool> json{"json", cl::sub(reporters), under, cl::desc("Print JSON")};
   cl::opt<bool> keys{"keys", cl::sub(plan), under,
                      cl::desc("Show what is done with each key of the config")};
-  cl::opt<int32_t> threads{"threads", cl::sub(bench), under, cl::init(1),
+  cl::opt<int32_t> threads{"threads", cl::sub(timers), under, cl::init(1),
                            cl::desc("How many threads to time (default: 1)")};
-  cl::list<int64_t> rows{"rows", cl::sub(bench), under, cl::CommaSeparated,
-                         cl::desc("The row counts to time (default: 1,8,512)")};
+  cl::list<int64_t> rows{
+      "rows", cl::sub(timers), under, cl::CommaSeparated,
+      cl::desc("The row counts to time (default: 1,8,512; for compare, 1)")};
+  cl::opt<int64_t> prompt{"prompt", cl::sub(bench), under, cl::init(512),
+                          cl::desc("The tokens to prefill (default: 512)")};
+  cl::opt<int64_t> generated{"generate", cl::sub(bench), under, cl::init(128),
+                             cl::desc("The tokens to decode (default: 128)")};
+  cl::list<int64_t> depths{
+      "depth", cl::sub(bench), under, cl::CommaSeparated,
+      cl::desc("The tokens before those (default: 0,4096)")};
+  cl::opt<int64_t> repetitions{
+      "repetitions", cl::sub(bench), under, cl::init(3),
+      cl::desc("How often to time those (default: 3)")};
+  cl::opt<std::string> other{cl::Positional, cl::Required, cl::sub(compare),
+                             cl::desc("OTHER")};
+  cl::opt<std::string> reference{
+      "reference", cl::sub(compare), under, cl::value_desc("folder"),
+      cl::desc("The float checkpoint that errors are measured against")};
 };
 
 /// The flags as values. Linking a library resets every cl::opt.
@@ -111,6 +130,7 @@ struct Request {
   CompileOptions compile;
   VerifyOptions verify;
   BenchOptions bench;
+  CompareOptions compare;
 };
 
 } // namespace
@@ -143,19 +163,57 @@ static Error checkMachine(const CodeOptions &code) {
   return target ? platform->check(*target) : Error::success();
 }
 
+static Error readTimingFlags(const Flags &flags, Request &request) {
+  BenchOptions &bench = request.bench;
+  bench = {
+      flags.json,       flags.threads, {flags.rows.begin(), flags.rows.end()},
+      flags.output,     flags.prompt,  flags.generated,
+      flags.repetitions};
+  if (flags.bench &&
+      (flags.output == "-" || (flags.json && !flags.output.empty())))
+    return fail("-o must name a folder, and does not go with --json");
+  if (flags.compare && bench.rows.size() > 1)
+    return fail("compare takes one number of --rows");
+  if (bench.rows.empty())
+    bench.rows = {1, 8, 512};
+  if (!flags.depths.empty())
+    bench.depths.assign(flags.depths.begin(), flags.depths.end());
+  auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
+  if (!isCount(flags.threads) || !llvm::all_of(bench.rows, isCount))
+    return fail("--threads and --rows take numbers from 1 to 4096");
+  if (!llvm::all_of(ArrayRef{bench.prompt, bench.generated, bench.repetitions},
+                    isCount) ||
+      llvm::any_of(bench.depths,
+                   [](int64_t depth) { return depth < 0 || depth > 1 << 20; }))
+    return fail("--prompt, --generate and --repetitions take numbers from 1 to "
+                "4096, and "
+                "--depth from 0 to 1048576");
+  request.compare = {flags.other, flags.reference, flags.json, flags.threads,
+                     bench.rows.front()};
+  return Error::success();
+}
+
+/// Only these need a forward pass, so the others work whatever is wrong with
+/// it.
+static bool wantsForward(const Flags &flags, const ImportOptions &input) {
+  if (!flags.target.empty() && cantFail(Target::parse(flags.target)).gpu)
+    return false;
+  return (flags.compile && !flags.sample) ||
+         (flags.bench && flags.output.empty()) ||
+         ((flags.plan || flags.pack) && !input.outputs.empty());
+}
+
 static Expected<Request> readFlags(const Flags &flags) {
   Request request{
       .code = {flags.target, std::nullopt, flags.emulate, flags.triple},
       .compile = {flags.output, flags.name, flags.emit,
-                  parseStage(flags.stopAfter), std::nullopt, flags.sample,
-                  flags.layersOnly},
-      .verify = {flags.qemu},
-      .bench = {flags.json,
-                flags.threads,
-                {flags.rows.begin(), flags.rows.end()},
-                flags.output}};
+                  parseStage(flags.stopAfter), std::nullopt, flags.sample},
+      .verify = {flags.qemu}};
   QFUSE_ASSIGN(request.input, flags.input.get());
   QFUSE_TRY(checkMachine(request.code));
+  QFUSE_TRY(readTimingFlags(flags, request));
+  request.compile.layersOnly = request.input.layersOnly;
+  request.input.layersOnly |= !wantsForward(flags, request.input);
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
   if (flags.seed.getNumOccurrences())
@@ -170,14 +228,12 @@ static Expected<Request> readFlags(const Flags &flags) {
   if ((flags.compile || flags.dequantize) && !writesText &&
       (flags.output.empty() || flags.output == "-"))
     return fail("-o must name the file to write");
-  if (flags.bench &&
-      (flags.output == "-" || (flags.json && !flags.output.empty())))
-    return fail("-o must name a folder, and does not go with --json");
-  if (request.bench.rows.empty())
-    request.bench.rows = {1, 8, 512};
-  auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
-  if (!isCount(flags.threads) || !llvm::all_of(request.bench.rows, isCount))
-    return fail("--threads and --rows take numbers from 1 to 4096");
+  if (flags.quantize && (flags.output.empty() || flags.output == "-" ||
+                         request.input.config.empty()))
+    return fail("--config must name the config, and -o the folder to write");
+  if (flags.quantize && !request.input.only.empty())
+    return fail("quantize writes the whole model\nnote: --set 'PATTERN=skip' "
+                "leaves layers dense");
   return request;
 }
 
@@ -188,6 +244,10 @@ static Error run(const Flags &flags, const Request &request,
   if (flags.pack)
     return pack(request.input,
                 {flags.object, writing.output, writing.randomSeed}, log);
+
+  if (flags.compare)
+    return compare(request.input, request.code, request.compare, log,
+                   llvm::outs());
 
   mlir::DefaultTimingManager timing;
   mlir::applyDefaultTimingManagerCLOptions(timing);
@@ -208,6 +268,8 @@ static Error run(const Flags &flags, const Request &request,
     return verify(*compilation, request.code, request.verify, llvm::outs());
   if (flags.bench)
     return bench(*compilation, request.code, request.bench, llvm::outs());
+  if (flags.quantize)
+    return quantize(*compilation, writing.output);
   return dequantize(*compilation, writing.output, writing.randomSeed);
 }
 

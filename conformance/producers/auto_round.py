@@ -31,6 +31,18 @@ def quantize(source: Path, checkpoint: Path, *, sym: bool, packing: str = "auto_
     ).quantize_and_save(str(checkpoint), format=packing)
 
 
+def quantize_real_model(source: Path, checkpoint: Path) -> None:
+    AutoRound(
+        str(source),
+        bits=4,
+        group_size=32,
+        iters=0,
+        disable_opt_rtn=True,
+        device_map="cpu",
+        amp=False,
+    ).quantize_and_save(str(checkpoint), format="auto_round")
+
+
 def dequantize(checkpoint: Path) -> Expected:
     model = AutoModelForCausalLM.from_pretrained(
         checkpoint, quantization_config=AutoRoundConfig(backend="torch")

@@ -50,9 +50,17 @@ def mixed(source: Path, checkpoint: Path) -> Expected:
     return dequantize(checkpoint)
 
 
+def download_real_model() -> Path:
+    """A small chat model."""
+    return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+
+
 def quantize_real_model(out_dir: Path) -> None:
-    """Downloads a small chat model and quantizes it to 4 and 6 bits. out_dir must not exist."""
-    source = snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+    """To 4 and 6 bits. out_dir must not exist."""
     mlx_lm.convert(
-        source, str(out_dir), quantize=True, q_group_size=64, quant_predicate="mixed_4_6"
+        str(download_real_model()),
+        str(out_dir),
+        quantize=True,
+        q_group_size=64,
+        quant_predicate="mixed_4_6",
     )

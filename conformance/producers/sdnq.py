@@ -12,7 +12,10 @@ from producers.fixture import VOCABULARY, Expected, save_float_model, weight_of
 def quantize(source: Path, checkpoint: Path, config: SDNQConfig) -> Expected:
     model = AutoModelForCausalLM.from_pretrained(source, quantization_config=config)
     save_sdnq_model(model, str(checkpoint))
+    return dequantize(checkpoint)
 
+
+def dequantize(checkpoint: Path) -> Expected:
     model = load_sdnq_model(str(checkpoint), dtype=torch.float32, dequantize_fp32=True)
     weights = {}
     for name, module in model.named_modules():

@@ -99,6 +99,22 @@ int64_t Keys::oneOf(StringRef key, ArrayRef<int64_t> allowed,
   return found ? found->get<int64_t>() : fallback.value_or(allowed.front());
 }
 
+double Keys::real(StringRef key, std::optional<double> fallback) {
+  const Json *found = take(
+      key, !fallback,
+      [](const Json &json) { return json.is_number() && json > 0; },
+      "a positive number");
+  return found ? found->get<double>() : fallback.value_or(1);
+}
+
+std::vector<std::string> Keys::findUnread() const {
+  std::vector<std::string> unread;
+  for (const auto &entry : value->items())
+    if (ledger->uses.lookup(shapeOf(entry.key())) == KeyUse::Unknown)
+      unread.push_back(entry.key());
+  return unread;
+}
+
 bool Keys::boolean(StringRef key, std::optional<bool> fallback) {
   const Json *found =
       take(key, !fallback, std::mem_fn(&Json::is_boolean), "true or false");

@@ -2,6 +2,7 @@
 
 #include "qfuse/Conversion/MemoryBuilder.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qfuse/Dialect/IR/Ops.h"
@@ -64,4 +65,15 @@ void MemoryBuilder::store(Value value, Address address,
         *this, VectorType::get(1, value.getType()), value);
   vector::StoreOp::create(*this, bitcast(value, getI8Type()), address.buffer,
                           indexOf(address), /*nontemporal=*/false, alignment);
+}
+
+Address MemoryBuilder::allocateOnStack(int64_t size) {
+  return {memref::AllocaOp::create(*this, MemRefType::get(size, getI8Type()),
+                                   getI64IntegerAttr(kCacheLineBytes))};
+}
+
+void MemoryBuilder::prefetch(Address address) {
+  memref::PrefetchOp::create(*this, address.buffer, indexOf(address),
+                             /*isWrite=*/false, /*localityHint=*/3,
+                             /*isDataCache=*/true);
 }

@@ -14,6 +14,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
 #include "qfuse/Runtime/Abi.h"
 #include "qfuse/Target/Target.h"
@@ -155,6 +156,7 @@ void ConvertQFuseToLLVM::runOnOperation() {
   patterns.add<LowerParallel>(types);
   vector::populateVectorMaskMaterializationPatterns(
       patterns, /*force32BitVectorIndices=*/true);
+  vector::populateVectorBroadcastLoweringPatterns(patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
   arith::populateArithToLLVMConversionPatterns(types, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
@@ -162,7 +164,8 @@ void ConvertQFuseToLLVM::runOnOperation() {
   populateFuncToLLVMConversionPatterns(types, patterns);
 
   LLVMConversionTarget target(getContext());
-  target.addLegalOp<ModuleOp, ParamOp, KernelOp, LaunchOp, gpu::GPUModuleOp>();
+  target.addLegalOp<ModuleOp, ParamOp, ArrayOp, ForwardOp, KernelOp, LaunchOp,
+                    gpu::GPUModuleOp>();
   target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
   if (failed(applyFullConversion(module, target, std::move(patterns))))
     signalPassFailure();

@@ -3,8 +3,11 @@
 #include "qfuse/Conversion/Passes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "qfuse/Conversion/ForwardToLinalg.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_CONVERTQFUSETOLINALGPASS
@@ -102,9 +105,27 @@ static LogicalResult lowerMatmul(MatmulOp op, PatternRewriter &rewriter) {
     init = linalg::FillOp::create(b, zero, init).getResult(0);
   }
   Value weight = expand(b, op.getWeight());
-  rewriter.replaceOp(op, linalg::MatmulTransposeBOp::create(
-                             b, op.getLoc(), ValueRange{op.getInput(), weight},
-                             ValueRange{init}));
+  Value product =
+      linalg::MatmulTransposeBOp::create(
+          b, op.getLoc(), ValueRange{op.getInput(), weight}, ValueRange{init})
+          .getResult(0);
+  if (std::optional<Combiner> epilogue = op.getEpilogue())
+    product = CombineOp::create(rewriter, op.getLoc(), op.getType(), *epilogue,
+                                product, op.getOther(), /*into=*/nullptr)
+                  .getResult();
+  rewriter.replaceOp(op, product);
+  return success();
+}
+
+static LogicalResult expandTable(EmbedOp op, PatternRewriter &rewriter) {
+  RankedTensorType type = op.getWeight().getType();
+  if (type.getElementType().isF32() ||
+      isa_and_present<LayoutAttr>(type.getEncoding()))
+    return rewriter.notifyMatchFailure(op,
+                                       "expanded, or laid out for a target");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value table = expand(b, op.getWeight());
+  rewriter.modifyOpInPlace(op, [&] { op.getWeightMutable().assign(table); });
   return success();
 }
 
@@ -121,6 +142,8 @@ void ConvertQFuseToLinalg::runOnOperation() {
   RewritePatternSet patterns(&getContext());
   patterns.add(lowerCast);
   patterns.add(lowerMatmul);
+  patterns.add(expandTable);
+  populateForwardToLinalgPatterns(patterns);
   if (failed(applyPatternsGreedily(module, std::move(patterns))))
     return signalPassFailure();
   for (ParamOp param : llvm::make_early_inc_range(module.getOps<ParamOp>()))

@@ -5,6 +5,7 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "qfuse/Dialect/Transforms/Forward.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -56,7 +57,9 @@ Error Compilation::import() {
     options.model.clear();
   Log quiet(llvm::nulls());
   if (wantsPreset) {
-    QFUSE_ASSIGN(Imported bare, importModel(options, quiet));
+    ImportOptions shapes = options;
+    shapes.outputs.clear();
+    QFUSE_ASSIGN(Imported bare, importModel(shapes, quiet));
     if (bare.inventory.layers.empty()) {
       std::vector<StringRef> presets = findFittingPresets(options);
       if (presets.empty())
@@ -75,6 +78,10 @@ Error Compilation::import() {
   module = buildGraph(context, imported);
   keys = std::move(imported.keys);
   checkpoint = std::move(imported.checkpoint);
+  rounding = std::move(imported.rounding);
+  if (imported.forward)
+    QFUSE_TRY(imported.forward->build(
+        *module, checkpoint ? &*checkpoint : nullptr, log));
   return failed(verify(*module)) ? takeDiagnostics() : Error::success();
 }
 
@@ -90,7 +97,7 @@ Error Compilation::parse() {
 
   if (!options.config.empty() || !options.format.empty() ||
       !options.layers.empty() || !options.modelConfig.empty() ||
-      options.scaleType || options.denseType ||
+      options.scaleType || options.denseType || !options.outputs.empty() ||
       !(options.model.empty() || options.model == "auto"))
     return fail("{0}: MLIR already has its config, shapes and types",
                 options.input);
@@ -99,6 +106,8 @@ Error Compilation::parse() {
     return fail("{0}: it has no rules left for --set or --only to override",
                 options.input);
   prependRules(*module, policy);
+  if (options.layersOnly)
+    dropForward(*module);
   return Error::success();
 }
 
@@ -189,6 +198,13 @@ std::vector<Layer> Compilation::getLayers() const {
   return layers;
 }
 
+std::vector<Array> Compilation::getArrays() const {
+  std::vector<Array> arrays;
+  for (ArrayOp array : (*module).getOps<ArrayOp>())
+    arrays.push_back({array.getSymName().str(), int64_t(array.getSize())});
+  return arrays;
+}
+
 Expected<const Checkpoint *> Compilation::getCheckpoint() {
   StringAttr source =
       getDialect(*module).getSourceAttrHelper().getAttr(*module);
@@ -204,6 +220,8 @@ std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {
   for (const Preset &preset : getPresets()) {
     ImportOptions trial = options;
     trial.model = preset.name;
+    trial.layersOnly = true;
+    trial.outputs.clear();
     Expected<std::unique_ptr<Compilation>> opened =
         Compilation::open(trial, quiet);
     if (errorToBool(opened.takeError()) ||

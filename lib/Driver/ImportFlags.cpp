@@ -24,6 +24,11 @@ Expected<ImportOptions> ImportFlags::get() const {
                         {only.begin(), only.end()}};
   QFUSE_ASSIGN(options.scaleType, parseType(scaleType));
   QFUSE_ASSIGN(options.denseType, parseType(denseType));
+  options.outputs = outputs;
+  options.layersOnly = layersOnly;
+  if (layersOnly && !outputs.empty())
+    return fail("--outputs does not go with --layers-only");
+  QFUSE_TRY(parseOutputs(outputs).takeError());
   QFUSE_TRY(parsePolicy(options).takeError());
   for (const std::string &layer : options.layers)
     QFUSE_TRY(parseLayerFlag(layer).takeError());

@@ -6,9 +6,6 @@
 
 using namespace qfuse;
 
-/// No CPU's tile or panel is wider.
-static constexpr int64_t kPanelChannels = 64;
-
 Layer Layer::of(ParamOp param) {
   return {param.getNames(), param.getType().getDimSize(0),
           getLayout(param.getType()), param};

@@ -10,6 +10,7 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Func/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -68,6 +69,8 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     // Again, for a quant graph that was written by hand and so never resolved.
     passes.addPass(createConvertQuantToQFusePass());
     passes.addPass(createFuseMatmulPass());
+    passes.addPass(createInlineLayersPass());
+    passes.addPass(createFuseEpiloguesPass());
     break;
   case Stage::Legalize:
     passes.addPass(createSetTargetPass({options.target}));
@@ -76,18 +79,23 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createLegalizeActivationsPass(
         {options.activations ? stringifyActivations(*options.activations).str()
                              : ""}));
+    passes.addPass(createShareActivationsPass());
     break;
   case Stage::Layout:
     passes.addPass(createAssignLayoutsPass());
     passes.addPass(createMergeKernelsPass());
+    passes.addPass(createPlaceWeightsPass());
     break;
   case Stage::Schedule:
+    passes.addPass(createScheduleForwardPass());
     passes.addPass(createScheduleKernelsPass());
+    passes.addPass(func::createDuplicateFunctionEliminationPass());
     passes.addPass(createScheduleLaunchesPass());
     break;
   case Stage::Generate:
     passes.addPass(createOutlineTasksPass());
     passes.addPass(createGenerateKernelsPass());
+    passes.addPass(createGenerateForwardPass());
     passes.addNestedPass<func::FuncOp>(createCSEPass());
     passes.addPass(createLowerTilesPass());
     passes.addNestedPass<func::FuncOp>(createCSEPass());
@@ -132,7 +140,8 @@ void qfuse::registerPassesAndStages() {
   for (auto [stage, summary] :
        {std::pair(Stage::Resolve,
                   "Stage: apply the rules, giving the quant graph"),
-        std::pair(Stage::Fuse, "Stage: fuse casts, matmuls and biases"),
+        std::pair(Stage::Fuse,
+                  "Stage: fuse casts, matmuls, biases and epilogues"),
         std::pair(Stage::Layout,
                   "Stage: complete layouts and merge equal kernels"),
         std::pair(Stage::Schedule, "Stage: choose tiles and parallel loops"),

@@ -156,5 +156,45 @@ QuantConfig qfuse::importAutoRound(Keys keys) {
     bindKeys(config, modules, inBlocks, log);
     return Error::success();
   };
+  config.leavesDense = [](int64_t n, int64_t k) {
+    return n % 32 != 0 || k % 32 != 0;
+  };
   return config;
+}
+
+Error qfuse::recordAutoRound(Written &written) {
+  Json settings = written.policy, extra = Json::object();
+  KeyLedger ledger("");
+  Keys keys(ledger, written.policy);
+  SmallVector<std::string> patterns;
+  for (const Rule &rule : readBlocks(keys))
+    patterns.push_back(rule.pattern.value_or(""));
+  QFUSE_ASSIGN(Regex blocks, Regex::compile(llvm::join(patterns, "|")));
+  settings["quant_method"] = "auto-round";
+  settings.emplace("packing_format", "auto_round:auto_gptq");
+  settings.emplace("sym", true);
+  Json usual = {{"bits", settings["bits"]},
+                {"group_size", settings["group_size"]},
+                {"sym", settings["sym"]}};
+
+  for (const Written::Layer &layer : written.layers) {
+    const Scheme &scheme = layer.scheme;
+    QFUSE_ASSIGN(bool isInBlock, blocks.search(layer.name));
+    Json own = {{"bits", scheme.bits},
+                {"group_size", scheme.group},
+                {"sym", scheme.offset == OffsetKind::None}};
+    if (layer.kind != LayerKind::Linear && !scheme.isDense())
+      return fail("'{0}' is an embedding, which AutoRound cannot store",
+                  layer.name);
+    if (scheme.isDense() && isInBlock)
+      extra[layer.name] = {{"bits", 16}, {"data_type", "float"}};
+    else if (!scheme.isDense() && (own != usual || !isInBlock))
+      extra[layer.name] = own;
+  }
+  settings.erase("extra_config");
+  if (!extra.empty())
+    settings["extra_config"] = std::move(extra);
+  written.files["config.json"]["quantization_config"] = settings;
+  written.files["quantization_config.json"] = std::move(settings);
+  return Error::success();
 }

@@ -32,6 +32,35 @@ void qfuse::unpackBitStream(ArrayRef<uint8_t> stream, int64_t bits,
   std::copy_n(lastCodes, codes.size() % 8, codes.data() + 8 * octets);
 }
 
+std::vector<uint8_t> qfuse::packBitStream(ArrayRef<uint8_t> codes,
+                                          int64_t bits) {
+  std::vector<uint8_t> stream;
+  stream.reserve(codes.size() * bits / 8 + 1);
+  uint32_t pending = 0;
+  int64_t count = 0;
+  for (uint32_t code : codes) {
+    pending |= code << count;
+    for (count += bits; count >= 8; count -= 8, pending >>= 8)
+      stream.push_back(uint8_t(pending));
+  }
+  if (count > 0)
+    stream.push_back(uint8_t(pending));
+  return stream;
+}
+
+std::vector<uint8_t> qfuse::encodeSignedBytes(ArrayRef<uint8_t> codes) {
+  std::vector<uint8_t> bytes = codes.vec();
+  for (uint8_t &byte : bytes)
+    byte ^= 0x80;
+  return bytes;
+}
+
+std::vector<uint8_t> qfuse::encodeAll(FloatKind kind, ArrayRef<float> values) {
+  std::vector<uint8_t> bytes(values.size() * bytesOf(kind));
+  encodeFloats(kind, values, bytes.data());
+  return bytes;
+}
+
 Expected<std::vector<float>> qfuse::readFloatRows(const RowRequest &request,
                                                   StringRef part,
                                                   int64_t perRow) {
@@ -45,9 +74,7 @@ Expected<std::vector<uint8_t>> qfuse::readSignedBytes(const RowRequest &request,
   QFUSE_ASSIGN(
       std::vector<uint8_t> codes,
       tensor.readBytes(request.first * request.k, request.count * request.k));
-  for (uint8_t &code : codes)
-    code ^= 0x80;
-  return codes;
+  return encodeSignedBytes(codes); // It is its own inverse.
 }
 
 static Expected<StoredLayer> describeDense(const Checkpoint &checkpoint,

@@ -163,16 +163,63 @@ static Error read(const RowRequest &request, Rows &rows) {
                         IsVersion1);
 }
 
+static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
+                                             int64_t k) {
+  if (!llvm::is_contained({2, 3, 4, 8}, scheme.bits) ||
+      scheme.offset == OffsetKind::Bias || n % kWordBits != 0 ||
+      k % kWordBits != 0)
+    return fail(
+        "AutoRound takes 2, 3, 4 or 8 bits without a float bias, and an "
+        "N and a K that 32 divides");
+  int64_t groups = scheme.groupCount(k);
+  return std::vector<Tensor>{
+      {"qweight", "I32", {k * scheme.bits / kWordBits, n}},
+      {"qzeros", "I32", {groups, n * scheme.bits / kWordBits}},
+      {"scales", dtypeOf(scheme.floats), {groups, n}}};
+}
+
+/// Of a matrix with `rows` rows, whose elements take `size` bytes.
+static std::vector<uint8_t> transpose(ArrayRef<uint8_t> bytes, int64_t rows,
+                                      int64_t size) {
+  std::vector<uint8_t> result(bytes.size());
+  int64_t columns = std::ssize(bytes) / rows / size;
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = 0; column < columns; ++column)
+      std::memcpy(&result[(column * rows + row) * size],
+                  &bytes[(row * columns + column) * size], size);
+  return result;
+}
+
+/// Rounding gives no zero point of 0, so version 1 never borrows.
+template <bool IsVersion1>
+static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+  std::vector<uint8_t> zeros(rows.scales.size(),
+                             scheme.symmetricZero() - IsVersion1);
+  for (auto [zero, offset] : llvm::zip(zeros, rows.offsets))
+    zero = uint8_t(offset) - IsVersion1;
+  return {
+      transpose(packBitStream(rows.codes, scheme.bits), rows.count, kWordBytes),
+      packBitStream(transpose(zeros, rows.count, 1), scheme.bits),
+      transpose(encodeAll(scheme.floats, rows.scales), rows.count,
+                bytesOf(scheme.floats))};
+}
+
 static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
 constexpr Codec qfuse::kGptqCodec = {.name = "gptq",
                                      .parts = kParts,
                                      .storesZeros = true,
                                      .hasShortGroups = true,
                                      .describe = describe,
-                                     .read = read<true>};
+                                     .read = read<true>,
+                                     .declare = declare,
+                                     .encode = encode<true>,
+                                     .record = recordAutoRound};
 constexpr Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
                                        .parts = kParts,
                                        .storesZeros = true,
                                        .hasShortGroups = true,
                                        .describe = describe,
-                                       .read = read<false>};
+                                       .read = read<false>,
+                                       .declare = declare,
+                                       .encode = encode<false>,
+                                       .record = recordAutoRound};

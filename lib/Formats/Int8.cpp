@@ -73,9 +73,49 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
+static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
+                                             int64_t k) {
+  if (scheme.bits != 8 || scheme.offset != OffsetKind::None ||
+      k % scheme.groupSize(k) != 0)
+    return fail(
+        "the int8 format takes 8 symmetric bits, in groups that divide K");
+  return std::vector<Tensor>{
+      {"weight_int8", "I8", {n, k}},
+      {"scale", dtypeOf(scheme.floats), {n, scheme.groupCount(k)}}};
+}
+
+static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+  return {encodeSignedBytes(rows.codes), encodeAll(scheme.floats, rows.scales)};
+}
+
+static Error record(Written &written) {
+  Json settings = written.policy, layers = Json::object();
+  Json group = settings.value("group_size", Json());
+  for (const Written::Layer &layer : written.layers) {
+    if (layer.scheme.isDense())
+      continue;
+    if (layer.kind != LayerKind::Linear)
+      return fail("'{0}' is an embedding, which the int8 format cannot store",
+                  layer.name);
+    layers[layer.name] = {{"in_features", layer.k},
+                          {"out_features", layer.n},
+                          {"has_bias", layer.bias}};
+    // Without the key, the reader takes each group from the scale's shape.
+    if (group != layer.scheme.group && layer.scheme.group != kPerChannel)
+      settings.erase("group_size");
+  }
+  settings["n_linear_quantized"] = layers.size();
+  settings["int8_layers"] = std::move(layers);
+  written.files["quant_config.json"] = std::move(settings);
+  return Error::success();
+}
+
 static constexpr StringRef kParts[] = {"weight_int8", "scale"};
 constexpr Codec qfuse::kInt8Codec = {.name = "int8",
                                      .parts = kParts,
                                      .hasShortGroups = true,
                                      .describe = describe,
-                                     .read = read};
+                                     .read = read,
+                                     .declare = declare,
+                                     .encode = encode,
+                                     .record = record};

@@ -145,9 +145,53 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
+static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
+                                             int64_t k) {
+  if (!llvm::is_contained(kMlxWidths, scheme.bits) ||
+      !llvm::is_contained(kMlxGroups, scheme.group) || k % scheme.group != 0 ||
+      scheme.offset != OffsetKind::Bias)
+    return fail("MLX takes 2 to 6 or 8 bits with a bias, in groups of 32, 64 "
+                "or 128 that divide K");
+  Shape groups = {n, k / scheme.group};
+  return std::vector<Tensor>{{"weight", "U32", {n, k * scheme.bits / 32}},
+                             {"scales", dtypeOf(scheme.floats), groups},
+                             {"biases", dtypeOf(scheme.floats), groups}};
+}
+
+static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+  return {packBitStream(rows.codes, scheme.bits),
+          encodeAll(scheme.floats, rows.scales),
+          encodeAll(scheme.floats, rows.offsets)};
+}
+
+/// All three kinds of config become the one that mlx-lm loads, whose default is
+/// the commonest scheme.
+static Error record(Written &written) {
+  std::map<Json, int64_t> counts;
+  auto settingsOf = [](const Scheme &scheme) -> Json {
+    return {{"group_size", scheme.group},
+            {"bits", scheme.bits},
+            {"mode", "affine"}};
+  };
+  for (const Written::Layer &layer : written.layers)
+    if (!layer.scheme.isDense())
+      ++counts[settingsOf(layer.scheme)];
+  const Json &usual = llvm::max_element(counts, llvm::less_second())->first;
+  Json settings = usual;
+  for (const Written::Layer &layer : written.layers)
+    if (Json own = settingsOf(layer.scheme); own != usual)
+      settings[layer.name] = layer.scheme.isDense() ? Json(false) : own;
+  for (const char *key : {"quantization", "quantization_config"})
+    written.files["config.json"][key] = settings;
+  return Error::success();
+}
+
 static constexpr StringRef kParts[] = {"weight", "scales", "biases"};
 constexpr Codec qfuse::kMlxCodec = {.name = "mlx",
                                     .parts = kParts,
                                     .stacks = true,
                                     .describe = describe,
-                                    .read = read};
+                                    .read = read,
+                                    .declare = declare,
+                                    .encode = encode,
+                                    .record = record};

@@ -182,5 +182,44 @@ QuantConfig qfuse::importSdnq(Keys keys) {
                readOptions(overrides, defaults));
   });
   addOptions(rules, {.action = RuleAction::Set, .origin = "default"}, defaults);
+
+  int64_t weights = keys.as(KeyUse::Provenance)
+                        .integer("minimum_allowed_numel", 0, INT64_MAX, 16384);
+  int64_t channels =
+      keys.as(KeyUse::Provenance)
+          .integer("minimum_allowed_channel_size", 0, INT64_MAX, 32);
+  config.leavesDense = [=](int64_t n, int64_t k) {
+    return n * k < weights || k < channels;
+  };
   return config;
+}
+
+Error qfuse::recordSdnq(Written &written) {
+  Json settings = written.policy, own = Json::object(), skipped = Json::array();
+  bool hasHead = false;
+  for (const Written::Layer &layer : written.layers) {
+    const Scheme &scheme = layer.scheme;
+    std::string name = layer.name + ".weight";
+    std::string type = formatv(
+        "{0}int{1}", scheme.offset == OffsetKind::None ? "" : "u", scheme.bits);
+    hasHead |= layer.name.ends_with("lm_head");
+    if (scheme.isDense())
+      skipped.push_back(name);
+    else if (settings["weights_dtype"] != type ||
+             settings.value("group_size", Json()) != scheme.group)
+      own[name] = {{"weights_dtype", type}, {"group_size", scheme.group}};
+    if (!scheme.isDense() && layer.kind == LayerKind::Embedding)
+      settings["quant_embedding"] = true;
+  }
+  // The loader sees a tied head as a Linear, and would look for its tensors.
+  if (!hasHead &&
+      written.files["config.json"].value("tie_word_embeddings", Json()) == true)
+    skipped.push_back("lm_head.weight");
+  settings["quant_method"] = "sdnq";
+  settings["modules_to_not_convert"] = std::move(skipped);
+  settings["modules_dtype_dict"] = Json::object();
+  settings["modules_quant_config"] = std::move(own);
+  written.files["config.json"]["quantization_config"] = settings;
+  written.files["quantization_config.json"] = std::move(settings);
+  return Error::success();
 }

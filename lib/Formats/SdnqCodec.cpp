@@ -177,6 +177,69 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
+static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
+                                             int64_t k) {
+  const Packing &packing = kPackings[scheme.bits - 1];
+  int64_t group = scheme.groupSize(k), groups = k / group,
+          runs = n * k / packing.codes;
+  bool isUnsigned = scheme.offset == OffsetKind::Bias;
+  if (k % group != 0 || n * k % packing.codes != 0 ||
+      scheme.offset == OffsetKind::Zero || (scheme.bits == 1 && !isUnsigned))
+    return fail("SDNQ takes groups that divide K, whole runs of {0} codes, no "
+                "integer zero point, and at 1 bit a bias",
+                packing.codes);
+  auto perGroup = [&](int64_t size) {
+    return groups > 1 ? Shape{n, groups, size} : Shape{n, size};
+  };
+  Tensor weight{"weight", scheme.bits == 1 ? "I64" : "U8", {runs}};
+  if (packing.bytes > 1)
+    weight.shape.push_back(packing.bytes);
+  if (scheme.bits == 8)
+    weight = {"weight", isUnsigned ? "U8" : "I8", perGroup(group)};
+  std::vector<Tensor> tensors = {
+      weight, {"scale", dtypeOf(scheme.floats), perGroup(1)}};
+  if (isUnsigned)
+    tensors.push_back({"zero_point", dtypeOf(scheme.floats), perGroup(1)});
+  return tensors;
+}
+
+static std::vector<uint8_t> encodeCodes(const Scheme &scheme,
+                                        ArrayRef<uint8_t> codes) {
+  const Packing &packing = kPackings[scheme.bits - 1];
+  if (scheme.bits == 8 && scheme.offset == OffsetKind::None)
+    return encodeSignedBytes(codes);
+  if (packing.pieces.empty()) {
+    std::vector<uint8_t> stream = packBitStream(codes, scheme.bits);
+    if (scheme.bits > 1)
+      return stream;
+    std::vector<uint8_t> wide(8 * stream.size());
+    for (auto [index, byte] : llvm::enumerate(stream))
+      wide[8 * index] = byte;
+    return wide;
+  }
+  std::vector<uint8_t> bytes(codes.size() / packing.codes * packing.bytes);
+  for (size_t at = 0; !codes.empty(); codes = codes.drop_front(packing.codes)) {
+    for (Piece piece : packing.pieces) {
+      unsigned field =
+          codes[piece.code] >> piece.lowBit & ((1U << piece.width) - 1);
+      bytes[at / 8] |= field << at % 8;
+      at += piece.width;
+    }
+  }
+  return bytes;
+}
+
+static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+  return {encodeCodes(scheme, rows.codes),
+          encodeAll(scheme.floats, rows.scales),
+          encodeAll(scheme.floats, rows.offsets)};
+}
+
 static constexpr StringRef kParts[] = {"weight", "scale", "zero_point"};
-constexpr Codec qfuse::kSdnqCodec = {
-    .name = "sdnq", .parts = kParts, .describe = describe, .read = read};
+constexpr Codec qfuse::kSdnqCodec = {.name = "sdnq",
+                                     .parts = kParts,
+                                     .describe = describe,
+                                     .read = read,
+                                     .declare = declare,
+                                     .encode = encode,
+                                     .record = recordSdnq};

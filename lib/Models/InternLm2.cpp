@@ -2,30 +2,45 @@
 
 #include "qfuse/Models/Decoder.h"
 
+#include "qfuse/Models/Graph.h"
+
 using namespace qfuse;
+using mlir::Value;
+
+/// For each head of keys, `wqkv` has its queries, then it, then its values.
+static Step addAttention(Decoder &decoder, const std::string &prefix,
+                         Decoder::Heads heads, bool bias) {
+  int64_t size = heads.size, queries = heads.queries / heads.keyValues * size,
+          period = queries + 2 * size;
+  Step input = decoder.linear(prefix + "wqkv", heads.keyValues * period,
+                              decoder.hidden, bias);
+  Step output =
+      decoder.linear(prefix + "wo", decoder.hidden, heads.queries * size, bias);
+  return [=](Graph &graph, Value x) {
+    Value all = input(graph, x), q = graph.columns(all, 0, queries, period);
+    Value k = graph.columns(all, queries, size, period);
+    Value v = graph.columns(all, queries + size, size, period);
+    return output(graph, attend(graph, q, k, v, size));
+  };
+}
 
 std::vector<ModelPart> qfuse::declareInternLm2(Keys config) {
   Decoder decoder(config);
   Decoder::Heads heads = decoder.readHeads();
-  int64_t hidden = decoder.hidden,
-          width = config.dimension("intermediate_size");
+  int64_t width = config.dimension("intermediate_size");
   bool bias = config.boolean("bias", true);
-
-  ModelPart &part = decoder.part;
   decoder.addEnds(config.boolean("tie_word_embeddings", false),
                   "model.tok_embeddings", "output");
   auto addBlock = [&](const std::string &block, int64_t) {
-    part.linear(block + "attention.wqkv",
-                (heads.queries + 2 * heads.keyValues) * heads.size, hidden,
-                bias);
-    part.linear(block + "attention.wo", hidden, heads.queries * heads.size,
-                bias);
-    part.linear(block + "feed_forward.w1", width, hidden);
-    part.linear(block + "feed_forward.w3", width, hidden);
-    part.linear(block + "feed_forward.w2", hidden, width);
+    decoder.addResidual(
+        block + "attention",
+        addAttention(decoder, block + "attention.", heads, bias));
+    decoder.addResidual(block + "feed_forward",
+                        decoder.addMlp(block + "feed_forward.", width,
+                                       /*bias=*/false, {"w1", "w3", "w2"}));
   };
   decoder.forEachBlock(addBlock, {"attention_norm", "ffn_norm"});
-  return {part};
+  return {decoder.finish(heads, /*defaultMaxPositions=*/2048)};
 }
 
 /// InternViT, and the projector from 2 x 2 of its patches to one token.

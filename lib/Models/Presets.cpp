@@ -8,8 +8,19 @@ static constexpr Preset kPresets[] = {
     {"smollm2-135m", "SmolLM2-135M", R"({
       "model_type": "llama", "dtype": "bfloat16", "vocab_size": 49152,
       "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30,
-      "num_attention_heads": 9, "num_key_value_heads": 3,
+      "num_attention_heads": 9, "num_key_value_heads": 3, "rms_norm_eps": 1e-5,
+      "rope_theta": 1e5, "max_position_embeddings": 8192, "eos_token_id": 2,
       "tie_word_embeddings": true})"},
+
+    {"llama-3.2-1b", "Llama-3.2-1B-Instruct", R"({
+      "model_type": "llama", "dtype": "bfloat16", "vocab_size": 128256,
+      "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16,
+      "num_attention_heads": 32, "num_key_value_heads": 8, "rms_norm_eps": 1e-5,
+      "rope_theta": 5e5, "max_position_embeddings": 131072,
+      "rope_scaling": {
+        "rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
+        "high_freq_factor": 4, "original_max_position_embeddings": 8192},
+      "eos_token_id": [128001, 128008, 128009], "tie_word_embeddings": true})"},
 
     {"qwen3.5-2b", "Qwen3.5-2B, the language model", R"({
       "model_type": "qwen3_5_text", "dtype": "bfloat16", "vocab_size": 248320,
@@ -24,7 +35,10 @@ static constexpr Preset kPresets[] = {
       "llm_config": {
         "model_type": "internlm2", "vocab_size": 92553, "bias": false,
         "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
-        "num_attention_heads": 16, "num_key_value_heads": 8},
+        "num_attention_heads": 16, "num_key_value_heads": 8,
+        "rms_norm_eps": 1e-5, "rope_theta": 1e6, "eos_token_id": 2,
+        "rope_scaling": {"type": "dynamic", "factor": 2},
+        "max_position_embeddings": 32768},
       "vision_config": {
         "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24,
         "qkv_bias": true}})"},

@@ -58,6 +58,8 @@ qfuse::declareQwenMultimodal(Keys config,
 
 std::vector<ModelPart> qfuse::declareQwen3Vl(Keys config) {
   return declareQwenMultimodal(std::move(config), [](Keys text, bool isTied) {
-    return declareLlamaText(std::move(text), "qwen3", isTied);
+    ModelPart part = declareLlamaText(std::move(text), "qwen3", isTied);
+    part.forward.reset(); // Its RoPE and its inputs are not Qwen3's.
+    return part;
   });
 }

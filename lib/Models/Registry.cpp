@@ -35,10 +35,22 @@ Expected<Architecture> qfuse::readArchitecture(const Document &config) {
                 "note: it knows {2}",
                 config.path, excerpt(config.root.value("model_type", Json())),
                 llvm::join(llvm::make_first_range(kArchitectures), ", "));
-  KeyLedger ledger(config.path);
-  Architecture architecture{config.path, declare(Keys(ledger, config.root))};
-  QFUSE_TRY(ledger.takeError());
+  auto root = std::make_shared<const Json>(config.root);
+  auto ledger = std::make_shared<KeyLedger>(config.path);
+  Architecture architecture{config.path, declare(Keys(*ledger, *root)), root,
+                            ledger};
+  QFUSE_TRY(ledger->takeError());
   return architecture;
+}
+
+std::vector<int32_t> qfuse::readStopTokens(Keys config) {
+  const Json *found = config.any("eos_token_id");
+  if (!found || *found == -1)
+    return {};
+  if (!found->is_array())
+    return {int32_t(config.integer("eos_token_id", 0, INT32_MAX))};
+  std::vector<int64_t> tokens = config.integers("eos_token_id", 0, INT32_MAX);
+  return {tokens.begin(), tokens.end()};
 }
 
 std::optional<FloatKind> qfuse::findModelType(const Json &config) {

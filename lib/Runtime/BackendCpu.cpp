@@ -77,6 +77,28 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
   return QFUSE_OK;
 }
 
+qfuse_status runForward(Backend &backend, const Chunk &chunk) {
+  // The generated code checks no bounds.
+  auto view = [](const void *start) -> Bytes {
+    return {start, start, 0, {INT64_MAX}, {1}};
+  };
+  Bytes weights = view(backend.weights), cache = view(chunk.cache),
+        workspace = view(backend.memory.data + kPageBytes),
+        tokens = view(chunk.tokens), embeddings = view(chunk.embeddings),
+        positions = view(chunk.positions), visible = view(chunk.visible),
+        logits = view(chunk.logits), hidden = view(chunk.hidden);
+  Lock lock(backend.turn);
+  backend.pool.cancellation = {chunk.cancel, chunk.cancelContext};
+  backend.variant->forward(
+      &backend.pool, &weights, &cache, &workspace, &tokens, chunk.rows,
+      &embeddings, chunk.rows, &positions, chunk.rows, &visible, chunk.slots,
+      chunk.extent, chunk.logitRows, &logits, &hidden, chunk.hiddenStride);
+  bool isCancelled = backend.pool.cancellation.hasHappened;
+  backend.pool.cancellation = {};
+  return isCancelled ? fail(QFUSE_CANCELLED, "qfuse_eval was cancelled")
+                     : QFUSE_OK;
+}
+
 qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &,
                                const void *, int64_t, void *, void *) {
   return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear_device: this model is for ",

@@ -194,6 +194,10 @@ qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
   });
 }
 
+qfuse_status runForward(Backend &, const Chunk &) {
+  return fail(QFUSE_NO_FORWARD_PASS, "a GPU's object has just layers");
+}
+
 /// Takes rows that fit the staging memory.
 static qfuse_status runStaged(Backend &backend, const LayerIndex::Layer &layer,
                               const float *x, int64_t rows, float *y) {

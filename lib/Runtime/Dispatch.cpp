@@ -59,6 +59,74 @@ extern "C" {
   return model->functions->linearDevice(model, layer, x, rows, y, stream);
 }
 
+[[gnu::weak]] qfuse_status qfuse_model_describe(const qfuse_model *model,
+                                                qfuse_model_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_model_describe: a null argument");
+  return model->functions->describe(model, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_create(qfuse_model *model,
+                                                int64_t max_tokens,
+                                                qfuse_context **context) {
+  if (context)
+    *context = nullptr;
+  if (!model || !context)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_create: a null argument");
+  return model->functions->createContext(model, max_tokens, context);
+}
+
+[[gnu::weak]] void qfuse_context_destroy(qfuse_context *context) {
+  if (context)
+    context->functions->destroyContext(context);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval_batch(qfuse_context *context,
+                                            const qfuse_batch *batch) {
+  if (!context || !batch)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: a null argument");
+  return context->functions->eval(context, batch);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval(qfuse_context *context,
+                                      const int32_t *tokens, int64_t count,
+                                      float *logits) {
+  qfuse_batch batch = qfuse_default_batch();
+  batch.count = count;
+  batch.tokens = tokens;
+  batch.logits = logits;
+  return qfuse_eval_batch(context, &batch);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_rewind(qfuse_context *context,
+                                                int64_t length) {
+  if (!context)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_rewind: a null argument");
+  return context->functions->rewind(context, length);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_reset(qfuse_context *context) {
+  return qfuse_context_rewind(context, 0);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_copy(qfuse_context *to,
+                                              const qfuse_context *from) {
+  if (!to || !from)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_context_copy: a null argument");
+  return to->functions->copy(to, from);
+}
+
+[[gnu::weak]] int64_t qfuse_context_length(const qfuse_context *context) {
+  return context ? context->functions->length(context) : 0;
+}
+
+[[gnu::weak]] int64_t qfuse_context_bytes(const qfuse_context *context) {
+  return context ? context->functions->bytes(context) : 0;
+}
+
 [[gnu::weak]] int64_t qfuse_model_layer_count(const qfuse_model *model) {
   return model ? model->functions->layerCount(model) : 0;
 }

@@ -1,23 +1,10 @@
 //===- Model.cpp - This object's side of the C API ------------------------===//
 
-#include "qfuse/Runtime/Backend.h"
+#include "qfuse/Runtime/Model.h"
 
 using namespace qfuse::runtime;
 
 static constexpr int32_t kMaxThreads = 4096;
-
-namespace {
-
-/// Lives in its own pages.
-struct Model : qfuse_model {
-  Pages memory;
-  /// Empty if the caller owns the weights.
-  Pages file;
-  LayerIndex index;
-  Backend *backend;
-};
-
-} // namespace
 
 static qfuse_status checkWeights(const char *origin, const uint8_t *data,
                                  size_t size) {
@@ -153,7 +140,15 @@ static constexpr Functions kFunctions = {
     countLayers,
     describeLayer,
     nameVariant,
-    linear<runLinearOnDevice, void, void *>};
+    linear<runLinearOnDevice, void, void *>,
+    describeModel,
+    createContext,
+    destroyContext,
+    evaluate,
+    rewindContext,
+    copyContext,
+    countTokens,
+    countBytes};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

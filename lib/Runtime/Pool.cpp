@@ -108,6 +108,10 @@ void Pool::serve(int32_t index) {
 }
 
 void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
+  if (cancellation.isWanted && !cancellation.hasHappened)
+    cancellation.hasHappened = cancellation.isWanted(cancellation.context) != 0;
+  if (cancellation.hasHappened)
+    return;
   if (threads == 1 || newCount <= 1)
     return newTask(newCaptures, 0, newCount, memory.data, scratchBytes);
   task = newTask;

@@ -87,6 +87,21 @@ int64_t KernelPlan::packedRowBytes() const {
          rowsPerStream();
 }
 
+bool KernelPlan::packsLike(const KernelPlan &other) const {
+  if (!isInteger)
+    return hasOffsetTerm() == other.hasOffsetTerm();
+  return sliceCentre == other.sliceCentre &&
+         (sliceCentre == 0 || runSteps == other.runSteps);
+}
+
+int64_t KernelPlan::scratchBytes(const Tile &other) const {
+  if (other.staging != Staging::Panel)
+    return 0;
+  KernelPlan plan(layout, isInteger ? Activations::Int8 : Activations::F32, isa,
+                  other);
+  return other.repeat * plan.stagedBytes();
+}
+
 int64_t KernelPlan::stagedHeaderBytes() const {
   return layout.scheme.isDense() ? 0 : 2 * tile.strips * layout.lineBytes();
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import load_tensors
+from qfuse import Model as Decoder
 
 CPU_LIMITS = {"int8": 1e-2, "f32": 1e-5}
 LIMITS = CPU_LIMITS | {"f16": 5e-3, "bf16": 1e-2}
@@ -42,6 +43,15 @@ def plan(*arguments):
 def dequantize(*arguments):
     qfuse("dequantize", *arguments, "-o", scratch / "floats.safetensors")
     return load_tensors(scratch / "floats.safetensors")
+
+
+def compile_decoder(*arguments, threads=2):
+    """A model with its forward pass."""
+    path = scratch / f"decoder{next(libraries)}.so"
+    log = qfuse("compile", *arguments, "-o", path).stderr
+    model = Decoder(path, threads)
+    model.path, model.log = path, log
+    return model
 
 
 def target_flags(name):

@@ -62,6 +62,8 @@ public:
   }
   int64_t oneOf(StringRef key, ArrayRef<int64_t> allowed,
                 std::optional<int64_t> fallback = {});
+  /// A positive number.
+  double real(StringRef key, std::optional<double> fallback = {});
   bool boolean(StringRef key, std::optional<bool> fallback = {});
   std::string string(StringRef key, std::optional<StringRef> fallback = {});
 
@@ -97,6 +99,9 @@ public:
 
   /// Takes this object's keys out of the ledger, until a getter reads them.
   void forgetKeys();
+
+  /// The keys of this object that no getter has asked for.
+  std::vector<std::string> findUnread() const;
 
   std::string pathOf(StringRef key) const;
   const Json &json() const { return *value; }

@@ -38,6 +38,10 @@ public:
              llvm::MaybeAlign alignment = {});
   /// Takes a vector or a scalar.
   void store(Value value, Address address, llvm::MaybeAlign alignment = {});
+
+  /// These are a CPU's.
+  Address allocateOnStack(int64_t size);
+  void prefetch(Address address);
 };
 
 } // namespace qfuse

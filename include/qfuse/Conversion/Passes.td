@@ -22,14 +22,16 @@ def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp
     The reference semantics: each weight is dequantized whole, in f32, and
     multiplied by `linalg.matmul`. A weight is reached through
     `qfuse.components`, except that one with `values` becomes constants, which
-    leaves nothing of this dialect.
+    leaves nothing of this dialect. The ops of a forward pass become their
+    formulas, with attention over an empty cache.
   }];
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
-    "::mlir::linalg::LinalgDialect", "::mlir::tensor::TensorDialect"];
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
-  let summary = "Generate the loop nests behind `qfuse.run` and `qfuse.pack_row`";
+  let summary = "Generate the loop nests behind `qfuse.run`, `pack_row` and `lookup`";
   let description = [{
     Builds one function for each kernel, instruction set and tile, from `scf`,
     `vector` and the tile ops, and calls it. The target gives the width of the
@@ -37,6 +39,17 @@ def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
   }];
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
     "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+def GenerateForwardPass : Pass<"qfuse-generate-forward", "::mlir::ModuleOp"> {
+  let summary = "Generate vector code for row ops and attention";
+  let description = [{
+    Row ops and `qfuse.append` become loops in place, and each distinct
+    `qfuse.attend` a function. Nothing calls libm.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }
 
@@ -69,7 +82,7 @@ def ConvertQFuseToLLVMPass : Pass<"convert-qfuse-to-llvm", "::mlir::ModuleOp"> {
   let description = [{
     `qfuse.parallel` becomes a call of the runtime, entry points get a C
     interface, and functions get their instruction set's features. The
-    `qfuse.param`, `qfuse.kernel` and `qfuse.launch` ops stay, for the driver.
+    ops that only declare, such as `qfuse.param`, stay for the driver.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
 }

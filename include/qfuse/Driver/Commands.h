@@ -8,7 +8,7 @@
 #define QFUSE_DRIVER_COMMANDS_H
 
 #include "qfuse/Driver/Compilation.h"
-#include "qfuse/Driver/Object/Object.h"
+#include "qfuse/Driver/Run/Timing.h"
 
 namespace qfuse {
 
@@ -45,6 +45,19 @@ Error pack(const ImportOptions &input, const PackOptions &options, Log &log);
 Error dequantize(Compilation &compilation, StringRef output,
                  std::optional<uint64_t> randomSeed);
 
+/// Writes a float checkpoint, with its config applied, in that config's format.
+Error quantize(Compilation &compilation, StringRef folder);
+
+struct CompareOptions {
+  /// The second input, and the float checkpoint that both come from, if known.
+  std::string other, reference;
+  bool json = false;
+  int32_t threads = 1;
+  int64_t rows = 1;
+};
+Error compare(const ImportOptions &input, const CodeOptions &code,
+              const CompareOptions &options, Log &log, raw_ostream &out);
+
 struct VerifyOptions {
   /// Use qemu even for the host's own family.
   bool qemu = false;
@@ -58,9 +71,18 @@ struct BenchOptions {
   std::vector<int64_t> rows;
   /// If set, nothing is timed, and a stand-alone benchmark is written here.
   std::string folder;
+  /// For a whole model: tokens to prefill and to decode, after each depth.
+  int64_t prompt = 512, generated = 128, repetitions = 3;
+  std::vector<int64_t> depths = {0, 4096};
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out);
+
+/// Times a forward pass on random weights, as `bench --json` reports it.
+Expected<Json> benchModel(Compilation &compilation, const InstructionSet &isa,
+                          const Probes &probes, const BenchOptions &options,
+                          int64_t streamedBytes);
+void printModelBench(const Json &results, raw_ostream &out);
 
 /// These write a benchmark for another machine, from lowered IR: a C program
 /// for a CPU, and a Python script for a GPU.
@@ -75,9 +97,13 @@ Error writeBenchBundle(Compilation &compilation, const Target &target,
 Expected<RowSource> chooseWeights(Compilation &compilation,
                                   std::optional<uint64_t> seed);
 
-/// The checkpoint's tensors that are no part of these layers.
+Expected<ArraySource> chooseArrays(Compilation &compilation,
+                                   std::optional<uint64_t> seed);
+
+/// The checkpoint's tensors that are no part of these layers and arrays.
 std::vector<const Tensor *> findOtherTensors(const Checkpoint &checkpoint,
-                                             ArrayRef<Layer> layers);
+                                             ArrayRef<Layer> layers,
+                                             ArrayRef<Array> arrays = {});
 
 } // namespace qfuse
 

@@ -31,6 +31,8 @@ public:
   /// Fails before the legalize stage.
   Expected<Target> getTarget() const;
   std::vector<Layer> getLayers() const;
+  std::vector<Array> getArrays() const;
+  bool hasForward() const { return ForwardOp::of(*module) != nullptr; }
 
   /// Opens the tensors that the IR names; null if it names none.
   Expected<const Checkpoint *> getCheckpoint();
@@ -40,6 +42,7 @@ public:
   mlir::OwningOpRef<mlir::ModuleOp> module;
   ImportOptions options;
   std::vector<std::pair<std::string, KeyUse>> keys;
+  std::optional<Rounding> rounding;
   /// Applies MLIR's flags for printing IR and timing, if they are registered.
   std::function<void(mlir::PassManager &)> configurePasses;
 

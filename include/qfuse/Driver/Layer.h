@@ -34,6 +34,12 @@ struct Layer {
   Layer sample(int64_t channels) const;
 };
 
+/// A `qfuse.array`. The weights file holds it as f32.
+struct Array {
+  std::string name;
+  int64_t size, offset = 0;
+};
+
 /// One layer for each distinct kernel, preferring one whose N is ragged.
 std::vector<Layer> chooseOnePerKernel(ArrayRef<Layer> layers);
 

@@ -4,6 +4,7 @@
 #define QFUSE_FORMATS_CODEC_H
 
 #include "qfuse/Checkpoint/Checkpoint.h"
+#include "qfuse/Checkpoint/Json.h"
 #include "qfuse/Dialect/IR/Scheme.h"
 
 namespace qfuse {
@@ -26,6 +27,26 @@ struct RowRequest {
   Log &log;
 };
 
+/// What `qfuse quantize` has made of a checkpoint.
+struct Written {
+  struct Layer {
+    std::string name;
+    LayerKind kind;
+    int64_t n, k;
+    bool bias;
+    Scheme scheme;
+  };
+
+  /// The config's settings.
+  Json policy;
+  /// The dense ones too.
+  std::vector<Layer> layers;
+  /// The JSON files to write, by name; at first the model's config.json.
+  Json files;
+};
+
+using Buffers = std::vector<std::vector<uint8_t>>;
+
 struct Codec {
   /// As `qfuse.param` names it.
   StringRef name;
@@ -41,6 +62,16 @@ struct Codec {
   Expected<StoredLayer> (*describe)(const Checkpoint &, StringRef layer);
   /// Fills in all but the layer's bias.
   Error (*read)(const RowRequest &, Rows &);
+
+  /// The tensors, named by their parts, that would hold an N x K layer. An
+  /// error says what the format needs instead.
+  Expected<std::vector<Tensor>> (*declare)(const Scheme &, int64_t n,
+                                           int64_t k) = nullptr;
+  /// Their data, for all rows of the layer.
+  Buffers (*encode)(const Scheme &, int64_t k, const Rows &) = nullptr;
+  /// Adds what the format's loader needs to `files`. It spells out each layer
+  /// that is unusual, so that overrides are recorded too.
+  Error (*record)(Written &) = nullptr;
 };
 
 /// Null if there is none of that name.
@@ -52,6 +83,18 @@ extern const Codec kGptqCodec, kGptqV2Codec;
 /// Splits a little-endian bit stream into one code per byte.
 void unpackBitStream(ArrayRef<uint8_t> stream, int64_t bits,
                      MutableArrayRef<uint8_t> codes);
+
+/// Its inverse. The last byte is filled up with zeros.
+std::vector<uint8_t> packBitStream(ArrayRef<uint8_t> codes, int64_t bits);
+/// From unsigned codes to two's complement.
+std::vector<uint8_t> encodeSignedBytes(ArrayRef<uint8_t> codes);
+std::vector<uint8_t> encodeAll(FloatKind kind, ArrayRef<float> values);
+/// As safetensors spells it.
+inline std::string dtypeOf(FloatKind kind) { return nameOf(kind).upper(); }
+
+// The configs of the codecs that have a file of their own.
+Error recordSdnq(Written &written);
+Error recordAutoRound(Written &written);
 
 /// The requested rows of `LAYER.PART`, which has `perRow` floats in each.
 Expected<std::vector<float>> readFloatRows(const RowRequest &request,

@@ -59,6 +59,9 @@ struct QuantConfig {
   /// Whether the config records widths that were used, rather than a policy.
   bool isRecord = false;
 
+  /// Whether the format's writer skips an N x K layer, whatever the rules say.
+  std::function<bool(int64_t n, int64_t k)> leavesDense;
+
   /// For a format whose keys mean different things depending on which modules
   /// exist: finishes `rules` and `scope` once that is known.
   std::function<Error(QuantConfig &, const ModuleNames &, Log &)> bind;

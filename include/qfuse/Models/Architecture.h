@@ -19,6 +19,36 @@ struct DeclaredLayer {
   std::string alias = {};
   /// A module with the same weight, under whose name that may be stored.
   std::string tiedTo = {};
+  /// The first hidden state that needs it; for the head, one past the last.
+  int64_t depth = 0;
+};
+
+/// What a forward pass gives.
+struct Outputs {
+  bool logits = true;
+  /// Numbered as in transformers: 0 is the embeddings.
+  SmallVector<int32_t> hidden = {};
+
+  /// That of the deepest layers that they need.
+  int64_t getDepth(int64_t blocks) const {
+    return logits ? blocks + 1 : *llvm::max_element(hidden);
+  }
+};
+
+class Graph;
+
+struct ForwardPass {
+  struct Setting {
+    /// The config's file.
+    StringRef source;
+    /// Those that other files give.
+    const std::vector<int32_t> &stopTokens;
+    Log &log;
+  };
+
+  int64_t hiddenSize, blocks;
+  /// Errors go to the architecture's ledger.
+  std::function<void(Graph &, const Setting &)> build;
 };
 
 /// One way in which tools name a part's modules: `from`, where a name starts
@@ -39,6 +69,7 @@ struct ModelPart {
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
+  std::optional<ForwardPass> forward = {};
 
   void linear(const Twine &name, int64_t n, int64_t k, bool bias = false) {
     layers.push_back({name.str(), LayerKind::Linear, n, k, bias});
@@ -52,8 +83,15 @@ struct ModelPart {
 struct Architecture {
   /// The file or preset, for diagnostics.
   std::string source;
+  /// The language model is first.
   std::vector<ModelPart> parts;
+  /// What a forward pass goes on reading.
+  std::shared_ptr<const Json> config;
+  std::shared_ptr<KeyLedger> ledger;
 };
+
+/// From `eos_token_id`, which is one id or a list.
+std::vector<int32_t> readStopTokens(Keys config);
 
 /// Whether the config's `model_type` is one that we have a description of.
 bool isKnownArchitecture(const Json &config);

@@ -43,6 +43,22 @@ using Entry = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
                        MemRef<const float, 2> *input, MemRef<float, 2> *output,
                        MemRef<uint8_t, 1> *workspace);
 
+/// The most tokens that one call of a forward pass takes.
+constexpr int64_t kChunkRows = 512;
+/// The unit in which a context's cache grows.
+constexpr int64_t kCacheBlockTokens = 64;
+
+using Bytes = MemRef<const void, 1>;
+
+/// An entry point that --qfuse-schedule-forward built; `qfuse.forward`
+/// describes its inputs. A `hiddenStride` of 0 skips the hidden states.
+using Forward = void (*)(Pool *pool, Bytes *weights, Bytes *cache,
+                         Bytes *workspace, Bytes *tokens, int64_t rows,
+                         Bytes *embeddings, int64_t embeddingRows,
+                         Bytes *positions, int64_t positionRows, Bytes *visible,
+                         int64_t slots, int64_t extent, int64_t logitRows,
+                         Bytes *logits, Bytes *hidden, int64_t hiddenStride);
+
 /// Runs iterations `begin` to `end` of a `qfuse.parallel`.
 using Task = void (*)(void *captures, int64_t begin, int64_t end,
                       uint8_t *scratch, int64_t scratchBytes);
@@ -72,6 +88,7 @@ struct Variant {
   uint64_t requiredFeatures;
   int64_t workspaceBytes, scratchBytes;
   const Entry *entries;
+  Forward forward;
 };
 
 /// A kernel's launches follow each other, and the last takes any row count.
@@ -92,6 +109,14 @@ struct GpuTables {
   int64_t launchCount;
 };
 
+struct ForwardTables {
+  int64_t hiddenSize, vocabulary, maxPositions, cacheBlockBytes, hasLogits;
+  const int32_t *hidden;
+  int64_t hiddenCount;
+  const int32_t *stopTokens;
+  int64_t stopTokenCount;
+};
+
 struct ModelTables {
   WeightsHeader header;
   const LayerRun *runs;
@@ -101,6 +126,8 @@ struct ModelTables {
   int64_t variantCount;
   /// In the variants' place.
   const GpuTables *gpu;
+  /// Null for just layers.
+  const ForwardTables *forward;
 };
 
 /// The runtime declares the first and defines the second, which the compiler

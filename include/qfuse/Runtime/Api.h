@@ -3,7 +3,7 @@
  *
  * Calls return QFUSE_OK or an error, and never print or abort. A model may be
  * used from several threads, whose calls then take turns; it must not be in
- * use when it is closed. */
+ * use when it is closed. A context is for one thread at a time. */
 #ifndef QFUSE_API_1
 #define QFUSE_API_1
 
@@ -20,6 +20,8 @@ extern "C" {
 typedef struct qfuse_module qfuse_module;
 /* A module with its weights, threads and workspace. */
 typedef struct qfuse_model qfuse_model;
+/* One sequence of tokens, with its cache of keys and values. */
+typedef struct qfuse_context qfuse_context;
 
 typedef enum qfuse_status {
   QFUSE_OK = 0,
@@ -30,7 +32,10 @@ typedef enum qfuse_status {
   QFUSE_NO_SUCH_LAYER = 5,
   QFUSE_NO_RESOURCES = 6, /* Memory or a thread could not be had. */
   QFUSE_NO_DEVICE = 7,    /* The CUDA driver or a GPU is missing or too old. */
-  QFUSE_DEVICE_ERROR = 8  /* The CUDA driver reported a failure. */
+  QFUSE_DEVICE_ERROR = 8, /* The CUDA driver reported a failure. */
+  QFUSE_NO_FORWARD_PASS = 9, /* The object has just layers. */
+  QFUSE_CONTEXT_FULL = 10,
+  QFUSE_CANCELLED = 11
 } qfuse_status;
 
 /* Must call work(argument, i) once for each i from 0 to count - 1, on any
@@ -60,6 +65,53 @@ typedef struct qfuse_layer_info {
   int64_t group_size;      /* -1 if per channel, or dense. */
   const char *activations; /* "int8" or "f32"; on a GPU, "f16" or "bf16". */
 } qfuse_layer_info;
+
+/* Set `size` to sizeof(qfuse_model_info) before asking for one. */
+typedef struct qfuse_model_info {
+  uint32_t size;
+  int32_t has_logits;
+  int64_t vocabulary_size, hidden_size;
+  int64_t max_positions;   /* What the model was made for; not enforced. */
+  int64_t bytes_per_token; /* Of a context. */
+  /* Those that --outputs chose, numbered as in transformers. */
+  const int32_t *hidden_states;
+  int64_t hidden_state_count;
+  const int32_t *stop_tokens;
+  int64_t stop_token_count;
+} qfuse_model_info;
+
+/* Start from qfuse_default_batch(). Any pointer may be NULL. */
+typedef struct qfuse_batch {
+  uint32_t size;
+  int32_t all_logits; /* For every token, and not just the last. */
+  int64_t count;
+  /* [count] and [count, hidden_size]. Given both, the id -1 takes its row. */
+  const int32_t *tokens;
+  const float *embeddings;
+  const int32_t *positions; /* [count]; by default, places in the context. */
+  const uint8_t *mask; /* [count]; 0 is padding, to which nothing attends. */
+  float *logits;       /* [count or 1, vocabulary_size]. */
+  float *hidden;       /* [hidden_state_count, count, hidden_size]. */
+  /* Asked several times per layer, on the calling thread, whether to stop. It
+   * must not call into the model. */
+  int (*cancel)(void *context);
+  void *cancel_context;
+} qfuse_batch;
+
+static inline qfuse_batch qfuse_default_batch(void) {
+  qfuse_batch batch = {sizeof(qfuse_batch),
+                       0,
+                       0,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL};
+  return batch;
+}
 
 static inline qfuse_options qfuse_default_options(void) {
   qfuse_options options = {sizeof(qfuse_options), 0, NULL, NULL, NULL};
@@ -97,6 +149,38 @@ qfuse_status qfuse_linear(qfuse_model *model, const char *layer, const float *x,
 qfuse_status qfuse_linear_device(qfuse_model *model, const char *layer,
                                  const void *x, int64_t rows, void *y,
                                  void *stream);
+
+/* For an object with a forward pass. */
+qfuse_status qfuse_model_describe(const qfuse_model *model,
+                                  qfuse_model_info *info);
+
+/* Memory is reserved at once, and used as tokens arrive. A context must be
+ * destroyed before its model is closed. On failure `*context` is NULL. */
+qfuse_status qfuse_context_create(qfuse_model *model, int64_t max_tokens,
+                                  qfuse_context **context);
+
+/* Accepts NULL. */
+void qfuse_context_destroy(qfuse_context *context);
+
+/* Appends any number of tokens. Unless it is NULL, `logits` gets the last
+ * one's. After any error, the context is as it was before the call. */
+qfuse_status qfuse_eval(qfuse_context *context, const int32_t *tokens,
+                        int64_t count, float *logits);
+
+/* The same, with all inputs and outputs. */
+qfuse_status qfuse_eval_batch(qfuse_context *context, const qfuse_batch *batch);
+
+/* Keeps just the first `length` tokens, or none. */
+qfuse_status qfuse_context_rewind(qfuse_context *context, int64_t length);
+qfuse_status qfuse_context_reset(qfuse_context *context);
+
+/* Replaces the tokens of `to`. Both must be of one model. Several threads may
+ * copy from one context at once. */
+qfuse_status qfuse_context_copy(qfuse_context *to, const qfuse_context *from);
+
+/* The tokens that it holds, and the bytes that it takes when it is full. */
+int64_t qfuse_context_length(const qfuse_context *context);
+int64_t qfuse_context_bytes(const qfuse_context *context);
 
 int64_t qfuse_model_layer_count(const qfuse_model *model);
 qfuse_status qfuse_model_layer(const qfuse_model *model, int64_t index,

@@ -31,6 +31,20 @@ qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
                                const void *x, int64_t rows, void *y,
                                void *stream);
 
+/// What one call of a runtime::Forward takes from the caller.
+struct Chunk {
+  int64_t rows, slots;
+  const int32_t *tokens, *positions;
+  const float *embeddings;
+  const uint8_t *visible;
+  uint8_t *cache;
+  int64_t extent, logitRows, hiddenStride;
+  float *logits, *hidden;
+  int (*cancel)(void *context);
+  void *cancelContext;
+};
+qfuse_status runForward(Backend &backend, const Chunk &chunk);
+
 } // namespace qfuse::runtime
 
 #endif // QFUSE_RUNTIME_BACKEND_H

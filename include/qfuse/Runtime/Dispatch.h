@@ -26,6 +26,14 @@ struct Functions {
   decltype(&qfuse_model_layer) layer;
   decltype(&qfuse_model_variant) variant;
   decltype(&qfuse_linear_device) linearDevice;
+  decltype(&qfuse_model_describe) describe;
+  decltype(&qfuse_context_create) createContext;
+  decltype(&qfuse_context_destroy) destroyContext;
+  decltype(&qfuse_eval_batch) eval;
+  decltype(&qfuse_context_rewind) rewind;
+  decltype(&qfuse_context_copy) copy;
+  decltype(&qfuse_context_length) length;
+  decltype(&qfuse_context_bytes) bytes;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.
@@ -45,6 +53,11 @@ struct qfuse_module {
 
 /// Each object's own model derives from this.
 struct qfuse_model {
+  const qfuse::runtime::Functions *functions;
+};
+
+/// Likewise.
+struct qfuse_context {
   const qfuse::runtime::Functions *functions;
 };
 

@@ -47,6 +47,15 @@ public:
 
   void run(Task task, void *captures, int64_t count);
 
+  /// Asked before each loop. All work is in loops, so skipping the rest of them
+  /// ends a forward pass at once.
+  struct Cancellation {
+    int (*isWanted)(void *context) = nullptr;
+    void *context = nullptr;
+    bool hasHappened = false;
+  };
+  Cancellation cancellation;
+
 private:
   struct Worker {
     Thread thread;

@@ -99,6 +99,8 @@ struct KernelPlan {
   /// Of one row, or of one pair.
   StreamSizes activationSizes() const;
   int64_t packedRowBytes() const;
+  /// Whether both can read one packed row, given that they have equal blocks.
+  bool packsLike(const KernelPlan &other) const;
 
   /// One staged block of the tile's strips: a vector of scales and of offsets
   /// per vector of channels, then the weight vectors by step, part and channel.
@@ -106,6 +108,8 @@ struct KernelPlan {
   int64_t stagedStepBytes() const;
   StreamSizes stagedSizes() const;
   int64_t stagedBytes() const;
+  /// What another tile of the same kernel stages at once.
+  int64_t scratchBytes(const Tile &other) const;
 
 private:
   void planUnsignedCodes();

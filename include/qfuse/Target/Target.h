@@ -19,6 +19,9 @@ struct Tile {
   Staging staging = Staging::None;
   int64_t repeat = 1, chains = 1, unroll = 1, prefetch = 0;
 
+  /// Unless it stages a panel, which takes any number.
+  int64_t maxRows() const { return rows * repeat; }
+
   static Tile of(TileAttr tile) {
     return {tile.getRows(),    tile.getStrips(), tile.getStaging(),
             tile.getRepeat(),  tile.getChains(), tile.getUnroll(),

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_GENERATEKERNELSPASS
@@ -15,40 +16,115 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-/// Such as "rows1" or "panel6".
-static std::string getRole(TileAttr tile) {
-  if (!tile)
-    return "pack";
-  Staging staging = tile.getStaging();
-  return formatv("{0}{1}",
-                 staging == Staging::None ? "rows" : stringifyStaging(staging),
-                 tile.getRows());
+namespace {
+
+/// Builds the function behind each distinct op, once.
+class Generator {
+public:
+  explicit Generator(ModuleOp module) : symbols(module) {}
+
+  LogicalResult replaceByCall(Operation *op);
+
+private:
+  KernelPlan getPlan(Attribute name, const InstructionSet &isa,
+                     const Tile &tile = {.rows = 1});
+  func::FuncOp define(Operation *op, const KernelPlan &plan, const Twine &role,
+                      function_ref<void(KernelBuilder &, ValueRange)> body);
+  func::FuncOp build(RunOp op, const InstructionSet &isa);
+  func::FuncOp build(PackRowOp op, const InstructionSet &isa);
+  func::FuncOp build(LookupOp op, const InstructionSet &isa);
+
+  SymbolTable symbols;
+  llvm::DenseMap<std::tuple<OperationName, Attribute, const InstructionSet *>,
+                 func::FuncOp>
+      functions;
+};
+
+} // namespace
+
+KernelPlan Generator::getPlan(Attribute name, const InstructionSet &isa,
+                              const Tile &tile) {
+  auto kernel =
+      symbols.lookup<KernelOp>(cast<FlatSymbolRefAttr>(name).getAttr());
+  return {getLayout(kernel.getType()), kernel.getActivations(), isa, tile};
 }
 
-/// Builds the function behind `op`: a loop nest, or without a tile the packing.
-static func::FuncOp buildFunction(Operation *op, KernelOp kernel,
-                                  const KernelPlan &plan, TileAttr tile) {
-  const InstructionSet &isa = plan.isa;
-  KernelBuilder b(kernel.getLoc(), plan);
-  auto function = func::FuncOp::create(
-      b,
-      formatv("{0}.{1}.{2}", kernel.getSymName(), isa.name, getRole(tile))
-          .str(),
-      b.getFunctionType(op->getOperandTypes(), {}));
+func::FuncOp
+Generator::define(Operation *op, const KernelPlan &plan, const Twine &role,
+                  function_ref<void(KernelBuilder &, ValueRange)> body) {
+  StringRef kernel = op->getAttrOfType<FlatSymbolRefAttr>("kernel").getValue();
+  KernelBuilder b(op->getLoc(), plan);
+  auto function =
+      func::FuncOp::create(b, (kernel + "." + plan.isa.name + "." + role).str(),
+                           b.getFunctionType(op->getOperandTypes(), {}));
   function.setPrivate();
   function.setNoInline(true); // So that a profile names the loop nest.
   getDialect(op).getIsaAttrHelper().setAttr(function,
-                                            b.getStringAttr(isa.name));
+                                            b.getStringAttr(plan.isa.name));
   b.enter(function.addEntryBlock());
-
-  ValueRange a = function.getArguments();
-  if (tile)
-    buildLoopNest(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6],
-                      a.size() > 7 ? a[7] : nullptr});
-  else
-    buildPackRow(b, {a[0], a[1], a[2], a[3]});
+  body(b, function.getArguments());
   func::ReturnOp::create(b);
+  symbols.insert(function, op->getParentOfType<func::FuncOp>()->getIterator());
   return function;
+}
+
+func::FuncOp Generator::build(RunOp op, const InstructionSet &isa) {
+  Tile tile = Tile::of(op.getTile());
+  KernelPlan plan = getPlan(op.getKernelAttr(), isa, tile);
+  bool isStaged = tile.staging != Staging::None;
+  if (isStaged && tile.rows % plan.rowsPerStream() != 0) {
+    op.emitOpError() << "expected an even number of rows, since " << isa.name
+                     << " packs them in pairs";
+    return nullptr;
+  }
+  return define(op, plan,
+                (isStaged ? stringifyStaging(tile.staging) : "rows") +
+                    Twine(tile.rows),
+                [](KernelBuilder &b, ValueRange a) {
+                  buildLoopNest(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6],
+                                    a.size() > 7 ? a[7] : nullptr});
+                });
+}
+
+func::FuncOp Generator::build(PackRowOp op, const InstructionSet &isa) {
+  KernelPlan plan = getPlan(op.getKernelAttr(), isa);
+  return define(op, plan, "pack", [&](KernelBuilder &b, ValueRange a) {
+    PackOperands operands{a[0], a[1], a[3], {{a[2], plan}}};
+    for (auto [index, packed] : llvm::enumerate(a.drop_front(4)))
+      operands.targets.emplace_back(
+          packed, getPlan(op.getOtherKernelsAttr()[index], isa));
+    buildPackRow(b, operands);
+  });
+}
+
+func::FuncOp Generator::build(LookupOp op, const InstructionSet &isa) {
+  WeightLayout layout = getPlan(op.getKernelAttr(), isa).layout;
+  InstructionSet wide = isa;
+  wide.lanes = layout.strip;
+  return define(op, KernelPlan(layout, Activations::F32, wide), "lookup",
+                [](KernelBuilder &b, ValueRange a) {
+                  buildLookup(b, {a[0], a[1], a[2]});
+                });
+}
+
+LogicalResult Generator::replaceByCall(Operation *op) {
+  auto caller = op->getParentOfType<func::FuncOp>();
+  std::optional<CodeTarget> target = CodeTarget::of(caller ? caller : op);
+  if (!target)
+    return failure();
+  const InstructionSet &isa = *target->shape;
+  func::FuncOp &callee =
+      functions[{op->getName(), op->getAttrDictionary(), &isa}];
+  if (!callee)
+    callee = llvm::TypeSwitch<Operation *, func::FuncOp>(op)
+                 .Case<RunOp, PackRowOp, LookupOp>(
+                     [&](auto own) { return build(own, isa); });
+  if (!callee)
+    return failure();
+  OpBuilder builder(op);
+  func::CallOp::create(builder, op->getLoc(), callee, op->getOperands());
+  op->erase();
+  return success();
 }
 
 namespace {
@@ -59,41 +135,11 @@ struct GenerateKernels : qfuse::impl::GenerateKernelsPassBase<GenerateKernels> {
 } // namespace
 
 void GenerateKernels::runOnOperation() {
-  SymbolTable symbols(getOperation());
-  llvm::DenseMap<std::tuple<KernelOp, const InstructionSet *, TileAttr>,
-                 func::FuncOp>
-      functions;
-  auto replaceByCall = [&](Operation *op, StringRef name, TileAttr tile) {
-    auto caller = op->getParentOfType<func::FuncOp>();
-    std::optional<CodeTarget> target = CodeTarget::of(caller ? caller : op);
-    if (!target)
-      return WalkResult::interrupt();
-    auto kernel = symbols.lookup<KernelOp>(name);
-    func::FuncOp &callee = functions[{kernel, target->shape, tile}];
-    if (!callee) {
-      KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(),
-                      *target->shape, tile ? Tile::of(tile) : Tile{.rows = 1});
-      if (plan.tile.staging != Staging::None &&
-          plan.tile.rows % plan.rowsPerStream() != 0) {
-        op->emitOpError() << "expected an even number of rows, since "
-                          << plan.isa.name << " packs them in pairs";
-        return WalkResult::interrupt();
-      }
-      callee = buildFunction(op, kernel, plan, tile);
-      symbols.insert(callee, caller->getIterator());
-    }
-    OpBuilder builder(op);
-    func::CallOp::create(builder, op->getLoc(), callee, op->getOperands());
-    op->erase();
-    return WalkResult::advance();
-  };
-
+  Generator generator(getOperation());
   WalkResult result = getOperation().walk([&](Operation *op) {
-    if (auto run = dyn_cast<RunOp>(op))
-      return replaceByCall(op, run.getKernel(), run.getTile());
-    if (auto pack = dyn_cast<PackRowOp>(op))
-      return replaceByCall(op, pack.getKernel(), nullptr);
-    return WalkResult::advance();
+    return isa<RunOp, PackRowOp, LookupOp>(op)
+               ? WalkResult(generator.replaceByCall(op))
+               : WalkResult::advance();
   });
   if (result.wasInterrupted())
     signalPassFailure();

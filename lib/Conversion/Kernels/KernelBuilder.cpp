@@ -2,7 +2,6 @@
 
 #include "qfuse/Conversion/Kernels/KernelBuilder.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qfuse/Dialect/IR/Ops.h"
@@ -71,17 +70,6 @@ Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
   if (plan.usesMatrixDot())
     return MatrixDotOp::create(*this, sums, weights, values);
   return dot(sums, weights, values);
-}
-
-Address KernelBuilder::allocateOnStack(int64_t size) {
-  return {memref::AllocaOp::create(*this, MemRefType::get(size, getI8Type()),
-                                   getI64IntegerAttr(kCacheLineBytes))};
-}
-
-void KernelBuilder::prefetch(Address address) {
-  memref::PrefetchOp::create(*this, address.buffer, indexOf(address),
-                             /*isWrite=*/false, /*localityHint=*/3,
-                             /*isDataCache=*/true);
 }
 
 void KernelBuilder::forEachBlock(

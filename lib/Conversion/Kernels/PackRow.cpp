@@ -16,28 +16,36 @@ static constexpr double kRoundingConstant = 0x1.8p23;
 static constexpr float kSmallestRange = 0x1p-119F;
 
 /// Where the stream that holds row `slot` has that row's first byte.
-static Address locateRow(KernelBuilder &b, Value packed, Value slot) {
-  Value within = b.rem(slot, b.plan.rowsPerStream());
+static Address locateRow(KernelBuilder &b, const KernelPlan &plan, Value packed,
+                         Value slot) {
+  Value within = b.rem(slot, plan.rowsPerStream());
   return b.advance(
-      b.advance({packed}, b.sub(slot, within), b.plan.packedRowBytes()), within,
+      b.advance({packed}, b.sub(slot, within), plan.packedRowBytes()), within,
       kInterleaveBytes);
 }
 
 namespace {
 
-/// Packs one block.
+struct Quantized {
+  Values pieces;
+  Value scale;
+};
+
+/// Packs one block, for one plan.
 class BlockPacker {
 public:
-  BlockPacker(KernelBuilder &b, const PackOperands &pack,
-              const BlockPosition &at)
-      : b(b), plan(b.plan), pack(pack), size(at.size),
+  BlockPacker(KernelBuilder &b, const PackOperands &pack, Value packed,
+              const KernelPlan &plan, const BlockPosition &at)
+      : b(b), plan(plan), pack(pack), size(at.size),
         record(plan.record(at.size)),
         firstK(b.locateBlock({}, at, {0, [](int64_t size) { return size; }})),
-        target(b.locateBlock(locateRow(b, pack.packed, pack.slot), at,
+        target(b.locateBlock(locateRow(b, plan, packed, pack.slot), at,
                              plan.activationSizes())) {}
 
   void copyFloats();
-  void quantize();
+  /// The result serves every plan.
+  Quantized quantize();
+  void storeRecord(const Quantized &block);
 
 private:
   void store(Value value, int64_t byte) {
@@ -166,7 +174,7 @@ Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
                                      combine<arith::AddIOp>(b, runSums));
 }
 
-void BlockPacker::quantize() {
+Quantized BlockPacker::quantize() {
   Type f32 = b.getF32Type(), i32 = b.getI32Type();
   Values pieces = loadPieces(plan.vectorBytes());
   Type wide = pieces.front().getType();
@@ -184,7 +192,6 @@ void BlockPacker::quantize() {
                               b.splat(wide, kRoundingConstant));
     piece = arith::TruncIOp::create(b, b.bytes(), b.bitcast(rounded, i32));
   }
-  storeValues(pieces);
 
   // A tiny scale on a block of zeros would make slow subnormal products.
   Value isZero = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, largest,
@@ -192,18 +199,31 @@ void BlockPacker::quantize() {
   Value scale = arith::SelectOp::create(
       b, isZero, b.splat(f32, 0),
       arith::DivFOp::create(b, range, b.splat(f32, INT8_MAX)));
+  return {pieces, scale};
+}
+
+void BlockPacker::storeRecord(const Quantized &block) {
+  const auto &[pieces, scale] = block;
+  storeValues(pieces);
   store(scale, record.scale);
   Value sum = arith::SIToFPOp::create(
-      b, f32, plan.sliceCentre != 0 ? storeStarts(pieces) : addUp(pieces));
+      b, b.getF32Type(),
+      plan.sliceCentre != 0 ? storeStarts(pieces) : addUp(pieces));
   store(arith::MulFOp::create(b, scale, sum), record.sum);
 }
 
 void qfuse::buildPackRow(KernelBuilder &b, const PackOperands &operands) {
   b.forEachBlock([&](const BlockPosition &at) {
-    BlockPacker packer(b, operands, at);
-    if (b.plan.isInteger)
-      packer.quantize();
-    else
-      packer.copyFloats();
+    Quantized block;
+    for (const auto &[packed, plan] : operands.targets) {
+      BlockPacker packer(b, operands, packed, plan, at);
+      if (!plan.isInteger) {
+        packer.copyFloats();
+        continue;
+      }
+      if (!block.scale)
+        block = packer.quantize();
+      packer.storeRecord(block);
+    }
   });
 }

@@ -92,14 +92,46 @@ Value Definitions::addPairsWide(Value sums) {
   return arith::AddIOp::create(*this, low, halfOf(as(32, sums), true, true));
 }
 
+/// From the exponent of an f16 to that of an f32.
+static constexpr int64_t kRebias = (127 - 15) << 23;
+
+Value Definitions::chooseBelow(Value bits, int64_t limit, Value below,
+                               Value otherwise) {
+  Value isBelow = arith::CmpIOp::create(*this, arith::CmpIPredicate::slt, bits,
+                                        splat(bits.getType(), limit));
+  return arith::SelectOp::create(*this, isBelow, below, otherwise);
+}
+
+Value Definitions::roundToF16(Value vector) {
+  auto floats = cast<VectorType>(vector.getType());
+  auto bitsOf = [](float value) { return llvm::bit_cast<int32_t>(value); };
+  Value bits = as(32, vector), rest = apply<arith::AndIOp>(bits, INT32_MAX);
+  Value odd = apply<arith::AndIOp>(apply<arith::ShRUIOp>(rest, 13), 1);
+  Value normal = apply<arith::ShRUIOp>(
+      apply<arith::AddIOp>(arith::AddIOp::create(*this, rest, odd),
+                           0xfff - kRebias),
+      13);
+  // Beside 0.5, an f32 counts in the units of a subnormal f16.
+  Value half =
+      arith::ConstantOp::create(*this, DenseElementsAttr::get(floats, 0.5F));
+  Value subnormal = apply<arith::SubIOp>(
+      as(32, arith::AddFOp::create(
+                 *this, vector::BitCastOp::create(*this, floats, rest), half)),
+      bitsOf(0.5F));
+  Value infinity = splat(bits.getType(), 0x7c00),
+        nan = splat(bits.getType(), 0x7e00);
+  Value size = chooseBelow(rest, bitsOf(INFINITY) + 1, infinity, nan);
+  size = chooseBelow(rest, bitsOf(0x1p16F), normal, size);
+  size = chooseBelow(rest, bitsOf(0x1p-14F), subnormal, size);
+  Value sign = apply<arith::AndIOp>(apply<arith::ShRUIOp>(bits, 16), 0x8000);
+  return vector::BitCastOp::create(
+      *this, floats.clone(getF16Type()),
+      arith::TruncIOp::create(*this, floats.clone(getI16Type()),
+                              arith::OrIOp::create(*this, sign, size)));
+}
+
 /// From the bits of f16 values, zero-extended, to the bits of f32 ones.
 Value Definitions::extendF16Bits(Value bits, VectorType floats) {
-  constexpr int64_t kRebias = (127 - 15) << 23;
-  auto choose = [&](Value rest, int64_t limit, Value below, Value otherwise) {
-    Value isBelow = arith::CmpIOp::create(*this, arith::CmpIPredicate::slt,
-                                          rest, splat(rest.getType(), limit));
-    return arith::SelectOp::create(*this, isBelow, below, otherwise);
-  };
   Value rest = apply<arith::AndIOp>(bits, 0x7fff);
   Value normal = apply<arith::AddIOp>(apply<arith::ShLIOp>(rest, 13), kRebias);
   Value unit = arith::ConstantOp::create(
@@ -108,10 +140,10 @@ Value Definitions::extendF16Bits(Value bits, VectorType floats) {
       as(32, arith::MulFOp::create(
                  *this, arith::SIToFPOp::create(*this, floats, rest), unit));
   Value large =
-      choose(rest, 0x7c00, normal, apply<arith::AddIOp>(normal, kRebias));
+      chooseBelow(rest, 0x7c00, normal, apply<arith::AddIOp>(normal, kRebias));
   Value sign = apply<arith::ShLIOp>(apply<arith::AndIOp>(bits, 0x8000), 16);
   return arith::OrIOp::create(*this, sign,
-                              choose(rest, 0x0400, subnormal, large));
+                              chooseBelow(rest, 0x0400, subnormal, large));
 }
 
 Value Definitions::extendToF32(Value vector) {

@@ -35,6 +35,7 @@ public:
   Value lower(WidenOp op);
   Value lower(RescaleOp op);
   Value lower(arith::ExtFOp op);
+  Value lower(arith::TruncFOp op);
 
 private:
   Value callDefinition(Operation *op, StringRef name,
@@ -231,6 +232,15 @@ Value Lowering::lower(arith::ExtFOp op) {
   return extendToF32(op.getIn());
 }
 
+Value Lowering::lower(arith::TruncFOp op) {
+  auto halves = dyn_cast<VectorType>(op.getType());
+  if (isa.convertsF16 || !halves || halves.getRank() != 1 ||
+      !halves.getElementType().isF16() ||
+      !getElementTypeOrSelf(op.getIn()).isF32())
+    return nullptr;
+  return roundToF16(op.getIn());
+}
+
 namespace {
 struct LowerTiles : qfuse::impl::LowerTilesPassBase<LowerTiles> {
   using Base::Base;
@@ -247,12 +257,12 @@ void LowerTiles::runOnOperation() {
     Lowering lowering(function, *target, symbols);
     function.walk([&](Operation *op) {
       lowering.setInsertionPoint(op);
-      Value replacement = llvm::TypeSwitch<Operation *, Value>(op)
-                              .Case<UnpackOp, DotOp, MatrixDotOp, WidenOp,
-                                    RescaleOp, arith::ExtFOp>([&](auto tileOp) {
-                                return lowering.lower(tileOp);
-                              })
-                              .Default(Value());
+      Value replacement =
+          llvm::TypeSwitch<Operation *, Value>(op)
+              .Case<UnpackOp, DotOp, MatrixDotOp, WidenOp, RescaleOp,
+                    arith::ExtFOp, arith::TruncFOp>(
+                  [&](auto tileOp) { return lowering.lower(tileOp); })
+              .Default(Value());
       if (!replacement)
         return;
       op->getResult(0).replaceAllUsesWith(replacement);

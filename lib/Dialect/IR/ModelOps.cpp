@@ -198,6 +198,10 @@ LogicalResult MatmulOp::verify() {
       (getBias() && getBias().getType().getDimSize(0) != n)) // C4
     return emitOpError() << "expected the input's rows and " << n
                          << " output features";
+  if (getEpilogue().has_value() != bool(getOther()) ||
+      (getOther() && getOther().getType() != getType())) // C5
+    return emitOpError()
+           << "expected an epilogue's operand to be like the result";
   return success();
 }
 

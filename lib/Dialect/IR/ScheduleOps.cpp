@@ -44,7 +44,29 @@ LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {
   int64_t k = kernel.getType().getDimSize(1);
   if (getInput().getType().getDimSize(1) != k) // C1
     return emitOpError() << "expected " << k << " input features";
+
+  ArrayRef<Attribute> others;
+  if (getOtherKernelsAttr())
+    others = getOtherKernelsAttr().getValue();
+  auto isAlike = [&](Attribute name) {
+    auto other = symbols.lookupNearestSymbolFrom<KernelOp>(
+        *this, cast<SymbolRefAttr>(name));
+    return other && other.getActivations() == kernel.getActivations() &&
+           getLayout(other.getType()).blocking() ==
+               getLayout(kernel.getType()).blocking();
+  };
+  if (others.size() != getOtherPacked().size() ||
+      !llvm::all_of(others, isAlike)) // C2
+    return emitOpError() << "expected a buffer for each other kernel, and the "
+                            "same blocks and activations";
   return success();
+}
+
+LogicalResult LookupOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  KernelOp kernel = findKernel(*this, symbols);
+  if (kernel && widthOf(getInto()) != kernel.getType().getDimSize(1)) // C1
+    return emitOpError() << "expected a row of the kernel's K";
+  return success(kernel != nullptr);
 }
 
 LogicalResult RunOp::verifySymbolUses(SymbolTableCollection &symbols) {

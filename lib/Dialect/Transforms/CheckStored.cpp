@@ -1,6 +1,7 @@
 //===- CheckStored.cpp - Choices against stored tensors -------------------===//
 
 #include "qfuse/Dialect/Transforms/Passes.h"
+#include "qfuse/Dialect/Transforms/Rounding.h"
 #include "qfuse/Dialect/Transforms/Rules.h"
 
 #include <map>
@@ -123,6 +124,9 @@ struct CheckStored : qfuse::impl::CheckStoredPassBase<CheckStored> {
 void CheckStored::runOnOperation() {
   Checker checker;
   for (ParamOp param : getOperation().getOps<ParamOp>()) {
+    if (getOperation()->hasAttr(kRoundingAttrName) && param.getChoice() &&
+        Decision::of(param).quantized)
+      param.removeStoredAttr();
     SmallVector<Reading, 1> readings = param.getReadings();
     if (param.getChoice() && !readings.empty() &&
         failed(checker.check(param, readings)))

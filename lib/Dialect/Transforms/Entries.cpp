@@ -8,6 +8,24 @@
 using namespace mlir;
 using namespace qfuse;
 
+/// A staged panel should stay in L2, beside the activations.
+static constexpr int64_t kPanelBytes = 256 << 10;
+
+void qfuse::chooseTile(IndexBuilder &b, const KernelPlan &plan, Value rows,
+                       function_ref<void(const Tile &)> body) {
+  auto chooseAmong = [&](auto &self, ArrayRef<Tile> tiles) -> void {
+    Tile tile = tiles.front();
+    if (int64_t bytes = plan.scratchBytes(tile); bytes > kPanelBytes)
+      tile.repeat = std::max<int64_t>(1, tile.repeat * kPanelBytes / bytes);
+    if (tiles.size() == 1)
+      return body(tile);
+    b.branch(
+        b.atMost(rows, b.index(tile.maxRows())), [&] { body(tile); },
+        [&] { self(self, tiles.drop_front()); });
+  };
+  chooseAmong(chooseAmong, plan.tiles());
+}
+
 LogicalResult
 qfuse::replaceLayers(ModuleOp module, const Target &target,
                      function_ref<SmallVector<Operation *>(KernelOp)> build) {
@@ -15,6 +33,9 @@ qfuse::replaceLayers(ModuleOp module, const Target &target,
       module.getOps<ParamOp>(), [](ParamOp p) { return !p.getEntries(); });
   if (params.empty())
     return success();
+  if (ForwardOp forward = ForwardOp::of(module);
+      forward && !forward.getEntries())
+    return forward.emitOpError("must go first; run --qfuse-schedule-forward");
   for (ParamOp param : params) {
     WeightLayout layout = getLayout(param.getType());
     if (!param.getKernel() || layout.strip != target.stripChannels() ||
@@ -24,7 +45,8 @@ qfuse::replaceLayers(ModuleOp module, const Target &target,
   }
 
   for (auto layer : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-    layer.erase();
+    if (!getDialect(module).getIsaAttrHelper().isAttrPresent(layer))
+      layer.erase();
   llvm::StringMap<SmallVector<Attribute>> entries;
   for (KernelOp kernel : module.getOps<KernelOp>()) {
     for (Operation *entry : build(kernel)) {

@@ -92,7 +92,7 @@ static LogicalResult fuseBias(AddOp add, PatternRewriter &rewriter) {
     auto matmul = add->getOperand(side).template getDefiningOp<MatmulOp>();
     auto broadcast =
         add->getOperand(1 - side).template getDefiningOp<linalg::BroadcastOp>();
-    if (!matmul || matmul.getBias() || !broadcast ||
+    if (!matmul || matmul.getBias() || matmul.getEpilogue() || !broadcast ||
         broadcast.getDimensions() != ArrayRef<int64_t>{0} ||
         add->getResultTypes() != matmul->getResultTypes())
       continue;

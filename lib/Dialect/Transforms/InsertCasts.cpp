@@ -41,7 +41,12 @@ static void castToFloats(WeightOp weight, Type floats, bool quantized) {
                                                   floats, weight)
                 : arith::ExtFOp::create(builder, weight.getLoc(), floats,
                                         weight.getResult());
-  weight.getResult().replaceAllUsesExcept(cast->getResult(0), cast);
+  // A lookup takes the weight as it is stored.
+  weight.getResult().replaceUsesWithIf(cast->getResult(0), [&](OpOperand &use) {
+    return use.getOwner() != cast && !isa<EmbedOp>(use.getOwner());
+  });
+  if (cast->use_empty())
+    cast->erase();
 }
 
 namespace {

@@ -21,12 +21,6 @@ using namespace qfuse;
 static constexpr int64_t kChunkBytes = 8 << 20;
 static constexpr int64_t kMinChunkRows = 96, kMaxChunkRows = 576;
 
-/// A staged panel should stay in L2, beside the activations.
-static constexpr int64_t kPanelBytes = 256 << 10;
-
-/// What one iteration covers when nothing is staged ahead.
-static constexpr int64_t kStreamedChannels = 64;
-
 namespace {
 
 /// Builds one entry point.
@@ -39,9 +33,8 @@ public:
   func::FuncOp build();
 
 private:
-  void chooseTile(ArrayRef<Tile> tiles, Value firstRow, Value rows);
   void packRows(const Tile &tile, Value firstRow, Value rows);
-  void runPanels(Tile tile, Value firstRow, Value rows);
+  void runPanels(const Tile &tile, Value firstRow, Value rows);
 
   IndexBuilder b;
   KernelOp kernel;
@@ -74,8 +67,11 @@ func::FuncOp EntryBuilder::build() {
   strips = b.ceilDiv(memref::DimOp::create(b, output, b.index(1)),
                      plan.layout.strip);
   b.loop(b.index(0), rows, chunkRows, [&](Value firstRow) {
-    chooseTile(plan.tiles(), firstRow,
-               b.min(b.sub(rows, firstRow), b.index(chunkRows)));
+    Value count = b.min(b.sub(rows, firstRow), b.index(chunkRows));
+    chooseTile(b, plan, count, [&](const Tile &tile) {
+      packRows(tile, firstRow, count);
+      runPanels(tile, firstRow, count);
+    });
   });
   func::ReturnOp::create(b);
 
@@ -88,26 +84,14 @@ func::FuncOp EntryBuilder::build() {
   return entry;
 }
 
-void EntryBuilder::chooseTile(ArrayRef<Tile> tiles, Value firstRow,
-                              Value rows) {
-  const Tile &tile = tiles.front();
-  auto use = [&] {
-    packRows(tile, firstRow, rows);
-    runPanels(tile, firstRow, rows);
-  };
-  if (tiles.size() == 1)
-    return use();
-  b.branch(b.atMost(rows, b.index(tile.rows * tile.repeat)), use,
-           [&] { chooseTile(tiles.drop_front(), firstRow, rows); });
-}
-
 void EntryBuilder::packRows(const Tile &tile, Value firstRow, Value rows) {
   // The last row fills the last tile, so that no stale bytes are multiplied.
   Value slots = b.mul(b.ceilDiv(rows, tile.rows), tile.rows);
   Value last = b.sub(rows, b.index(1));
   auto pack = [&](Value slot) {
     PackRowOp::create(b, kernel.getSymName(), input,
-                      b.add(firstRow, b.min(slot, last)), workspace, slot);
+                      b.add(firstRow, b.min(slot, last)), workspace, slot,
+                      /*other_kernels=*/nullptr, ValueRange());
   };
   // A few rows take less time than the threads take to meet.
   if (tile.staging == Staging::Panel)
@@ -116,17 +100,11 @@ void EntryBuilder::packRows(const Tile &tile, Value firstRow, Value rows) {
     b.loop(b.index(0), slots, 1, pack);
 }
 
-void EntryBuilder::runPanels(Tile tile, Value firstRow, Value rows) {
-  int64_t panelStrips =
-      roundUp(ceilDiv(kStreamedChannels, plan.layout.strip), tile.strips);
-  if (tile.staging == Staging::Panel) {
-    int64_t tileBytes =
-        KernelPlan(plan.layout, kernel.getActivations(), plan.isa, tile)
-            .stagedBytes();
-    tile.repeat = std::clamp<int64_t>(kPanelBytes / tileBytes, 1, tile.repeat);
-    panelStrips = tile.repeat * tile.strips;
-    scratchBytes = tile.repeat * tileBytes;
-  }
+void EntryBuilder::runPanels(const Tile &tile, Value firstRow, Value rows) {
+  int64_t panelStrips = tile.staging == Staging::Panel
+                            ? tile.repeat * tile.strips
+                            : kPanelChannels / plan.layout.strip;
+  scratchBytes = std::max(scratchBytes, plan.scratchBytes(tile));
   b.parallelLoop(b.ceilDiv(strips, panelStrips), [&](Value panel) {
     Value first = b.mul(panel, panelStrips);
     Value end = b.min(b.add(first, b.index(panelStrips)), strips);

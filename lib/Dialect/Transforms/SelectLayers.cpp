@@ -1,5 +1,6 @@
 //===- SelectLayers.cpp - Keep only the chosen layers ---------------------===//
 
+#include "qfuse/Dialect/Transforms/Forward.h"
 #include "qfuse/Dialect/Transforms/Passes.h"
 #include "qfuse/Dialect/Transforms/Rules.h"
 
@@ -28,7 +29,9 @@ struct SelectLayers : qfuse::impl::SelectLayersPassBase<SelectLayers> {
 
 void SelectLayers::runOnOperation() {
   ModuleOp module = getOperation();
-  if (llvm::any_of(module.getOps<RuleOp>(), keeps) &&
-      failed(decideLayers(module, decideKeep)))
+  if (llvm::none_of(module.getOps<RuleOp>(), keeps))
+    return;
+  dropForward(module);
+  if (failed(decideLayers(module, decideKeep)))
     signalPassFailure();
 }

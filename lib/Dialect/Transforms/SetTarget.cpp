@@ -1,5 +1,6 @@
 //===- SetTarget.cpp - Say what to generate code for ----------------------===//
 
+#include "qfuse/Dialect/Transforms/Forward.h"
 #include "qfuse/Dialect/Transforms/Passes.h"
 
 #include "qfuse/Target/Platform.h"
@@ -32,6 +33,8 @@ static Error setTarget(ModuleOp module, StringRef name) {
   // "host" must not mean another machine later.
   getDialect(module).getTargetAttrHelper().setAttr(
       module, StringAttr::get(module.getContext(), target.name()));
+  if (target.gpu)
+    dropForward(module);
   return Platform::of(module, target).takeError();
 }
 

@@ -2,17 +2,16 @@
 
 #include "qfuse/Driver/Commands.h"
 
-#include "qfuse/Driver/Run/LoadedModel.h"
-#include "qfuse/Driver/Run/Timing.h"
+#include "qfuse/Dialect/Transforms/Forward.h"
+#include "qfuse/Driver/Run/KernelTimer.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/TargetParser/Host.h"
 
-#include <random>
+#include <unistd.h>
 
 using namespace qfuse;
 
 static constexpr int kRounds = 5;
-static constexpr double kSampleSeconds = 0.02;
 
 namespace {
 
@@ -41,44 +40,24 @@ static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
                                                 const BenchOptions &options) {
   QFUSE_ASSIGN(KernelOp kernel, sample.getKernel());
   QFUSE_ASSIGN(Target target, compilation.getTarget());
-  Layer layer = repeatToFill(sample, kBenchColdBytes);
-  QFUSE_ASSIGN(ModelImage image,
-               ModelImage::build(*compilation.module, target, {layer}));
-  QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
-  image.replicate(layer);
-  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
-               LoadedModel::load(std::move(image)));
-  QFUSE_TRY(model->open(isa.name, options.threads));
-
-  int64_t n = layer.n, k = layer.layout.k,
-          mostRows = *llvm::max_element(options.rows);
-  std::vector<float> x(mostRows * k), y(mostRows * n);
-  std::mt19937 random;
-  std::ranges::generate(
-      x, [&] { return std::normal_distribution<float>()(random); });
-
+  QFUSE_ASSIGN(KernelTimer timer,
+               KernelTimer::build(*compilation.module, target, isa, sample,
+                                  kBenchColdBytes, options.threads));
   std::vector<std::vector<double>> seconds(options.rows.size());
   std::vector<double> reads, peaks;
-  size_t turn = 0;
   for (int round = 0; round < kRounds; ++round) {
-    reads.push_back(probes.read(model->image.data(), options.threads));
+    reads.push_back(probes.read(timer.data(), options.threads));
     peaks.push_back(probes.peak(kernel.getActivations(), options.threads));
-    for (auto [rows, samples] : llvm::zip(options.rows, seconds)) {
-      double total = 0, calls = 0;
-      for (; total < kSampleSeconds; ++calls) {
-        std::string name = layer.names[turn++ % layer.names.size()];
-        total += secondsOf(
-            [&] { cantFail(model->linear(name, x.data(), rows, y.data())); });
-      }
-      samples.push_back(total / calls);
-    }
+    for (auto [rows, samples] : llvm::zip(options.rows, seconds))
+      samples.push_back(timer.sample(rows));
   }
 
+  int64_t n = sample.n, k = sample.layout.k;
   std::vector<Result> results;
   for (auto [rows, samples] : llvm::zip(options.rows, seconds)) {
     double time = medianOf(samples);
     results.push_back({kernel.getSymName().str(), sample.names[0], n, k, rows,
-                       time, double(layer.scheme().bytes(n, k)) / time,
+                       time, double(sample.scheme().bytes(n, k)) / time,
                        2 * double(rows * n * k) / time, medianOf(reads),
                        medianOf(peaks)});
   }
@@ -119,8 +98,46 @@ static void printTable(ArrayRef<Result> results, raw_ostream &out) {
   table.print(out);
 }
 
+/// The weights that decoding one token multiplies by; 0 once the IR is
+/// scheduled, and no longer says.
+static int64_t countStreamedBytes(mlir::ModuleOp module) {
+  int64_t bytes = 0;
+  for (mlir::func::FuncOp part : getParts(module))
+    part.walk([&](MatmulOp matmul) {
+      mlir::RankedTensorType weight = matmul.getWeight().getType();
+      bytes +=
+          getScheme(weight).bytes(weight.getDimSize(0), weight.getDimSize(1));
+    });
+  return bytes;
+}
+
+/// Leaves just the layers. Null if there is no forward pass, or no room for it.
+static Expected<Json> timeForward(Compilation &compilation,
+                                  const InstructionSet &isa,
+                                  const Probes &probes,
+                                  const BenchOptions &options,
+                                  int64_t streamedBytes) {
+  Json results;
+  auto size = int64_t(
+      WeightsDirectory::place(compilation.getLayers()).header.fileBytes);
+  if (compilation.hasForward() &&
+      size > sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE)) {
+    compilation.log.warning(
+        "the whole model takes " + humanBytes(size) +
+        ", too much for this machine; timing just its kernels");
+  } else if (compilation.hasForward()) {
+    compilation.log.note("timing the whole model, which --layers-only skips");
+    QFUSE_ASSIGN(results,
+                 benchModel(compilation, isa, probes, options, streamedBytes));
+  }
+  dropForward(*compilation.module);
+  return results;
+}
+
 Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
                    const BenchOptions &options, raw_ostream &out) {
+  QFUSE_TRY(compilation.runThrough(Stage::Fuse, code));
+  int64_t streamedBytes = countStreamedBytes(*compilation.module);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,
@@ -134,18 +151,15 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
   if (target.gpu)
     return fail(
         "a GPU's kernels are timed by a script\nnote: -o DIR writes it");
-  const InstructionSet *isa =
-      llvm::find_if(target.variants, std::mem_fn(&InstructionSet::runsOnHost));
-  if (isa == target.variants.end() || !platform->isHost())
-    return fail("this machine cannot run {0} on {1}, and emulated times would "
-                "mean nothing\n"
-                "note: -o DIR writes a benchmark for one that can",
-                target.name(), platform->triple);
+  QFUSE_ASSIGN(const InstructionSet *isa,
+               findHostVariant(*compilation.module, target));
   QFUSE_ASSIGN(Probes probes,
                Probes::compile(*platform, *isa, compilation.log));
   compilation.log.note(
       "timing random weights, read from memory and not from a cache");
 
+  QFUSE_ASSIGN(Json model,
+               timeForward(compilation, *isa, probes, options, streamedBytes));
   std::vector<Layer> layers = chooseLayersToTime(compilation.getLayers());
   std::vector<Result> results;
   {
@@ -163,10 +177,13 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
     printJson(results,
               {{"target", isa->name.str()},
                {"cpu", cpu.str()},
-               {"threads", options.threads}},
+               {"threads", options.threads},
+               {"model", model}},
               out);
   else
     printTable(results, out << isa->name << " on " << cpu << ", "
                             << counted(options.threads, "thread") << "\n\n");
+  if (!options.json && !model.is_null())
+    printModelBench(model, out << "\n");
   return Error::success();
 }

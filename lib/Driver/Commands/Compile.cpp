@@ -23,9 +23,20 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
   return readStoredRows(checkpoint, compilation.log);
 }
 
+Expected<ArraySource> qfuse::chooseArrays(Compilation &compilation,
+                                          std::optional<uint64_t> seed) {
+  if (seed)
+    return makeRandomArrays(*seed);
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  return checkpoint ? readStoredArrays(*checkpoint) : ArraySource();
+}
+
 std::vector<const Tensor *>
-qfuse::findOtherTensors(const Checkpoint &checkpoint, ArrayRef<Layer> layers) {
+qfuse::findOtherTensors(const Checkpoint &checkpoint, ArrayRef<Layer> layers,
+                        ArrayRef<Array> arrays) {
   llvm::StringSet<> used;
+  for (const Array &array : arrays)
+    used.insert(array.name);
   for (Layer layer : layers)
     if (const Codec *codec = findCodec(layer.param.getCodec().value_or("")))
       for (size_t member = 0; member < layer.names.size(); ++member)
@@ -109,12 +120,14 @@ static Error writeObject(Compilation &compilation,
 
   QFUSE_ASSIGN(RowSource source,
                chooseWeights(compilation, options.randomSeed));
+  QFUSE_ASSIGN(ArraySource arrays,
+               chooseArrays(compilation, options.randomSeed));
   std::string size = humanBytes(int64_t(directory.header.fileBytes));
   if (options.randomSeed)
     log.note("writing " + size + " of random weights");
   if (source)
     QFUSE_TRY(files.write(weights, [&](llvm::raw_fd_ostream &out) {
-      return writeWeights(directory, source, out);
+      return writeWeights(directory, source, arrays, out);
     }));
   QFUSE_TRY(files.write(
       header, makeHeader(name, path::filename(output), target, platform)));
@@ -124,15 +137,18 @@ static Error writeObject(Compilation &compilation,
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   std::vector<std::string> leftOut;
   if (checkpoint)
-    for (const Tensor *tensor :
-         findOtherTensors(*checkpoint, compilation.getLayers()))
+    for (const Tensor *tensor : findOtherTensors(
+             *checkpoint, compilation.getLayers(), directory.arrays))
       leftOut.push_back(tensor->name);
   if (!leftOut.empty())
     log.note("no compiled layer uses " + summarizeNames(leftOut));
-  if (!options.layersOnly)
+  if (!options.layersOnly && !compilation.hasForward())
     log.note(
         formatv("compiled the layers only: qfuse has no forward pass for {0}",
-                target.gpu ? "a GPU" : "this model"));
+                target.gpu ? "a GPU"
+                : options.sample || !compilation.options.only.empty()
+                    ? "part of a model"
+                    : "this model"));
   if (source)
     log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, code,
                      header, weights, size));
@@ -166,7 +182,8 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
     QFUSE_TRY(checkOutput(options.output, *platform));
   std::vector<Layer> layers = compilation.getLayers();
   WeightsDirectory directory = WeightsDirectory::place(
-      options.sample ? takeSample(layers, compilation.log) : layers);
+      options.sample ? takeSample(layers, compilation.log) : layers,
+      compilation.getArrays());
   QFUSE_ASSIGN(std::string bytes, emitModel(*compilation.module, *platform,
                                             directory, name, options.emit));
   progress.reset();

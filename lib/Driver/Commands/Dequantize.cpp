@@ -2,95 +2,35 @@
 
 #include "qfuse/Driver/Commands.h"
 
-#include "qfuse/Support/Text.h"
+#include "qfuse/Driver/Weights/TensorWriter.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;
 
-namespace {
-
-/// The tensors of the new file, and how to write each one.
-class Output {
-public:
-  explicit Output(RowSource source) : source(std::move(source)) {}
-
-  void addCopy(const Tensor &tensor);
-  void addWeight(const Layer &layer, size_t member);
-  void addBias(const Layer &layer, size_t member);
-  Error write(llvm::raw_fd_ostream &out) const;
-
-private:
-  void addFloats(const Layer &layer, size_t member, StringRef part,
-                 const Shape &shape,
-                 std::function<std::vector<float>(const Rows &)> convert);
-
-  RowSource source;
-  std::vector<Tensor> tensors;
-  std::vector<std::function<Error(raw_ostream &)>> writers;
-};
-
-} // namespace
-
-void Output::addCopy(const Tensor &tensor) {
-  tensors.push_back(tensor);
-  writers.emplace_back([&tensor](raw_ostream &out) -> Error {
-    constexpr int64_t kBatchBytes = 4 << 20;
-    for (int64_t first = 0; first < tensor.bytes; first += kBatchBytes) {
-      QFUSE_ASSIGN(
-          std::vector<uint8_t> bytes,
-          tensor.readBytes(first, std::min(kBatchBytes, tensor.bytes - first)));
-      out << llvm::toStringRef(bytes);
-    }
-    return Error::success();
-  });
-}
-
-void Output::addFloats(
-    const Layer &layer, size_t member, StringRef part, const Shape &shape,
-    std::function<std::vector<float>(const Rows &)> convert) {
-  tensors.push_back({(layer.names[member] + "." + part).str(), "F32", shape,
-                     tensorBytes("F32", shape).value_or(0)});
-  writers.emplace_back(
-      [this, &layer, member, convert = std::move(convert)](raw_ostream &out) {
-        return forEachBatch(source, layer, member, [&](const Rows &rows) {
-          std::vector<float> values = convert(rows);
-          std::vector<uint8_t> bytes(values.size() * sizeof(float));
-          encodeFloats(FloatKind::F32, values, bytes.data());
-          out << llvm::toStringRef(bytes);
-          return Error::success();
-        });
-      });
-}
-
-void Output::addWeight(const Layer &layer, size_t member) {
-  addFloats(layer, member, "weight", {layer.n, layer.layout.k},
-            [&layer](const Rows &rows) {
-              std::vector<double> exact(layer.layout.k);
-              std::vector<float> values;
-              for (int64_t row = 0; row < rows.count; ++row) {
-                dequantizeRow(layer.scheme(), rows, row, exact);
-                llvm::append_range(values, exact);
-              }
-              return values;
-            });
-}
-
-void Output::addBias(const Layer &layer, size_t member) {
-  addFloats(layer, member, "bias", {layer.n},
-            [](const Rows &rows) { return rows.bias; });
-}
-
-Error Output::write(llvm::raw_fd_ostream &out) const {
-  int64_t total = 0;
-  for (const Tensor &tensor : tensors)
-    total += tensor.bytes;
-  Progress progress("dequantizing", total);
-  writeSafetensorsHeader(tensors, out);
-  for (size_t index = 0; index < tensors.size() && !out.has_error(); ++index) {
-    QFUSE_TRY(writers[index](out));
-    progress.advance(tensors[index].bytes);
+static std::vector<float> getWeights(const Layer &layer, const Rows &rows) {
+  std::vector<double> exact(layer.layout.k);
+  std::vector<float> values;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    dequantizeRow(layer.scheme(), rows, row, exact);
+    llvm::append_range(values, exact);
   }
-  return Error::success();
+  return values;
+}
+
+/// Adds a layer's weight, or its bias.
+static void addFloats(TensorWriter &output, const RowSource &source,
+                      const Layer &layer, size_t member, bool isBias) {
+  Tensor tensor{
+      layer.names[member] + (isBias ? ".bias" : ".weight"), "F32", {layer.n}};
+  if (!isBias)
+    tensor.shape.push_back(layer.layout.k);
+  output.add(tensor, [&source, &layer, member, isBias](raw_ostream &out) {
+    return forEachBatch(source, layer, member, [&](const Rows &rows) {
+      out << llvm::toStringRef(encodeAll(
+          FloatKind::F32, isBias ? rows.bias : getWeights(layer, rows)));
+      return Error::success();
+    });
+  });
 }
 
 Error qfuse::dequantize(Compilation &compilation, StringRef path,
@@ -107,17 +47,17 @@ Error qfuse::dequantize(Compilation &compilation, StringRef path,
   if (checkpoint)
     std::erase_if(layers,
                   [](const Layer &layer) { return layer.scheme().isDense(); });
-  Output output(std::move(source));
+  TensorWriter output;
   llvm::SetVector<const Tensor *> copies;
   for (const Layer &layer : layers) {
     ParamOp param = layer.param;
     for (size_t member = 0; member < layer.names.size(); ++member) {
-      output.addWeight(layer, member);
+      addFloats(output, source, layer, member, /*isBias=*/false);
       if (param.getBias() && checkpoint)
         copies.insert(checkpoint->find(
             (withoutMemberIndex(layer.names[member]) + ".bias").str()));
       else if (param.getBias())
-        output.addBias(layer, member);
+        addFloats(output, source, layer, member, /*isBias=*/true);
     }
   }
   if (checkpoint)
@@ -127,7 +67,8 @@ Error qfuse::dequantize(Compilation &compilation, StringRef path,
     output.addCopy(*tensor);
 
   OutputFiles files;
-  QFUSE_TRY(files.write(
-      path, [&](llvm::raw_fd_ostream &out) { return output.write(out); }));
+  QFUSE_TRY(files.write(path, [&](llvm::raw_fd_ostream &out) {
+    return output.write(out, "dequantizing");
+  }));
   return files.commit();
 }

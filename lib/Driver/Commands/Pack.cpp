@@ -57,15 +57,18 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
   std::unique_ptr<Compilation> compilation;
   std::vector<Layer> available;
   RowSource source;
+  ArraySource arrays;
   if (WeightsFile::recognises(input.input)) {
     QFUSE_ASSIGN(WeightsFile file, WeightsFile::open(input.input));
     available = file.directory.layers;
     source = file.getRows();
+    arrays = file.getArrays();
   } else {
     QFUSE_ASSIGN(compilation, Compilation::open(input, log));
     QFUSE_TRY(compilation->runThrough(Stage::Layout));
     available = compilation->getLayers();
     QFUSE_ASSIGN(source, chooseWeights(*compilation, options.randomSeed));
+    QFUSE_ASSIGN(arrays, chooseArrays(*compilation, options.randomSeed));
     if (!source)
       return fail("{0}: it has no tensors to pack", input.input);
   }
@@ -82,7 +85,7 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
            " to " + output);
   OutputFiles files;
   QFUSE_TRY(files.write(output, [&](llvm::raw_fd_ostream &out) {
-    return writeWeights(directory, source, out);
+    return writeWeights(directory, source, arrays, out);
   }));
   return files.commit();
 }

@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "qfuse/Dialect/IR/Ops.h"
+#include "qfuse/Dialect/Transforms/Rounding.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -141,7 +141,9 @@ static void describeModule(ModuleOp module, const Imported &imported) {
     SmallString<128> source(imported.checkpoint->path);
     (void)llvm::sys::fs::make_absolute(source);
     dialect.getSourceAttrHelper().setAttr(module, b.getStringAttr(source));
-    return;
+    if (!imported.rounding)
+      return;
+    module->setAttr(kRoundingAttrName, b.getStringAttr(config.codec->name));
   }
   auto typeOf = [&](FloatKind kind) {
     return TypeAttr::get(getFloatType(b.getContext(), kind));

@@ -16,6 +16,7 @@ struct Sources {
   std::optional<Checkpoint> checkpoint;
   /// The quantization config, and the model's own; they may be one document.
   std::optional<Document> quantization, model;
+  std::optional<Document> generation;
 };
 
 } // namespace
@@ -65,7 +66,8 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
     // These are large, and their keys are words.
     bool isOtherData = name == "tokenizer.json" || name == "vocab.json" ||
                        name.ends_with(".index.json");
-    if (isOtherData || (!wantsQuantization && name != "config.json"))
+    if (isOtherData || (!wantsQuantization && name != "config.json" &&
+                        name != "generation_config.json"))
       continue;
     Expected<Document> document = Document::load(file);
     if (!document && (name.contains("config") || name.contains("manifest")))
@@ -76,6 +78,8 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
     }
     if (name == "config.json")
       sources.model = *document;
+    if (name == "generation_config.json")
+      sources.generation = *document;
     if (wantsQuantization)
       QFUSE_TRY(
           considerConfig(std::move(*document), sources.quantization, log));
@@ -176,14 +180,20 @@ static Error checkRecords(const Imported &imported,
   return Error::success();
 }
 
+/// A record says nothing of how a checkpoint's extra modules were quantized.
+static bool isExtra(const QuantConfig &config, StringRef name,
+                    const Inventory::Layer &layer) {
+  return config.isRecord && layer.codec == config.codec &&
+         llvm::none_of(config.layers, [&](const ListedLayer &listed) {
+           return listed.name == name;
+         });
+}
+
 /// Drops the layers that are not this config's, and those with a problem that
 /// `--only` leaves out anyway.
 static Error dropForeignLayers(Imported &imported,
                                const ImportOptions &options) {
   const QuantConfig &config = imported.config;
-  llvm::StringSet<> listed;
-  for (const ListedLayer &layer : config.layers)
-    listed.insert(layer.name);
   auto isSelected = [&](StringRef name) {
     return options.only.empty() ||
            llvm::any_of(options.only, [&](StringRef pattern) {
@@ -194,11 +204,9 @@ static Error dropForeignLayers(Imported &imported,
   };
   return imported.inventory.finish(
       [&](StringRef name, const Inventory::Layer &layer) {
-        // A record says nothing of how a checkpoint's extra modules were
-        // quantized.
-        bool isExtra = config.isRecord && layer.codec == config.codec &&
-                       !listed.contains(name);
-        return isExtra || !name.starts_with(config.scope) ||
+        // When rounding, what is out of scope is there to be copied.
+        return isExtra(config, name, layer) ||
+               (!name.starts_with(config.scope) && !imported.rounding) ||
                (!layer.problem.empty() && !isSelected(name));
       });
 }
@@ -218,14 +226,46 @@ static void refuseConv1d(Imported &imported, const Json &model) {
           imported.inventory.checkpointPath, name);
 }
 
+static bool usesCodec(const Inventory &inventory, const Codec *codec) {
+  return llvm::any_of(inventory.layers, [&](const auto &layer) {
+    return layer.second.codec == codec;
+  });
+}
+
+/// Only a config that the user names is applied: one that lies beside float
+/// tensors claims what is not so.
+static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
+                        const Sources &sources, const ImportOptions &options,
+                        Log &log) {
+  const QuantConfig &config = imported.config;
+  imported.inventory.addTensors(checkpoint, config.codec);
+  if (options.config.empty() || !sources.quantization ||
+      usesCodec(imported.inventory, config.codec) ||
+      (sources.model && rankConfig(sources.model->root)))
+    return checkRecords(imported, checkpoint);
+  imported.rounding = {config.codec, findSettings(sources.quantization->root),
+                       sources.model ? sources.model->root : Json::object()};
+  log.note("rounding the float weights to the nearest codes of " +
+           imported.origin);
+  return Error::success();
+}
+
+/// The layers that the format's own writer would leave alone.
+static void skipUnfitLayers(Imported &imported) {
+  QuantConfig &config = imported.config;
+  std::vector<Rule> skips;
+  for (const auto &[name, layer] : imported.inventory.layers)
+    if (config.leavesDense && config.leavesDense(layer.n, layer.k))
+      skips.push_back({.action = RuleAction::Skip,
+                       .origin = "the format's writer skips this shape",
+                       .name = name});
+  config.rules.insert(config.rules.begin(), skips.begin(), skips.end());
+}
+
 static Error takeInventory(Imported &imported, const ImportOptions &options,
                            ArrayRef<Document> models, Log &log) {
   QuantConfig &config = imported.config;
   Inventory &inventory = imported.inventory;
-  if (imported.checkpoint) {
-    QFUSE_TRY(checkRecords(imported, *imported.checkpoint));
-    inventory.addTensors(*imported.checkpoint, config.codec);
-  }
   QFUSE_TRY(inventory.addListed(config.layers, imported.origin));
   inventory.isComplete |= !config.layers.empty();
   for (const std::string &flag : options.layers) {
@@ -237,14 +277,30 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
   for (const Rule &rule : config.rules)
     if (rule.name)
       mentions.insert(StringRef(*rule.name).rsplit(".weight").first);
+  std::vector<Architecture> architectures;
   for (const Document &model : models) {
-    QFUSE_ASSIGN(Architecture architecture, readArchitecture(model));
-    QFUSE_TRY(inventory.addArchitecture(architecture, mentions, log));
+    QFUSE_ASSIGN(architectures.emplace_back(), readArchitecture(model));
+    QFUSE_TRY(inventory.addArchitecture(architectures.back(), mentions, log));
   }
 
   if (config.bind)
     if (Error error = config.bind(config, inventory.getModuleNames(), log))
       return fail("{0}: {1}", imported.origin, toString(std::move(error)));
+
+  // Both a scope and a record leave out layers that are not their own.
+  bool isWhole = options.only.empty() && config.scope.empty() &&
+                 llvm::none_of(inventory.layers, [&](const auto &layer) {
+                   return isExtra(config, layer.first, layer.second);
+                 });
+  if (!options.layersOnly && isWhole && !architectures.empty()) {
+    QFUSE_ASSIGN(imported.forward,
+                 ChosenForward::choose(architectures.front(), options.outputs,
+                                       inventory));
+  }
+  if (!imported.forward && !options.outputs.empty())
+    return fail(
+        "{0}: --outputs needs a forward pass, and there are just layers",
+        options.input);
   return Error::success();
 }
 
@@ -266,17 +322,27 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   QFUSE_ASSIGN(
       std::vector<Document> models,
       findModelConfigs(options, sources, imported.checkpoint.has_value(), log));
+  if (imported.checkpoint)
+    QFUSE_TRY(
+        addTensors(imported, *imported.checkpoint, sources, options, log));
   QFUSE_TRY(takeInventory(imported, options, models, log));
+  if (imported.forward && sources.generation) {
+    KeyLedger ledger(sources.generation->path);
+    imported.forward->stopTokens =
+        readStopTokens(Keys(ledger, sources.generation->root));
+    QFUSE_TRY(ledger.takeError());
+  }
   if (sources.model)
     refuseConv1d(imported, sources.model->root);
   QFUSE_TRY(dropForeignLayers(imported, options));
-  if (imported.checkpoint && config.codec &&
-      llvm::none_of(imported.inventory.layers, [&](const auto &layer) {
-        return layer.second.codec == config.codec;
-      }))
-    return fail("{0}: no layer is stored as {1}, the format of {2}\n"
-                "note: qfuse does not quantize float weights",
-                options.input, config.format, imported.origin);
+  if (imported.rounding)
+    skipUnfitLayers(imported);
+  else if (imported.checkpoint && config.codec && options.outputs.empty() &&
+           !usesCodec(imported.inventory, config.codec))
+    return fail(
+        "{0}: no layer is stored as {1}, the format of {2}\n"
+        "note: --config applies a config to a float checkpoint that has none",
+        options.input, config.format, imported.origin);
 
   if (config.isRecord && !imported.checkpoint && !options.overrides.empty())
     log.note("--set overrides the widths that " + imported.origin + " records");

@@ -204,6 +204,7 @@ Error Inventory::addArchitecture(const Architecture &architecture,
                " that " + architecture.source + " describes");
       continue;
     }
+    spellings.try_emplace(part.description, spelling);
     for (DeclaredLayer layer : part.layers) {
       for (std::string *name : {&layer.name, &layer.alias, &layer.tiedTo}) {
         *name = name->empty() ? "" : spelling.apply(*name);

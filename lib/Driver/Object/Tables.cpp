@@ -47,6 +47,10 @@ public:
     variable->setAlignment(llvm::Align(1));
     return variable;
   }
+  Constant *integers(ArrayRef<int32_t> values, const Twine &name) {
+    return global(llvm::ConstantDataArray::get(code.getContext(), values),
+                  name);
+  }
   Constant *null() {
     return llvm::ConstantPointerNull::get(
         llvm::PointerType::getUnqual(code.getContext()));
@@ -113,17 +117,54 @@ static Constant *buildGpuTables(TableBuilder &b, mlir::ModuleOp module,
       "gpu");
 }
 
-/// `kernels` holds each kernel's entry points, one per variant.
+static Constant *buildForwardTables(TableBuilder &b, ForwardOp forward) {
+  return b.global(b.record({b.integer(forward.getHiddenSizeAttr().getInt()),
+                            b.integer(forward.getVocabularyAttr().getInt()),
+                            b.integer(forward.getMaxPositionsAttr().getInt()),
+                            b.integer(forward.getCacheBytesAttr().getInt()),
+                            b.integer(forward.getLogits()),
+                            b.integers(forward.getHidden(), "hidden"),
+                            b.integer(std::ssize(forward.getHidden())),
+                            b.integers(forward.getStopTokens(), "stop_tokens"),
+                            b.integer(std::ssize(forward.getStopTokens()))}),
+                  "forward_tables");
+}
+
+/// The forward pass has its weights' offsets built in.
+static Error checkForward(ForwardOp forward, const Target &target,
+                          const WeightsDirectory &directory) {
+  if (!forward.getCacheBytes() || !forward.getEntriesAttr() ||
+      forward.getEntriesAttr().size() != target.variants.size())
+    return fail("the forward pass has no entry point for {0}", target.name());
+  auto arrays = forward->getParentOfType<mlir::ModuleOp>().getOps<ArrayOp>();
+  if (!llvm::all_of(directory.layers,
+                    [](Layer layer) {
+                      return layer.param.getOffset() == layer.offset;
+                    }) ||
+      !std::ranges::equal(llvm::to_vector(arrays), directory.arrays,
+                          [](ArrayOp op, const Array &array) {
+                            return op.getOffset() == array.offset;
+                          }))
+    return fail("the weights are not where --qfuse-place-weights put them");
+  return Error::success();
+}
+
+/// `kernels` holds each kernel's entry points, one per variant, and so may
+/// `forward`.
 static Expected<Constant *> buildVariant(llvm::Module &code,
                                          mlir::SymbolTable &symbols,
                                          ArrayRef<mlir::ArrayAttr> kernels,
+                                         mlir::ArrayAttr forward,
                                          size_t index) {
   TableBuilder b(code);
   QFuseDialect &dialect = getDialect(symbols.getOp());
   std::vector<Constant *> entries;
   std::optional<CodeTarget> target;
   int64_t workspace = 0, scratch = 0;
-  for (mlir::ArrayAttr kernel : kernels) {
+  SmallVector<mlir::ArrayAttr> all(kernels);
+  if (forward)
+    all.push_back(forward);
+  for (mlir::ArrayAttr kernel : all) {
     StringRef name =
         mlir::cast<mlir::FlatSymbolRefAttr>(kernel[index]).getValue();
     mlir::Operation *entry = symbols.lookup(name);
@@ -140,11 +181,12 @@ static Expected<Constant *> buildVariant(llvm::Module &code,
   }
   if (!target)
     return fail("an entry point names no instruction set");
-  return b.record({b.string(target->shape->name),
-                   b.integer(target->machine->requiredFeatures),
-                   b.integer(workspace),
-                   b.integer(roundUp(scratch, kCacheLineBytes)),
-                   b.array(entries, "entries")});
+  return b.record(
+      {b.string(target->shape->name),
+       b.integer(target->machine->requiredFeatures), b.integer(workspace),
+       b.integer(roundUp(scratch, kCacheLineBytes)),
+       b.array(ArrayRef(entries).take_front(kernels.size()), "entries"),
+       forward ? entries.back() : b.null()});
 }
 
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
@@ -166,10 +208,14 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
     addRuns(b, layer, index->second, kernel.getActivations(), runs);
   }
   mlir::SymbolTable symbols(module);
+  ForwardOp forward = ForwardOp::of(module);
+  if (forward)
+    QFUSE_TRY(checkForward(forward, target, directory));
   for (size_t index = 0; index < target.variants.size(); ++index) {
-    QFUSE_ASSIGN(
-        variants.emplace_back(),
-        buildVariant(code, symbols, llvm::to_vector(kernels.keys()), index));
+    QFUSE_ASSIGN(variants.emplace_back(),
+                 buildVariant(code, symbols, llvm::to_vector(kernels.keys()),
+                              forward ? forward.getEntriesAttr() : nullptr,
+                              index));
   }
 
   StringRef header(reinterpret_cast<const char *>(&directory.header),
@@ -179,7 +225,8 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
           {b.bytes(header), b.array(runs, "runs"), b.integer(std::ssize(runs)),
            b.array(variants, "variants"), b.integer(std::ssize(variants)),
            target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
-                      : b.null()}),
+                      : b.null(),
+           forward ? buildForwardTables(b, forward) : b.null()}),
       runtime::kTablesSymbol);
   tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
   tables->setDSOLocal(false);

@@ -17,7 +17,10 @@ LoadedModel::LoadedModel(ModelImage image, LoadedLibrary library)
     : Runner(std::move(image)), library(library),
       runLinear(QFUSE_FIND(qfuse_linear)) {}
 
-LoadedModel::~LoadedModel() { QFUSE_FIND(qfuse_model_close)(model); }
+LoadedModel::~LoadedModel() {
+  QFUSE_FIND(qfuse_context_destroy)(context);
+  QFUSE_FIND(qfuse_model_close)(model);
+}
 
 Error LoadedModel::check(qfuse_status status) const {
   return status == QFUSE_OK ? Error::success()
@@ -38,6 +41,19 @@ Error LoadedModel::open(StringRef variant, int32_t threads) {
 Error LoadedModel::linear(const std::string &layer, const float *x,
                           int64_t rows, float *y) {
   return check(runLinear(model, layer.c_str(), x, rows, y));
+}
+
+Error LoadedModel::createContext(int64_t maxTokens) {
+  return check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &context));
+}
+
+Error LoadedModel::rewind(int64_t length) {
+  return check(QFUSE_FIND(qfuse_context_rewind)(context, length));
+}
+
+Error LoadedModel::eval(ArrayRef<int32_t> tokens, float *logits) {
+  return check(QFUSE_FIND(qfuse_eval)(context, tokens.data(),
+                                      std::ssize(tokens), logits));
 }
 
 Error LoadedModel::run(const RunVariant &variant, const Layer &layer,

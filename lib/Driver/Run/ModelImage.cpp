@@ -7,9 +7,11 @@ using llvm::sys::Memory;
 
 Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
                                        const Target &target,
-                                       std::vector<Layer> layers) {
-  ModelImage image{&Platform::getLinux(*target.family),
-                   WeightsDirectory::place(std::move(layers))};
+                                       std::vector<Layer> layers,
+                                       std::vector<Array> arrays) {
+  ModelImage image{
+      &Platform::getLinux(*target.family),
+      WeightsDirectory::place(std::move(layers), std::move(arrays))};
   QFUSE_ASSIGN(image.object, emitModel(module, *image.platform, image.directory,
                                        "model", Emit::Object));
   uint64_t size = image.directory.header.fileBytes;

@@ -2,7 +2,8 @@
 
 #include "qfuse/Driver/Weights/RowSource.h"
 
-#include "qfuse/Formats/Codec.h"
+#include "qfuse/Dialect/Transforms/Rounding.h"
+#include "qfuse/Driver/Weights/Rounding.h"
 #include "llvm/Support/xxhash.h"
 
 #include <random>
@@ -53,6 +54,27 @@ static Error checkTensors(const Codec &codec, const RowRequest &request) {
                                       request.n, request.k, wanted.str()));
 }
 
+static Error readAndRound(const Codec &target, const RowRequest &request,
+                          Rows &rows) {
+  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
+  QFUSE_TRY(weight.expectFloat().takeError());
+  QFUSE_TRY(weight.expectShape({request.n, request.k}, "as planned"));
+  QFUSE_TRY(kDenseCodec.read(request, rows));
+  if (Error error = roundToNearest(target, request.scheme, request.k, rows))
+    return weight.reject(toString(std::move(error)));
+  return Error::success();
+}
+
+ArraySource qfuse::readStoredArrays(const Checkpoint &checkpoint) {
+  return [&checkpoint](const Array &array) -> Expected<std::vector<float>> {
+    auto [module, part] = StringRef(array.name).rsplit('.');
+    QFUSE_ASSIGN(Tensor tensor, checkpoint.get(module, part));
+    QFUSE_TRY(tensor.expectFloat().takeError());
+    QFUSE_TRY(tensor.expectShape(array.size, "as planned"));
+    return tensor.readFloats(0, array.size);
+  };
+}
+
 RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
   return [checkpoint, &log](const Layer &layer, size_t member, int64_t first,
                             int64_t count) -> Expected<Rows> {
@@ -67,9 +89,16 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
     RowRequest request{
         *checkpoint,    name,  layer.scheme(), param.getType().getDimSize(0),
         layer.layout.k, first, count,          log};
-    QFUSE_TRY(checkTensors(*codec, request));
+    auto rounding = param->getParentOp()->getAttrOfType<mlir::StringAttr>(
+        kRoundingAttrName);
+    const Codec *target = rounding ? findCodec(rounding) : nullptr;
     Rows rows{.count = count};
-    QFUSE_TRY(codec->read(request, rows));
+    if (target && codec == &kDenseCodec && !layer.scheme().isDense()) {
+      QFUSE_TRY(readAndRound(*target, request, rows));
+    } else {
+      QFUSE_TRY(checkTensors(*codec, request));
+      QFUSE_TRY(codec->read(request, rows));
+    }
     if (param.getBias()) {
       QFUSE_ASSIGN(rows.bias, readFloatRows(request, "bias", 1));
     }
@@ -141,6 +170,15 @@ RowSource qfuse::makeRandomRows(uint64_t seed) {
     if (!layer.layout.hasBias && !(param && param.getBias()))
       rows.bias.clear();
     return rows;
+  };
+}
+
+ArraySource qfuse::makeRandomArrays(uint64_t seed) {
+  return [seed](const Array &array) -> Expected<std::vector<float>> {
+    Random random{Random{seed}.next() ^ llvm::xxh3_64bits(array.name)};
+    std::vector<float> gains(array.size);
+    std::ranges::generate(gains, [&] { return random.between(0.9F, 1.1F); });
+    return gains;
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include "qfuse/Checkpoint/Keys.h"
 #include "qfuse/Driver/Weights/Packer.h"
+#include "qfuse/Formats/Codec.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/SHA256.h"
@@ -58,12 +59,17 @@ static Layer readLayer(Keys keys) {
 
 /// Layers follow each other in the directory's order, so their offsets and the
 /// header follow from its text.
-static WeightsDirectory finish(std::vector<Layer> layers, std::string text) {
+static WeightsDirectory finish(std::vector<Layer> layers,
+                               std::vector<Array> arrays, std::string text) {
   uint64_t end = 0;
   for (Layer &layer : layers) {
     layer.offset = int64_t(end);
     end = llvm::SaturatingMultiplyAdd<uint64_t>(layer.names.size(),
                                                 layer.packedBytes(), end);
+  }
+  for (Array &array : arrays) {
+    array.offset = int64_t(end);
+    end = llvm::SaturatingAdd<uint64_t>(end, arrayBytes(array.size));
   }
   WeightsHeader header = {};
   std::memcpy(header.magic, runtime::kWeightsMagic, sizeof(header.magic));
@@ -74,15 +80,18 @@ static WeightsDirectory finish(std::vector<Layer> layers, std::string text) {
   header.directoryBytes = text.size();
   header.dataOffset = llvm::alignTo(sizeof(header) + text.size(), kPageBytes);
   header.fileBytes = llvm::SaturatingAdd(header.dataOffset, end);
-  return {std::move(layers), std::move(text), header};
+  return {std::move(layers), std::move(arrays), std::move(text), header};
 }
 
-WeightsDirectory WeightsDirectory::place(std::vector<Layer> layers) {
+WeightsDirectory WeightsDirectory::place(std::vector<Layer> layers,
+                                         std::vector<Array> arrays) {
   Json root = {{"version", runtime::kWeightsVersion},
                {"layers", Json::array()}};
   for (const Layer &layer : layers)
     root["layers"].push_back(describe(layer));
-  return finish(std::move(layers),
+  for (const Array &array : arrays)
+    root["arrays"].push_back({{"name", array.name}, {"size", array.size}});
+  return finish(std::move(layers), std::move(arrays),
                 root.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
@@ -95,8 +104,11 @@ Expected<WeightsDirectory> WeightsDirectory::parse(StringRef text,
   std::vector<Layer> layers;
   for (const Keys &layer : keys.objects("layers"))
     layers.push_back(readLayer(layer));
+  std::vector<Array> arrays;
+  for (Keys array : keys.objects("arrays"))
+    arrays.push_back({array.string("name"), array.dimension("size")});
   QFUSE_TRY(ledger.takeError());
-  return finish(std::move(layers), text.str());
+  return finish(std::move(layers), std::move(arrays), text.str());
 }
 
 std::string WeightsDirectory::getPreamble() const {
@@ -137,7 +149,8 @@ Error qfuse::packMember(const RowSource &source, const Layer &layer,
 }
 
 Error qfuse::writeWeights(const WeightsDirectory &directory,
-                          const RowSource &source, llvm::raw_fd_ostream &out) {
+                          const RowSource &source, const ArraySource &arrays,
+                          llvm::raw_fd_ostream &out) {
   Progress progress("packing weights", int64_t(directory.header.fileBytes));
   out << directory.getPreamble();
   for (const Layer &layer : directory.layers)
@@ -148,6 +161,13 @@ Error qfuse::writeWeights(const WeightsDirectory &directory,
             out << llvm::toStringRef(strips);
             progress.advance(int64_t(strips.size()));
           }));
+  for (const Array &array : directory.arrays) {
+    if (!arrays)
+      return fail("nothing gives the values of '{0}'", array.name);
+    QFUSE_ASSIGN(std::vector<float> values, arrays(array));
+    values.resize(arrayBytes(array.size) / 4);
+    out << llvm::toStringRef(encodeAll(FloatKind::F32, values));
+  }
   return Error::success();
 }
 
@@ -185,6 +205,22 @@ Expected<WeightsFile> WeightsFile::open(StringRef path) {
     return fail("{0}: truncated: it has {1} of its {2} bytes", path, file->size,
                 header.fileBytes);
   return WeightsFile{std::move(directory), std::move(file)};
+}
+
+ArraySource WeightsFile::getArrays() const {
+  return [file = file, arrays = directory.arrays,
+          data = directory.header.dataOffset](
+             const Array &wanted) -> Expected<std::vector<float>> {
+    auto found = std::ranges::find(arrays, wanted.name, &Array::name);
+    if (found == arrays.end() || found->size != wanted.size)
+      return fail("{0}: it has no '{1}' of {2} values", file->path, wanted.name,
+                  wanted.size);
+    std::vector<uint8_t> bytes(4 * wanted.size);
+    QFUSE_TRY(file->read(data + found->offset, bytes));
+    std::vector<float> values(wanted.size);
+    decodeFloats(FloatKind::F32, bytes.data(), values);
+    return values;
+  };
 }
 
 RowSource WeightsFile::getRows() const {

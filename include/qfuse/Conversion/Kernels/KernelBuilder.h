@@ -45,9 +45,6 @@ public:
   /// By the instruction that the plan multiplies with.
   Value multiplyAdd(Value sums, Value weights, Value values);
 
-  Address allocateOnStack(int64_t size);
-  void prefetch(Address address);
-
   /// Builds `body` for all of K: once for each kind of block, in loops.
   void forEachBlock(function_ref<void(const BlockPosition &)> body);
 

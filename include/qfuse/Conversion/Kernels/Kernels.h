@@ -14,7 +14,14 @@ namespace qfuse {
 
 /// The operands of `qfuse.pack_row`.
 struct PackOperands {
-  mlir::Value input, row, packed, slot;
+  mlir::Value input, row, slot;
+  /// Each buffer, and the plan that reads it.
+  SmallVector<std::pair<mlir::Value, KernelPlan>, 1> targets;
+};
+
+/// The operands of `qfuse.lookup`.
+struct LookupOperands {
+  mlir::Value weights, channel, into;
 };
 
 /// The operands of `qfuse.run`.
@@ -24,6 +31,9 @@ struct RunOperands {
 };
 
 void buildPackRow(KernelBuilder &b, const PackOperands &operands);
+
+/// The plan must be for f32, on registers as wide as a strip.
+void buildLookup(KernelBuilder &b, const LookupOperands &operands);
 
 void buildLoopNest(KernelBuilder &b, const RunOperands &operands);
 

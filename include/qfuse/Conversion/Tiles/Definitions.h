@@ -20,6 +20,8 @@ public:
   Value addPairsWide(Value sums);
   /// Of a vector of f16 or bf16.
   Value extendToF32(Value vector);
+  /// Of a vector of f32, to the nearest even.
+  Value roundToF16(Value vector);
 
 protected:
   static int64_t sizeInBits(Value vector);
@@ -39,6 +41,7 @@ protected:
 private:
   /// The low or high half of each element, extended.
   Value halfOf(Value vector, bool high, bool isSigned);
+  Value chooseBelow(Value bits, int64_t limit, Value below, Value otherwise);
   Value extendF16Bits(Value bits, mlir::VectorType floats);
 };
 

@@ -34,7 +34,7 @@ def QFuse_Dialect : Dialect {
 
     A function that holds generated code names its instruction set in
     `qfuse.isa`. An entry point gives its memory needs in `qfuse.workspace` and
-    `qfuse.scratch`.
+    `qfuse.scratch`. A function of the forward pass is a `qfuse.part`.
   }];
   let discardableAttrs = (ins
     "::mlir::StringAttr":$stage,
@@ -48,6 +48,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::StringAttr":$triple,
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,
+    "::mlir::UnitAttr":$part,
     "::mlir::IntegerAttr":$workspace,
     "::mlir::IntegerAttr":$scratch
   );

@@ -52,6 +52,13 @@ def QFuse_Activations : QFuse_Enum<"Activations", "type of packed inputs", [
   I32EnumAttrCase<"BF16", 3, "bf16">
 ]>;
 
+def QFuse_Combiner : QFuse_Enum<"Combiner", "way to combine two rows", [
+  I32EnumAttrCase<"Add", 0, "add">,
+  I32EnumAttrCase<"Silu", 1, "silu">,
+  I32EnumAttrCase<"Gelu", 2, "gelu">,
+  I32EnumAttrCase<"Relu", 3, "relu">
+]>;
+
 // How much of the weights is unpacked to memory before it is multiplied.
 def QFuse_Staging : QFuse_Enum<"Staging", "extent of unpacked weights", [
   I32EnumAttrCase<"None", 0, "none">,

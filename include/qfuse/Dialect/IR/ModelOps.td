@@ -92,6 +92,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `values` | For a weight from the IR itself: its `codes`, `scales`, `offsets` and `bias` |
     | `choice`, `reason` | What the rules decided, and which |
     | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's launches |
+    | `offset` | Where a forward pass finds it in the weights file's data |
 
         qfuse.param @"experts.{0..287}.up_proj.weight" linear
             : tensor<1280x4096xf32>
@@ -116,7 +117,8 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
                        OptionalAttr<QFuse_ChoiceAttr>:$choice,
                        OptionalAttr<StrAttr>:$reason,
                        OptionalAttr<FlatSymbolRefAttr>:$kernel,
-                       OptionalAttr<FlatSymbolRefArrayAttr>:$entries);
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$entries,
+                       OptionalAttr<I64Attr>:$offset);
   let builders = [
     OpBuilder<(ins "const NameTemplate &":$names, "LayerKind":$kind,
                    "::mlir::RankedTensorType":$type, "bool":$bias)>
@@ -138,8 +140,8 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
 def QFuse_ModulesOp : QFuse_Op<"modules", [InModule]> {
   let summary = "The model's modules that are not layers";
   let description = [{
-    Norms, convolutions and a tied head. Nothing is compiled for them, but a
-    rule that names one is not unmatched.
+    Norms, convolutions and a tied head. No rule applies to them, but one that
+    names them is not unmatched.
   }];
   let arguments = (ins StrArrayAttr:$names);
   let assemblyFormat = "$names attr-dict";
@@ -188,27 +190,40 @@ def QFuse_ComponentsOp : QFuse_Op<"components", [Pure]> {
   let hasVerifier = 1;
 }
 
-def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure]> {
+def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
   let summary = "Multiply by a weight without expanding it";
   let description = [{
     For an input of M x K and a quantized or dense weight of N x K:
 
         result[m, n] = bias[n] + sum over k of input[m, k] * W[n, k]
 
-    The input is floats, or what `qfuse.pack_activations` made of them.
+    The input is floats, or what `qfuse.pack_activations` made of them. An
+    `epilogue` then does what `qfuse.combine` would, with `other`.
+
+        %h = qfuse.matmul %a, %gate then silu %up : ...
 
     (C1) `weight` is a weight, as for `qfuse.param`.
     (C2) `input` and `weight` have the same K.
     (C3) Packed activations are cut into the weight's blocks.
     (C4) `result` is M x N, and `bias` is N.
+    (C5) There is `other`, of the result's type, exactly with an `epilogue`.
   }];
   let arguments = (ins TensorRankOf<[AnyType], [2]>:$input,
                        AnyRankedTensor:$weight,
-                       Optional<1DTensorOf<[F32]>>:$bias);
+                       Optional<1DTensorOf<[F32]>>:$bias,
+                       OptionalAttr<QFuse_Combiner>:$epilogue,
+                       Optional<2DTensorOf<[F32]>>:$other);
   let results = (outs 2DTensorOf<[F32]>:$result);
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input,
+                   "::mlir::Value":$weight, "::mlir::Value":$bias), [{
+      build($_builder, $_state, type, input, weight, bias, nullptr, nullptr);
+    }]>
+  ];
   let assemblyFormat = [{
-    $input `,` $weight (`bias` $bias^)? attr-dict `:` type($input) `,`
-    type($weight) (`,` type($bias)^)? `->` type($result)
+    $input `,` $weight (`bias` $bias^)? (`then` $epilogue^ $other)? attr-dict
+    `:` type($input) `,` type($weight) (`,` type($bias)^)?
+    (`then` type($other)^)? `->` type($result)
   }];
   let hasVerifier = 1;
 }

@@ -17,6 +17,11 @@
 
 namespace qfuse {
 
+/// The last dimension of a tensor or memref.
+inline int64_t widthOf(mlir::Value rows) {
+  return mlir::cast<mlir::ShapedType>(rows.getType()).getShape().back();
+}
+
 inline int64_t bitsIn(mlir::VectorType type) {
   return type.getNumElements() * type.getElementTypeBitWidth();
 }

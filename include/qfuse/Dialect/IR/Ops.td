@@ -3,6 +3,7 @@
 #ifndef QFUSE_DIALECT_IR_OPS_TD
 #define QFUSE_DIALECT_IR_OPS_TD
 
+include "qfuse/Dialect/IR/ForwardOps.td"
 include "qfuse/Dialect/IR/ModelOps.td"
 include "qfuse/Dialect/IR/ScheduleOps.td"
 include "qfuse/Dialect/IR/TileOps.td"

@@ -6,7 +6,9 @@
 include "qfuse/Dialect/IR/ModelOps.td"
 
 def QFuse_Bytes : MemRefRankOf<[I8], [1]>;
+def QFuse_Floats : MemRefRankOf<[F32], [1]>;
 def QFuse_Matrix : MemRefRankOf<[F32], [2]>;
+def QFuse_Count : ConfinedAttr<I64Attr, [IntPositive]>;
 
 def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
   let summary = "One distinct matmul, shared by all layers like it";
@@ -52,16 +54,76 @@ def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
 def QFuse_PackRowOp : QFuse_Op<"pack_row", [UsesSymbols]> {
   let summary = "Pack one row of activations for a kernel";
   let description = [{
-    Packs row `row` of `input` as row `slot` of `packed`.
+    Packs row `row` of `input` as row `slot` of `packed`. Kernels of other
+    widths may lay out their records differently: the same quantized values
+    then go into `other_packed` too, for `other_kernels`.
 
     (C1) `kernel` names a kernel, and `input` has its K.
+    (C2) Each other kernel has a buffer, and the same blocks and activations.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel,
                        Arg<QFuse_Matrix, "", [MemRead]>:$input, Index:$row,
-                       Arg<QFuse_Bytes, "", [MemWrite]>:$packed, Index:$slot);
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$packed, Index:$slot,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$other_kernels,
+                       Arg<Variadic<QFuse_Bytes>, "", [MemWrite]>:$other_packed);
   let assemblyFormat = [{
-    $kernel $input `[` $row `]` `into` $packed `[` $slot `]` attr-dict `:`
-    type($input) `,` type($packed)
+    $kernel $input `[` $row `]` `into` $packed `[` $slot `]`
+    (`and` $other_kernels^ `into` $other_packed)? attr-dict `:`
+    type($input) `,` type($packed) (`,` type($other_packed)^)?
+  }];
+}
+
+def QFuse_LookupOp : QFuse_Op<"lookup", [UsesSymbols]> {
+  let summary = "Dequantize one channel of a kernel's packed weights";
+  let description = [{
+    So a tied embedding needs no second copy. `into` must have room for whole
+    steps after its end.
+
+    (C1) `kernel` names a kernel, and `into` has its K.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights, Index:$channel,
+                       Arg<QFuse_Floats, "", [MemWrite]>:$into);
+  let assemblyFormat = [{
+    $kernel $weights `[` $channel `]` `into` $into attr-dict `:` type($weights)
+    `,` type($into)
+  }];
+}
+
+def QFuse_AppendOp : QFuse_Op<"append", [AllTypesMatch<["keys", "values"]>]> {
+  let summary = "Put one token's keys and values into a block of the cache";
+  let description = [{
+    `block` starts at the first head's piece; CacheLayout.h draws the rest.
+  }];
+  let arguments = (ins Arg<QFuse_Floats, "", [MemRead]>:$keys,
+                       Arg<QFuse_Floats, "", [MemRead]>:$values,
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$block, Index:$token,
+                       QFuse_Count:$head_size);
+  let assemblyFormat = [{
+    $keys `,` $values `into` $block `[` $token `]` attr-dict `:` type($keys) `,`
+    type($block)
+  }];
+}
+
+def QFuse_AttendOp : QFuse_Op<"attend"> {
+  let summary = "One task of a `qfuse.attention`";
+  let description = [{
+    Takes the `group` heads of queries that share the keys of `head`, in up to
+    `rows` rows from `first_row` on. Row 0 is in slot `first_slot`. The cache's
+    blocks are `block_bytes` apart, and `visible` must hold whole blocks.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries, Index:$head,
+                       Index:$first_row, Arg<QFuse_Bytes, "", [MemRead]>:$cache,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$visible,
+                       Index:$first_slot,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       QFuse_Count:$rows, QFuse_Count:$group,
+                       QFuse_Count:$head_size, QFuse_Count:$block_bytes,
+                       OptionalAttr<I32Attr>:$window);
+  let assemblyFormat = [{
+    $queries `[` $first_row `,` $head `]` `to` $cache `,` $visible `from`
+    $first_slot `into` $into attr-dict `:` type($queries) `,` type($cache) `,`
+    type($visible) `,` type($into)
   }];
 }
 

@@ -45,6 +45,8 @@ constexpr int64_t kChunkSteps = 8;
 constexpr int64_t kChunkSize = kStepSize * kChunkSteps;
 constexpr int64_t kMaxBlockSize = 128;
 constexpr int64_t kCacheLineBytes = 64;
+/// What one task multiplies on a CPU. No tile is wider.
+constexpr int64_t kPanelChannels = 64;
 
 inline int64_t ceilDiv(int64_t value, int64_t unit) {
   return llvm::divideCeilSigned(value, unit);
@@ -53,6 +55,10 @@ inline int64_t roundUp(int64_t value, int64_t unit) {
   return ceilDiv(value, unit) * unit;
 }
 inline int64_t stepsIn(int64_t size) { return ceilDiv(size, kStepSize); }
+/// What a `qfuse.array` takes in the weights file.
+inline int64_t arrayBytes(int64_t size) {
+  return roundUp(4 * size, kCacheLineBytes);
+}
 
 /// The sizes of one stream that is cut like K: the weights, the activations
 /// or a staging buffer.
@@ -73,6 +79,8 @@ struct Blocking {
 
   /// K with every block padded to a multiple of `unit`.
   int64_t paddedK(int64_t unit) const;
+
+  bool operator==(const Blocking &) const = default;
 };
 
 /// Bits `shift` to `shift + width` of each byte in a line.

@@ -4,7 +4,8 @@
 #define QFUSE_DIALECT_TRANSFORMS_ENTRIES_H
 
 #include "qfuse/Dialect/IR/Ops.h"
-#include "qfuse/Target/Target.h"
+#include "qfuse/Dialect/Transforms/IndexBuilder.h"
+#include "qfuse/Target/KernelPlan.h"
 
 namespace qfuse {
 
@@ -13,6 +14,11 @@ namespace qfuse {
 mlir::LogicalResult
 replaceLayers(mlir::ModuleOp module, const Target &target,
               function_ref<SmallVector<mlir::Operation *>(KernelOp)> build);
+
+/// Branches on `rows`, and builds `body` for each of the plan's tiles, with
+/// panels cut to fit the cache.
+void chooseTile(IndexBuilder &b, const KernelPlan &plan, mlir::Value rows,
+                function_ref<void(const Tile &)> body);
 
 } // namespace qfuse
 

@@ -54,6 +54,10 @@ public:
                                        a, b);
   }
 
+  Value select(Value condition, Value yes, Value no) {
+    return mlir::arith::SelectOp::create(*this, condition, yes, no);
+  }
+
   void branch(Value condition, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise);
   void when(Value condition, llvm::function_ref<void()> then);

@@ -66,7 +66,8 @@ def ResolveGroupsPass : QFuse_Pass<"resolve-groups"> {
 def SelectLayersPass : QFuse_Pass<"select-layers"> {
   let summary = "Drop the layers that no `keep` rule matches";
   let description = [{
-    Does nothing if there is no `keep` rule.
+    Does nothing if there is no `keep` rule, and otherwise drops the forward
+    pass too.
   }];
 }
 
@@ -103,6 +104,22 @@ def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
 }
 
+def InlineLayersPass : QFuse_Pass<"inline-layers"> {
+  let summary = "Replace the forward pass's calls of layers by their bodies";
+  let description = [{
+    The layers' own functions stay, for `qfuse_linear`. So do calls of other
+    parts, so that blocks of one kind can share code.
+  }];
+}
+
+def FuseEpiloguesPass : QFuse_Pass<"fuse-epilogues"> {
+  let summary = "Make residuals and gated activations part of their matmuls";
+  let description = [{
+    A `qfuse.combine` of a product that has no other use becomes that matmul's
+    epilogue.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Legalize
 //===----------------------------------------------------------------------===//
@@ -112,7 +129,7 @@ def SetTargetPass : QFuse_Pass<"set-target"> {
   let description = [{
     Sets `qfuse.target`. Without the option it keeps the module's. Failing that
     it takes the host's, or for another system's `qfuse.triple` all variants of
-    that family.
+    that family. For a GPU it drops the forward pass.
   }];
   let options = [Option<"target", "target", "std::string", "", "Its name">];
 }
@@ -148,6 +165,14 @@ def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
   ];
 }
 
+def ShareActivationsPass : QFuse_Pass<"share-activations"> {
+  let summary = "Pack an input once for all matmuls that cut it alike";
+  let description = [{
+    Their widths may differ. The packing moves up to where its input is made,
+    so that both run in one loop, and the matmuls together in the next.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Layout
 //===----------------------------------------------------------------------===//
@@ -164,14 +189,36 @@ def MergeKernelsPass : QFuse_Pass<"merge-kernels"> {
   let summary = "Declare one kernel for each distinct matmul";
   let description = [{
     Layers that differ only in N share a `qfuse.kernel`. Expects each function
-    to be a layer: it returns one `qfuse.matmul` of its input by a parameter,
-    perhaps added to an argument, which the C API takes to be zero.
+    but the forward pass's to be a layer: it returns one `qfuse.matmul` of its
+    input by a parameter, perhaps added to an argument, which the C API takes
+    to be zero.
+  }];
+}
+
+def PlaceWeightsPass : QFuse_Pass<"place-weights"> {
+  let summary = "Give a forward pass its weights' offsets";
+  let description = [{
+    Parameters follow each other in the module's order, and then the arrays.
+    Without a forward pass no code depends on them, and this does nothing.
   }];
 }
 
 //===----------------------------------------------------------------------===//
 // Schedule
 //===----------------------------------------------------------------------===//
+
+def ScheduleForwardPass : QFuse_Pass<"schedule-forward"> {
+  let summary = "Turn the forward pass into parallel loops over one workspace";
+  let description = [{
+    Replaces each part by a function per instruction set. Neighbouring row ops
+    share one `scf.forall`, and so do neighbouring matmuls. Every tensor gets a
+    fixed place for a chunk of rows. Weights' offsets become arguments, so that
+    `--duplicate-function-elimination` can merge blocks of one kind.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"];
+}
 
 def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {
   let summary = "Build an entry point per kernel and instruction set";

@@ -3,8 +3,7 @@
 #ifndef QFUSE_DRIVER_IMPORT_IMPORT_H
 #define QFUSE_DRIVER_IMPORT_IMPORT_H
 
-#include "mlir/IR/BuiltinOps.h"
-#include "qfuse/Driver/Import/Inventory.h"
+#include "qfuse/Driver/Import/Forward.h"
 
 namespace qfuse {
 
@@ -17,6 +16,15 @@ struct ImportOptions {
   std::string modelConfig;
   std::vector<std::string> layers, overrides, only;
   std::optional<FloatKind> scaleType, denseType;
+  std::string outputs;
+  bool layersOnly = false;
+};
+
+/// Of a float checkpoint that a config is to be applied to.
+struct Rounding {
+  const Codec *codec;
+  /// The config's settings, and the model's own config.json or an empty one.
+  Json policy, model;
 };
 
 /// Everything that import reads, as plain values.
@@ -28,6 +36,8 @@ struct Imported {
   std::optional<Checkpoint> checkpoint;
   Inventory inventory;
   FloatKind scaleType, denseType;
+  std::optional<ChosenForward> forward;
+  std::optional<Rounding> rounding;
 };
 
 Expected<Imported> importModel(const ImportOptions &options, Log &log);

@@ -54,6 +54,8 @@ public:
   std::set<std::string> others;
   /// Whether `layers` are known to be all that the model has.
   bool isComplete = false;
+  /// By the description of each part that is there, for the first architecture.
+  std::map<StringRef, Spelling> spellings;
   /// Set if the layers came from tensors.
   std::string checkpointPath;
 

@@ -20,6 +20,11 @@ public:
   Error linear(const std::string &layer, const float *x, int64_t rows,
                float *y);
 
+  /// These work on one context. It must go before the model is opened again.
+  Error createContext(int64_t maxTokens);
+  Error rewind(int64_t length);
+  Error eval(ArrayRef<int32_t> tokens, float *logits);
+
   Error run(const RunVariant &variant, const Layer &layer,
             MutableArrayRef<LinearCall> calls) override;
 
@@ -29,6 +34,7 @@ private:
   LoadedLibrary library;
   decltype(&qfuse_linear) runLinear;
   qfuse_model *model = nullptr;
+  qfuse_context *context = nullptr;
 };
 
 } // namespace qfuse

@@ -12,7 +12,8 @@ namespace qfuse {
 /// with room for its weights file. It defines `model_module`.
 struct ModelImage {
   static Expected<ModelImage> build(mlir::ModuleOp module, const Target &target,
-                                    std::vector<Layer> layers);
+                                    std::vector<Layer> layers,
+                                    std::vector<Array> arrays = {});
 
   /// Packs the first member of one of the directory's layers.
   Error fill(const Layer &layer, const RowSource &source);

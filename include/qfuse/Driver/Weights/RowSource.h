@@ -12,7 +12,13 @@ namespace qfuse {
 using RowSource = std::function<Expected<Rows>(
     const Layer &layer, size_t member, int64_t first, int64_t count)>;
 
-/// Reads a layer's own `values`, or else its tensors. `checkpoint` may be null.
+using ArraySource = std::function<Expected<std::vector<float>>(const Array &)>;
+ArraySource readStoredArrays(const Checkpoint &checkpoint);
+/// Gains near 1.
+ArraySource makeRandomArrays(uint64_t seed);
+
+/// Reads a layer's own `values`, or else its tensors, which it rounds if the
+/// module says so. `checkpoint` may be null.
 RowSource readStoredRows(const Checkpoint *checkpoint, Log &log);
 
 /// Plausible weights that depend only on the seed, the name and the row.

@@ -1,7 +1,7 @@
 //===- WeightsFile.h - The .qfw format ------------------------------------===//
 //
 // A runtime::WeightsHeader, a JSON directory of the layers with their layouts,
-// and from the next page on each layer's strips.
+// and from the next page on each layer's strips, and then the arrays.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,13 +15,15 @@ namespace qfuse {
 
 /// The contents of a weights file, all but the weights.
 struct WeightsDirectory {
-  /// Gives the layers their offsets.
-  static WeightsDirectory place(std::vector<Layer> layers);
+  /// Gives them their offsets.
+  static WeightsDirectory place(std::vector<Layer> layers,
+                                std::vector<Array> arrays = {});
 
   /// From `text` as place() wrote it. Errors start with `origin`.
   static Expected<WeightsDirectory> parse(StringRef text, StringRef origin);
 
   std::vector<Layer> layers;
+  std::vector<Array> arrays;
   std::string text;
   runtime::WeightsHeader header;
 
@@ -34,7 +36,7 @@ Error packMember(const RowSource &source, const Layer &layer, size_t member,
                  function_ref<void(ArrayRef<uint8_t>)> write);
 
 Error writeWeights(const WeightsDirectory &directory, const RowSource &source,
-                   llvm::raw_fd_ostream &out);
+                   const ArraySource &arrays, llvm::raw_fd_ostream &out);
 
 struct WeightsFile {
   /// Whether the file starts as a weights file does.
@@ -43,6 +45,8 @@ struct WeightsFile {
 
   /// Reads `directory`'s layers back as rows.
   RowSource getRows() const;
+  /// Finds arrays by their names.
+  ArraySource getArrays() const;
 
   WeightsDirectory directory;
   std::shared_ptr<InputFile> file;

@@ -1,0 +1,24 @@
+//===- ForwardKernels.h - Row ops and attention ---------------------------===//
+
+#ifndef QFUSE_CONVERSION_FORWARD_FORWARDKERNELS_H
+#define QFUSE_CONVERSION_FORWARD_FORWARDKERNELS_H
+
+#include "qfuse/Conversion/Forward/FloatBuilder.h"
+#include "qfuse/Dialect/IR/Ops.h"
+
+namespace qfuse {
+
+/// Each builds, where `b` stands, what a scheduled op does.
+void generate(FloatBuilder &b, RmsNormOp op);
+void generate(FloatBuilder &b, RotationOp op);
+void generate(FloatBuilder &b, RotateOp op);
+void generate(FloatBuilder &b, ColumnsOp op);
+void generate(FloatBuilder &b, CombineOp op);
+void generate(FloatBuilder &b, AppendOp op);
+
+/// Fills in a function whose arguments are `op`'s operands.
+void buildAttention(FloatBuilder &b, AttendOp::Adaptor op);
+
+} // namespace qfuse
+
+#endif // QFUSE_CONVERSION_FORWARD_FORWARDKERNELS_H

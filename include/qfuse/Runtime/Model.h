@@ -1,0 +1,32 @@
+//===- Model.h - This object's models and contexts ------------------------===//
+
+#ifndef QFUSE_RUNTIME_MODEL_H
+#define QFUSE_RUNTIME_MODEL_H
+
+#include "qfuse/Runtime/Backend.h"
+
+namespace qfuse::runtime {
+
+/// Lives in its own pages.
+struct Model : qfuse_model {
+  Pages memory;
+  /// Empty if the caller owns the weights.
+  Pages file;
+  LayerIndex index;
+  Backend *backend;
+};
+
+// What Functions points to, in Context.cpp.
+qfuse_status describeModel(const qfuse_model *model, qfuse_model_info *info);
+qfuse_status createContext(qfuse_model *model, int64_t maxTokens,
+                           qfuse_context **result);
+void destroyContext(qfuse_context *context);
+qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch);
+qfuse_status rewindContext(qfuse_context *context, int64_t length);
+qfuse_status copyContext(qfuse_context *to, const qfuse_context *from);
+int64_t countTokens(const qfuse_context *context);
+int64_t countBytes(const qfuse_context *context);
+
+} // namespace qfuse::runtime
+
+#endif // QFUSE_RUNTIME_MODEL_H

@@ -1,0 +1,35 @@
+//===- ShareActivations.cpp - Quantize each input once --------------------===//
+
+#include "qfuse/Dialect/Transforms/Forward.h"
+#include "qfuse/Dialect/Transforms/Passes.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_SHAREACTIVATIONSPASS
+#include "qfuse/Dialect/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+namespace {
+struct ShareActivations
+    : qfuse::impl::ShareActivationsPassBase<ShareActivations> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void ShareActivations::runOnOperation() {
+  llvm::DenseMap<std::pair<Value, Type>, Value> shared;
+  for (func::FuncOp part : getParts(getOperation())) {
+    part.walk([&](PackActivationsOp pack) {
+      OpBuilder builder(&getContext());
+      builder.setInsertionPointAfterValue(pack.getInput());
+      Value &packed = shared[{pack.getInput(), pack.getType()}];
+      if (!packed)
+        packed = builder.clone(*pack)->getResult(0);
+      pack.replaceAllUsesWith(packed);
+      pack.erase();
+    });
+  }
+}

@@ -1,0 +1,168 @@
+//===- Quantize.cpp - qfuse quantize --------------------------------------===//
+
+#include "qfuse/Driver/Commands.h"
+
+#include "qfuse/Driver/Weights/TensorWriter.h"
+#include "qfuse/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace qfuse;
+namespace fs = llvm::sys::fs;
+namespace path = llvm::sys::path;
+
+static constexpr StringLiteral kWeightsName = "model.safetensors";
+
+namespace {
+
+/// The layers that one set of tensors holds: one, or the members `P[e]`.
+using Members = SmallVector<std::pair<const Layer *, size_t>, 1>;
+
+} // namespace
+
+static Error writeModule(const Codec &codec, const RowSource &source,
+                         const Members &members, raw_ostream &out) {
+  Rows all;
+  for (auto [layer, member] : members)
+    QFUSE_TRY(forEachBatch(source, *layer, member, [&](const Rows &rows) {
+      all.count += rows.count;
+      llvm::append_range(all.codes, rows.codes);
+      llvm::append_range(all.scales, rows.scales);
+      llvm::append_range(all.offsets, rows.offsets);
+      return Error::success();
+    }));
+  const Layer &first = *members.front().first;
+  for (const std::vector<uint8_t> &bytes :
+       codec.encode(first.scheme(), first.layout.k, all))
+    out << llvm::toStringRef(bytes);
+  return Error::success();
+}
+
+static Error addModule(TensorWriter &output, const Codec &codec,
+                       const RowSource &source, const std::string &name,
+                       const Members &members) {
+  const Layer &first = *members.front().first;
+  bool isStack = first.names[members.front().second] != name;
+  if (isStack && (!codec.stacks || llvm::any_of(members, [&](auto member) {
+        return member.first->scheme() != first.scheme();
+      })))
+    return fail("'{0}' is one tensor of experts, which {1} cannot store{2}",
+                name, codec.name,
+                codec.stacks ? " with different settings" : "");
+  Expected<std::vector<Tensor>> tensors =
+      codec.declare(first.scheme(), first.n, first.layout.k);
+  if (!tensors)
+    return fail("'{0}' would be {1} x {2} ({3}), but {4}", name, first.n,
+                first.layout.k, first.scheme().str(),
+                toString(tensors.takeError()));
+  for (Tensor &tensor : *tensors) {
+    tensor.name = name + "." + tensor.name;
+    if (isStack)
+      tensor.shape.insert(tensor.shape.begin(), std::ssize(members));
+  }
+  output.add(*tensors, [&codec, &source, &members](raw_ostream &out) {
+    return writeModule(codec, source, members, out);
+  });
+  return Error::success();
+}
+
+/// Other weights there would be read along with ours, or in their place.
+static Error checkFolder(StringRef folder, StringRef input) {
+  if (!fs::exists(folder))
+    return Error::success();
+  if (fs::equivalent(folder, input))
+    return fail("{0}: the result would overwrite its own input", folder);
+  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ""));
+  for (StringRef file : files)
+    if (path::filename(file).contains(".safetensors") &&
+        path::filename(file) != kWeightsName)
+      return fail(
+          "{0}: it would mix with the new weights\nnote: name an empty folder",
+          file);
+  return Error::success();
+}
+
+/// The tokenizer and the like go along; weights in other forms do not.
+static Error copyOtherFiles(StringRef from, StringRef to, const Json &written,
+                            OutputFiles &files) {
+  QFUSE_ASSIGN(std::vector<std::string> found, listFiles(from, ""));
+  for (StringRef file : found) {
+    StringRef name = path::filename(file);
+    if (!llvm::is_contained(
+            {".json", ".txt", ".model", ".jinja", ".tiktoken", ".py"},
+            path::extension(name)) ||
+        name.ends_with(".index.json") || written.contains(name.str()))
+      continue;
+    // A policy that lies there is no description of the result.
+    std::optional<Document> document;
+    if (name.ends_with(".json") && name != "tokenizer.json" &&
+        name != "vocab.json")
+      document = llvm::expectedToOptional(Document::load(file));
+    if (document && rankConfig(document->root))
+      continue;
+    QFUSE_ASSIGN(std::string contents, readFile(file));
+    QFUSE_TRY(files.write((to + "/" + name).str(), contents));
+  }
+  return Error::success();
+}
+
+Error qfuse::quantize(Compilation &compilation, StringRef folder) {
+  if (!compilation.rounding)
+    return fail("{0}: expected a float checkpoint, and a --config to apply",
+                compilation.options.input);
+  const Rounding &rounding = *compilation.rounding;
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  StringRef home = checkpoint->path;
+  if (!fs::is_directory(home))
+    home = path::has_parent_path(home) ? path::parent_path(home) : ".";
+  QFUSE_TRY(checkFolder(folder, home));
+  QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
+
+  std::vector<Layer> layers = compilation.getLayers();
+  std::map<std::string, Members> modules;
+  Written written{.policy = rounding.policy,
+                  .files = {{"config.json", rounding.model}}};
+  for (const Layer &layer : layers)
+    for (size_t member = 0; member < layer.names.size(); ++member)
+      modules[withoutMemberIndex(layer.names[member]).str()].emplace_back(
+          &layer, member);
+
+  TensorWriter output;
+  llvm::StringSet<> replaced;
+  for (auto &[name, members] : modules) {
+    llvm::sort(members, [](auto a, auto b) {
+      return naturalLess(a.first->names[a.second], b.first->names[b.second]);
+    });
+    const Layer &first = *members.front().first;
+    ParamOp param = first.param;
+    written.layers.push_back({name, param.getKind(), first.n, first.layout.k,
+                              param.getBias(), first.scheme()});
+    if (llvm::all_of(members, [](auto member) {
+          return member.first->scheme().isDense();
+        }))
+      continue;
+    QFUSE_TRY(addModule(output, *rounding.codec, source, name, members));
+    replaced.insert(name + ".weight");
+  }
+  if (replaced.empty())
+    return fail("{0}: the config quantizes none of its layers",
+                checkpoint->path);
+  for (const auto &[name, tensor] : checkpoint->tensors)
+    if (!replaced.contains(name))
+      output.addCopy(tensor);
+  QFUSE_TRY(rounding.codec->record(written));
+
+  OutputFiles files;
+  QFUSE_TRY(files.write((folder + "/" + kWeightsName).str(),
+                        [&](llvm::raw_fd_ostream &out) {
+                          return output.write(out, "quantizing");
+                        }));
+  for (const auto &file : written.files.items())
+    QFUSE_TRY(files.write((folder + "/" + file.key()).str(),
+                          file.value().dump(2) + "\n"));
+  QFUSE_TRY(copyOtherFiles(home, folder, written.files, files));
+  QFUSE_TRY(files.commit());
+  compilation.log.note("wrote " + folder + ", with " +
+                       counted(replaced.size(), "quantized module"));
+  return Error::success();
+}

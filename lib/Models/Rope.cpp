@@ -1,0 +1,129 @@
+//===- Rope.cpp - Rotary positions, and their scalings --------------------===//
+//
+// The variants differ only in their frequencies and in one factor, which are
+// known now. Just dynamic scaling needs the length, and so has its own terms.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Models/Decoder.h"
+#include "qfuse/Models/Graph.h"
+
+#include <numbers>
+
+using namespace qfuse;
+
+namespace {
+
+struct Rope {
+  /// Slows frequency i by `factor`, all but its share `kept(i)`.
+  void slow(double factor, function_ref<double(size_t)> kept) {
+    for (auto [index, frequency] : llvm::enumerate(frequencies))
+      frequency *=
+          std::lerp(1 / factor, 1.0, std::clamp(kept(index), 0.0, 1.0));
+  }
+  void scaleAsLlama3(Keys &keys, double original);
+  void scaleAsYarn(Keys &keys, double original, double maxPositions);
+
+  double theta, scale = 1;
+  std::vector<double> frequencies = {};
+};
+
+} // namespace
+
+/// By how many turns a frequency makes over the original context.
+void Rope::scaleAsLlama3(Keys &keys, double original) {
+  double low = keys.real("low_freq_factor"),
+         high = keys.real("high_freq_factor");
+  if (high < low)
+    keys.reject("high_freq_factor", "is less than 'low_freq_factor'");
+  slow(keys.real("factor"), [&](size_t index) {
+    double turns = original * frequencies[index] / (2 * std::numbers::pi);
+    return turns >= high ? 1 : (turns - low) / (high - low);
+  });
+}
+
+void Rope::scaleAsYarn(Keys &keys, double original, double maxPositions) {
+  double factor = keys.real("factor", maxPositions / original);
+  auto temperature = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+  };
+  // Zero stands for absent.
+  auto optional = [&](StringRef key, double fallback) {
+    const Json *value = keys.any(key);
+    return !value || *value == 0 ? fallback : keys.real(key);
+  };
+  double own = optional("mscale", 0), all = optional("mscale_all_dim", 0);
+  scale = keys.real("attention_factor",
+                    own > 0 && all > 0 ? temperature(own) / temperature(all)
+                                       : temperature(1));
+
+  auto half = double(frequencies.size());
+  auto indexOf = [&](double turns) {
+    return half * std::log(original / (2 * std::numbers::pi * turns)) /
+           std::log(theta);
+  };
+  double first = indexOf(optional("beta_fast", 32)),
+         last = indexOf(optional("beta_slow", 1));
+  if (keys.boolean("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * half - 1);
+  double span = last == first ? 1e-3 : last - first;
+  slow(factor,
+       [&](size_t index) { return 1 - (double(index) - first) / span; });
+}
+
+mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
+                                 int64_t maxPositions) {
+  const Json *old = config.any("rope_scaling");
+  config.any("rope_parameters");
+  Keys keys =
+      config.object(old && !old->empty() ? "rope_scaling" : "rope_parameters");
+  for (Keys *owner : {&config, &keys})
+    if (owner->real("partial_rotary_factor", 1) != 1)
+      owner->refuse("partial_rotary_factor", "rotating only part of a head");
+  if (headSize % 2 != 0 || headSize < 4)
+    config.reject(
+        "head_dim",
+        formatv("is {0}, but RoPE needs an even size from 4 on", headSize));
+
+  Rope rope{keys.real("rope_theta", config.real("rope_theta", 10000))};
+  if (rope.theta <= 1)
+    config.reject("rope_theta", "must be over 1");
+  for (int64_t index = 0; index < headSize; index += 2)
+    rope.frequencies.push_back(
+        std::pow(rope.theta, -double(index) / double(headSize)));
+
+  keys.any("type");
+  std::string type =
+      keys.refuseOtherThan(keys.has("rope_type") ? "rope_type" : "type",
+                           {"default", "linear", "dynamic", "llama3", "yarn"});
+  StringRef originalKey = "original_max_position_embeddings";
+  double original =
+      config.real(originalKey, keys.real(originalKey, double(maxPositions)));
+  double factor = keys.real("factor", type == "default" || type == "yarn"
+                                          ? std::optional(1.0)
+                                          : std::nullopt);
+  if (type == "linear")
+    rope.slow(factor, [](size_t) { return 0; });
+  else if (type == "llama3")
+    rope.scaleAsLlama3(keys, original);
+  else if (type == "yarn")
+    rope.scaleAsYarn(keys, original, double(maxPositions));
+  keys.provenance({"rope_type", "finetuned"});
+  for (const std::string &key : keys.findUnread())
+    keys.refuse(key, "that in '" + type + "' RoPE");
+
+  bool isDynamic = type == "dynamic";
+  return RotationOp::create(
+             graph, graph.rowsOf(headSize), graph.positions, graph.extent,
+             graph.getDenseF32ArrayAttr(
+                 llvm::to_vector_of<float>(rope.frequencies)),
+             graph.getF32FloatAttr(float(rope.scale)),
+             isDynamic ? graph.getF32FloatAttr(float(factor)) : nullptr,
+             isDynamic ? graph.getI64IntegerAttr(maxPositions) : nullptr,
+             /*into=*/nullptr)
+      .getResult();
+}

@@ -1,0 +1,55 @@
+//===- UnreadKeys.cpp - The keys that no architecture asked for -----------===//
+//
+// Forks of an architecture keep its `model_type` and add keys of their own. We
+// cannot know them all, so a name that speaks of the mathematics is refused,
+// and any other gets a warning.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Models/Decoder.h"
+
+#include "qfuse/Support/Regex.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+/// They concern training, generation, storage or other tools.
+static constexpr StringLiteral kHarmless =
+    R"(^_|_version$|_token_id$|dropout|pdrop|^output_|^return_|^task_|^quantiz|)"
+    R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16|flash_attn)$|)"
+    R"(^(architectures|auto_map|dtype|torch_dtype|initializer_range|pretraining_tp|)"
+    R"(model_type|tie_word_embeddings|tokenizer_class|is_llama_config|id2label|)"
+    R"(label2id|problem_type|prefix|torchscript|is_decoder|finetuning_task|)"
+    R"(tf_legacy_loss|chunk_size_feed_forward|pruned_heads|tie_encoder_decoder|)"
+    R"(max_length|min_length|temperature|top_k|top_p|typical_p|do_sample|)"
+    R"(early_stopping|num_beams|num_beam_groups|num_return_sequences|)"
+    R"(bad_words_ids|remove_invalid_values)$|_penalty$|ngram_size$|suppress_tokens$)";
+
+static constexpr StringLiteral kMathematical =
+    "softcap|multiplier|scal|rope|rotary|window|alibi|norm|clip|activation|"
+    "expert|attention|attn|causal|residual|layer_types|logit";
+
+static bool matches(StringRef pattern, StringRef key) {
+  return llvm::expectedToOptional(cantFail(Regex::compile(pattern)).search(key))
+      .value_or(false);
+}
+
+void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {
+  if (!config.boolean("is_causal", true))
+    config.reject("is_causal",
+                  "is false, and qfuse supports only causal attention");
+  SmallVector<std::string> unknown;
+  for (const std::string &key : config.findUnread()) {
+    const Json *value = config.peek(key);
+    if (!value || *value == false || matches(kHarmless, key))
+      continue;
+    if (matches(kMathematical, key))
+      config.refuse(key, "it in this architecture");
+    else
+      unknown.push_back("'" + config.pathOf(key) + "'");
+  }
+  if (!unknown.empty())
+    log.warning(source + ": the forward pass ignores the unknown " +
+                (unknown.size() == 1 ? "key " : "keys ") +
+                llvm::join(unknown, ", "));
+}

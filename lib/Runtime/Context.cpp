@@ -1,0 +1,237 @@
+//===- Context.cpp - Sequences of tokens ----------------------------------===//
+//
+// A context is a length and a cache. Slots past the length mean nothing, so a
+// call that fails or is cancelled has changed nothing until it sets the length.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Runtime/Model.h"
+
+using namespace qfuse::runtime;
+
+static constexpr int64_t kMaxTokens = 1 << 24, kPageBytes = 4096;
+
+namespace {
+
+/// Lives at the start of its own pages; `visible` and `cache` follow it.
+struct Context : qfuse_context {
+  Pages memory;
+  Model *model;
+  int64_t capacity, length;
+  uint8_t *visible, *cache;
+};
+
+/// For an error message.
+struct Number {
+  explicit Number(int64_t value) {
+    uint64_t rest = value < 0 ? 0 - uint64_t(value) : value;
+    do
+      digits[--start] = char('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+      digits[--start] = '-';
+  }
+  const char *text() const { return digits + start; }
+
+  char digits[24] = {};
+  int start = sizeof(digits) - 1;
+};
+
+} // namespace
+
+static const ForwardTables &getTables() { return *qfuse_tables.forward; }
+
+static int64_t countBlocks(int64_t tokens) {
+  return (tokens + kCacheBlockTokens - 1) / kCacheBlockTokens;
+}
+
+static qfuse_status requireForward() {
+  if (qfuse_tables.forward)
+    return QFUSE_OK;
+  return fail(QFUSE_NO_FORWARD_PASS, "this object has just layers, for "
+                                     "qfuse_linear, and no forward pass");
+}
+
+qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
+                                           qfuse_model_info *info) {
+  if (qfuse_status status = requireForward())
+    return status;
+  if (info->size < sizeof(*info))
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "set the model info's size to sizeof(qfuse_model_info)");
+  const ForwardTables &tables = getTables();
+  *info = {.size = info->size,
+           .has_logits = int32_t(tables.hasLogits),
+           .vocabulary_size = tables.vocabulary,
+           .hidden_size = tables.hiddenSize,
+           .max_positions = tables.maxPositions,
+           .bytes_per_token = tables.cacheBlockBytes / kCacheBlockTokens + 1,
+           .hidden_states = tables.hidden,
+           .hidden_state_count = tables.hiddenCount,
+           .stop_tokens = tables.stopTokens,
+           .stop_token_count = tables.stopTokenCount};
+  return QFUSE_OK;
+}
+
+qfuse_status qfuse::runtime::createContext(qfuse_model *model,
+                                           int64_t maxTokens,
+                                           qfuse_context **result) {
+  if (qfuse_status status = requireForward())
+    return status;
+  if (maxTokens < 1 || maxTokens > kMaxTokens)
+    return fail(QFUSE_INVALID_ARGUMENT, "max_tokens must be from 1 to ",
+                Number(kMaxTokens).text());
+  int64_t blocks = countBlocks(maxTokens);
+  int64_t head = int64_t(sizeof(Context)) + blocks * kCacheBlockTokens;
+  head += -head & (kPageBytes - 1);
+  int64_t size = head + blocks * getTables().cacheBlockBytes;
+  Pages memory = allocatePages(size);
+  if (!memory.data)
+    return fail(QFUSE_NO_RESOURCES, "no memory for a context of ",
+                Number(size).text(), " bytes");
+  auto *context = reinterpret_cast<Context *>(memory.data);
+  *context = {{model->functions}, memory, static_cast<Model *>(model),
+              maxTokens,          0,      memory.data + sizeof(Context),
+              memory.data + head};
+  *result = context;
+  return QFUSE_OK;
+}
+
+void qfuse::runtime::destroyContext(qfuse_context *context) {
+  releasePages(static_cast<Context *>(context)->memory);
+}
+
+static qfuse_status checkRoom(const Context &context, int64_t used,
+                              int64_t more) {
+  if (more <= context.capacity - used)
+    return QFUSE_OK;
+  return fail(QFUSE_CONTEXT_FULL, "the context has room for ",
+              Number(context.capacity - used).text(), " of its ",
+              Number(context.capacity).text(), " tokens, and not for ",
+              Number(more).text());
+}
+
+static qfuse_status checkBatch(const Context &context,
+                               const qfuse_batch &batch) {
+  const ForwardTables &tables = getTables();
+  const char *problem = nullptr;
+  if (batch.count < 0 ||
+      (batch.count > 0 && !batch.tokens && !batch.embeddings))
+    problem = "a negative count, or neither tokens nor embeddings";
+  else if (batch.count == 0 && batch.logits && !batch.all_logits)
+    problem = "with no tokens there is no last one to give logits for";
+  else if (batch.logits && !tables.hasLogits)
+    problem = "this object gives no logits; compile with --outputs logits";
+  else if (batch.hidden && tables.hiddenCount == 0)
+    problem =
+        "this object gives no hidden states; compile with --outputs hidden:N";
+  if (problem)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: ", problem);
+  if (qfuse_status status = checkRoom(context, context.length, batch.count))
+    return status;
+
+  for (int64_t index = 0; index < batch.count; ++index) {
+    int32_t token = batch.tokens ? batch.tokens[index] : -1;
+    if (token < (batch.embeddings ? -1 : 0) || token >= tables.vocabulary)
+      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: tokens[",
+                  Number(index).text(), "] is ", Number(token).text(),
+                  ", outside the vocabulary of ",
+                  Number(tables.vocabulary).text());
+    if (batch.positions && batch.positions[index] < 0)
+      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: positions[",
+                  Number(index).text(), "] is negative");
+  }
+  return QFUSE_OK;
+}
+
+/// Runs the batch's tokens from `first` on, as many as one chunk holds.
+static qfuse_status runChunk(Context &context, const qfuse_batch &batch,
+                             int64_t first, int64_t extent) {
+  const ForwardTables &tables = getTables();
+  int64_t left = batch.count - first, slot = context.length + first;
+  int32_t tokens[kChunkRows], positions[kChunkRows];
+  Chunk chunk = {.rows = left < kChunkRows ? left : kChunkRows,
+                 .tokens = tokens,
+                 .positions = positions,
+                 .visible = context.visible,
+                 .cache = context.cache,
+                 .extent = extent,
+                 .cancel = batch.cancel,
+                 .cancelContext = batch.cancel_context};
+  chunk.slots = slot + chunk.rows;
+  for (int64_t row = 0; row < chunk.rows; ++row) {
+    tokens[row] = batch.tokens ? batch.tokens[first + row] : -1;
+    positions[row] =
+        batch.positions ? batch.positions[first + row] : int32_t(slot + row);
+    context.visible[slot + row] = !batch.mask || batch.mask[first + row];
+  }
+  if (batch.embeddings)
+    chunk.embeddings = batch.embeddings + first * tables.hiddenSize;
+  if (batch.logits && (batch.all_logits || chunk.rows == left)) {
+    chunk.logitRows = batch.all_logits ? chunk.rows : 1;
+    chunk.logits =
+        batch.logits + (batch.all_logits ? first * tables.vocabulary : 0);
+  }
+  if (batch.hidden) {
+    chunk.hidden = batch.hidden + first * tables.hiddenSize;
+    chunk.hiddenStride = 4 * batch.count * tables.hiddenSize;
+  }
+  return runForward(*context.model->backend, chunk);
+}
+
+qfuse_status qfuse::runtime::evaluate(qfuse_context *handle,
+                                      const qfuse_batch *given) {
+  auto &context = *static_cast<Context *>(handle);
+  if (given->size < sizeof(qfuse_batch))
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "a batch must start from qfuse_default_batch()");
+  const qfuse_batch &batch = *given;
+  if (qfuse_status status = checkBatch(context, batch))
+    return status;
+  int64_t extent = batch.positions ? 0 : context.length + batch.count;
+  for (int64_t index = 0; batch.positions && index < batch.count; ++index)
+    if (batch.positions[index] >= extent)
+      extent = int64_t(batch.positions[index]) + 1;
+  for (int64_t first = 0; first < batch.count; first += kChunkRows)
+    if (qfuse_status status = runChunk(context, batch, first, extent))
+      return status;
+  context.length += batch.count;
+  return QFUSE_OK;
+}
+
+qfuse_status qfuse::runtime::rewindContext(qfuse_context *handle,
+                                           int64_t length) {
+  auto &context = *static_cast<Context *>(handle);
+  if (length < 0 || length > context.length)
+    return fail(QFUSE_INVALID_ARGUMENT, "cannot rewind a context of ",
+                Number(context.length).text(), " tokens to ",
+                Number(length).text());
+  context.length = length;
+  return QFUSE_OK;
+}
+
+qfuse_status qfuse::runtime::copyContext(qfuse_context *target,
+                                         const qfuse_context *source) {
+  auto &to = *static_cast<Context *>(target);
+  const auto &from = *static_cast<const Context *>(source);
+  if (source->functions != target->functions || from.model != to.model)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_copy: the contexts belong to different models");
+  if (&to == &from)
+    return QFUSE_OK;
+  if (qfuse_status status = checkRoom(to, 0, from.length))
+    return status;
+  __builtin_memcpy(to.visible, from.visible, from.length);
+  __builtin_memcpy(to.cache, from.cache,
+                   countBlocks(from.length) * getTables().cacheBlockBytes);
+  to.length = from.length;
+  return QFUSE_OK;
+}
+
+int64_t qfuse::runtime::countTokens(const qfuse_context *context) {
+  return static_cast<const Context *>(context)->length;
+}
+
+int64_t qfuse::runtime::countBytes(const qfuse_context *context) {
+  return int64_t(static_cast<const Context *>(context)->memory.size);
+}

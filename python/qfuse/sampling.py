@@ -1,0 +1,36 @@
+"""Choosing the next token."""
+
+import numpy as np
+
+from .capi import Error, Floats
+
+
+class Sampler:
+    """Applies the temperature, top-k and top-p, in that order. A temperature of 0 is greedy."""
+
+    def __init__(
+        self, temperature: float = 0, top_k: int = 0, top_p: float = 1, seed: int | None = None
+    ) -> None:
+        if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1 and (seed or 0) >= 0):
+            raise Error("temperature, top-k and seed must not be negative, and top-p be in (0, 1]")
+        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
+        self._random = np.random.default_rng(seed)
+
+    def __call__(self, logits: Floats) -> int:
+        best = int(np.argmax(logits))
+        if not np.isfinite(logits[best]):
+            raise Error("the model gave logits that are not finite")
+        if self.temperature == 0:
+            return best
+        tokens = np.arange(len(logits))
+        if 0 < self.top_k < len(logits):
+            tokens = np.argpartition(logits, -self.top_k)[-self.top_k :]
+        weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self.temperature)
+        if self.top_p < 1:
+            # Lighter tokens together weigh less than what top-p drops, so they need no sorting.
+            total = weights.sum()
+            order = np.flatnonzero(weights >= (1 - self.top_p) * total / len(weights))
+            order = order[np.argsort(-weights[order])]
+            order = order[: np.searchsorted(np.cumsum(weights[order]), self.top_p * total) + 1]
+            tokens, weights = tokens[order], weights[order]
+        return int(self._random.choice(tokens, p=weights / weights.sum()))

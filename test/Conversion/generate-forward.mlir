@@ -1,0 +1,27 @@
+// RUN: qfuse-opt %s --qfuse-generate-forward | FileCheck %s --implicit-check-not=math.exp
+
+!row = memref<20xf32>
+!rows = memref<?x?xf32>
+
+// Whole registers, and then what is left.
+// CHECK-LABEL: func.func @gate
+// CHECK:         scf.for
+// CHECK:           arith.divf {{.*}} : vector<8xf32>
+// CHECK:         arith.divf {{.*}} : vector<1xf32>
+// CHECK-NOT:     qfuse.combine
+func.func @gate(%x: !row, %y: !row) attributes {qfuse.isa = "x86-64-avx2"} {
+  qfuse.combine silu %x, %y into %x : (!row, !row, !row) -> ()
+  return
+}
+
+// Equal attentions share a function.
+// CHECK-LABEL: func.func @twice
+// CHECK-NEXT:    call @[[NAME:[^(]+]](
+// CHECK-NEXT:    call @[[NAME]](
+func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+      : !rows, memref<?xi8>, memref<?xi8>, !rows
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+      : !rows, memref<?xi8>, memref<?xi8>, !rows
+  return
+}

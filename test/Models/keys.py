@@ -1,0 +1,69 @@
+# REQUIRES: numpy
+# RUN: %python %s %t
+"""What would change the mathematics is honoured or refused, and never keeps the layers back."""
+
+import json
+
+import numpy as np
+from checkpoints import save, tensors_of
+from decoders import CONFIGS, make, save_decoder
+from harness import qfuse, scratch
+
+
+def imported(folder, *flags, status=0):
+    return qfuse("compile", folder, "--stop-after=import", *flags, status=status)
+
+
+def check_refused(folder, message):
+    error = imported(folder, status=1).stderr
+    assert message in error and str(folder) in error and "--layers-only" in error, error
+    assert "qfuse.forward" not in imported(folder, "--layers-only").stdout
+    qfuse("plan", folder)
+
+
+REFUSED = [
+    ({"hidden_act": "gelu"}, "'hidden_act' is \"gelu\""),
+    ({"rope_scaling": {"rope_type": "longrope"}}, "'rope_scaling.rope_type'"),
+    ({"rope_scaling": {"type": "linear"}}, "'rope_scaling.factor' is missing"),
+    ({"rope_parameters": {"mrope_section": [2, 3, 3]}}, "'rope_parameters.mrope_section'"),
+    ({"partial_rotary_factor": 0.5}, "'partial_rotary_factor'"),
+    ({"rope_interleaved": True}, "'rope_interleaved'"),
+    ({"rope_traditional": True}, "'rope_traditional'"),
+    ({"attn_logit_softcapping": 50.0}, "'attn_logit_softcapping'"),
+    ({"embedding_multiplier": 12}, "'embedding_multiplier'"),
+    ({"sliding_window": 8}, "'sliding_window'"),
+    ({"layer_types": ["linear_attention"] * 3}, "'layer_types'"),
+    ({"is_causal": False}, "'is_causal'"),
+    ({"rms_norm_eps": "small"}, "'rms_norm_eps'"),
+]
+for index, (keys, message) in enumerate(REFUSED):
+    check_refused(save_decoder(scratch / f"refused{index}", "llama", **keys), message)
+
+maker = make("llama")
+config, tensors = CONFIGS["llama"] | {"quantization": maker.quantization}, tensors_of(maker.layers)
+ones = ("F32", np.ones(64))
+for name, tensor, message in (
+    ("model.norm.weight", None, "missing tensor"),
+    ("model.norm.weight", ("F32", np.ones(63)), "expected [64]"),
+    ("model.norm.bias", ones, "is a bias of a norm"),
+    ("model.layers.1.self_attn.q_norm.weight", ones, "has no place in the model"),
+    ("model.layers.1.post_feedforward_layernorm.weight", ones, "has no place in the model"),
+    ("model.layers.1.self_attn.sinks", ones, "has no place in the model"),
+):
+    edited = {key: value for key, value in (tensors | {name: tensor}).items() if value}
+    folder = save(scratch / f"{name}-{len(message)}", config, edited)
+    check_refused(folder, message)
+    check_refused(folder, name)
+
+harmless = {"rope_interleaved": False, "sliding_window": None, "use_cache": True, "top_k": 5}
+assert imported(save_decoder(scratch / "harmless", "llama", **harmless)).stderr == ""
+log = imported(save_decoder(scratch / "unknown", "llama", flavour="mint")).stderr
+assert "warning" in log and "'flavour'" in log
+
+# Null and absent differ, and Qwen's window is off until it is switched on.
+assert "window" not in imported(save_decoder(scratch / "a", "mistral", sliding_window=None)).stdout
+off = save_decoder(scratch / "b", "qwen2", use_sliding_window=False)
+assert "window" not in imported(off).stdout
+
+(off / "generation_config.json").write_text(json.dumps({"eos_token_id": [7, 9]}))
+assert "stop_tokens = array<i32: 7, 9, 2>" in imported(off).stdout
