@@ -41,6 +41,8 @@ def main(out: Path) -> None:
             policy, folder = out / f"{case}.json", out / f"{case}-{tied}"
             policy.write_text(json.dumps(config))
             flags = [f"--config={policy}", *(f"--set={override}" for override in overrides)]
+            if tied and producer is sdnq:
+                flags.append("--set=embed=skip")
             subprocess.check_call(["qfuse", "quantize", source, *flags, "-o", folder])
             subprocess.check_call(["qfuse", "dequantize", folder, "-o", out / "ours.safetensors"])
             layers = json.loads(subprocess.check_output(["qfuse", "plan", "--json", folder]))

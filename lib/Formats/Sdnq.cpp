@@ -196,7 +196,7 @@ QuantConfig qfuse::importSdnq(Keys keys) {
 
 Error qfuse::recordSdnq(Written &written) {
   Json settings = written.policy, own = Json::object(), skipped = Json::array();
-  bool hasHead = false;
+  bool hasHead = false, hasEmbedding = false;
   for (const Written::Layer &layer : written.layers) {
     const Scheme &scheme = layer.scheme;
     std::string name = layer.name + ".weight";
@@ -208,13 +208,18 @@ Error qfuse::recordSdnq(Written &written) {
     else if (settings["weights_dtype"] != type ||
              settings.value("group_size", Json()) != scheme.group)
       own[name] = {{"weights_dtype", type}, {"group_size", scheme.group}};
-    if (!scheme.isDense() && layer.kind == LayerKind::Embedding)
-      settings["quant_embedding"] = true;
+    hasEmbedding |= !scheme.isDense() && layer.kind == LayerKind::Embedding;
   }
   // The loader sees a tied head as a Linear, and would look for its tensors.
-  if (!hasHead &&
-      written.files["config.json"].value("tie_word_embeddings", Json()) == true)
+  if (!hasHead && written.files["config.json"].value("tie_word_embeddings",
+                                                     Json()) == true) {
+    if (hasEmbedding)
+      return fail("SDNQ cannot load a quantized embedding that is tied to the "
+                  "head\nnote: --set 'embed=skip' leaves it dense");
     skipped.push_back("lm_head.weight");
+  }
+  if (hasEmbedding)
+    settings["quant_embedding"] = true;
   settings["quant_method"] = "sdnq";
   settings["modules_to_not_convert"] = std::move(skipped);
   settings["modules_dtype_dict"] = Json::object();

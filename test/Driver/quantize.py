@@ -153,9 +153,11 @@ for index, expert in enumerate(experts):
 
 broken = {name: ("F32", values) for name, values in make("llama").floats.items()}
 broken["lm_head.weight"][1][3, 5] = np.inf
+tied = save_float_decoder(scratch / "tied", "llama-linear")
 for arguments, message in (
     ([source, *mlx, "--set=lm_head=bits:7"], "'lm_head' would be 67 x 64"),
     ([save(scratch / "broken", CONFIGS["llama"], broken), *mlx], "'lm_head.weight' holds a NaN"),
+    ([tied, "--config", scratch / "sdnq.json", "--set=embed=bits:4"], "tied to the head"),
     ([save_decoder(scratch / "quantized", "llama"), *mlx], "expected a float checkpoint"),
 ):
     assert message in qfuse("quantize", *arguments, "-o", scratch / "none", status=1).stderr
