@@ -33,7 +33,7 @@ struct Term {
     return {b, arith::ConstantIndexOp::create(b, number)};
   }
   template <typename Op, typename... Arguments>
-  Term make(Arguments... arguments) const {
+  Term make(const Arguments &...arguments) const {
     return {b, Op::create(b, arguments...)};
   }
   template <typename FloatOp, typename IndexOp>

@@ -217,10 +217,14 @@ FailureOr<ScheduledPart> PartScheduler::run(func::FuncOp part) {
               : producer && !mlir::isa<TailOp>(producer))
     returned = results.front();
 
-  for (Operation &op : part.front())
-    if (mlir::isa<WeightOp, ReadOp>(op) &&
-        !(values[op.getResult(0)] = locateWeights(op.getResult(0))))
+  for (Operation &op : part.front()) {
+    if (!mlir::isa<WeightOp, ReadOp>(op))
+      continue;
+    Value weights = locateWeights(op.getResult(0));
+    if (!weights)
       return op.emitOpError("has no offset; run --qfuse-layout");
+    values[op.getResult(0)] = weights;
+  }
   for (const Phase &phase : phases.value_or(std::vector<Phase>())) {
     if (failed(schedule(phase)))
       return failure();
