@@ -141,7 +141,7 @@ static Expected<Side> prepareOurs(Compilation &compilation, StringRef target,
   QFUSE_ASSIGN(Target built, compilation.getTarget());
   QFUSE_ASSIGN(ModelImage image,
                ModelImage::build(*compilation.module, built, {layer}));
-  Packer(layer.layout).pack(weights, image.data().data());
+  llvm::copy(Packer(layer.layout).pack(weights), image.data().data());
   image.replicate(layer);
   QFUSE_ASSIGN(std::shared_ptr<LoadedModel> model,
                LoadedModel::load(std::move(image)));

@@ -24,6 +24,7 @@ qfuse_library(Dialect
   Dialect/IR/ModelOps.cpp
   Dialect/IR/ScheduleOps.cpp
   Dialect/IR/Scheme.cpp
+  Dialect/IR/Table.cpp
   Dialect/IR/TileOps.cpp
   Dialect/IR/WeightLayout.cpp
   Dialect/IR/WeightType.cpp
@@ -85,16 +86,19 @@ qfuse_library(Conversion
   Conversion/Gpu/GenerateGpuKernels.cpp
   Conversion/Gpu/GpuBuilder.cpp
   Conversion/Gpu/GpuNests.cpp
+  Conversion/Gpu/GpuSides.cpp
   Conversion/Gpu/WeightFragments.cpp
   Conversion/Kernels/BlockActivations.cpp
   Conversion/Kernels/BlockProduct.cpp
   Conversion/Kernels/BlockWeights.cpp
+  Conversion/Kernels/FloatCodes.cpp
   Conversion/Kernels/GenerateKernels.cpp
   Conversion/Kernels/KernelBuilder.cpp
   Conversion/Kernels/Lookup.cpp
   Conversion/Kernels/LoopNests.cpp
   Conversion/Kernels/PackRow.cpp
   Conversion/Kernels/Probes.cpp
+  Conversion/Kernels/Sides.cpp
   Conversion/MemoryBuilder.cpp
   Conversion/QFuseToLLVM.cpp
   Conversion/QFuseToLinalg.cpp
@@ -104,16 +108,29 @@ qfuse_library(Conversion
   LINKS QFuseTransforms)
 
 qfuse_library(Formats
+  Formats/ActOrder.cpp
   Formats/AutoRound.cpp
+  Formats/Awq.cpp
+  Formats/Bitsandbytes.cpp
   Formats/Codec.cpp
+  Formats/CompressedTensors.cpp
+  Formats/CompressedTensorsCodec.cpp
+  Formats/Conventions.cpp
+  Formats/Fp8.cpp
+  Formats/Gptq.cpp
   Formats/GptqCodec.cpp
   Formats/Int8.cpp
+  Formats/Matrix.cpp
   Formats/Mlx.cpp
   Formats/MlxAllowList.cpp
   Formats/MlxManifest.cpp
+  Formats/ModelOpt.cpp
+  Formats/Mxfp4.cpp
   Formats/Registry.cpp
   Formats/Sdnq.cpp
   Formats/SdnqCodec.cpp
+  Formats/SdnqForm.cpp
+  Formats/SdnqTypes.cpp
   LINKS QFuseCheckpoint QFuseDialect)
 
 qfuse_library(Models
@@ -144,6 +161,7 @@ qfuse_library(Driver
   Driver/Commands/Compare.cpp
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
+  Driver/Commands/Digests.cpp
   Driver/Commands/Pack.cpp
   Driver/Commands/Plan.cpp
   Driver/Commands/PlanJson.cpp
@@ -156,6 +174,7 @@ qfuse_library(Driver
   Driver/Import/Import.cpp
   Driver/Import/Inventory.cpp
   Driver/Import/Policy.cpp
+  Driver/Import/Sources.cpp
   Driver/ImportFlags.cpp
   Driver/Layer.cpp
   Driver/Object/Backend.cpp
@@ -175,6 +194,8 @@ qfuse_library(Driver
   Driver/Run/Trial.cpp
   Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
+  Driver/Weights/RandomRows.cpp
+  Driver/Weights/Reference.cpp
   Driver/Weights/Rounding.cpp
   Driver/Weights/RowSource.cpp
   Driver/Weights/TensorWriter.cpp

@@ -306,7 +306,7 @@ int main(int argc, char **argv) {
                   kExitBadUsage);
 
   if (flags.models) {
-    Table table({"preset", "model"});
+    TextTable table({"preset", "model"});
     for (const Preset &preset : getPresets())
       table.add({preset.name.str(), preset.description.str()});
     table.print(llvm::outs());

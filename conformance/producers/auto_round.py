@@ -1,6 +1,7 @@
 """Checkpoints written by AutoRound, rounding to nearest so that no data set is needed."""
 
 from pathlib import Path
+from typing import Any
 
 from auto_round import AutoRound
 from transformers import AutoModelForCausalLM, AutoRoundConfig
@@ -16,31 +17,23 @@ OVERRIDES = {
 }
 
 
+def make_rounder(source: Path, **options: Any) -> Any:
+    # With `amp` the result would depend on whether this CPU has bf16 instructions.
+    return AutoRound(
+        str(source), iters=0, disable_opt_rtn=True, device_map="cpu", amp=False, **options
+    )
+
+
 def quantize(source: Path, checkpoint: Path, *, sym: bool, packing: str = "auto_round") -> None:
     save_float_model(source, "llama", hidden=64, mlp=128)
-    AutoRound(
-        str(source),
-        bits=4,
-        group_size=32,
-        sym=sym,
-        layer_config={name: dict(override) for name, override in OVERRIDES.items()},
-        iters=0,
-        disable_opt_rtn=True,
-        device_map="cpu",
-        amp=False,  # Otherwise the result depends on whether this CPU has bf16 instructions.
-    ).quantize_and_save(str(checkpoint), format=packing)
+    layers = {name: dict(override) for name, override in OVERRIDES.items()}
+    rounder = make_rounder(source, bits=4, group_size=32, sym=sym, layer_config=layers)
+    rounder.quantize_and_save(str(checkpoint), format=packing)
 
 
 def quantize_real_model(source: Path, checkpoint: Path) -> None:
-    AutoRound(
-        str(source),
-        bits=4,
-        group_size=32,
-        iters=0,
-        disable_opt_rtn=True,
-        device_map="cpu",
-        amp=False,
-    ).quantize_and_save(str(checkpoint), format="auto_round")
+    rounder = make_rounder(source, bits=4, group_size=32)
+    rounder.quantize_and_save(str(checkpoint), format="auto_round")
 
 
 def dequantize(checkpoint: Path) -> Expected:
@@ -66,6 +59,38 @@ def asymmetric(source: Path, checkpoint: Path) -> Expected:
     """Saved as plain auto_round, which stores zero points as they are."""
     quantize(source, checkpoint, sym=False)
     return dequantize(checkpoint)
+
+
+def quantize_plainly(source: Path, checkpoint: Path, packing: str, **options: Any) -> Expected:
+    """Expects the weights as they were just before packing: rounded, and in floats."""
+    save_float_model(source, "llama", hidden=64, mlp=64)
+    rounder = make_rounder(source, **options)
+    model, _ = rounder.quantize()
+    weights = {
+        n: m.weight.data.float().clone() for n, m in model.named_modules() if n.endswith("_proj")
+    }
+    rounder.save_quantized(str(checkpoint), format=packing)
+    return Expected("auto-round", weights, rounding="float16")
+
+
+def awq(source: Path, checkpoint: Path) -> Expected:
+    """It packs this form only as it goes, so the twin of `gptqmodel` has the expected weights."""
+    save_float_model(source, "llama", hidden=64, mlp=64)
+    rounder = make_rounder(source, group_size=32, sym=False)
+    rounder.quantize_and_save(str(checkpoint), format="auto_round:auto_awq")
+    return gptqmodel(source, checkpoint.with_name("twin"))
+
+
+def gptqmodel(source: Path, checkpoint: Path) -> Expected:
+    return quantize_plainly(source, checkpoint, "auto_round:gptqmodel", group_size=32, sym=False)
+
+
+def mxfp4(source: Path, checkpoint: Path) -> Expected:
+    return quantize_plainly(source, checkpoint, "auto_round", scheme="MXFP4")
+
+
+def fp8(source: Path, checkpoint: Path) -> Expected:
+    return quantize_plainly(source, checkpoint, "auto_round", scheme="FPW8A16")
 
 
 def asymmetric_gptq(source: Path, checkpoint: Path) -> Expected:

@@ -1,6 +1,8 @@
 """Checkpoints written by mlx-lm."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 import mlx_lm
@@ -33,13 +35,18 @@ def dequantize(checkpoint: Path) -> Expected:
     model, _ = mlx_lm.utils.load_model(checkpoint)
     # The result has the scales' type, and widening them is exact.
     model.set_dtype(mx.float32)
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for name, module in model.named_modules():
         if "scales" in module:
+            parts = module.weight, module.scales, module.get("biases")
             weight = mx.dequantize(
-                module.weight, module.scales, module.biases, module.group_size, module.bits
+                *parts, module.group_size, module.bits, module.mode, dtype=mx.float32
             )
-            weights[name] = torch.from_numpy(np.array(weight))
+            matrices = torch.from_numpy(np.array(weight))
+            if weight.ndim == 3:
+                weights |= {f"{name}[{index}]": expert for index, expert in enumerate(matrices)}
+            else:
+                weights[name] = matrices
     return Expected("mlx-lm", weights)
 
 
@@ -47,6 +54,26 @@ def mixed(source: Path, checkpoint: Path) -> Expected:
     """Every affine width and group size, and a quantized tied embedding."""
     save_float_model(source, "llama", hidden=128, mlp=192, tied=True)
     mlx_lm.convert(str(source), str(checkpoint), quantize=True, quant_predicate=choose)
+    return dequantize(checkpoint)
+
+
+def modes(source: Path, checkpoint: Path) -> Expected:
+    """mxfp4 by default, the other modes by override, and stacked experts in three of them."""
+    experts: dict[str, Any] = {"num_experts": 2, "num_experts_per_tok": 1}
+    experts["moe_intermediate_size"] = 32
+    save_float_model(source, "qwen3_moe", hidden=64, mlp=64, attention_bias=False, **experts)
+    # mlx-lm wants two keys under their older names.
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | experts | {"rope_theta": 1e4}))
+    own = {"q_proj": (8, 32, "mxfp8"), "gate_proj": (4, 16, "nvfp4"), "up_proj": (3, 32, "affine")}
+
+    def choose_mode(path: str, _module: object) -> bool | dict[str, object]:
+        mode = own.get(path.rpartition(".")[2])
+        return dict(zip(("bits", "group_size", "mode"), mode, strict=True)) if mode else True
+
+    mlx_lm.convert(
+        str(source), str(checkpoint), quantize=True, q_mode="mxfp4", quant_predicate=choose_mode
+    )
     return dequantize(checkpoint)
 
 

@@ -21,6 +21,10 @@ def dequantize(checkpoint: Path) -> Expected:
     for name, module in model.named_modules():
         if not hasattr(module, "scale"):
             continue
+        # The sum takes the factors' type, and widening them is exact.
+        for factor in (module.svd_up, module.svd_down):
+            if factor is not None:
+                factor.data = factor.data.float()
         if module is model.get_input_embeddings():
             weights[name] = module(torch.arange(VOCABULARY)).detach()
         else:
@@ -61,5 +65,20 @@ def mixed(source: Path, checkpoint: Path) -> Expected:
             f"{attention}.v_proj.weight": {"weights_dtype": "int8", "group_size": 16},
             ".model.layers.2.mlp.down": {"weights_dtype": "uint4", "group_size": 32},
         },
+    )
+    return quantize(source, checkpoint, config)
+
+
+def options(source: Path, checkpoint: Path) -> Expected:
+    """A whole model with SVD and Hadamard terms in every layer, the embedding included."""
+    save_float_model(source, "llama", hidden=64, mlp=96)
+    config = SDNQConfig(
+        weights_dtype="uint4",
+        use_svd=True,
+        svd_rank=4,
+        use_hadamard=True,
+        quant_embedding=True,
+        add_skip_keys=False,
+        minimum_allowed_numel=0,
     )
     return quantize(source, checkpoint, config)

@@ -40,10 +40,8 @@ static Error addFile(Checkpoint &checkpoint, StringRef path) {
   return Error::success();
 }
 
-/// Judges the name and not where it resolves to, since the Hub's cache is made
-/// of symbolic links.
-static bool isShardName(StringRef name) {
-  return name.ends_with(".safetensors") && !name.starts_with("/") &&
+bool qfuse::staysInFolder(StringRef name) {
+  return !name.starts_with("/") &&
          name.find_first_of(StringRef("\\:\0", 3)) == StringRef::npos &&
          !llvm::is_contained(llvm::split(name, '/'), "..");
 }
@@ -61,7 +59,7 @@ static Error addShards(Checkpoint &checkpoint, StringRef indexPath) {
   std::set<std::string> opened;
   for (const auto &entry : map.items()) {
     const auto *shard = entry.value().get_ptr<const std::string *>();
-    if (!shard || !isShardName(*shard))
+    if (!shard || !shard->ends_with(".safetensors") || !staysInFolder(*shard))
       return fail("{0}: '{1}' maps to {2}, which is not a safetensors file in "
                   "this folder",
                   indexPath, entry.key(), entry.value().dump());
@@ -98,23 +96,31 @@ Expected<Checkpoint> Checkpoint::open(StringRef path) {
   return checkpoint;
 }
 
+std::string Checkpoint::getFolder() const {
+  if (fs::is_directory(path))
+    return path;
+  StringRef parent = llvm::sys::path::parent_path(path);
+  return parent.empty() ? "." : parent.str();
+}
+
 const Tensor *Checkpoint::find(StringRef name) const {
   auto found = tensors.find(std::string_view(name));
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-static std::string tensorName(StringRef layer, StringRef part) {
-  return (withoutMemberIndex(layer) + "." + part).str();
+std::string qfuse::getTensorName(StringRef layer, StringRef part) {
+  return (withoutMemberIndex(layer) + (part.starts_with("_") ? "" : ".") + part)
+      .str();
 }
 
 bool Checkpoint::has(StringRef layer, StringRef part) const {
-  return find(tensorName(layer, part)) != nullptr;
+  return find(getTensorName(layer, part)) != nullptr;
 }
 
 Expected<Tensor> Checkpoint::get(StringRef layer, StringRef part) const {
-  const Tensor *tensor = find(tensorName(layer, part));
+  const Tensor *tensor = find(getTensorName(layer, part));
   if (!tensor)
-    return fail("{0}: missing tensor '{1}'", path, tensorName(layer, part));
+    return fail("{0}: missing tensor '{1}'", path, getTensorName(layer, part));
   if (withoutMemberIndex(layer) == layer)
     return *tensor;
   NameTemplate member = NameTemplate::ofExpert(layer);

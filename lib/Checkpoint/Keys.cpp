@@ -8,8 +8,9 @@
 using namespace qfuse;
 
 StringRef qfuse::nameOf(KeyUse use) {
-  static constexpr StringLiteral kNames[] = {
-      "honoured", "checked", "provenance", "refused", "unknown"};
+  static constexpr StringLiteral kNames[] = {"honoured",     "checked",
+                                             "provenance",   "refused",
+                                             "unreproduced", "unknown"};
   return kNames[unsigned(use)];
 }
 
@@ -52,12 +53,19 @@ void Keys::reject(StringRef key, const Twine &problem) {
     ledger->firstError = ("'" + pathOf(key) + "' " + problem).str();
 }
 
+void Keys::record(StringRef key, KeyUse keyUse) {
+  // The entries of a map share their uses, and one must not hide another's.
+  if (KeyUse &recorded = ledger->uses[shapeOf(key)];
+      recorded != KeyUse::Unreproduced)
+    recorded = keyUse;
+}
+
 const Json *Keys::take(StringRef key, bool required,
                        function_ref<bool(const Json &)> isValid,
                        const Twine &expected) {
   bool isThere = entryName || value->contains(key.str());
   if (isThere)
-    ledger->uses[shapeOf(key)] = use;
+    record(key, use);
   const Json *found = peek(key);
   if (!found && required)
     reject(key, (isThere ? "is null or not finite; expected "
@@ -224,7 +232,15 @@ std::string Keys::refuseOtherThan(StringRef key,
 void Keys::provenance(ArrayRef<StringRef> keys) {
   for (StringRef key : keys)
     if (value->contains(key.str()))
-      ledger->uses[shapeOf(key)] = KeyUse::Provenance;
+      record(key, KeyUse::Provenance);
+}
+
+bool Keys::unreproduced(StringRef key) {
+  const Json *found = as(KeyUse::Checked).any(key);
+  bool isOn = found && !found->empty() && *found != false;
+  if (isOn)
+    record(key, KeyUse::Unreproduced);
+  return isOn;
 }
 
 void Keys::forgetKeys() {

@@ -67,6 +67,27 @@ void MemoryBuilder::store(Value value, Address address,
                           indexOf(address), /*nontemporal=*/false, alignment);
 }
 
+IndexBuilder::Values MemoryBuilder::mix(const Sides &sides,
+                                        ArrayRef<Value> inputs) {
+  Values outputs;
+  for (int64_t row : llvm::seq(sides.radix())) {
+    Value sum;
+    for (int64_t column : llvm::seq(sides.radix())) {
+      Value term = inputs[column];
+      if (sides.isNegative(row, column))
+        term = arith::NegFOp::create(*this, term);
+      sum = sum ? arith::AddFOp::create(*this, sum, term) : term;
+    }
+    outputs.push_back(sum);
+  }
+  return outputs;
+}
+
+Value MemoryBuilder::viewFloats(Address address, ArrayRef<int64_t> shape) {
+  return memref::ViewOp::create(*this, MemRefType::get(shape, getF32Type()),
+                                address.buffer, indexOf(address), ValueRange());
+}
+
 Address MemoryBuilder::allocateOnStack(int64_t size) {
   return {memref::AllocaOp::create(*this, MemRefType::get(size, getI8Type()),
                                    getI64IntegerAttr(kCacheLineBytes))};

@@ -39,6 +39,22 @@ static SmallVector<Value> getComponents(ImplicitLocOpBuilder &b, Value weight) {
       .getResults();
 }
 
+/// T[code], as a float.
+static Value decode(ImplicitLocOpBuilder &b, const Scheme &scheme, Value code) {
+  if (scheme.table.isInteger())
+    return arith::UIToFPOp::create(b, b.getF32Type(), code);
+  auto values =
+      llvm::map_to_vector(llvm::seq(1U << scheme.bits), [&](uint32_t index) {
+        return float(scheme.table.valueOf(index));
+      });
+  Value table = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(
+             RankedTensorType::get(std::ssize(values), b.getF32Type()),
+             ArrayRef(values)));
+  Value index = arith::IndexCastUIOp::create(b, b.getIndexType(), code);
+  return tensor::ExtractOp::create(b, table, index);
+}
+
 /// A weight of either kind as a plain f32 matrix.
 static Value expand(ImplicitLocOpBuilder &b, Value weight) {
   auto type = cast<RankedTensorType>(weight.getType());
@@ -57,7 +73,7 @@ static Value expand(ImplicitLocOpBuilder &b, Value weight) {
         arith::DivUIOp::create(b, linalg::IndexOp::create(b, 1), size)};
     Value scale = tensor::ExtractOp::create(b, parts[1], at);
     Value offset = tensor::ExtractOp::create(b, parts[2], at);
-    Value code = arith::UIToFPOp::create(b, b.getF32Type(), operands[0]);
+    Value code = decode(b, scheme, operands[0]);
     Value value;
     if (scheme.offset == OffsetKind::Bias)
       value = arith::AddFOp::create(b, arith::MulFOp::create(b, code, scale),
@@ -139,6 +155,16 @@ struct ConvertQFuseToLinalg
 
 void ConvertQFuseToLinalg::runOnOperation() {
   ModuleOp module = getOperation();
+  for (ParamOp param : module.getOps<ParamOp>()) {
+    Scheme scheme = getScheme(param.getType());
+    if (scheme.isDense() || scheme.hasComponents())
+      continue;
+    emitError(param.getLoc())
+        << "'" << param.getNames().str() << "' (" << scheme.str()
+        << ") has no lowering to linalg\nnote: 'qfuse dequantize' gives its "
+           "weights";
+    return signalPassFailure();
+  }
   RewritePatternSet patterns(&getContext());
   patterns.add(lowerCast);
   patterns.add(lowerMatmul);

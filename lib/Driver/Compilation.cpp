@@ -79,6 +79,7 @@ Error Compilation::import() {
   keys = std::move(imported.keys);
   checkpoint = std::move(imported.checkpoint);
   rounding = std::move(imported.rounding);
+  digests = std::move(imported.config.digests);
   if (imported.forward)
     QFUSE_TRY(imported.forward->build(
         *module, checkpoint ? &*checkpoint : nullptr, log));
@@ -135,7 +136,7 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   }
   auto conflicts = [&](Type weight, Activations activations) {
     return code.activations.value_or(activations) != activations &&
-           (isHalf(activations) || !getScheme(weight).isDense());
+           (isHalf(activations) || getScheme(weight).fitsInt8());
   };
   WalkResult result = (*module).walk([&](Operation *op) {
     auto kernel = dyn_cast<KernelOp>(op);

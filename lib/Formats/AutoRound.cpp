@@ -6,23 +6,69 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Formats/Format.h"
+#include "qfuse/Formats/Conventions.h"
 
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;
 
-/// Without a list of blocks, any member of a module list is in one.
-static constexpr StringLiteral kAnyBlock = R"((^|\.)\d+(\.|$))";
+namespace {
+
+struct Packing {
+  StringRef name;
+  const Codec *codec;
+};
+
+} // namespace
+
+static constexpr Packing kPackings[] = {
+    {"auto_round:auto_gptq", &kGptqCodec},
+    {"auto_round:gptq", &kGptqCodec},
+    {"auto", &kGptqCodec},
+    {"auto_round", &kGptqV2Codec},
+    {"auto_round:gptqmodel", &kGptqV2Codec},
+    {"auto_round:auto_awq", &kAwqGemmCodec},
+    {"auto_round:awq", &kAwqGemmCodec},
+    {"auto_round:llm_compressor", &kCompressedTensorsCodec},
+    {"auto_round:fp8", &kFp8Codec},
+    {"auto_round:fp8_static", &kFp8Codec},
+};
+
+/// `data_type` is an integer's, or MX's, NVFP4's or a plain FP8's.
+static void readDataType(Keys &keys, Rule &rule, StringRef inherited) {
+  std::string name = keys.string("data_type", inherited);
+  Regex known =
+      cantFail(Regex::compile("^(int(_a?sym)?|mx_fp[48]?(_rceil)?|nv_fp4?(_"
+                              "with_static_gs)?|(block_)?fp8?(_sym|_e5m2)?)$"));
+  bool isInteger = StringRef(name).starts_with("int");
+  if (!llvm::expectedToOptional(known.search(name)).value_or(false) ||
+      (!isInteger && rule.bits != 4 && rule.bits != 8))
+    keys.reject("data_type",
+                "is \"" + name +
+                    "\", which qfuse does not support at this width");
+  rule.table = {};
+  if (!isInteger) {
+    rule.table = rule.bits == 4                      ? kE2M1
+                 : StringRef(name).ends_with("e5m2") ? kE5M2
+                                                     : kE4M3;
+    rule.offset = OffsetKind::None;
+  }
+  if (StringRef(name).starts_with("nv_"))
+    rule.sides = {.factor = true};
+}
 
 /// Reads the settings of the top level or of one entry over those in `rule`.
-static void readSettings(Keys &keys, Rule &rule, ArrayRef<int64_t> widths) {
+static void readSettings(Keys &keys, Rule &rule, ArrayRef<int64_t> widths,
+                         StringRef dataType) {
   rule.bits = keys.oneOf("bits", widths, rule.bits);
-  rule.group = keys.integer("group_size", -1, kMaxDimension, rule.group);
+  const Json *group = keys.peek("group_size");
+  rule.group = group && group->is_array()
+                   ? readBlock(keys, "group_size")
+                   : keys.integer("group_size", -1, kMaxDimension, rule.group);
+  // One scale for the tensor is read as one for each row.
   if (rule.group == 0)
-    keys.reject("group_size",
-                "is 0, and qfuse does not support one scale per tensor");
+    rule.group = kPerChannel;
   rule.offset = keys.boolean("sym", rule.offset != OffsetKind::Zero)
                     ? OffsetKind::None
                     : OffsetKind::Zero;
@@ -33,9 +79,9 @@ static void readSettings(Keys &keys, Rule &rule, ArrayRef<int64_t> widths) {
         {"data_type", "act_bits", "super_bits", "super_group_size"});
     return;
   }
-  keys.refuseOtherThan("data_type", {"int", "int_sym", "int_asym"});
-  if (keys.as(KeyUse::Refused).integer("act_bits", 1, 32, 16) < 16)
-    keys.refuse("act_bits", "quantized activations");
+  readDataType(keys, rule, dataType);
+  if (keys.as(KeyUse::Checked).integer("act_bits", 1, 32, 16) < 16)
+    keys.unreproduced("act_bits");
   keys.refuse("super_bits", "quantized scales");
   keys.refuse("super_group_size", "quantized scales");
 }
@@ -112,29 +158,40 @@ static void bindKeys(QuantConfig &config, const ModuleNames &modules,
 QuantConfig qfuse::importAutoRound(Keys keys) {
   QuantConfig config{.scaleType = FloatKind::F16};
   keys.string("quant_method", "");
-  std::string packing = keys.refuseOtherThan(
+  std::string dataType = keys.string("data_type", "int");
+  std::string name = keys.refuseOtherThan(
       "packing_format",
-      {"auto_round:auto_gptq", "auto_round:gptq", "auto", "auto_round"});
-  config.codec = packing == "auto_round" ? &kGptqV2Codec : &kGptqCodec;
+      llvm::map_to_vector(kPackings,
+                          [](const Packing &packing) { return packing.name; }));
+  config.codec = &kGptqCodec;
+  for (const Packing &packing : kPackings)
+    if (packing.name == name)
+      config.codec = packing.codec;
+  if (!keys.has("packing_format") && StringRef(dataType).contains("fp"))
+    config.codec = &kFp8Codec;
+  config.isWritable = name != "auto_round:gptqmodel"; // It has a `g_idx`.
+  keys.provenance({"fmt", "weight_block_size"});
+  keys.unreproduced("activation_scheme");
+  keys.unreproduced("static_kv_dtype");
+  keys.unreproduced("static_attention_dtype");
   keys.refuse("backend", "the packings of AutoRound 0.4");
   keys.refuse("hadamard_config", "Hadamard rotations");
   keys.refuse("rotation_config", "rotations");
-  keys.provenance({"amp", "autoround_version", "batch_size", "dataset",
-                   "enable_alg_ext", "enable_minmax_tuning",
-                   "enable_norm_bias_tuning", "enable_quanted_input",
-                   "gradient_accumulate_steps", "iters", "low_gpu_mem_usage",
-                   "lr", "minmax_lr", "nsamples", "seqlen", "train_bs"});
+  ignoreTuning(keys);
 
   Rule defaults{
       .action = RuleAction::Set, .origin = "default", .ragged = Ragged::Short};
-  readSettings(keys, defaults, {2, 3, 4, 8});
+  readSettings(keys, defaults, {2, 3, 4, 8}, dataType);
+  if (!defaults.table.isInteger() && config.codec->storesZeros)
+    keys.reject("data_type",
+                "is \"" + dataType + "\", but '" + name + "' packs integers");
   config.defaultBits = defaults.bits.value_or(0);
   config.defaultGroup = defaults.group.value_or(0);
 
   keys.forEachEntry("extra_config", [&](StringRef key, Keys entry) {
     Keys overrides = entry.object(key);
     Rule rule = defaults;
-    readSettings(overrides, rule, {2, 3, 4, 8, 16, 32});
+    readSettings(overrides, rule, {2, 3, 4, 8, 16, 32}, dataType);
     rule.action = RuleAction::Quantize;
     if (rule.bits > kMaxBits)
       rule = {.action = RuleAction::Skip};

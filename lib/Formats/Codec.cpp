@@ -6,6 +6,42 @@
 
 using namespace qfuse;
 
+void qfuse::assumeShape(int64_t n, int64_t k,
+                        llvm::SmallVectorImpl<Reading> &readings) {
+  llvm::erase_if(readings, [&](const Reading &r) { return r.k != n * k; });
+  for (Reading &reading : readings)
+    reading.k = k;
+}
+
+bool qfuse::isActivationScale(StringRef part) {
+  return (part.consume_back("_global_scale") || part.consume_back("_scale") ||
+          part.consume_back("_zero_point") || part.consume_back("_scale_ub")) &&
+         llvm::is_contained(
+             {"input", "output", "activation", "q", "k", "v", "kv", "prob"},
+             part);
+}
+
+int64_t qfuse::guessGroup(int64_t k, int64_t groups) {
+  if (groups == 1)
+    return kPerChannel;
+  auto power = int64_t(llvm::PowerOf2Ceil(llvm::divideCeil(k, groups)));
+  bool powerFits = llvm::divideCeilSigned(k, power) == groups;
+  if (k % groups != 0)
+    return powerFits ? power : 0;
+  return powerFits && power != k / groups ? 0 : k / groups;
+}
+
+std::vector<uint8_t> qfuse::transpose(ArrayRef<uint8_t> bytes, int64_t rows,
+                                      int64_t size) {
+  std::vector<uint8_t> result(bytes.size());
+  int64_t columns = std::ssize(bytes) / rows / size;
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = 0; column < columns; ++column)
+      std::memcpy(&result[(column * rows + row) * size],
+                  &bytes[(row * columns + column) * size], size);
+  return result;
+}
+
 /// Eight codes take `Bits` bytes. A constant width lets this unroll.
 template <int Bits>
 static void unpackOctets(const uint8_t *stream, size_t octets, uint8_t *codes) {
@@ -66,6 +102,35 @@ Expected<std::vector<float>> qfuse::readFloatRows(const RowRequest &request,
                                                   int64_t perRow) {
   QFUSE_ASSIGN(Tensor tensor, request.checkpoint.get(request.layer, part));
   return tensor.readFloats(request.first * perRow, request.count * perRow);
+}
+
+Expected<std::vector<float>> qfuse::readFloatColumns(const RowRequest &request,
+                                                     const Tensor &tensor,
+                                                     int64_t perRow) {
+  std::vector<float> values(request.count * perRow);
+  for (int64_t index = 0; index < perRow; ++index) {
+    QFUSE_ASSIGN(
+        std::vector<float> line,
+        tensor.readFloats(index * request.n + request.first, request.count));
+    for (auto [row, value] : llvm::enumerate(line))
+      values[row * perRow + index] = value;
+  }
+  return values;
+}
+
+Error qfuse::dropConstantZeros(const RowRequest &request, const Tensor &zeros,
+                               Rows &rows) {
+  if (request.scheme.offset == OffsetKind::Zero)
+    return Error::success();
+  auto expected = float(request.scheme.symmetricZero());
+  if (llvm::all_of(std::exchange(rows.offsets, {}),
+                   [&](float zero) { return zero == expected; }))
+    return Error::success();
+  return zeros.reject(
+      formatv("holds zero points other than {0}, but the config says that the "
+              "layer is symmetric\nnote: --set '.=offset:zero' uses them as "
+              "stored",
+              int(expected)));
 }
 
 Expected<std::vector<uint8_t>> qfuse::readSignedBytes(const RowRequest &request,

@@ -2,12 +2,13 @@
 //
 //     W[n, k] = (q[k, n] - z[g, n]) * scales[g, n]
 //
-// `qweight` is a bit stream of 32-bit words down each column, and `qzeros` one
-// along each row. Version 1 stores z - 1; version 2 stores z.
+// `qweight` is a bit stream of words down each column, and `qzeros` one along
+// each row. Version 1 stores z - 1; version 2 stores z. `g_idx` gives each k
+// its g.
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Formats/Codec.h"
+#include "qfuse/Formats/ActOrder.h"
 
 #include "qfuse/Support/Limits.h"
 #include "llvm/Support/Endian.h"
@@ -17,16 +18,9 @@ namespace endian = llvm::support::endian;
 
 static constexpr int64_t kWordBytes = 4, kWordBits = 32;
 
-/// The group size, if the number of groups leaves just one likely: a divisor of
-/// K or a power of two. 192 in two groups could be 96, or 128 and 64.
-static int64_t guessGroup(int64_t k, int64_t groups) {
-  if (groups == 1)
-    return kPerChannel;
-  auto power = int64_t(llvm::PowerOf2Ceil(llvm::divideCeil(k, groups)));
-  bool powerFits = llvm::divideCeilSigned(k, power) == groups;
-  if (k % groups != 0)
-    return powerFits ? power : 0;
-  return powerFits && power != k / groups ? 0 : k / groups;
+/// GPTQModel can also pack into words of 16 or 8 bits.
+static int64_t getWordBytes(const Tensor &words) {
+  return words.bytes / (words.shape[0] * words.shape[1]);
 }
 
 static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
@@ -35,8 +29,8 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
   QFUSE_ASSIGN(Tensor zeros, checkpoint.get(layer, "qzeros"));
   QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
   QFUSE_ASSIGN(FloatKind floats, scales.expectFloat());
-  for (const Tensor *words : {&weight, &zeros})
-    QFUSE_TRY(words->expectDtype({"I32", "U32"}));
+  QFUSE_TRY(weight.expectDtype({"I32", "U32", "I16", "I8"}));
+  QFUSE_TRY(zeros.expectDtype({weight.dtype}));
   for (const Tensor *matrix : {&weight, &zeros, &scales})
     QFUSE_TRY(matrix->expectRank(2));
 
@@ -44,31 +38,43 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
   QFUSE_TRY(scales.expectShape({groups, n}, "to match '" + weight.name + "'"));
   QFUSE_TRY(zeros.expectShape({groups, zeros.shape[1]},
                               "to match '" + scales.name + "'"));
-  int64_t bits = zeros.shape[1] * kWordBits / n;
+  int64_t wordBits = 8 * getWordBytes(weight),
+          bits = zeros.shape[1] * wordBits / n;
+  if (bits == 3 && wordBits != kWordBits)
+    return weight.reject("has 3-bit codes in words of fewer than 32 bits, "
+                         "which qfuse does not support");
   if (!llvm::is_contained({2, 3, 4, 8}, bits) ||
-      n * bits != zeros.shape[1] * kWordBits)
+      n * bits != zeros.shape[1] * wordBits)
     return zeros.reject(
         formatv("has shape {0}, which is not {1} zero points per "
                 "row at 2, 3, 4 or 8 bits",
                 printShape(zeros.shape), n));
-  int64_t k = weight.shape[0] * kWordBits / bits;
-  if (k * bits != weight.shape[0] * kWordBits || k > kMaxDimension ||
-      k < groups)
+  int64_t k = weight.shape[0] * wordBits / bits;
+  if (k * bits != weight.shape[0] * wordBits || k > kMaxDimension || k < groups)
     return weight.reject(
         formatv("has shape {0}, which is not {1} groups of whole "
                 "{2}-bit codes",
                 printShape(weight.shape), groups, bits));
-  return StoredLayer{n,
-                     {{{bits, guessGroup(k, groups), OffsetKind::Zero, floats},
-                       k,
-                       groups,
-                       weight.bytes + zeros.bytes + scales.bytes}},
-                     weight};
+  Reading reading{{bits, guessGroup(k, groups), OffsetKind::Zero, floats},
+                  k,
+                  groups,
+                  weight.bytes + zeros.bytes + scales.bytes};
+  QFUSE_TRY(describeOrder(checkpoint, layer, "g_idx", reading));
+  return StoredLayer{n, {reading}, weight};
+}
+
+/// A constant size keeps the usual case inline.
+static void copyWord(const uint8_t *from, int64_t bytes, uint8_t *to) {
+  if (bytes == kWordBytes)
+    std::memcpy(to, from, kWordBytes);
+  else
+    std::memcpy(to, from, bytes);
 }
 
 static Error readCodes(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "qweight"));
-  int64_t streamBytes = weight.shape[0] * kWordBytes;
+  int64_t wordBytes = getWordBytes(weight),
+          streamBytes = weight.shape[0] * wordBytes;
   std::vector<uint8_t> streams(request.count * streamBytes);
   // A cache line's worth of words at a time keeps the transpose in cache.
   constexpr int64_t kBatch = 16;
@@ -78,13 +84,13 @@ static Error readCodes(const RowRequest &request, Rows &rows) {
          ++word) {
       QFUSE_ASSIGN(
           lines.emplace_back(),
-          weight.readBytes((word * request.n + request.first) * kWordBytes,
-                           request.count * kWordBytes));
+          weight.readBytes((word * request.n + request.first) * wordBytes,
+                           request.count * wordBytes));
     }
     for (int64_t row = 0; row < request.count; ++row)
       for (auto [word, line] : llvm::enumerate(lines))
-        std::memcpy(&streams[row * streamBytes + (first + word) * kWordBytes],
-                    &line[row * kWordBytes], kWordBytes);
+        copyWord(&line[row * wordBytes], wordBytes,
+                 &streams[row * streamBytes + (first + word) * wordBytes]);
   }
   rows.codes.resize(request.count * request.k);
   unpackBitStream(streams, request.scheme.bits, rows.codes);
@@ -93,10 +99,11 @@ static Error readCodes(const RowRequest &request, Rows &rows) {
 
 /// Undoes version 1's offset. Writers subtract from whole words, so a zero
 /// point of 0 borrows from its neighbour; at 3 bits each field wraps alone.
-static void addOne(MutableArrayRef<uint8_t> zeros, int64_t bits) {
+static void addOne(MutableArrayRef<uint8_t> zeros, int64_t bits,
+                   int64_t wordBits) {
   unsigned carry = 0;
   for (auto [index, zero] : llvm::enumerate(zeros)) {
-    bool startsWord = bits == 3 || index * bits % kWordBits == 0;
+    bool startsWord = bits == 3 || index * bits % wordBits == 0;
     unsigned sum = zero + 1 + (startsWord ? 0 : carry);
     carry = sum >> bits;
     zero = sum & ((1 << bits) - 1);
@@ -108,14 +115,28 @@ static Expected<std::vector<uint8_t>> readZeros(const RowRequest &request,
                                                 const Tensor &zeros,
                                                 int64_t group,
                                                 bool isVersion1) {
-  int64_t rowBytes = zeros.shape[1] * kWordBytes;
+  int64_t rowBytes = zeros.shape[1] * getWordBytes(zeros);
   QFUSE_ASSIGN(std::vector<uint8_t> stream,
                zeros.readBytes(group * rowBytes, rowBytes));
   std::vector<uint8_t> points(request.n);
   unpackBitStream(stream, request.scheme.bits, points);
   if (isVersion1)
-    addOne(points, request.scheme.bits);
+    addOne(points, request.scheme.bits, 8 * getWordBytes(zeros));
   return points;
+}
+
+/// AutoGPTQ sets the rest of a word when it stores a zero point of 0, and those
+/// fields then read as 1. Other writers lose nothing.
+static bool looksOverwritten(ArrayRef<uint8_t> points, int64_t perWord) {
+  bool hasZero = false;
+  for (int64_t index = 1; index < std::ssize(points); ++index) {
+    if (index % perWord == 0 || points[index - 1] != 0)
+      continue;
+    if (points[index] > 1)
+      return false;
+    hasZero = true;
+  }
+  return hasZero;
 }
 
 /// A symmetric layer is compiled without its zero points, so they must be what
@@ -144,21 +165,26 @@ static Error read(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor scales, request.checkpoint.get(request.layer, "scales"));
   QFUSE_ASSIGN(Tensor zeros, request.checkpoint.get(request.layer, "qzeros"));
   int64_t groups = scales.shape[0];
-  rows.scales.resize(request.count * groups);
+  QFUSE_ASSIGN(rows.scales, readFloatColumns(request, scales, groups));
   rows.offsets.resize(request.count * groups);
+  std::vector<uint8_t> all;
   for (int64_t group = 0; group < groups; ++group) {
-    QFUSE_ASSIGN(
-        std::vector<float> factors,
-        scales.readFloats(group * request.n + request.first, request.count));
     QFUSE_ASSIGN(std::vector<uint8_t> points,
                  readZeros(request, zeros, group, IsVersion1));
-    for (int64_t row = 0; row < request.count; ++row) {
-      rows.scales[row * groups + group] = factors[row];
+    if (IsVersion1 && request.first == 0)
+      llvm::append_range(all, points);
+    for (int64_t row = 0; row < request.count; ++row)
       rows.offsets[row * groups + group] = points[request.first + row];
-    }
   }
-  if (request.scheme.offset == OffsetKind::Zero)
+  QFUSE_TRY(applyOrder(request, "g_idx", rows));
+  if (request.scheme.offset == OffsetKind::Zero) {
+    if (looksOverwritten(all, 8 * getWordBytes(zeros) / request.scheme.bits))
+      request.log.warning(formatv(
+          "{0}: '{1}' has zero points of 0 that seem to have overwritten their "
+          "neighbours, as AutoGPTQ's do; no reader can recover those",
+          zeros.file->path, zeros.name));
     return Error::success();
+  }
   return checkSymmetric(request, zeros, std::exchange(rows.offsets, {}),
                         IsVersion1);
 }
@@ -178,18 +204,6 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
       {"scales", dtypeOf(scheme.floats), {groups, n}}};
 }
 
-/// Of a matrix with `rows` rows, whose elements take `size` bytes.
-static std::vector<uint8_t> transpose(ArrayRef<uint8_t> bytes, int64_t rows,
-                                      int64_t size) {
-  std::vector<uint8_t> result(bytes.size());
-  int64_t columns = std::ssize(bytes) / rows / size;
-  for (int64_t row = 0; row < rows; ++row)
-    for (int64_t column = 0; column < columns; ++column)
-      std::memcpy(&result[(column * rows + row) * size],
-                  &bytes[(row * columns + column) * size], size);
-  return result;
-}
-
 /// Rounding gives no zero point of 0, so version 1 never borrows.
 template <bool IsVersion1>
 static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
@@ -204,7 +218,7 @@ static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
                 bytesOf(scheme.floats))};
 }
 
-static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
+static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales", "g_idx"};
 constexpr Codec qfuse::kGptqCodec = {.name = "gptq",
                                      .parts = kParts,
                                      .storesZeros = true,

@@ -2,12 +2,15 @@
 //
 //     W[n, k] = code[n, k] * scales[n, g] + biases[n, g]
 //
-// Each row is a little-endian bit stream. The config does not record which
+// The other modes have small floats for codes, and no biases. Each row is a
+// little-endian bit stream. The config does not record which
 // modules were skipped, so without tensors that is a guess.
 //
 //===----------------------------------------------------------------------===//
 
 #include "qfuse/Formats/Mlx.h"
+
+#include "qfuse/Formats/Matrix.h"
 
 using namespace qfuse;
 
@@ -17,37 +20,63 @@ static constexpr StringLiteral kTowers =
     "audio_tower|code_predictor|img_projector|multi_modal_projector|patch_"
     "merge_mlp";
 
-QuantConfig qfuse::startMlxConfig(Keys &keys, StringRef bitsKey,
-                                  StringRef groupKey) {
-  keys.refuseOtherThan("mode", {"affine"});
-  return {.codec = &kMlxCodec,
-          .defaultBits = keys.oneOf(bitsKey, kMlxWidths),
-          .defaultGroup = keys.oneOf(groupKey, kMlxGroups)};
+namespace {
+
+struct FloatMode {
+  StringRef name;
+  Table table;
+  int64_t group;
+  /// What the bytes of its scales are.
+  StringRef scales;
+};
+
+} // namespace
+
+static constexpr FloatMode kFloatModes[] = {{"mxfp4", kE2M1, 32, "F8_E8M0"},
+                                            {"mxfp8", kE4M3, 32, "F8_E8M0"},
+                                            {"nvfp4", kE2M1, 16, "F8_E4M3"}};
+
+/// `isEntry` lets the affine mode's width and group be left out.
+static Rule readMode(Keys &keys, StringRef bitsKey, StringRef groupKey,
+                     bool isEntry) {
+  std::string name =
+      keys.refuseOtherThan("mode", {"affine", "mxfp4", "mxfp8", "nvfp4"});
+  for (const FloatMode &mode : kFloatModes)
+    if (mode.name == name)
+      return {.bits = keys.oneOf(bitsKey, mode.table.bits(), mode.table.bits()),
+              .group = keys.oneOf(groupKey, mode.group, mode.group),
+              .table = mode.table,
+              .offset = OffsetKind::None};
+  auto orUsual = [&](int64_t usual) {
+    return isEntry ? std::optional(usual) : std::nullopt;
+  };
+  return {.bits = keys.oneOf(bitsKey, kMlxWidths, orUsual(4)),
+          .group = keys.oneOf(groupKey, kMlxGroups, orUsual(64)),
+          .offset = OffsetKind::Bias};
 }
 
-Rule qfuse::getMlxDefaults(const QuantConfig &config) {
-  return {.action = RuleAction::Set,
-          .origin = "default",
-          .bits = config.defaultBits,
-          .group = config.defaultGroup,
-          .offset = OffsetKind::Bias,
-          .ragged = Ragged::Dense};
+Rule qfuse::readMlxDefaults(Keys &keys, StringRef bitsKey, StringRef groupKey,
+                            QuantConfig &config) {
+  Rule rule = readMode(keys, bitsKey, groupKey, /*isEntry=*/false);
+  rule.origin = "default";
+  rule.ragged = Ragged::Dense;
+  config.codec = &kMlxCodec;
+  config.defaultBits = rule.bits.value_or(0);
+  config.defaultGroup = rule.group.value_or(0);
+  return rule;
 }
 
 static Rule readOverride(StringRef module, Keys entry) {
-  Rule rule{.action = RuleAction::Quantize,
-            .origin = "override for this layer",
-            .name = module.str()};
-  if (entry.json().is_boolean()) {
-    if (!entry.boolean(module))
-      rule.action = RuleAction::Skip;
-    return rule;
+  Rule rule;
+  if (entry.json().is_object()) {
+    // What an entry leaves out is MLX's default, not the config's.
+    Keys settings = entry.object(module);
+    rule = readMode(settings, "bits", "group_size", /*isEntry=*/true);
   }
-  // What an entry leaves out is MLX's default, not the config's.
-  Keys settings = entry.object(module);
-  settings.refuseOtherThan("mode", {"affine"});
-  rule.bits = settings.oneOf("bits", kMlxWidths, 4);
-  rule.group = settings.oneOf("group_size", kMlxGroups, 64);
+  rule.action = rule.bits || entry.boolean(module) ? RuleAction::Quantize
+                                                   : RuleAction::Skip;
+  rule.origin = "override for this layer";
+  rule.name = module.str();
   return rule;
 }
 
@@ -79,7 +108,8 @@ QuantConfig qfuse::importMlx(Keys root) {
   }
   keys.forgetKeys(); // Most are names of modules.
 
-  QuantConfig config = startMlxConfig(keys, "bits", "group_size");
+  QuantConfig config;
+  Rule defaults = readMlxDefaults(keys, "bits", "group_size", config);
   keys.forEachEntry("", [&](StringRef key, const Keys &entry) {
     if (entry.json().is_boolean() || entry.json().is_object())
       config.rules.push_back(readOverride(key, entry));
@@ -94,13 +124,40 @@ QuantConfig qfuse::importMlx(Keys root) {
   config.rules.push_back({.action = RuleAction::Quantize,
                           .origin = "default",
                           .strength = Strength::Guess});
-  config.rules.push_back(getMlxDefaults(config));
+  config.rules.push_back(defaults);
   config.bind = bindAliases;
   return config;
 }
 
+static bool hasFloatCodes(const Checkpoint &checkpoint, StringRef layer) {
+  const Tensor *scales = checkpoint.find(getTensorName(layer, "scales"));
+  return scales && scales->dtype == "U8" && !checkpoint.has(layer, "biases");
+}
+
+/// The modes differ in their bits per group, so the shapes tell them apart.
+static Expected<Matrix> locateFloats(const Checkpoint &checkpoint,
+                                     StringRef layer) {
+  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
+  QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
+  QFUSE_TRY(weight.expectDtype({"U32"}));
+  QFUSE_TRY(weight.expectRank(2));
+  int64_t n = weight.shape[0];
+  for (const FloatMode &mode : kFloatModes) {
+    int64_t bits = mode.table.bits(), k = weight.shape[1] * 32 / bits;
+    if (k % mode.group == 0 && scales.shape == Shape{n, k / mode.group}) {
+      scales.dtype = mode.scales;
+      return Matrix{weight, n, k, {bits}, mode.table, {scales}};
+    }
+  }
+  return scales.reject("has shape " + printShape(scales.shape) +
+                       ", which fits '" + weight.name +
+                       "' in none of mxfp4, mxfp8 and nvfp4");
+}
+
 static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
                                       StringRef layer) {
+  if (hasFloatCodes(checkpoint, layer))
+    return describeMatrix<locateFloats>(checkpoint, layer);
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
   QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
   QFUSE_TRY(weight.expectDtype({"U32"}));
@@ -132,6 +189,8 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
 }
 
 static Error read(const RowRequest &request, Rows &rows) {
+  if (hasFloatCodes(request.checkpoint, request.layer))
+    return readMatrix<locateFloats>(request, rows);
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
   int64_t rowBytes = request.k * request.scheme.bits / 8;
   QFUSE_ASSIGN(

@@ -40,12 +40,14 @@ static Expected<std::string> findScope(ArrayRef<std::string> entries,
 }
 
 QuantConfig qfuse::importMlxAllowList(Keys keys) {
-  QuantConfig config = startMlxConfig(keys, "bits", "group_size");
+  QuantConfig config;
+  Rule defaults = readMlxDefaults(keys, "bits", "group_size", config);
   std::vector<std::string> entries = keys.strings("quantized");
   if (entries.empty())
     keys.reject("quantized", "is empty");
-  config.bind = [entries](QuantConfig &config, const ModuleNames &modules,
-                          Log &) -> Error {
+  config.bind = [entries, defaults](QuantConfig &config,
+                                    const ModuleNames &modules,
+                                    Log &) -> Error {
     QFUSE_ASSIGN(config.scope, findScope(entries, modules));
     for (const std::string &entry : entries)
       config.rules.push_back({.action = RuleAction::Quantize,
@@ -53,7 +55,7 @@ QuantConfig qfuse::importMlxAllowList(Keys keys) {
                               .name = config.scope + entry});
     config.rules.push_back(
         {.action = RuleAction::Skip, .origin = "not in 'quantized'"});
-    config.rules.push_back(getMlxDefaults(config));
+    config.rules.push_back(defaults);
     return Error::success();
   };
   return config;

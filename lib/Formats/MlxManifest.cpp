@@ -1,7 +1,8 @@
 //===- MlxManifest.cpp - MLX tensors with an artifact manifest ------------===//
 //
 // `resolvedMap` gives each module's width. Nearly all else restates it, and is
-// checked. The digests of files, modules and tensors are not verified.
+// checked. The digests of files and tensors are kept for `qfuse verify`; what a
+// module's digest covers is not known.
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,7 +28,7 @@ static std::string digest(const Json &map) {
                      /*LowerCase=*/true);
 }
 
-static Tensor readTensor(Keys keys) {
+static Tensor readTensor(Keys keys, QuantConfig &config) {
   Tensor tensor{.name = keys.string("name"), .dtype = keys.string("dtype")};
   llvm::append_range(tensor.shape, keys.integers("shape", 1, kMaxDimension));
   if (tensor.shape.size() != 2)
@@ -35,7 +36,9 @@ static Tensor readTensor(Keys keys) {
   tensor.shape.resize(2, 1);
   tensor.bytes = tensorBytes(tensor.dtype, tensor.shape).value_or(0);
   keys.restates("bytes", tensor.bytes, "the shape of '" + tensor.name + "'");
-  keys.provenance({"sha256"});
+  if (std::string sha256 = keys.as(KeyUse::Checked).string("sha256", "");
+      !sha256.empty())
+    config.digests.push_back({tensor.name, sha256});
   return tensor;
 }
 
@@ -47,7 +50,7 @@ static int64_t readPrefix(Keys keys, StringRef name, int64_t bits,
   keys.provenance({"sha256"});
   std::map<std::string, Tensor> parts;
   for (const Keys &record : keys.objects("tensors")) {
-    config.tensors.push_back(readTensor(record));
+    config.tensors.push_back(readTensor(record, config));
     parts[config.tensors.back().name] = config.tensors.back();
   }
   const Tensor &weight = parts[(name + ".weight").str()];
@@ -98,7 +101,7 @@ static void checkTotals(Keys &keys, std::map<std::string, Totals> totals) {
 }
 
 /// The manifest covers only part of the artifact, so these are lower bounds.
-static void checkFiles(Keys root, const QuantConfig &config) {
+static void checkFiles(Keys root, QuantConfig &config) {
   std::map<std::string, std::pair<int64_t, std::string>> files;
   for (Keys file : root.objects("files"))
     files[file.string("file")] = {file.integer("bytes", 0, INT64_MAX),
@@ -109,7 +112,6 @@ static void checkFiles(Keys root, const QuantConfig &config) {
   Keys artifact = root.object("artifact");
   artifact.integer("bytes", bytes, INT64_MAX, bytes);
   artifact.integer("tensorCount", std::ssize(config.tensors), INT64_MAX, 0);
-  artifact.provenance({"sha256"});
   if (auto file = files.find(artifact.string("file", ""));
       file != files.end()) {
     artifact.restates("bytes", file->second.first, "'files'");
@@ -117,10 +119,15 @@ static void checkFiles(Keys root, const QuantConfig &config) {
   }
   for (auto [key, name] : {std::pair("configSHA256", "config.json"),
                            std::pair("tokenizerSHA256", "tokenizer.json")}) {
-    root.provenance({key});
     if (files.contains(name))
       root.restates(key, files[name].second, "'files'");
+    files.try_emplace(name, 0, root.string(key, ""));
   }
+  files.try_emplace(artifact.string("file", ""), 0,
+                    artifact.string("sha256", ""));
+  for (const auto &[name, record] : files)
+    if (!name.empty() && !record.second.empty())
+      config.digests.push_back({name, record.second, /*isFile=*/true});
 }
 
 QuantConfig qfuse::importMlxManifest(Keys root) {
@@ -128,8 +135,9 @@ QuantConfig qfuse::importMlxManifest(Keys root) {
   root.provenance({"converter", "createdAt", "engineCheck", "metadata",
                    "profile", "source", "tokenizerValidation", "validation"});
   Keys keys = root.object("quantization");
-  QuantConfig config = startMlxConfig(keys, "defaultBits", "groupSize");
-  config.isRecord = true;
+  QuantConfig config{.isRecord = true};
+  keys.refuseOtherThan("mode", {"affine"});
+  Rule defaults = readMlxDefaults(keys, "defaultBits", "groupSize", config);
   keys.provenance({"policy"});
 
   std::map<std::string, int64_t> widths;
@@ -161,6 +169,6 @@ QuantConfig qfuse::importMlxManifest(Keys root) {
 
   config.rules.push_back(
       {.action = RuleAction::Skip, .origin = "not in resolvedMap"});
-  config.rules.push_back(getMlxDefaults(config));
+  config.rules.push_back(defaults);
   return config;
 }

@@ -2,6 +2,7 @@
 
 #include "qfuse/Formats/Format.h"
 
+#include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;
@@ -21,27 +22,49 @@ enum class Marker : uint8_t {
 struct Format {
   StringRef name;
   Marker marker;
-  /// What the method's value must contain, for the markers that have one.
+  /// A pattern for the method's value, for the markers that have one.
   StringRef method;
   QuantConfig (*import)(Keys);
   const Codec *usualCodec;
+  /// A pattern for the keys that give away a config with no method.
+  StringRef ownKeys = "";
+  bool isWritable = false;
 };
 
 } // namespace
 
 static constexpr Format kFormats[] = {
-    {"sdnq", Marker::QuantMethod, "sdnq", importSdnq, &kSdnqCodec},
-    {"autoround", Marker::QuantMethod, "auto-round", importAutoRound,
-     &kGptqCodec},
-    {"int8", Marker::Method, "int8", importInt8, &kInt8Codec},
-    {"mlx", Marker::Quantization, "", importMlx, &kMlxCodec},
-    {"mlx", Marker::List, "", importMlxAllowList, &kMlxCodec},
-    {"mlx", Marker::Manifest, "", importMlxManifest, &kMlxCodec},
+    {"sdnq", Marker::QuantMethod, ".*sdnq.*", importSdnq, &kSdnqCodec, "",
+     true},
+    {"autoround", Marker::QuantMethod, "(intel/)?auto.round", importAutoRound,
+     &kGptqCodec, "", true},
+    {"int8", Marker::Method, ".*int8.*", importInt8, &kInt8Codec, "", true},
+    {"mlx", Marker::Quantization, "", importMlx, &kMlxCodec, "", true},
+    {"mlx", Marker::List, "", importMlxAllowList, &kMlxCodec, "", true},
+    {"mlx", Marker::Manifest, "", importMlxManifest, &kMlxCodec, "", true},
+    {"compressed-tensors", Marker::QuantMethod, "compressed.tensors|sparseml",
+     importCompressedTensors, &kCompressedTensorsCodec},
+    {"bitsandbytes", Marker::QuantMethod, "bitsandbytes(_[48]bit)?",
+     importBitsandbytes, &kBitsandbytesCodec, "load_in_[48]bit"},
+    {"fp8", Marker::QuantMethod, "(fbgemm_)?fp8", importFp8, &kFp8Codec},
+    {"mxfp4", Marker::QuantMethod, "mxfp4", importMxfp4, &kMxfp4Codec},
+    {"modelopt", Marker::QuantMethod, "modelopt(_.*)?", importModelOpt,
+     &kModelOptCodec, "quant_algo"},
+    {"awq", Marker::QuantMethod, "awq", importAwq, &kAwqGemmCodec,
+     "zero_point"},
+    {"gptq", Marker::QuantMethod, "gptq", importGptq, &kGptqCodec,
+     "desc_act|damp_percent|true_sequential|sym|wbits"},
 };
 
-static constexpr const Codec *kCodecs[] = {&kDenseCodec, &kInt8Codec,
-                                           &kSdnqCodec,  &kMlxCodec,
-                                           &kGptqCodec,  &kGptqV2Codec};
+static constexpr const Codec *kCodecs[] = {
+    &kDenseCodec,        &kInt8Codec,
+    &kSdnqCodec,         &kMlxCodec,
+    &kGptqCodec,         &kGptqV2Codec,
+    &kAwqGemmCodec,      &kAwqGemvCodec,
+    &kAwqFastCodec,      &kCompressedTensorsCodec,
+    &kBitsandbytesCodec, &kFp8Codec,
+    &kFp8InverseCodec,   &kMxfp4Codec,
+    &kModelOptCodec};
 
 const Codec *qfuse::findCodec(StringRef name) {
   for (const Codec *codec : kCodecs)
@@ -62,11 +85,26 @@ static const Json *findObject(const Json &parent, const char *key) {
   return found != parent.end() && found->is_object() ? &*found : nullptr;
 }
 
+static const Json *follow(const Json &root, StringRef path) {
+  const Json *object = &root;
+  for (StringRef key : llvm::split(path, '.'))
+    if (object && !key.empty())
+      object = findObject(*object, key.str().c_str());
+  return object;
+}
+
+std::string qfuse::locateSettings(const Json &root) {
+  for (StringRef path :
+       {"quantization_config", "text_config.quantization_config",
+        "compression_config"})
+    if (follow(root, path))
+      return path.str();
+  const Json *modelOpt = findObject(root, "quantization");
+  return modelOpt && modelOpt->contains("quant_algo") ? "quantization" : "";
+}
+
 const Json &qfuse::findSettings(const Json &root) {
-  const Json *settings = findObject(root, "quantization_config");
-  if (const Json *text = findObject(root, "text_config"); text && !settings)
-    settings = findObject(*text, "quantization_config");
-  return *(settings ? settings : &root);
+  return *follow(root, locateSettings(root));
 }
 
 static std::optional<Marker> findMarker(const Json &root) {
@@ -93,20 +131,37 @@ static const char *getMethodKey(std::optional<Marker> marker) {
   return marker == Marker::QuantMethod ? "quant_method" : "method";
 }
 
+static bool matches(StringRef pattern, StringRef text) {
+  Regex whole = cantFail(Regex::compile(("(?i)^(?:" + pattern + ")$").str()));
+  return llvm::expectedToOptional(whole.search(text)).value_or(false);
+}
+
 static bool isMarkedAs(const Format &format, const Json &root) {
-  Json method = findSettings(root).value(getMethodKey(format.marker), Json());
-  return format.marker == findMarker(root) &&
-         StringRef(method.dump()).contains_insensitive(format.method);
+  const Json &settings = findSettings(root);
+  std::optional<Marker> marker = findMarker(root);
+  if (marker == Marker::Legacy)
+    return !format.ownKeys.empty() &&
+           llvm::any_of(settings.get_ref<const Json::object_t &>(),
+                        [&](const auto &entry) {
+                          return matches(format.ownKeys, entry.first);
+                        });
+  Json method = settings.value(getMethodKey(marker), Json());
+  return format.marker == marker &&
+         (format.method.empty() ||
+          (method.is_string() &&
+           matches(format.method, method.get<std::string>())));
 }
 
 std::optional<int> qfuse::rankConfig(const Json &root) {
   std::optional<Marker> marker = findMarker(root);
+  bool isKnown = llvm::any_of(
+      kFormats, [&](const Format &format) { return isMarkedAs(format, root); });
   // All sorts of files have a "method".
-  if (marker == Marker::Method &&
-      llvm::none_of(kFormats, [&](const Format &format) {
-        return isMarkedAs(format, root);
-      }))
+  if (marker == Marker::Method && !isKnown)
     return int(Marker::Legacy) + 1;
+  // It is the sidecar of a config that has a method, if there is one.
+  if (marker == Marker::Legacy && isKnown)
+    return int(Marker::QuantMethod);
   return marker ? std::optional(int(*marker)) : std::nullopt;
 }
 
@@ -150,14 +205,17 @@ Expected<QuantConfig> qfuse::importConfig(const Document &document,
                                           Log &log) {
   QFUSE_ASSIGN(const Format *format, chooseFormat(document, forced));
   const Json &settings = findSettings(document.root);
-  bool isNested = !format->method.empty() && &settings != &document.root;
-  std::string path = isNested ? "quantization_config" : "";
+  bool isNested = !format->method.empty();
+  std::string path = isNested ? locateSettings(document.root) : "";
   QuantConfig config = format->import(
       Keys(ledger, isNested ? settings : document.root, path, path));
   QFUSE_TRY(ledger.takeError());
   for (const auto &[key, use] : ledger.uses)
     if (use == KeyUse::Unknown)
       log.warning(document.path + ": unknown key '" + key + "' is ignored");
+  for (const std::string &warning : config.warnings)
+    log.warning(document.path + ": " + warning);
   config.format = format->name;
+  config.isWritable &= format->isWritable && config.codec->declare;
   return config;
 }

@@ -7,50 +7,45 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Formats/Format.h"
+#include "qfuse/Formats/Sdnq.h"
 
+#include "qfuse/Formats/Format.h"
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/VersionTuple.h"
 
 using namespace qfuse;
+using sdnq::Type;
 
 namespace {
 
-struct IntegerType {
-  int64_t bits = 8;
-  bool isUnsigned = false;
-};
-
 /// The options that `modules_quant_config` can override.
 struct Options {
-  IntegerType type;
+  Type type;
   /// 0 is automatic.
   int64_t group = 0;
+  int64_t rank = 32, rotation = 256;
+  bool hasSvd = false, rotates = false, hasCodebook = false;
+  bool usesMatmul = false, hasConvolutions = false;
 };
 
 } // namespace
 
-/// An automatic group is 2^bits times this.
-static constexpr int64_t kLinearLevels = 4, kEmbeddingLevels = 2;
+static constexpr int64_t kPerTensor = -2;
 
-static IntegerType parseType(Keys &keys, StringRef key, StringRef name) {
-  std::string lower = name.lower();
-  StringRef rest = lower == "bool" ? "uint1" : StringRef(lower);
-  IntegerType type;
-  type.isUnsigned = rest.consume_front("u");
-  if (!rest.consume_front("int") || rest.getAsInteger(10, type.bits) ||
-      type.bits < 1 || type.bits > kMaxBits) {
+static Type parseType(Keys &keys, StringRef key, StringRef name) {
+  std::optional<Type> type = Type::parse(name);
+  if (!type)
     keys.reject(key, "names the type \"" + name +
-                         "\", and qfuse supports only integers of 1 to 8 bits");
-    return {};
-  }
-  type.isUnsigned |= type.bits == 1;
-  return type;
+                         "\", which qfuse does not support");
+  return type.value_or(Type());
 }
 
-static void setType(Rule &rule, IntegerType type) {
+static void setType(Rule &rule, Type type, bool hasCodebook) {
   rule.bits = type.bits;
-  rule.offset = type.isUnsigned ? OffsetKind::Bias : OffsetKind::None;
+  rule.table = hasCodebook ? Table{Table::Codebook} : type.table;
+  rule.offset =
+      type.isUnsigned && !hasCodebook ? OffsetKind::Bias : OffsetKind::None;
 }
 
 /// A rule for one entry of a list of modules.
@@ -88,45 +83,74 @@ static Options readOptions(Keys &keys, std::optional<Options> inherited) {
   if (!inherited || keys.has("weights_dtype"))
     options.type =
         parseType(keys, "weights_dtype", keys.string("weights_dtype"));
-  if (const Json *group = keys.peek("group_size"); group && *group == -2)
-    keys.refuse("group_size", "one scale per tensor");
-  options.group = keys.integer("group_size", -1, kMaxDimension, options.group);
-
-  keys.refuse("use_svd", "SVD corrections");
-  keys.refuse("use_hadamard", "Hadamard rotations");
-  keys.refuse("use_codebook", "codebooks");
-  keys.refuse("use_quantized_matmul", "its transposed storage");
-  keys.refuse("quant_conv", "quantized convolutions");
-  // Tuning, devices, and the settings of what was just refused.
-  keys.provenance({"add_skip_keys", "codebook_steps", "dynamic_loss_threshold",
-                   "hadamard_group_size", "minimum_allowed_channel_size",
+  options.group =
+      keys.integer("group_size", kPerTensor, kMaxDimension, options.group);
+  options.hasSvd = keys.boolean("use_svd", options.hasSvd);
+  options.rank = keys.integer("svd_rank", 0, kMaxRank, options.rank);
+  options.rotates = keys.boolean("use_hadamard", options.rotates);
+  options.rotation =
+      keys.integer("hadamard_group_size", 1, kMaxRotation, options.rotation);
+  options.hasCodebook = keys.boolean("use_codebook", options.hasCodebook);
+  if (keys.has("use_quantized_matmul"))
+    options.usesMatmul = keys.unreproduced("use_quantized_matmul");
+  // Stored transposed, such a convolution would pass for a linear.
+  if (keys.unreproduced("use_quantized_matmul_conv") && options.rotates)
+    keys.refuse("quant_conv", "convolutions with 'use_hadamard'");
+  // Tuning and devices, and what only changes how tensors are laid out.
+  keys.provenance({"add_skip_keys", "codebook_steps", "dequantize_fp32",
+                   "dynamic_loss_threshold", "minimum_allowed_channel_size",
                    "minimum_allowed_numel", "modules_to_not_use_matmul",
                    "non_blocking", "quantization_device",
-                   "quantized_matmul_dtype", "return_device", "sdnq_version",
-                   "svd_rank", "svd_steps", "use_dynamic_quantization",
-                   "use_grad_ckpt", "use_quantized_matmul_conv",
+                   "quantized_matmul_dtype", "return_device", "svd_steps",
+                   "use_dynamic_quantization", "use_grad_ckpt",
                    "use_static_quantization", "use_stochastic_rounding"});
   return options;
 }
 
-static void addOptions(std::vector<Rule> &rules, Rule rule, Options options) {
-  setType(rule, options.type);
+/// An automatic group is 2^bits times this.
+static int64_t getGroupPerLevel(const Options &options, bool isLinear) {
+  return (isLinear ? 4L : 2L) * (options.hasSvd ? 2 : 1) *
+         (options.hasCodebook ? 8 : 1);
+}
+
+static int64_t getLinearGroup(const Options &options) {
+  const Type &type = options.type;
+  bool multipliesCodes =
+      options.usesMatmul && !options.hasCodebook && type.bits >= 6;
+  if (options.group < 0 || (options.group == 0 && multipliesCodes))
+    return kPerChannel;
+  return options.group;
+}
+
+/// An automatic group has changed between versions, and depends on more than
+/// rules can say, so it is a guess. So is a convolution's, which is per tap.
+static void addOptions(std::vector<Rule> &rules, Rule rule,
+                       const Options &options) {
+  setType(rule, options.type, options.hasCodebook);
   rule.base = true;
   rule.ragged = Ragged::Divisor;
-  if (options.group != 0) {
-    rule.group = options.group;
-  } else {
-    rules.push_back(rule);
-    rules.back().kind = LayerKind::Embedding;
-    rules.back().groupPerLevel = kEmbeddingLevels;
-    rule.groupPerLevel = kLinearLevels;
-  }
-  rules.push_back(rule);
+  rule.sides = {.rotation = options.rotates ? options.rotation : 0,
+                .rank = options.hasSvd ? options.rank : 0};
+  auto add = [&](std::optional<LayerKind> kind, int64_t group) {
+    Rule &added = rules.emplace_back(rule);
+    added.kind = kind;
+    if (group != 0)
+      added.group = std::max(group, kPerChannel);
+    else
+      added.groupPerLevel = getGroupPerLevel(options, !kind);
+    if (options.group == 0 || kind == LayerKind::Convolution)
+      added.strength = Strength::Guess;
+  };
+  if (options.hasConvolutions)
+    add(LayerKind::Convolution, options.group);
+  if (options.group == 0)
+    add(LayerKind::Embedding, 0);
+  add(std::nullopt, getLinearGroup(options));
 }
 
 /// A key is a type, or a floor such as "minimum_6bit" or "minimum_uint6".
 static void addTypes(std::vector<Rule> &rules, StringRef key, Keys entry,
-                     Keys &keys) {
+                     Keys &keys, bool hasCodebook) {
   std::string lower = key.lower();
   StringRef name = lower;
   bool isFloor = name.consume_front("minimum");
@@ -134,54 +158,82 @@ static void addTypes(std::vector<Rule> &rules, StringRef key, Keys entry,
   isFloor |= name.consume_back("bits") || name.consume_back("bit");
   name = name.rtrim('_');
   bool isBare = isFloor && llvm::all_of(name, llvm::isDigit);
-  IntegerType type =
-      parseType(entry, key, isBare ? ("int" + name).str() : name.str());
+  Type type = parseType(entry, key, isBare ? ("int" + name).str() : name.str());
   type.isUnsigned |= isFloor && type.bits <= 4;
   for (const std::string &module : entry.strings(key)) {
     rules.push_back(
         matching(RuleAction::Set, "modules_dtype_dict", module, keys));
-    setType(rules.back(), type);
+    setType(rules.back(), type,
+            hasCodebook && type.isUnsigned && type.table.isInteger());
     rules.back().floor = isFloor;
   }
+}
+
+/// SDNQ itself reads both of these as they are stored.
+static void warnOfDefects(Keys &keys, QuantConfig &config) {
+  std::string text = keys.as(KeyUse::Checked).string("sdnq_version", "");
+  llvm::VersionTuple version;
+  bool isOld = !version.tryParse(StringRef(text).split('+').first) &&
+               version < llvm::VersionTuple(0, 2, 2);
+  if (isOld && llvm::any_of(config.rules, [](const Rule &rule) {
+        return rule.table.kind == Table::Floats &&
+               rule.table.specials == Table::None;
+      }))
+    config.warnings.push_back("SDNQ " + text +
+                              " gave the subnormals of its minifloats other "
+                              "values; reading them as 0.2.2 and later do");
+  if (llvm::any_of(config.rules, [](const Rule &rule) {
+        return rule.table.isInteger() && rule.offset == OffsetKind::Bias &&
+               rule.bits > 8 && rule.bits < 16;
+      }))
+    config.warnings.emplace_back(
+        "SDNQ overflows the largest weight of each group in uint9 to uint15; "
+        "reading them as stored");
 }
 
 QuantConfig qfuse::importSdnq(Keys keys) {
   QuantConfig config{.codec = &kSdnqCodec};
   keys.string("quant_method", "");
   Options defaults = readOptions(keys, std::nullopt);
-  keys.restates("is_integer", true, "'weights_dtype'");
+  defaults.hasConvolutions = keys.boolean("quant_conv", false);
+  keys.restates("is_integer", defaults.type.table.isInteger(),
+                "'weights_dtype'");
   keys.restates("is_unsigned", defaults.type.isUnsigned, "'weights_dtype'");
   keys.refuse("is_training", "training checkpoints");
   if (keys.boolean("dequantize_fp32", true))
     config.scaleType = FloatKind::F32;
   config.defaultBits = defaults.type.bits;
-  config.defaultGroup =
-      defaults.group ? defaults.group : kLinearLevels << defaults.type.bits;
+  config.defaultGroup = getLinearGroup(defaults);
+  if (config.defaultGroup == 0)
+    config.defaultGroup = getGroupPerLevel(defaults, true)
+                          << defaults.type.bits;
 
   std::vector<Rule> &rules = config.rules;
   for (const std::string &module : keys.strings("modules_to_not_convert"))
     rules.push_back(
         matching(RuleAction::Skip, "modules_to_not_convert", module, keys));
-  rules.push_back({.action = RuleAction::Quantize,
-                   .origin = "default",
-                   .kind = LayerKind::Linear});
+  auto quantize = [&](LayerKind kind, StringRef origin) {
+    rules.push_back(
+        {.action = RuleAction::Quantize, .origin = origin.str(), .kind = kind});
+  };
+  quantize(LayerKind::Linear, "default");
   if (keys.boolean("quant_embedding", false))
-    rules.push_back({.action = RuleAction::Quantize,
-                     .origin = "quant_embedding",
-                     .kind = LayerKind::Embedding});
+    quantize(LayerKind::Embedding, "quant_embedding");
+  if (defaults.hasConvolutions)
+    quantize(LayerKind::Convolution, "quant_conv");
 
   // A type from the first of these beats one from the second.
   keys.forEachEntry("modules_dtype_dict", [&](StringRef key, Keys entry) {
-    addTypes(rules, key, std::move(entry), keys);
+    addTypes(rules, key, std::move(entry), keys, defaults.hasCodebook);
   });
   keys.forEachEntry("modules_quant_config", [&](StringRef module, Keys entry) {
     Keys overrides = entry.object(module);
-    overrides.provenance({"dequantize_fp32"});
     addOptions(rules,
                matching(RuleAction::Set, "modules_quant_config", module, keys),
                readOptions(overrides, defaults));
   });
   addOptions(rules, {.action = RuleAction::Set, .origin = "default"}, defaults);
+  warnOfDefects(keys, config);
 
   int64_t weights = keys.as(KeyUse::Provenance)
                         .integer("minimum_allowed_numel", 0, INT64_MAX, 16384);
@@ -221,6 +273,8 @@ Error qfuse::recordSdnq(Written &written) {
   if (hasEmbedding)
     settings["quant_embedding"] = true;
   settings["quant_method"] = "sdnq";
+  if (settings.contains("quant_conv"))
+    settings["quant_conv"] = false;
   settings["modules_to_not_convert"] = std::move(skipped);
   settings["modules_dtype_dict"] = Json::object();
   settings["modules_quant_config"] = std::move(own);

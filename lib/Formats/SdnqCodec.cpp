@@ -1,185 +1,196 @@
 //===- SdnqCodec.cpp - SDNQ's tensors -------------------------------------===//
 //
-//     W[n, k] = code[n, k] * scale[n, g] + zero_point[n, g]
+//     W = (T[code] * scale + zero_point + svd_up * svd_down) * Hadamard
 //
 // Despite its name `zero_point` is a float that is added. Signed types have
-// none, and below 8 bits they store code + 2^(bits - 1), as we do. The whole
-// matrix is flattened and cut into runs of codes, which ignore rows and groups.
+// none, and packed integers store code + 2^(bits - 1), as we do. With a
+// codebook, `scale` holds each group's values.
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Formats/Codec.h"
+#include "qfuse/Formats/Sdnq.h"
 
-#include "qfuse/Support/Limits.h"
+#include "llvm/Support/Endian.h"
 
 using namespace qfuse;
-
-namespace {
-
-/// Bits `lowBit` to `lowBit + width` of one code of a run.
-struct Piece {
-  uint8_t code, lowBit, width;
-};
-
-struct Packing {
-  int64_t bits, codes, bytes;
-  /// In the order in which they fill the run's bytes, from bit 0 up. Empty if
-  /// that is a plain bit stream.
-  ArrayRef<Piece> pieces;
-};
-
-} // namespace
-
-// clang-format off: one line per byte.
-static constexpr Piece kThreeBits[] = {
-    {0, 0, 3}, {3, 0, 3}, {6, 0, 2},
-    {1, 0, 3}, {4, 0, 3}, {7, 0, 2},
-    {2, 0, 3}, {5, 0, 3}, {6, 2, 1}, {7, 2, 1}};
-static constexpr Piece kFiveBits[] = {
-    {0, 0, 5}, {5, 0, 3},
-    {1, 0, 5}, {6, 0, 3},
-    {2, 0, 5}, {7, 0, 3},
-    {3, 0, 5}, {5, 3, 2}, {7, 4, 1},
-    {4, 0, 5}, {6, 3, 2}, {7, 3, 1}};
-static constexpr Piece kSixBits[] = {
-    {0, 0, 6}, {3, 4, 2},
-    {1, 0, 6}, {3, 2, 2},
-    {2, 0, 6}, {3, 0, 2}};
-static constexpr Piece kSevenBits[] = {
-    {0, 0, 7}, {7, 6, 1},
-    {1, 0, 7}, {7, 5, 1},
-    {2, 0, 7}, {7, 4, 1},
-    {3, 0, 7}, {7, 3, 1},
-    {4, 0, 7}, {7, 2, 1},
-    {5, 0, 7}, {7, 1, 1},
-    {6, 0, 7}, {7, 0, 1}};
-// clang-format on
-
-static constexpr Packing kPackings[] = {
-    {1, 8, 1, {}},         {2, 4, 1, {}},        {3, 8, 3, kThreeBits},
-    {4, 2, 1, {}},         {5, 8, 5, kFiveBits}, {6, 4, 3, kSixBits},
-    {7, 8, 7, kSevenBits}, {8, 1, 1, {}}};
-
-/// How many codes `weight` holds if it has this packing; 0 if it cannot.
-static int64_t countCodes(const Tensor &weight, const Packing &packing,
-                          int64_t n, int64_t groups) {
-  const Shape &shape = weight.shape;
-  // At 1 bit torch widens each byte to an I64.
-  if (weight.dtype == "I64")
-    return packing.bits == 1 && shape.size() == 1 ? shape[0] * packing.codes
-                                                  : 0;
-  if (packing.bits == 8) {
-    bool isLogical = shape.size() == (groups > 1 ? 3 : 2) && shape[0] == n &&
-                     (groups == 1 || shape[1] == groups);
-    return isLogical ? weight.bytes : 0;
-  }
-  bool isRuns = packing.bytes == 1
-                    ? shape.size() == 1
-                    : shape.size() == 2 && shape[1] == packing.bytes;
-  return isRuns && weight.dtype == "U8" ? shape[0] * packing.codes : 0;
-}
+using sdnq::Form;
+using sdnq::Packing;
 
 static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
                                       StringRef layer) {
-  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
-  QFUSE_ASSIGN(Tensor scale, checkpoint.get(layer, "scale"));
-  QFUSE_TRY(weight.expectDtype({"U8", "I8", "I64"}));
-  QFUSE_ASSIGN(FloatKind floats, scale.expectFloat());
-  QFUSE_TRY(scale.expectRank(scale.shape.size() == 2 ? 2 : 3));
-  if (scale.shape.back() != 1)
-    return scale.reject("has shape " + printShape(scale.shape) +
-                        ", expected [N, groups, 1]; qfuse does not support "
-                        "transposed storage or codebooks");
-  int64_t n = scale.shape[0], groups = scale.shape[1];
-  int64_t bytes = weight.bytes + scale.bytes;
-
-  bool isUnsigned = checkpoint.has(layer, "zero_point");
-  if (isUnsigned) {
-    QFUSE_ASSIGN(Tensor zero, checkpoint.get(layer, "zero_point"));
-    QFUSE_TRY(zero.expectDtype({scale.dtype}));
-    QFUSE_TRY(zero.expectShape(scale.shape, "to match '" + scale.name + "'"));
-    QFUSE_TRY(weight.expectDtype({"U8", "I64"}));
-    bytes += zero.bytes;
-  }
-
-  StoredLayer stored{n, {}, weight};
-  for (const Packing &packing : kPackings) {
-    int64_t codes = countCodes(weight, packing, n, groups), k = codes / n;
-    if (codes == 0 || codes % (n * groups) != 0 || k > kMaxDimension)
-      continue;
-    if (!isUnsigned && weight.dtype == "U8" && packing.bits == 8)
-      return checkpoint.get(layer, "zero_point").takeError();
-    stored.readings.push_back(
-        {{packing.bits, groups == 1 ? kPerChannel : k / groups,
-          isUnsigned ? OffsetKind::Bias : OffsetKind::None, floats},
-         k,
-         groups,
-         bytes,
-         isUnsigned || weight.dtype == "I8" ? "" : "zero_point"});
-  }
-  if (stored.readings.empty())
-    return weight.reject(
-        formatv("has shape {0}, which is not {1} rows of {2} equal "
-                "groups at any width, as '{3}' implies",
-                printShape(weight.shape), n, groups, scale.name));
-  return stored;
+  QFUSE_ASSIGN(Form form, Form::of(checkpoint, layer));
+  return form.describe();
 }
 
-static void unpackRuns(ArrayRef<uint8_t> bytes, const Packing &packing,
-                       MutableArrayRef<uint8_t> codes) {
-  if (packing.pieces.empty())
-    return unpackBitStream(bytes, packing.bits, codes);
-  for (; !bytes.empty(); bytes = bytes.drop_front(packing.bytes)) {
-    unsigned at = 0;
-    for (Piece piece : packing.pieces) {
-      unsigned field = bytes[at / 8] >> at % 8 & ((1U << piece.width) - 1);
-      codes[piece.code] |= field << piece.lowBit;
-      at += piece.width;
-    }
-    codes = codes.drop_front(packing.codes);
-  }
-}
-
-static Expected<std::vector<uint8_t>> readCodes(const RowRequest &request) {
-  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
-  if (weight.dtype == "I8")
-    return readSignedBytes(request, "weight");
-
-  const Packing &packing = kPackings[request.scheme.bits - 1];
-  int64_t begin = request.first * request.k,
-          end = begin + request.count * request.k;
-  int64_t firstRun = begin / packing.codes;
-  int64_t runs = llvm::divideCeilSigned(end, packing.codes) - firstRun;
-  int64_t widening = weight.dtype == "I64" ? 8 : 1;
+/// Elements `first` to `first + count` of the flattened weight.
+template <typename Word>
+static Expected<std::vector<Word>> readWords(const Tensor &weight,
+                                             const Packing &packing,
+                                             int64_t first, int64_t count) {
+  int64_t firstRun = first / packing.codes;
+  int64_t runs =
+      llvm::divideCeilSigned(first + count, packing.codes) - firstRun;
+  int64_t runBytes = packing.words * (weight.dtype == "I64" ? 8 : sizeof(Word));
   QFUSE_ASSIGN(std::vector<uint8_t> bytes,
-               weight.readBytes(firstRun * packing.bytes * widening,
-                                runs * packing.bytes * widening));
-  if (widening > 1) {
+               weight.readBytes(firstRun * runBytes, runs * runBytes));
+  if (weight.dtype == "I64") {
     for (int64_t run = 0; run < runs; ++run)
-      bytes[run] = bytes[run * widening];
+      bytes[run] = bytes[run * runBytes];
     bytes.resize(runs);
   }
-
-  std::vector<uint8_t> codes(runs * packing.codes);
-  unpackRuns(bytes, packing, codes);
-  codes.erase(codes.begin(), codes.begin() + begin % packing.codes);
-  codes.resize(end - begin);
+  std::vector<Word> codes = packing.unpack<Word>(bytes);
+  codes.erase(codes.begin(), codes.begin() + first % packing.codes);
+  codes.resize(count);
   return codes;
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
-  int64_t groups = request.scheme.groupCount(request.k);
-  QFUSE_ASSIGN(rows.codes, readCodes(request));
-  QFUSE_ASSIGN(rows.scales, readFloatRows(request, "scale", groups));
-  if (request.scheme.offset == OffsetKind::Bias) {
-    QFUSE_ASSIGN(rows.offsets, readFloatRows(request, "zero_point", groups));
+static Expected<std::vector<float>> readWideValues(const Tensor &weight,
+                                                   const Scheme &scheme,
+                                                   int64_t first,
+                                                   int64_t count) {
+  if (weight.floatKind())
+    return weight.readFloats(first, count);
+  std::vector<float> values;
+  if (scheme.bits == kMaxStoredBits) {
+    QFUSE_ASSIGN(std::vector<uint8_t> bytes,
+                 weight.readBytes(4 * first, 4 * count));
+    for (size_t at = 0; at < bytes.size(); at += 4) {
+      uint32_t word = llvm::support::endian::read32le(&bytes[at]);
+      values.push_back(weight.dtype == "I32" ? float(int32_t(word))
+                                             : float(word));
+    }
+    return values;
   }
+  QFUSE_ASSIGN(
+      std::vector<uint16_t> codes,
+      readWords<uint16_t>(weight, Packing::of(scheme.bits), first, count));
+  bool isTwosComplement = scheme.bits == 16 && weight.dtype == "I16";
+  double zero =
+      scheme.offset == OffsetKind::None ? double(scheme.symmetricZero()) : 0;
+  for (uint16_t code : codes)
+    values.push_back(isTwosComplement
+                         ? float(int16_t(code))
+                         : float(scheme.table.valueOf(code) - zero));
+  return values;
+}
+
+/// The requested rows of an N x `length` matrix, which `readFlat` gives by
+/// element, and which may be stored transposed.
+template <typename T>
+static Expected<std::vector<T>>
+readRows(int64_t first, int64_t count, int64_t n, int64_t length,
+         bool isTransposed,
+         function_ref<Expected<std::vector<T>>(int64_t, int64_t)> readFlat) {
+  if (!isTransposed)
+    return readFlat(first * length, count * length);
+  std::vector<T> rows(count * length);
+  for (int64_t column = 0; column < length; ++column) {
+    QFUSE_ASSIGN(std::vector<T> line, readFlat(column * n + first, count));
+    for (auto [row, element] : llvm::enumerate(line))
+      rows[row * length + column] = element;
+  }
+  return rows;
+}
+
+static Error readCodes(const RowRequest &request, const Form &form,
+                       Rows &rows) {
+  const Scheme &scheme = request.scheme;
+  const Tensor &weight = form.weight;
+  bool isNative = scheme.bits % 8 == 0, isSigned = weight.dtype[0] == 'I';
+  if (isNative && !isSigned && scheme.table.isInteger() && !form.zero)
+    return request.checkpoint.get(request.layer, "zero_point").takeError();
+  if (isNative && isSigned && (form.zero || !scheme.table.isInteger()))
+    return weight.reject("holds signed integers, and not " + scheme.str());
+  bool isTransposed = form.kind == Form::Transposed;
+  if (scheme.isWide()) {
+    QFUSE_ASSIGN(
+        rows.values,
+        readRows<float>(request.first, request.count, request.n, request.k,
+                        isTransposed, [&](int64_t first, int64_t count) {
+                          return readWideValues(weight, scheme, first, count);
+                        }));
+    return Error::success();
+  }
+  Packing packing = Packing::of(scheme.bits);
+  QFUSE_ASSIGN(rows.codes,
+               readRows<uint8_t>(
+                   request.first, request.count, request.n, request.k,
+                   isTransposed, [&](int64_t first, int64_t count) {
+                     return readWords<uint8_t>(weight, packing, first, count);
+                   }));
+  if (weight.dtype == "I8")
+    rows.codes = encodeSignedBytes(rows.codes); // It is its own inverse.
+  return Error::success();
+}
+
+static Expected<std::vector<float>> readPerGroup(const RowRequest &request,
+                                                 const Form &form,
+                                                 const Tensor &tensor) {
+  int64_t perRow = form.groups * form.taps * form.levels;
+  if (form.kind != Form::ByTensor)
+    return tensor.readFloats(request.first * perRow, request.count * perRow);
+  QFUSE_ASSIGN(std::vector<float> row, tensor.readFloats(0, perRow));
+  std::vector<float> values;
+  for (int64_t left = request.count; left > 0; --left)
+    llvm::append_range(values, row);
+  return values;
+}
+
+static Error readFactors(const RowRequest &request, const Form &form,
+                         Rows &rows) {
+  if (!form.up || !form.down)
+    return Error::success();
+  bool isTransposed = form.areFactorsTransposed(request.k) == true;
+  int64_t rank = request.scheme.sides.rank;
+  auto from = [](const Tensor &tensor) {
+    return [&tensor](int64_t first, int64_t count) {
+      return tensor.readFloats(first, count);
+    };
+  };
+  QFUSE_ASSIGN(rows.up, readRows<float>(request.first, request.count, request.n,
+                                        rank, isTransposed, from(*form.up)));
+  QFUSE_ASSIGN(rows.down, readRows<float>(0, rank, rank, request.k,
+                                          isTransposed, from(*form.down)));
+  return Error::success();
+}
+
+/// Each tap of a convolution has its own scales, but taps are its innermost
+/// axis. This moves them outward.
+static void groupByTap(const Form &form, int64_t k, Rows &rows) {
+  auto byTap = [&](int64_t size) {
+    std::vector<int32_t> order;
+    for (int64_t tap = 0; tap < form.taps; ++tap)
+      for (int64_t index = tap; index < size; index += form.taps)
+        order.push_back(int32_t(index));
+    return order;
+  };
+  rows.order = byTap(k);
+  reorderColumns(rows.order, rows.codes);
+  for (std::vector<float> *matrix : {&rows.values, &rows.down})
+    reorderColumns(rows.order, *matrix);
+  for (std::vector<float> *matrix : {&rows.scales, &rows.offsets})
+    reorderColumns(byTap(form.groups * form.taps), *matrix);
+}
+
+static Error read(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Form form, Form::of(request.checkpoint, request.layer));
+  if (!form.shape.empty() && request.scheme.sides.rotation != 0)
+    return form.weight.reject("is a convolution's, and qfuse does not support "
+                              "'use_hadamard' for those");
+  QFUSE_TRY(readCodes(request, form, rows));
+  QFUSE_ASSIGN(rows.scales, readPerGroup(request, form, form.scale));
+  if (form.zero) {
+    QFUSE_ASSIGN(rows.offsets, readPerGroup(request, form, *form.zero));
+  }
+  QFUSE_TRY(readFactors(request, form, rows));
+  if (form.taps > 1)
+    groupByTap(form, request.k, rows);
   return Error::success();
 }
 
 static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
                                              int64_t k) {
-  const Packing &packing = kPackings[scheme.bits - 1];
+  Packing packing = Packing::of(scheme.bits);
   int64_t group = scheme.groupSize(k), groups = k / group,
           runs = n * k / packing.codes;
   bool isUnsigned = scheme.offset == OffsetKind::Bias;
@@ -192,8 +203,8 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
     return groups > 1 ? Shape{n, groups, size} : Shape{n, size};
   };
   Tensor weight{"weight", scheme.bits == 1 ? "I64" : "U8", {runs}};
-  if (packing.bytes > 1)
-    weight.shape.push_back(packing.bytes);
+  if (packing.words > 1)
+    weight.shape.push_back(packing.words);
   if (scheme.bits == 8)
     weight = {"weight", isUnsigned ? "U8" : "I8", perGroup(group)};
   std::vector<Tensor> tensors = {
@@ -205,28 +216,15 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
 
 static std::vector<uint8_t> encodeCodes(const Scheme &scheme,
                                         ArrayRef<uint8_t> codes) {
-  const Packing &packing = kPackings[scheme.bits - 1];
   if (scheme.bits == 8 && scheme.offset == OffsetKind::None)
     return encodeSignedBytes(codes);
-  if (packing.pieces.empty()) {
-    std::vector<uint8_t> stream = packBitStream(codes, scheme.bits);
-    if (scheme.bits > 1)
-      return stream;
-    std::vector<uint8_t> wide(8 * stream.size());
-    for (auto [index, byte] : llvm::enumerate(stream))
-      wide[8 * index] = byte;
-    return wide;
-  }
-  std::vector<uint8_t> bytes(codes.size() / packing.codes * packing.bytes);
-  for (size_t at = 0; !codes.empty(); codes = codes.drop_front(packing.codes)) {
-    for (Piece piece : packing.pieces) {
-      unsigned field =
-          codes[piece.code] >> piece.lowBit & ((1U << piece.width) - 1);
-      bytes[at / 8] |= field << at % 8;
-      at += piece.width;
-    }
-  }
-  return bytes;
+  std::vector<uint8_t> bytes = Packing::of(scheme.bits).pack(codes);
+  if (scheme.bits > 1)
+    return bytes;
+  std::vector<uint8_t> wide(8 * bytes.size());
+  for (auto [index, byte] : llvm::enumerate(bytes))
+    wide[8 * index] = byte;
+  return wide;
 }
 
 static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
@@ -235,7 +233,8 @@ static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
           encodeAll(scheme.floats, rows.offsets)};
 }
 
-static constexpr StringRef kParts[] = {"weight", "scale", "zero_point"};
+static constexpr StringRef kParts[] = {"weight", "scale", "zero_point",
+                                       "svd_up", "svd_down"};
 constexpr Codec qfuse::kSdnqCodec = {.name = "sdnq",
                                      .parts = kParts,
                                      .describe = describe,

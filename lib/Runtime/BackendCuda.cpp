@@ -1,7 +1,7 @@
 //===- BackendCuda.cpp - Running layers on an NVIDIA GPU ------------------===//
 //
-// Kernels need no memory but their operands, so calls with device pointers
-// share nothing and take no lock.
+// Calls with device pointers share nothing and take no lock. A layer that
+// prepares its input borrows the memory for that from the call's stream.
 //
 //===----------------------------------------------------------------------===//
 
@@ -149,16 +149,23 @@ void closeBackend(Backend &backend) {
 
 const char *nameBackend(const Backend &) { return getTables().name; }
 
-static qfuse_status enqueue(Backend &backend, const LayerIndex::Layer &layer,
-                            uint64_t x, int64_t rows, uint64_t y,
-                            bool outputIsF32, void *stream) {
-  const LayerRun &run = *layer.run;
-  int64_t index = run.kernel;
-  while (rows > getTables().launches[index].maxRows)
-    ++index;
+namespace {
+
+struct Call {
+  uint64_t x, y;
+  int64_t rows;
+  bool outputIsF32;
+  void *stream;
+};
+
+} // namespace
+
+static qfuse_status launchOne(Backend &backend, const LayerIndex::Layer &layer,
+                              int64_t index, int64_t n, Call call) {
+  auto [x, y, rows, outputIsF32, stream] = call;
   const Launch &launch = getTables().launches[index];
   int64_t rowTiles = (rows - 1) / launch.tileRows + 1;
-  int64_t panels = (run.n - 1) / launch.tileChannels + 1;
+  int64_t panels = (n - 1) / launch.tileChannels + 1;
   if (x % launch.inputAlignment != 0 || y % 2 != 0)
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear_device on '", layer.name,
                 "': x must be aligned to 16 bytes, and y to 2");
@@ -168,7 +175,7 @@ static qfuse_status enqueue(Backend &backend, const LayerIndex::Layer &layer,
 
   // Three memrefs, of which kernels read only the addresses, and three indices.
   uint64_t weights = backend.weights + layer.offset, zero = 0, one = 1;
-  int64_t n = run.n, isF32 = outputIsF32;
+  int64_t isF32 = outputIsF32;
   // clang-format off
   void *arguments[] = {&weights, &weights, &zero, &zero, &one,
                        &x, &x, &zero, &zero, &one,
@@ -182,15 +189,42 @@ static qfuse_status enqueue(Backend &backend, const LayerIndex::Layer &layer,
       launch.function);
 }
 
+static qfuse_status enqueue(Backend &backend, const LayerIndex::Layer &layer,
+                            Call call) {
+  const LayerRun &run = *layer.run;
+  int64_t index = run.kernel;
+  const Launch &first = getTables().launches[index];
+  while (call.rows > getTables().launches[index].maxRows)
+    ++index;
+  if (first.maxRows != 0)
+    return launchOne(backend, layer, index, run.n, call);
+
+  const CudaDriver &cuda = backend.cuda;
+  Call preparation = call;
+  if (qfuse_status status = cuda.check(
+          cuda.allocateInStream(&preparation.y, call.rows * first.preparedBytes,
+                                call.stream),
+          "cannot make room for the prepared input"))
+    return status;
+  call.x = preparation.y;
+  qfuse_status status = launchOne(backend, layer, run.kernel,
+                                  first.preparedChannels, preparation);
+  if (status == QFUSE_OK)
+    status = launchOne(backend, layer, index, run.n, call);
+  cuda.freeInStream(call.x, call.stream);
+  return status;
+}
+
 qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
                                const void *x, int64_t rows, void *y,
                                void *stream) {
   if (rows == 0)
     return QFUSE_OK;
   return inContext(backend, [&](const CudaDriver &) {
-    return enqueue(backend, layer, reinterpret_cast<uint64_t>(x), rows,
-                   reinterpret_cast<uint64_t>(y), /*outputIsF32=*/false,
-                   stream);
+    return enqueue(backend, layer,
+                   {reinterpret_cast<uint64_t>(x),
+                    reinterpret_cast<uint64_t>(y), rows, /*outputIsF32=*/false,
+                    stream});
   });
 }
 
@@ -216,8 +250,8 @@ static qfuse_status runStaged(Backend &backend, const LayerIndex::Layer &layer,
       cuda.check(cuda.copyToDevice(input, halves, rows * run.k * 2),
                  "cannot copy x to the GPU");
   if (status == QFUSE_OK)
-    status = enqueue(backend, layer, input, rows, output, /*outputIsF32=*/true,
-                     nullptr);
+    status = enqueue(backend, layer,
+                     {input, output, rows, /*outputIsF32=*/true, nullptr});
   if (status == QFUSE_OK)
     status = cuda.check(cuda.copyToHost(y, output, rows * run.n * 4),
                         "cannot get y from the GPU");

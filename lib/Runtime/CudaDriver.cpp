@@ -37,6 +37,8 @@ qfuse_status CudaDriver::load(const char *name) {
   find(setFunctionAttribute, "cuFuncSetAttribute");
   find(allocate, "cuMemAlloc_v2");
   find(free, "cuMemFree_v2");
+  find(allocateInStream, "cuMemAllocAsync");
+  find(freeInStream, "cuMemFreeAsync");
   find(copyToDevice, "cuMemcpyHtoD_v2");
   find(copyToHost, "cuMemcpyDtoH_v2");
   find(launch, "cuLaunchKernel");

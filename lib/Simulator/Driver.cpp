@@ -217,6 +217,17 @@ Result cuMemFree_v2(uint64_t address) {
                                 : refuse(InvalidValue, "that is no allocation");
   });
 }
+Result cuMemAllocAsync(uint64_t *address, size_t size, Stream *) {
+  return inContext([&] { return give(address, memory.allocate(size)); });
+}
+/// What a capture allocates belongs to its graph.
+Result cuMemFreeAsync(uint64_t address, Stream *stream) {
+  return inContext([&] {
+    return (stream && stream->capture) || memory.free(address)
+               ? Success
+               : refuse(InvalidValue, "that is no allocation");
+  });
+}
 Result cuMemGetInfo_v2(size_t *free, size_t *total) {
   *total = size_t(80) << 30;
   return inContext([&] { return give(free, *total - memory.bytesInUse()); });

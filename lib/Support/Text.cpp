@@ -29,7 +29,7 @@ std::string qfuse::counted(int64_t count, StringRef noun) {
   return formatv("{0:N} {1}{2}", count, noun, count == 1 ? "" : "s");
 }
 
-Table::Table(std::vector<std::string> headings) {
+TextTable::TextTable(std::vector<std::string> headings) {
   for (std::string &heading : headings) {
     alignsRight.push_back(heading.starts_with('>'));
     heading.erase(0, alignsRight.back() ? 1 : 0);
@@ -37,7 +37,7 @@ Table::Table(std::vector<std::string> headings) {
   add(std::move(headings));
 }
 
-void Table::print(raw_ostream &out) const {
+void TextTable::print(raw_ostream &out) const {
   std::vector<size_t> widths(alignsRight.size());
   for (const std::vector<std::string> &row : rows)
     for (auto [width, cell] : llvm::zip(widths, row))

@@ -7,16 +7,39 @@ using namespace qfuse;
 KernelPlan::KernelPlan(WeightLayout weights, Activations activations,
                        const InstructionSet &isa, const Tile &tile)
     : layout(std::move(weights)), isa(isa), tile(tile),
-      isInteger(activations == Activations::Int8) {
-  if (layout.scheme.isDense())
+      isInteger(activations == Activations::Int8), bits(layout.scheme.bits) {
+  const Scheme &scheme = layout.scheme;
+  if (scheme.isDense())
     return;
-  slices = {{0, layout.scheme.bits}};
+  zero = scheme.symmetricZero();
+  if (std::optional<double> step = scheme.table.findUnit(); step && isInteger) {
+    unit = *step;
+    bits = llvm::bit_width(uint32_t(scheme.table.largest() / unit)) + 1;
+    zero = int64_t(1) << (bits - 1);
+  }
+  slices = {{0, bits}};
   if (!isInteger)
-    centre = layout.scheme.symmetricZero();
+    planFloats();
   else if (isa.dot.isSigned)
     planSignedCodes();
   else
     planUnsignedCodes();
+}
+
+void KernelPlan::planFloats() {
+  const Table &table = layout.scheme.table;
+  centre = zero;
+  // For integers it pays only where one instruction does it.
+  if (table.kind == Table::Codebook)
+    decoding = Gather;
+  else if (1 << bits <= kPermutedValues &&
+           (!table.isInteger() ||
+            (isa.lanes == kPermutedValues && !isa.permute.floats.empty())))
+    decoding = Permute;
+  else if (!table.isInteger())
+    decoding = Carry;
+  if (decoding == Carry && table.carrier() == FloatKind::F16)
+    unit = table.carrierUnit(FloatKind::F16);
 }
 
 void KernelPlan::planUnsignedCodes() {
@@ -24,11 +47,11 @@ void KernelPlan::planUnsignedCodes() {
   if (isa.dot.sumBits() == 32) {
     // Nothing can overflow, so centre only where that saves the offset term.
     if (scheme.offset == OffsetKind::None)
-      centre = sliceCentre = scheme.symmetricZero();
+      centre = sliceCentre = zero;
     return;
   }
-  if (scheme.bits > 6)
-    slices = {{0, 4}, {4, scheme.bits - 4}};
+  if (bits > 6)
+    slices = {{0, 4}, {4, bits - 4}};
   sliceCentre = int64_t(1) << (slices.front().width - 1);
   for (Slice slice : slices)
     centre += sliceCentre << slice.lowBit;
@@ -36,11 +59,11 @@ void KernelPlan::planUnsignedCodes() {
 }
 
 void KernelPlan::planSignedCodes() {
-  const Scheme &scheme = layout.scheme;
-  if (scheme.bits == 8 || tile.staging == Staging::Panel)
-    centre = scheme.symmetricZero();
+  if (bits == 8 || tile.staging == Staging::Panel ||
+      !layout.scheme.table.isInteger())
+    centre = zero;
   if (isa.dot.sumBits() == 16)
-    limitRuns(centre != 0 ? centre : (1 << scheme.bits) - 1);
+    limitRuns(centre != 0 ? centre : (1 << bits) - 1);
 }
 
 /// By the time it is widened, a sum holds two products of each step.
@@ -51,8 +74,8 @@ void KernelPlan::limitRuns(int64_t largestCode) {
 
 bool KernelPlan::hasOffsetTerm() const {
   const Scheme &scheme = layout.scheme;
-  return !scheme.isDense() && (scheme.offset != OffsetKind::None ||
-                               centre != scheme.symmetricZero());
+  return !scheme.isDense() &&
+         (scheme.offset != OffsetKind::None || centre != zero);
 }
 
 int64_t KernelPlan::valueLoadBytes() const {
@@ -80,9 +103,27 @@ StreamSizes KernelPlan::activationSizes() const {
       0, [this](int64_t size) { return rowsPerStream() * record(size).bytes; }};
 }
 
+int64_t KernelPlan::recordsBytes() const {
+  return roundUp(layout.blocking().rowBytes(activationSizes()),
+                 kCacheLineBytes);
+}
+
+int64_t KernelPlan::tailBytes() const {
+  const Sides &sides = layout.scheme.sides;
+  if (!sides.preparesInput())
+    return 0;
+  return layout.preludeRowBytes() + roundUp(4 * sides.rank, kCacheLineBytes);
+}
+
+int64_t KernelPlan::locateTail(int64_t row) const {
+  int64_t within = row % rowsPerStream();
+  return (row - within) * packedRowBytes() + recordsBytes() +
+         within * tailBytes();
+}
+
 int64_t KernelPlan::packedRowBytes() const {
   // An odd number of cache lines keeps a tile's rows in different cache sets.
-  int64_t bytes = layout.blocking().rowBytes(activationSizes());
+  int64_t bytes = recordsBytes() + rowsPerStream() * tailBytes();
   return (ceilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes /
          rowsPerStream();
 }

@@ -1,17 +1,34 @@
 # Checkpoints that the real producers wrote give the producers' own weights.
-# `./dev conformance` writes them afresh, and runs this on those.
+# `./dev conformance` writes them afresh, and runs this on all their rows.
 # REQUIRES: numpy
 # RUN: %python %s %t %S/Inputs
 
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
-from checkpoints import load_tensors
-from harness import LIMITS, Model, dequantize, plan
+from checkpoints import load_metadata, load_tensors
+from harness import LIMITS, Model, dequantize, plan, qfuse
+
+# The only warnings that a producer's checkpoint may cause.
+KNOWN = "SDNQ overflows|expanded to f32|a codebook for each group"
+
+
+def find_bias(floats, name):
+    stack, expert = re.fullmatch(r"(.*?)(?:\[(\d+)])?", name).groups()
+    bias = floats.get(f"{stack}.bias", floats.get(f"{stack}_bias"))
+    return bias[int(expert)] if expert and bias is not None else bias
+
+
+def get_limit(layer, weight, rounding):
+    """The producers round twice, where we round once; and once more in each stage of a sum."""
+    roundings = 2 + layer["rank"] + np.log2(layer["rotation"] or 1)
+    return float(np.spacing(np.abs(weight).max().astype(rounding))) * roundings
+
 
 expectations = sorted(Path(sys.argv[2]).glob("*.expected.safetensors"))
-assert len(expectations) == 6
+assert len(expectations) == 32
 for path in expectations:
     folder = path.with_name(path.name.split(".")[0])
     expected, floats = load_tensors(path), dequantize(folder)
@@ -19,11 +36,20 @@ for path in expectations:
     assert {name + ".weight" for name in layers} == {n for n in expected if n.endswith("weight")}
 
     model = Model(folder, "--activations=f32")
-    assert "warning" not in model.log, model.log
-    for name in layers:
-        weight = floats[name + ".weight"]
-        # The producers round twice in float32, where we round once.
-        ulp = np.spacing(np.abs(weight).max() * np.float32(2))
-        assert np.abs(weight[expected[name + ".rows"]] - expected[name + ".weight"]).max() <= ulp
-        model.check(name, weight, floats.get(name + ".bias"), LIMITS["f32"])
+    assert not re.search(f"warning: (?!.*({KNOWN}))", model.log), model.log
+    for name, layer in layers.items():
+        weight, theirs = floats[name + ".weight"], expected[name + ".weight"]
+        ours = weight[expected[name + ".rows"]]
+        limit = get_limit(layer, weight, load_metadata(path)["rounding"])
+        assert ours.shape == theirs.shape and np.abs(ours - theirs).max() <= limit, (folder, name)
+
+        # A convolution is the matrix that it multiplies a patch by.
+        matrix = weight.reshape(len(weight), -1)
+        matrix = matrix if matrix.shape == (layer["n"], layer["k"]) else matrix.T
+        model.check(name, matrix, find_bias(floats, name) if layer["bias"] else None, LIMITS["f32"])
+
+    # The weights file holds all of it, so it can be packed again from itself.
+    packed, again = model.path.with_suffix(".qfw"), model.path.with_suffix(".again")
+    qfuse("pack", packed, "--for", model.path, "-o", again)
+    assert packed.read_bytes() == again.read_bytes(), folder
     print(f"{folder.name}: {len(layers)} layers match")

@@ -68,8 +68,9 @@ assert "following the tensors" in check_checkpoint(save(MLX, odd), odd, "--layer
 
 unsigned = {"w": c.sdnq(8, 128, 4, 64)}
 refused(save(SDNQ, unsigned, {"w.zero_point": None}), "missing tensor 'w.zero_point'")
-refused(save(SDNQ, unsigned, {"w.svd_up": ("F16", np.ones((8, 1)))}), "'w.svd_up' is not part")
-refused(save(SDNQ, unsigned, {"w.scale": ("F32", np.ones((1, 8)))}), "'w.scale'", "transposed")
+refused(save(SDNQ, unsigned, {"w.svd_up": ("F16", np.ones((8, 1)))}), "missing tensor 'w.svd_down'")
+refused(save(SDNQ, unsigned, {"w.lora": ("F16", np.ones((8, 1)))}), "'w.lora' is not part")
+refused(save(SDNQ, unsigned, {"w.scale": ("F32", np.ones((1, 8)))}), "to match 'w.scale'")
 
 # These show only once packing has begun.
 refused(save(AUTOROUND, {"l.0": c.gptq(8, 64, 4, 64, symmetric=False)}), "'l.0.qzeros'", "'sym'")

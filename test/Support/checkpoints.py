@@ -16,6 +16,9 @@ DTYPES = {
     "U32": "<u4",
     "I32": "<i4",
     "I64": "<i8",
+    # These are given as their bytes.
+    "F8_E4M3": "u1",
+    "F8_E8M0": "u1",
 }
 rng = np.random.default_rng(0)
 
@@ -44,6 +47,11 @@ def save_tensors(path, tensors):
         data += raw
     text = json.dumps(header).encode()
     Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def load_metadata(path):
+    raw = Path(path).read_bytes()
+    return json.loads(raw[8 : 8 + struct.unpack_from("<Q", raw)[0]])["__metadata__"]
 
 
 def load_tensors(path):
@@ -195,6 +203,66 @@ def gptq(n, k, bits, group, symmetric=True, version=1):
         "scales": ("F16", scales.T),
     }
     return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))
+
+
+def awq(n, k, group):
+    codes, zeros = rng.integers(0, 16, (n, k)), rng.integers(0, 16, (n, k // group))
+    scales = random_scales("F16", n, k, group, 4)
+
+    def interleave(values):
+        turned = values.T.reshape(-1, n // 8, 8)[..., [0, 2, 4, 6, 1, 3, 5, 7]]
+        return "I32", bit_stream(turned.reshape(-1, n), 4).view("<i4")
+
+    parts = {"qweight": interleave(codes), "qzeros": interleave(zeros), "scales": ("F16", scales.T)}
+    return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))
+
+
+def packed(n, k, bits, group, old=False):
+    """As compressed-tensors packs asymmetric integers; if old, with no code across two words."""
+
+    def pack(values):
+        if not old:
+            return bit_stream(values, bits).view("<i4")
+        count = 32 // bits
+        fields = np.pad(values, ((0, 0), (0, -values.shape[1] % count)))
+        return (fields.reshape(len(values), -1, count) << bits * np.arange(count)).sum(axis=2)
+
+    codes, zeros = rng.integers(0, 2**bits, (n, k)), rng.integers(0, 2**bits, (n, k // group))
+    scales = random_scales("BF16", n, k, group, bits)
+    parts = {"weight_packed": ("I32", pack(codes)), "weight_zero_point": ("I32", pack(zeros.T).T)}
+    parts |= {"weight_scale": ("BF16", scales), "weight_shape": ("I64", [n, k])}
+    return Layer(parts, (codes - spread(zeros, k, group)) * spread(scales, k, group))
+
+
+def bytewise(n, k, bits=8):
+    """As compressed-tensors and ModelOpt store one integer in each byte, with a scale per row."""
+    codes = rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (n, k))
+    scales = random_scales("F32", n, k, k, bits)
+    return Layer({"weight": ("I8", codes), "weight_scale": ("F32", scales)}, codes * scales)
+
+
+def fp8(n, k, block=None, dtype="F32", part="weight_scale_inv"):
+    signs, sizes = rng.integers(0, 2, (n, k)), rng.integers(0, 127, (n, k))
+    values = (sizes % 8 + 8 * (sizes >= 8)) * 2.0 ** (np.maximum(sizes // 8, 1) - 10)
+    rows, columns = block or (n, k)
+    powers = rng.integers(115, 120, (-(-n // rows), -(-k // columns)))
+    scales = 2.0 ** (powers - 127)
+    stored = powers if dtype == "F8_E8M0" else scales if block else scales[0, 0]
+    parts = {"weight": ("F8_E4M3", signs << 7 | sizes), part: (dtype, stored)}
+    scales = np.repeat(spread(scales, k, columns), rows, axis=0)[:n]
+    return Layer(parts, (1 - 2 * signs) * values * scales)
+
+
+def shuffle(layer, part, group):
+    """Act-order for a 4-bit layer of GPTQ or compressed-tensors: permutes columns and groups."""
+    columns = rng.permutation(layer.weight.shape[1])
+    name = "qweight" if part == "g_idx" else "weight_packed"
+    turn = np.transpose if part == "g_idx" else np.asarray
+    stored = np.ascontiguousarray(turn(layer.parts[name][1])).view(np.uint8)
+    codes = np.stack([stored & 15, stored >> 4], axis=2).reshape(layer.weight.shape)
+    layer.parts[name] = ("I32", turn(bit_stream(codes[:, columns], 4).view("<i4")))
+    layer.parts[part] = ("I32", columns // group)
+    return Layer(layer.parts, layer.weight[:, columns])
 
 
 TIED_LLAMA = {

@@ -17,13 +17,23 @@ public:
 
   const Tensor *find(StringRef name) const;
 
-  /// The tensor `LAYER.PART`. For a layer `P[e]` it is entry e of `P.PART`.
+  /// That part of a layer. For a layer `P[e]` it is entry e of `P`'s.
   Expected<Tensor> get(StringRef layer, StringRef part) const;
   bool has(StringRef layer, StringRef part) const;
+
+  /// Where its configs lie.
+  std::string getFolder() const;
 
   std::string path;
   std::map<std::string, Tensor, std::less<>> tensors;
 };
+
+/// `LAYER.PART`, or `LAYER_PART` for a part that starts with that underscore.
+std::string getTensorName(StringRef layer, StringRef part);
+
+/// Judges the name and not where it resolves to, since the Hub's cache is made
+/// of symbolic links.
+bool staysInFolder(StringRef name);
 
 /// The files directly in `folder` whose names end so, sorted.
 Expected<std::vector<std::string>> listFiles(StringRef folder,

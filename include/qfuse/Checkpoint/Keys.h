@@ -18,6 +18,8 @@ enum class KeyUse : uint8_t {
   Checked,    ///< It restates something, and must agree.
   Provenance, ///< It only records how the checkpoint was made.
   Refused,    ///< It would change values in a way we lack, so it must be off.
+  /// It quantizes activations or a cache, which kernels do in their own way.
+  Unreproduced,
   Unknown,
 };
 
@@ -93,6 +95,8 @@ public:
   std::string refuseOtherThan(StringRef key, ArrayRef<StringRef> supported);
 
   void provenance(ArrayRef<StringRef> keys);
+  /// Unreproduced, unless it is absent, false or empty. Returns whether it is.
+  bool unreproduced(StringRef key);
 
   /// Records an error: "FILE: 'PATH.KEY' PROBLEM".
   void reject(StringRef key, const Twine &problem);
@@ -111,6 +115,7 @@ private:
                    function_ref<bool(const Json &)> isValid,
                    const Twine &expected);
   std::string shapeOf(StringRef key) const;
+  void record(StringRef key, KeyUse keyUse);
 
   KeyLedger *ledger;
   const Json *value;

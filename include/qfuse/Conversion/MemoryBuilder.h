@@ -3,6 +3,7 @@
 #ifndef QFUSE_CONVERSION_MEMORYBUILDER_H
 #define QFUSE_CONVERSION_MEMORYBUILDER_H
 
+#include "qfuse/Dialect/IR/Scheme.h"
 #include "qfuse/Dialect/Transforms/IndexBuilder.h"
 #include "llvm/Support/Alignment.h"
 
@@ -39,7 +40,11 @@ public:
   /// Takes a vector or a scalar.
   void store(Value value, Address address, llvm::MaybeAlign alignment = {});
 
+  /// One butterfly of the sides' rotation, not yet normalized.
+  Values mix(const Sides &sides, ArrayRef<Value> inputs);
+
   /// These are a CPU's.
+  Value viewFloats(Address address, ArrayRef<int64_t> shape);
   Address allocateOnStack(int64_t size);
   void prefetch(Address address);
 };

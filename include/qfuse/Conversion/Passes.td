@@ -23,7 +23,8 @@ def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp
     multiplied by `linalg.matmul`. A weight is reached through
     `qfuse.components`, except that one with `values` becomes constants, which
     leaves nothing of this dialect. The ops of a forward pass become their
-    formulas, with attention over an empty cache.
+    formulas, with attention over an empty cache. A weight with a codebook,
+    sides or wide codes is an error.
   }];
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
     "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",

@@ -64,6 +64,9 @@ struct VerifyOptions {
 };
 Error verify(Compilation &compilation, const CodeOptions &code,
              const VerifyOptions &options, raw_ostream &out);
+/// Its first step, for a checkpoint with a manifest.
+Error verifyDigests(ArrayRef<Digest> digests, const Checkpoint &checkpoint,
+                    Log &log, raw_ostream &out);
 
 struct BenchOptions {
   bool json = false;

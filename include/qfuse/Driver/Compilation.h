@@ -43,6 +43,7 @@ public:
   ImportOptions options;
   std::vector<std::pair<std::string, KeyUse>> keys;
   std::optional<Rounding> rounding;
+  std::vector<Digest> digests;
   /// Applies MLIR's flags for printing IR and timing, if they are registered.
   std::function<void(mlir::PassManager &)> configurePasses;
 

@@ -26,7 +26,7 @@ struct Plan {
   std::vector<PlannedLayer> layers;
   /// Left only if there are no layers.
   SmallVector<RuleOp> rules;
-  std::vector<std::string> unmatched, otherTensors;
+  std::vector<std::string> unmatched, otherTensors, unreproduced;
   /// Empty unless they were asked for.
   std::vector<std::pair<std::string, KeyUse>> keys;
 };

@@ -9,13 +9,24 @@
 
 namespace qfuse {
 
+/// The size that a shape's other sizes leave for the codes.
+constexpr int64_t kRestOfK = -1;
+
 /// What the headers of a layer's tensors say.
 struct StoredLayer {
+  /// 0 if the tensors do not tell. Each reading's `k` then counts all codes.
   int64_t n = 0;
   SmallVector<Reading, 1> readings;
   /// The tensor to blame when the layer's shape is not what others expect.
   Tensor weight;
+  /// A convolution's, where one size may be kRestOfK. It is a matrix whose N is
+  /// its first axis; or if that is kRestOfK, whose N is all its other axes.
+  Shape shape = {};
 };
+
+/// For a layer of unknown N: keeps the readings of N x K codes, with that K.
+void assumeShape(int64_t n, int64_t k,
+                 llvm::SmallVectorImpl<Reading> &readings);
 
 /// Rows to read from a layer whose tensors are known to hold `scheme`.
 struct RowRequest {
@@ -50,14 +61,17 @@ using Buffers = std::vector<std::vector<uint8_t>>;
 struct Codec {
   /// As `qfuse.param` names it.
   StringRef name;
-  /// A layer `P` is stored in the tensors `P.PART`.
+  /// A layer is stored in some of these; see `getTensorName`.
   ArrayRef<StringRef> parts;
+  StringRef biasPart = "bias";
   /// Whether a leading axis of the tensors may stack experts.
   bool stacks = false;
   /// Whether a symmetric layer stores its constant zero points all the same.
   bool storesZeros = false;
   /// Whether the last group may be short, so that shapes do not fix the size.
   bool hasShortGroups = false;
+  /// Whether scales for activations may lie beside a layer's own tensors.
+  bool scalesActivations = false;
 
   Expected<StoredLayer> (*describe)(const Checkpoint &, StringRef layer);
   /// Fills in all but the layer's bias.
@@ -79,6 +93,31 @@ const Codec *findCodec(StringRef name);
 
 extern const Codec kDenseCodec, kInt8Codec, kSdnqCodec, kMlxCodec;
 extern const Codec kGptqCodec, kGptqV2Codec;
+extern const Codec kAwqGemmCodec, kAwqGemvCodec, kAwqFastCodec;
+extern const Codec kCompressedTensorsCodec, kBitsandbytesCodec, kModelOptCodec;
+extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec;
+
+/// Whether a tensor so named serves only to quantize activations, or a cache.
+bool isActivationScale(StringRef part);
+
+/// The group size, if the number of groups leaves just one likely: a divisor of
+/// K or a power of two. Else 0: 192 in two groups could be 96, or 128 and 64.
+int64_t guessGroup(int64_t k, int64_t groups);
+
+/// Of a matrix with `rows` rows, whose elements take `size` bytes.
+std::vector<uint8_t> transpose(ArrayRef<uint8_t> bytes, int64_t rows,
+                               int64_t size);
+
+/// Gives column k of each row the element that was in column `order[k]`.
+template <typename T>
+void reorderColumns(ArrayRef<int32_t> order, std::vector<T> &matrix) {
+  std::vector<T> row(order.size());
+  for (auto start = matrix.begin(); start != matrix.end();) {
+    for (auto [element, column] : llvm::zip(row, order))
+      element = start[column];
+    start = llvm::copy(row, start);
+  }
+}
 
 /// Splits a little-endian bit stream into one code per byte.
 void unpackBitStream(ArrayRef<uint8_t> stream, int64_t bits,
@@ -99,6 +138,16 @@ Error recordAutoRound(Written &written);
 /// The requested rows of `LAYER.PART`, which has `perRow` floats in each.
 Expected<std::vector<float>> readFloatRows(const RowRequest &request,
                                            StringRef part, int64_t perRow);
+
+/// The same from the first `perRow` rows of a tensor that has N columns.
+Expected<std::vector<float>> readFloatColumns(const RowRequest &request,
+                                              const Tensor &tensor,
+                                              int64_t perRow);
+
+/// A symmetric layer is compiled without the zero points that were read from
+/// `zeros`, so they must be what symmetry implies.
+Error dropConstantZeros(const RowRequest &request, const Tensor &zeros,
+                        Rows &rows);
 
 /// The requested rows of `LAYER.PART`, which are two's complement bytes, as
 /// unsigned codes.

@@ -15,11 +15,13 @@ namespace qfuse {
 
 /// The fields of a `qfuse.rule`, which documents them.
 struct Rule {
-  RuleAction action;
+  RuleAction action = RuleAction::Set;
   std::string origin;
   std::optional<std::string> entry, name, pattern, suffix, prefer;
   std::optional<LayerKind> kind;
   std::optional<int64_t> bits, group, groupPerLevel;
+  Table table;
+  std::optional<Sides> sides;
   std::optional<OffsetKind> offset;
   std::optional<Ragged> ragged;
   std::optional<Strength> strength;
@@ -41,6 +43,12 @@ struct ModuleNames {
   bool isComplete = false;
 };
 
+/// What a config says that a file, or a tensor's data, hashes to.
+struct Digest {
+  std::string name, sha256;
+  bool isFile = false;
+};
+
 struct QuantConfig {
   /// As `plan` and `--format` name it.
   std::string format;
@@ -54,10 +62,14 @@ struct QuantConfig {
   std::vector<ListedLayer> layers;
   /// Tensors that the config describes; only name, dtype and shape are set.
   std::vector<Tensor> tensors;
+  std::vector<Digest> digests;
+  std::vector<std::string> warnings;
   /// Only the modules whose names start so belong to this config.
   std::string scope;
   /// Whether the config records widths that were used, rather than a policy.
   bool isRecord = false;
+  /// Whether qfuse can apply it to a float checkpoint.
+  bool isWritable = true;
 
   /// Whether the format's writer skips an N x K layer, whatever the rules say.
   std::function<bool(int64_t n, int64_t k)> leavesDense;
@@ -73,6 +85,8 @@ std::optional<int> rankConfig(const Json &root);
 
 /// The object that holds the document's quantization settings.
 const Json &findSettings(const Json &root);
+/// Its place there, as keys with dots between them; empty for the root.
+std::string locateSettings(const Json &root);
 
 /// Recognises the format by content, unless `format` names it, and reads the
 /// config. Warns of unknown keys.
@@ -89,6 +103,13 @@ QuantConfig importAutoRound(Keys keys);
 QuantConfig importMlx(Keys keys);
 QuantConfig importMlxAllowList(Keys keys);
 QuantConfig importMlxManifest(Keys keys);
+QuantConfig importGptq(Keys keys);
+QuantConfig importAwq(Keys keys);
+QuantConfig importCompressedTensors(Keys keys);
+QuantConfig importBitsandbytes(Keys keys);
+QuantConfig importFp8(Keys keys);
+QuantConfig importMxfp4(Keys keys);
+QuantConfig importModelOpt(Keys keys);
 
 } // namespace qfuse
 

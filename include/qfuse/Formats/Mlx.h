@@ -10,12 +10,10 @@ namespace qfuse {
 constexpr int64_t kMlxWidths[] = {2, 3, 4, 5, 6, 8};
 constexpr int64_t kMlxGroups[] = {32, 64, 128};
 
-/// A config with these defaults, and no rules yet. Refuses any `mode` of `keys`
-/// but affine.
-QuantConfig startMlxConfig(Keys &keys, StringRef bitsKey, StringRef groupKey);
-
-/// The rule that gives a config's defaults; it goes last.
-Rule getMlxDefaults(const QuantConfig &config);
+/// Gives `config` its codec and defaults, and returns the rule for those, which
+/// goes last.
+Rule readMlxDefaults(Keys &keys, StringRef bitsKey, StringRef groupKey,
+                     QuantConfig &config);
 
 } // namespace qfuse
 

@@ -92,9 +92,12 @@ struct Variant {
 };
 
 /// A kernel's launches follow each other, and the last takes any row count.
+/// Before them may be one for no rows, which prepares the input of the others.
 struct Launch {
   const char *function;
   int64_t maxRows, tileRows, tileChannels, threads, sharedBytes, inputAlignment;
+  /// For that one: what it takes for N, and the bytes that it writes per row.
+  int64_t preparedChannels, preparedBytes;
 };
 
 constexpr char kCudaDriver[] = "libcuda.so.1";

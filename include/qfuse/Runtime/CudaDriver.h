@@ -33,6 +33,8 @@ struct CudaDriver {
   int (*setFunctionAttribute)(void *function, int attribute, int value);
   int (*allocate)(uint64_t *address, size_t size);
   int (*free)(uint64_t address);
+  int (*allocateInStream)(uint64_t *address, size_t size, void *stream);
+  int (*freeInStream)(uint64_t address, void *stream);
   int (*copyToDevice)(uint64_t to, const void *from, size_t size);
   int (*copyToHost)(void *to, uint64_t from, size_t size);
   int (*launch)(void *function, unsigned gridX, unsigned gridY, unsigned gridZ,

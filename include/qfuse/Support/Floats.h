@@ -16,6 +16,11 @@ inline int64_t bytesOf(FloatKind kind) {
   return kind == FloatKind::F32 ? 4 : 2;
 }
 
+/// Of f16 or bf16.
+inline int64_t mantissaBitsOf(FloatKind kind) {
+  return kind == FloatKind::F16 ? 10 : 7;
+}
+
 /// "f16", "bf16" or "f32".
 StringRef nameOf(FloatKind kind);
 

@@ -22,8 +22,11 @@ constexpr int64_t kMaxDimension = 1 << 24;
 /// The layers of one model, every expert counted.
 constexpr int64_t kMaxLayers = 1 << 20;
 
-/// The widest code.
-constexpr int64_t kMaxBits = 8;
+/// The widest code that a kernel reads, and that a checkpoint may hold.
+constexpr int64_t kMaxBits = 8, kMaxStoredBits = 32;
+
+/// Of a low-rank term, and of a rotation's blocks.
+constexpr int64_t kMaxRank = 4096, kMaxRotation = 8192;
 
 } // namespace qfuse
 

@@ -19,9 +19,9 @@ std::string humanBytes(int64_t bytes);
 std::string counted(int64_t count, StringRef noun);
 
 /// Aligned columns. A heading that starts with '>' aligns its column right.
-class Table {
+class TextTable {
 public:
-  explicit Table(std::vector<std::string> headings);
+  explicit TextTable(std::vector<std::string> headings);
   void add(std::vector<std::string> row) { rows.push_back(std::move(row)); }
   void print(raw_ostream &out) const;
 

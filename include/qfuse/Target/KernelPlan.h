@@ -19,6 +19,10 @@
 // steps, and 8 bits within the instruction, so they are multiplied as two
 // "slices".
 //
+// A table whose values are bytes times a unit, such as E2M1 in halves, is
+// multiplied as the symmetric integers that it stands for. Any other needs
+// floats.
+//
 // A matrix instruction takes two steps of two rows and two channels. It reads
 // the same weights as the others, by zipping two steps' registers into two
 // "halves", and reads activations whose rows are packed in pairs:
@@ -48,11 +52,21 @@ struct KernelPlan {
     int64_t lowBit, width;
   };
 
+  /// How a float kernel gets from codes to values: as integers, through a table
+  /// in registers, by moving their bits into a wider float, or from a codebook.
+  enum Decoding : uint8_t { Convert, Permute, Carry, Gather };
+  static constexpr int64_t kPermutedValues = 16;
+
   WeightLayout layout;
   const InstructionSet &isa;
   Tile tile;
   bool isInteger;
 
+  Decoding decoding = Convert;
+  /// The width of the integers that are multiplied, and their symmetric zero.
+  int64_t bits, zero = 0;
+  /// What the scales are multiplied by, since the operands count in it.
+  double unit = 1;
   /// Empty if dense.
   SmallVector<Slice, 2> slices;
   /// What starts subtract from each slice; 0 if there are no starts.
@@ -98,6 +112,11 @@ struct KernelPlan {
   int64_t locateInRecord(int64_t row, int64_t byte) const;
   /// Of one row, or of one pair.
   StreamSizes activationSizes() const;
+  /// Behind a stream's records, each of its rows has a "tail" if the sides work
+  /// on the input: the prepared row, and then down * x.
+  int64_t tailBytes() const;
+  /// From the start of row 0.
+  int64_t locateTail(int64_t row) const;
   int64_t packedRowBytes() const;
   /// Whether both can read one packed row, given that they have equal blocks.
   bool packsLike(const KernelPlan &other) const;
@@ -112,6 +131,8 @@ struct KernelPlan {
   int64_t scratchBytes(const Tile &other) const;
 
 private:
+  int64_t recordsBytes() const;
+  void planFloats();
   void planUnsignedCodes();
   void planSignedCodes();
   void limitRuns(int64_t largestCode);

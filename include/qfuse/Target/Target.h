@@ -57,6 +57,16 @@ struct DotInstruction {
   int64_t sumBits() const { return products == 4 ? 32 : 16; }
 };
 
+/// The intrinsics behind `qfuse.permute`, which take a table and the codes.
+struct PermuteInstructions {
+  /// Its table has `tableBytes`, and each 16 codes may use their own 16.
+  StringRef bytes = {};
+  int64_t tableBytes = 16;
+  /// Picks from one register of floats, or byte by byte from all of them.
+  StringRef floats = {};
+  bool floatsByBytes = false;
+};
+
 struct InstructionSet {
   /// As `--target` spells it.
   StringRef name;
@@ -70,6 +80,7 @@ struct InstructionSet {
   /// 32-bit lanes per vector register, and how many registers there are.
   int64_t lanes, registers;
   DotInstruction dot;
+  PermuteInstructions permute = {};
   bool convertsF16 = false, shiftsBytes = false, fmaByLane = false;
   /// Whether one instruction takes some bits from each of two registers.
   bool mergesBits = false;

@@ -53,7 +53,7 @@ void qfuse::generate(FloatBuilder &b, AppendOp op) {
 namespace {
 
 /// Floats on the stack, `width` for each query.
-struct Table {
+struct Buffer {
   Address start;
   int64_t width;
 };
@@ -64,14 +64,14 @@ public:
   void build();
 
 private:
-  Table allocate(int64_t width);
-  Address locate(Table table, Value query, Value column = nullptr);
+  Buffer allocate(int64_t width);
+  Address locate(Buffer buffer, Value query, Value column = nullptr);
   Value loadScalar(Address address, int64_t count);
   /// A query's row, and its head's first column.
   std::pair<Value, Value> findQuery(Value query);
 
   void start(Value query);
-  void multiply(Table left, Value depth, Address right, Table into,
+  void multiply(Buffer left, Value depth, Address right, Buffer into,
                 bool accumulates);
   Values findSlots(Value block);
   void weigh(Value query, ArrayRef<Value> slots);
@@ -84,7 +84,7 @@ private:
   /// The queries that are multiplied at once, and room for whole such tiles.
   int64_t tileQueries, capacity;
   Value rows, count;
-  Table queries, scores, sums, highest, rescale, totals;
+  Buffer queries, scores, sums, highest, rescale, totals;
 };
 
 } // namespace
@@ -107,12 +107,12 @@ Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
   count = b.mul(b.ceilDiv(b.mul(rows, group), tileQueries), tileQueries);
 }
 
-Table Attention::allocate(int64_t width) {
+Buffer Attention::allocate(int64_t width) {
   return {b.allocateOnStack(4 * capacity * width), width};
 }
 
-Address Attention::locate(Table table, Value query, Value column) {
-  return b.advance(b.advance(table.start, query, 4 * table.width), column, 4);
+Address Attention::locate(Buffer buffer, Value query, Value column) {
+  return b.advance(b.advance(buffer.start, query, 4 * buffer.width), column, 4);
 }
 
 Value Attention::loadScalar(Address address, int64_t count) {
@@ -143,7 +143,7 @@ void Attention::start(Value query) {
 
 /// into = rescale * into + left * right, or just the product. `right` is f16,
 /// `depth` rows as wide as `into`.
-void Attention::multiply(Table left, Value depth, Address right, Table into,
+void Attention::multiply(Buffer left, Value depth, Address right, Buffer into,
                          bool accumulates) {
   int64_t size = std::gcd(lanes, into.width), vectors = kMostVectors;
   while (into.width / size % vectors != 0 ||

@@ -16,16 +16,17 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-static gpu::GPUFuncOp buildFunction(LaunchOp launch, KernelOp kernel) {
-  GpuPlan plan(getLayout(kernel.getType()), kernel.getActivations(),
-               WarpTile::of(launch.getTile()));
-  GpuBuilder b(launch.getLoc(), plan);
+static gpu::GPUFuncOp
+buildFunction(StringRef name, KernelOp kernel, WarpTile tile,
+              function_ref<void(GpuBuilder &, const LaunchOperands &)> body) {
+  GpuPlan plan(getLayout(kernel.getType()), kernel.getActivations(), tile);
+  GpuBuilder b(kernel.getLoc(), plan);
   Type bytes = MemRefType::get(
       ShapedType::kDynamic, b.getI8Type(), AffineMap(),
       b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Global));
   Type index = b.getIndexType();
   auto function = gpu::GPUFuncOp::create(
-      b, launch.getSymName(),
+      b, name,
       b.getFunctionType({bytes, bytes, bytes, index, index, index}, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
   // Eight warps may have all the registers. Told that a block is no larger,
@@ -36,7 +37,7 @@ static gpu::GPUFuncOp buildFunction(LaunchOp launch, KernelOp kernel) {
 
   b.enterKernel(&function.front());
   ValueRange a = function.getArguments();
-  buildLaunch(b, {a[0], a[1], a[2], a[3], a[4], a[5]});
+  body(b, {a[0], a[1], a[2], a[3], a[4], a[5]});
   gpu::ReturnOp::create(b);
   return function;
 }
@@ -58,7 +59,13 @@ void GenerateGpuKernels::runOnOperation() {
   OpBuilder builder(&getContext());
   auto device = gpu::GPUModuleOp::create(builder, module.getLoc(), "device");
   for (LaunchOp launch : module.getOps<LaunchOp>())
-    device.getBody()->push_back(
-        buildFunction(launch, symbols.lookup<KernelOp>(launch.getKernel())));
+    device.getBody()->push_back(buildFunction(
+        launch.getSymName(), symbols.lookup<KernelOp>(launch.getKernel()),
+        WarpTile::of(launch.getTile()), buildLaunch));
+  for (KernelOp kernel : module.getOps<KernelOp>())
+    if (getScheme(kernel.getType()).sides.preparesInput())
+      device.getBody()->push_back(
+          buildFunction(getPreparationName(kernel.getSymName()), kernel,
+                        kPreparationTile, buildPreparation));
   symbols.insert(device);
 }

@@ -26,6 +26,13 @@ void GpuBuilder::enterKernel(Block *entry) {
   warp = rem(arith::IndexCastUIOp::create(*this, getIndexType(), first),
              plan.tile.warps);
   lane = rem(thread, kWarpLanes);
+  weights = entry->getArgument(0);
+  if (const Table &table = plan.layout.scheme.table; table.isList()) {
+    tableEntry = zero();
+    for (uint32_t code : llvm::seq(1U << table.bits()))
+      tableEntry = select(atMost(index(code), rem(lane, 1 << table.bits())),
+                          splat(getF32Type(), table.valueOf(code)), tableEntry);
+  }
   shared.buffer = gpu::DynamicSharedMemoryOp::create(
       *this, MemRefType::get(
                  ShapedType::kDynamic, getI8Type(), AffineMap(),
@@ -82,6 +89,16 @@ Value GpuBuilder::maskAndOr(Value bits, uint32_t mask, Value rest) {
              LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
              /*operand_attrs=*/nullptr)
       .getRes();
+}
+
+Value GpuBuilder::addUpLanes(Value value, int64_t lanes) {
+  for (int32_t distance = 1; distance < lanes; distance *= 2)
+    value = arith::AddFOp::create(*this, value,
+                                  gpu::ShuffleOp::create(*this, value, distance,
+                                                         kWarpLanes,
+                                                         gpu::ShuffleMode::XOR)
+                                      .getShuffleResult());
+  return value;
 }
 
 // nvgpu.mma.sync has no lowering for bf16.

@@ -10,8 +10,6 @@
 
 #include "qfuse/Conversion/Gpu/GpuKernels.h"
 
-#include "mlir/Dialect/GPU/IR/GPUDialect.h"
-
 using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
@@ -78,8 +76,8 @@ GpuNest::GpuNest(GpuBuilder &b, const LaunchOperands &launch)
 /// it.
 Address GpuNest::locateStrip(Value strip) {
   Value last = b.div(b.sub(launch.n, b.index(1)), kMmaChannels);
-  return b.advance({launch.weights}, b.min(strip, last),
-                   fragments.stripBytes());
+  return b.advance(Address{launch.weights} + plan.layout.preludeBytes(),
+                   b.min(strip, last), fragments.stripBytes());
 }
 
 Address GpuNest::locateChunk(Address strip, Value chunk) {
@@ -158,12 +156,7 @@ void GpuNest::addUpWarps() {
                        .front();
       total = total ? arith::AddFOp::create(b, total, more) : more;
     }
-    for (int32_t distance = 1; distance < lanes; distance *= 2)
-      total = arith::AddFOp::create(
-          b, total,
-          gpu::ShuffleOp::create(b, total, distance, kWarpLanes,
-                                 gpu::ShuffleMode::XOR)
-              .getShuffleResult());
+    total = b.addUpLanes(total, lanes);
     Value row = b.div(output, plan.channels()),
           channel = b.rem(output, plan.channels());
     b.when(b.less(part, b.index(1)), [&] {
@@ -208,8 +201,8 @@ void GpuNest::stream() {
               rows, buffer + next * plan.activationBytes(), totals);
       });
 
+  applySides(b, launch, strips, firstRow, totals);
   b.syncWarp();
-
   forEachTotal(totals, [&](Value row, Value channel, ArrayRef<Value> both) {
     b.when(b.less(row, b.index(tile.rows)), [&] {
       b.storeElements(
@@ -295,6 +288,8 @@ void GpuNest::stage() {
     b.awaitCopies(ahead - 1);
   });
 
+  carried.truncate(count);
+  applySides(b, launch, strips, firstRow, carried);
   forEachOutputType([&](bool isF32) {
     forEachTotal(carried, [&](Value row, Value channel, ArrayRef<Value> both) {
       for (auto [next, total] : llvm::enumerate(both))

@@ -8,6 +8,7 @@
 
 #include "qfuse/Conversion/Gpu/WeightFragments.h"
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -15,10 +16,6 @@ using namespace qfuse;
 using Values = IndexBuilder::Values;
 
 static constexpr uint32_t kBothHalves = 0x00010001;
-
-static int64_t mantissaBits(FloatKind kind) {
-  return kind == FloatKind::F16 ? 10 : 7;
-}
 
 Values WeightFragments::loadWords(GpuBuilder &b, Address chunk) {
   Values words;
@@ -40,6 +37,11 @@ Values WeightFragments::loadFactors(GpuBuilder &b, Address strip, Value chunk) {
   for (int64_t block : llvm::seq(blocks)) {
     Value group = b.div(b.add(b.mul(chunk, blocks), b.index(block)),
                         fragments.paddedGroup / layout.block);
+    if (layout.scheme.table.kind == Table::Codebook) {
+      factors.push_back(
+          b.indexOf(b.advance(own, group, fragments.factorsBytes)));
+      continue;
+    }
     for (int64_t at = 0; at < fragments.factorsBytes;
          at += layout.floatsBytes())
       factors.push_back(
@@ -61,6 +63,8 @@ Value WeightFragments::getFactor(int64_t block, int64_t which,
 }
 
 Value WeightFragments::scale(int64_t block, int64_t channel) {
+  if (plan.layout.scheme.table.kind == Table::Codebook)
+    return b.splat(b.getF32Type(), 1);
   return getFactor(block, 0, channel);
 }
 
@@ -94,11 +98,15 @@ Value WeightFragments::insertField(FragmentLayout::Field field, int64_t place,
                      floats);
 }
 
+int64_t WeightFragments::blockOf(int64_t pair) const {
+  return pair / kPairsPerStep * kMmaDepth / plan.layout.block;
+}
+
 Value WeightFragments::centredCodes(int64_t pair) {
   SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
-  int64_t mantissa = mantissaBits(plan.operands),
+  int64_t mantissa = mantissaBitsOf(plan.operands),
           bits = plan.layout.scheme.bits;
-  int64_t block = pair / kPairsPerStep * kMmaDepth / plan.layout.block;
+  int64_t block = blockOf(pair);
   auto power = [&](int64_t place) {
     return std::ldexp(1.0F, int(mantissa - place));
   };
@@ -129,6 +137,66 @@ Value WeightFragments::centredCodes(int64_t pair) {
                                        getCentre(block, pair % 2, added));
 }
 
+Value WeightFragments::smallFloats(int64_t pair) {
+  const Table &table = plan.layout.scheme.table;
+  SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
+  Value floats = b.word(0);
+  if (table.hasSign) {
+    FragmentLayout::Field &top = fields.back();
+    floats = insertField({top.word, top.shift + --top.width, 1}, 15, floats);
+  }
+  int64_t place = mantissaBitsOf(plan.operands) - table.mantissaBits;
+  for (FragmentLayout::Field field : fields) {
+    if (field.width > 0)
+      floats = insertField(field, place, floats);
+    place += field.width;
+  }
+  return b.applyToPairs<arith::MulFOp>(
+      floats, b.pairOf(float(table.carrierUnit(plan.operands))));
+}
+
+/// The pair's two values in f32, from the warp's lanes or from a codebook.
+Value WeightFragments::lookUp(int64_t pair) {
+  Value codes = b.word(0);
+  int64_t place = 0;
+  for (FragmentLayout::Field field : plan.fragments.fields(pair))
+    codes =
+        insertField(field, std::exchange(place, place + field.width), codes);
+  Values values = {arith::AndIOp::create(b, codes, b.word(UINT16_MAX)),
+                   arith::ShRUIOp::create(b, codes, b.word(16))};
+  for (Value &value : values) {
+    if (b.tableEntry) {
+      value = gpu::ShuffleOp::create(b, b.tableEntry, value, b.word(kWarpLanes),
+                                     gpu::ShuffleMode::IDX)
+                  .getShuffleResult();
+      continue;
+    }
+    Address entry =
+        b.advance({b.weights, factors[blockOf(pair)], pair % 2 * 4},
+                  arith::IndexCastUIOp::create(b, b.getIndexType(), value),
+                  plan.layout.floatsBytes());
+    value = b.loadElements(1, b.getF32Type(), entry).front();
+  }
+  return vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()),
+                                        values);
+}
+
+/// Each term is the upper 16 bits of what the earlier ones leave.
+Values WeightFragments::splitIntoTerms(Value floats, int64_t count) {
+  Values terms;
+  for (; count > 0; --count) {
+    Value halves = b.bitcast(floats, b.getI16Type());
+    terms.push_back(b.asPair(
+        vector::ShuffleOp::create(b, halves, halves, ArrayRef<int64_t>{1, 3})));
+    if (count > 1)
+      floats = arith::SubFOp::create(
+          b, floats,
+          arith::ExtFOp::create(b, floats.getType(),
+                                b.asFloats(terms.back(), FloatKind::BF16)));
+  }
+  return terms;
+}
+
 Values WeightFragments::denseTerms(int64_t pair) {
   FloatKind stored = plan.layout.scheme.floats;
   SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
@@ -147,19 +215,18 @@ Values WeightFragments::denseTerms(int64_t pair) {
             b.bitcast(b.asFloats(words[fields.back().word], FloatKind::BF16),
                       b.getI16Type())),
         b.getF32Type());
-  // Each term is the upper 16 bits of what the earlier ones leave.
-  Values terms;
-  for (int64_t count = stored == FloatKind::F16 ? 2 : 3; count > 0; --count) {
-    Value halves = b.bitcast(rest, b.getI16Type());
-    terms.push_back(b.asPair(
-        vector::ShuffleOp::create(b, halves, halves, ArrayRef<int64_t>{1, 3})));
-    if (count > 1)
-      rest = arith::SubFOp::create(
-          b, rest,
-          arith::ExtFOp::create(b, wide,
-                                b.asFloats(terms.back(), FloatKind::BF16)));
-  }
-  return terms;
+  return splitIntoTerms(rest, stored == FloatKind::F16 ? 2 : 3);
+}
+
+Values WeightFragments::getTerms(int64_t pair) {
+  const Scheme &scheme = plan.layout.scheme;
+  if (scheme.isDense())
+    return denseTerms(pair);
+  if (scheme.table.isInteger())
+    return {centredCodes(pair)};
+  if (scheme.table.kind == Table::Floats)
+    return {smallFloats(pair)};
+  return splitIntoTerms(lookUp(pair), 3);
 }
 
 ArrayRef<GpuBuilder::Quad> WeightFragments::operands(int64_t step) {
@@ -167,9 +234,7 @@ ArrayRef<GpuBuilder::Quad> WeightFragments::operands(int64_t step) {
   if (!quads.empty())
     return quads;
   for (int64_t position : llvm::seq(kPairsPerStep)) {
-    int64_t pair = step * kPairsPerStep + position;
-    Values terms = plan.layout.scheme.isDense() ? denseTerms(pair)
-                                                : Values{centredCodes(pair)};
+    Values terms = getTerms(step * kPairsPerStep + position);
     quads.resize(terms.size());
     for (auto [quad, term] : llvm::zip(quads, terms))
       quad[position] = term;

@@ -11,7 +11,9 @@ using namespace qfuse;
 void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
                                IndexBuilder::Values &carried,
                                function_ref<void(int64_t, Value)> body) {
-  unroll = std::max(unroll, period());
+  // Around a loop this short, LLVM spills the sums.
+  constexpr int64_t kFewSteps = 4;
+  unroll = std::max({unroll, period(), count <= kFewSteps ? kFewSteps : 1});
   auto unrolled = [&](int64_t begin, int64_t end, Value skipped) {
     seek(skipped);
     for (int64_t step = begin; step < end; step += plan.span())
@@ -30,15 +32,17 @@ void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
 
 PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
                              const BlockPosition &at)
-    : BlockWeights(b, at.size), size(at.size), kept(columns) {
+    : BlockWeights(b, at.size), size(at.size), heads(strips), kept(columns),
+      floatCodes(columns) {
   StreamSizes sizes = plan.layout.sizes();
   for (Address strip : strips) {
-    Address groups = strip + plan.layout.biasBytes();
+    Address groups = strip + plan.layout.headBytes();
     headers.push_back(b.locateGroup(groups, at, sizes));
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
   current = starts;
-  if (plan.tile.prefetch == 0)
+  // A codebook is too long to ask for at once.
+  if (plan.tile.prefetch == 0 || plan.decoding == KernelPlan::Gather)
     return;
   for (Address header : headers)
     for (int64_t line = 0; line < sizes.headerBytes; line += kCacheLineBytes)
@@ -86,11 +90,9 @@ Value PackedWeights::loadFloats(ArrayRef<Address> strips, int64_t vector,
   return stored.isF32() ? values : arith::ExtFOp::create(b, b.floats(), values);
 }
 
-Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
-                            int64_t column) {
-  int64_t perStrip = plan.vectorsPerStrip();
-  Address lanes =
-      current[column / perStrip] + column % perStrip * plan.vectorBytes();
+Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
+                               int64_t column) {
+  Address lanes = b.locateColumn(current, column);
   IndexBuilder::Values sources;
   SmallVector<int64_t, 3> shifts, widths;
   for (Field field :
@@ -102,11 +104,27 @@ Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
     shifts.push_back(field.shift);
     widths.push_back(field.width);
   }
-  Value codes = UnpackOp::create(b, b.bytes(), sources, shifts, widths);
-  if (plan.centre == 0 || plan.sliceCentre != 0)
-    return codes;
-  return arith::SubIOp::create(b, codes,
-                               b.splat(b.bytes(), double(plan.centre)));
+  return UnpackOp::create(b, b.bytes(), sources, shifts, widths);
+}
+
+/// A slice of the integers that are multiplied.
+Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
+                            int64_t column) {
+  const Scheme &scheme = plan.layout.scheme;
+  int64_t centre = plan.sliceCentre == 0 ? plan.centre : 0;
+  if (scheme.table.isInteger())
+    return b.createOrFold<arith::SubIOp>(loadCodes(step, slice, column),
+                                         b.splat(b.bytes(), double(centre)));
+  std::array<int8_t, KernelPlan::kPermutedValues> values = {};
+  for (uint32_t code : llvm::seq(1U << scheme.bits)) {
+    auto whole = int64_t(scheme.table.valueOf(code) / plan.unit) + plan.zero;
+    values[code] =
+        int8_t((whole >> slice.lowBit) % (1 << slice.width) - centre);
+  }
+  Value table = b.constant(DenseElementsAttr::get(
+      VectorType::get(values.size(), b.getI8Type()), ArrayRef(values)));
+  return PermuteOp::create(b, b.bytes(), table,
+                           loadCodes(step, {0, scheme.bits}, column));
 }
 
 Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
@@ -122,14 +140,12 @@ Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
 
 Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
   if (part == 0)
-    kept[column] =
-        b.bitcast(unpack(step, plan.slices.front(), column), b.getI32Type());
-  // Sign-extend byte `part` of each lane.
-  Type words = kept[column].getType();
-  Value top = b.createOrFold<arith::ShLIOp>(
-      kept[column], b.splat(words, double(24 - 8 * part)));
-  return arith::SIToFPOp::create(
-      b, b.floats(), arith::ShRSIOp::create(b, top, b.splat(words, 24)));
+    floatCodes[column] = {b,
+                          plan.decoding == KernelPlan::Convert
+                              ? unpack(step, plan.slices.front(), column)
+                              : loadCodes(step, plan.slices.front(), column),
+                          b.locateColumn(headers, column)};
+  return floatCodes[column].getPart(part);
 }
 
 Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
@@ -143,14 +159,23 @@ Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
 }
 
 Value PackedWeights::scale(int64_t column) {
-  return loadFloats(headers, 0, column);
+  Value scale = plan.decoding == KernelPlan::Gather
+                    ? b.splat(b.floats(), 1)
+                    : loadFloats(headers, 0, column);
+  scale = b.createOrFold<arith::MulFOp>(scale, b.splat(b.floats(), plan.unit));
+  if (!plan.layout.scheme.sides.factor)
+    return scale;
+  return arith::MulFOp::create(
+      b, scale,
+      b.load(b.floats(),
+             b.locateColumn(heads, column) + plan.layout.factorOffset()));
 }
 
 Value PackedWeights::offset(int64_t column) {
   const Scheme &scheme = plan.layout.scheme;
   Value centre = b.splat(b.floats(), double(plan.centre));
   Value stored = scheme.offset == OffsetKind::None
-                     ? b.splat(b.floats(), double(scheme.symmetricZero()))
+                     ? b.splat(b.floats(), double(plan.zero))
                      : loadFloats(headers, 1, column);
   if (scheme.offset != OffsetKind::Bias)
     return arith::MulFOp::create(

@@ -90,10 +90,13 @@ func::FuncOp Generator::build(PackRowOp op, const InstructionSet &isa) {
   KernelPlan plan = getPlan(op.getKernelAttr(), isa);
   return define(op, plan, "pack", [&](KernelBuilder &b, ValueRange a) {
     PackOperands operands{a[0], a[1], a[3], {{a[2], plan}}};
-    for (auto [index, packed] : llvm::enumerate(a.drop_front(4)))
+    if (op.getWeights())
+      operands.weights = a.back();
+    for (auto [index, packed] :
+         llvm::enumerate(a.slice(4, op.getOtherPacked().size())))
       operands.targets.emplace_back(
           packed, getPlan(op.getOtherKernelsAttr()[index], isa));
-    buildPackRow(b, operands);
+    buildPackRow(b, std::move(operands));
   });
 }
 

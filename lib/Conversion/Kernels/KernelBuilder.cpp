@@ -88,6 +88,17 @@ void KernelBuilder::forEachBlock(
   forGroup(cut.k % cut.group, cut.k / cut.group, nullptr);
 }
 
+Address KernelBuilder::locateStrip(Value weights, Value strip) {
+  return advance(Address{weights} + plan.layout.preludeBytes(), strip,
+                 plan.layout.stripBytes());
+}
+
+Address KernelBuilder::locateColumn(ArrayRef<Address> strips,
+                                    int64_t column) const {
+  int64_t perStrip = plan.vectorsPerStrip();
+  return strips[column / perStrip] + column % perStrip * plan.vectorBytes();
+}
+
 Address KernelBuilder::locateGroup(Address start, const BlockPosition &at,
                                    const StreamSizes &sizes) {
   Blocking cut = plan.layout.blocking();

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Conversion/Kernels/Sides.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -14,10 +15,10 @@ using namespace qfuse;
 void qfuse::buildLookup(KernelBuilder &b, const LookupOperands &lookup) {
   const WeightLayout &layout = b.plan.layout;
   Address strip =
-      b.advance({lookup.weights}, b.div(lookup.channel, layout.strip),
-                layout.stripBytes());
+      b.locateStrip(lookup.weights, b.div(lookup.channel, layout.strip));
+  Value channel = b.rem(lookup.channel, layout.strip);
   Address spill = b.allocateOnStack(b.plan.vectorBytes());
-  Address lane = b.advance(spill, b.rem(lookup.channel, layout.strip), 4);
+  Address lane = b.advance(spill, channel, 4);
   b.forEachBlock([&](const BlockPosition &at) {
     PackedWeights weights(b, strip, at);
     Address firstK =
@@ -41,4 +42,5 @@ void qfuse::buildLookup(KernelBuilder &b, const LookupOperands &lookup) {
           }
         });
   });
+  finishLookup(b, lookup.weights, b.advance(strip, channel, 4), lookup.into);
 }

@@ -10,6 +10,7 @@
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Conversion/Kernels/Sides.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -31,7 +32,7 @@ private:
   SmallVector<Address> locateStrips(Value strip);
   Address locateRecord(Value row, const BlockPosition &at);
 
-  void startTotals(Value strip, Address totals, int64_t rows);
+  void startTotals(Value strip, Address totals, Value row, int64_t rows);
   void prefetchOutput(Value strip, Value row);
   void storeTotals(Value strip, Address totals, Value row, Value rows);
 
@@ -52,7 +53,7 @@ SmallVector<Address> LoopNest::locateStrips(Value strip) {
     Value at = next == 0 ? strip
                          : b.min(b.add(strip, b.index(next)),
                                  b.sub(run.endStrip, b.index(1)));
-    strips.push_back(b.advance({run.weights}, at, plan.layout.stripBytes()));
+    strips.push_back(b.locateStrip(run.weights, at));
   }
   return strips;
 }
@@ -62,17 +63,22 @@ Address LoopNest::locateRecord(Value row, const BlockPosition &at) {
                        plan.activationSizes());
 }
 
-void LoopNest::startTotals(Value strip, Address totals, int64_t rows) {
-  int64_t perStrip = plan.vectorsPerStrip(), size = plan.vectorBytes();
-  SmallVector<Address> strips = locateStrips(strip);
+/// With the bias and the low-rank term.
+void LoopNest::startTotals(Value strip, Address totals, Value row,
+                           int64_t rows) {
+  SmallVector<Address> strips = locateStrips(strip), heads;
+  IndexBuilder::Values starts;
   for (int64_t column : llvm::seq(columns)) {
-    Value start = plan.layout.hasBias
-                      ? b.load(b.floats(), strips[column / perStrip] +
-                                               column % perStrip * size)
-                      : b.splat(b.floats(), 0);
-    for (int64_t row : llvm::seq(rows))
-      b.store(start, totals + row * totalsRowBytes + column * size);
+    heads.push_back(b.locateColumn(strips, column));
+    starts.push_back(plan.layout.hasBias ? b.load(b.floats(), heads.back())
+                                         : b.splat(b.floats(), 0));
   }
+  while (std::ssize(starts) < rows * columns)
+    starts.push_back(starts[starts.size() - columns]);
+  addLowRank(b, heads, b.advance({run.packed}, row, plan.packedRowBytes()),
+             starts);
+  for (auto [cell, start] : llvm::enumerate(starts))
+    b.store(start, totals + int64_t(cell) * plan.vectorBytes());
 }
 
 /// A tile's rows lie far apart, where the hardware does not expect them.
@@ -121,7 +127,7 @@ void LoopNest::storeTotals(Value strip, Address totals, Value row, Value rows) {
 void LoopNest::unpackInRegisters() {
   Address totals = b.allocateOnStack(tile.rows * totalsRowBytes);
   b.loop(run.firstStrip, run.endStrip, tile.strips, [&](Value strip) {
-    startTotals(strip, totals, tile.rows);
+    startTotals(strip, totals, nullptr, tile.rows);
     SmallVector<Address> strips = locateStrips(strip);
     b.forEachBlock([&](const BlockPosition &at) {
       PackedWeights weights(b, strips, at);
@@ -137,7 +143,7 @@ void LoopNest::stageBlocks() {
   Address stage =
       b.allocateOnStack(plan.stagedSizes().blockBytes(plan.layout.block));
   b.loop(run.firstStrip, run.endStrip, tile.strips, [&](Value strip) {
-    startTotals(strip, totals, rows);
+    startTotals(strip, totals, nullptr, rows);
     SmallVector<Address> strips = locateStrips(strip);
     b.forEachBlock([&](const BlockPosition &at) {
       PackedWeights packed(b, strips, at);
@@ -175,7 +181,7 @@ void LoopNest::stagePanels() {
     b.loop(b.index(0), run.rows, tile.rows, [&](Value row) {
       b.loop(first, end, width, [&](Value strip) {
         prefetchOutput(strip, row);
-        startTotals(strip, totals, tile.rows);
+        startTotals(strip, totals, row, tile.rows);
         b.forEachBlock([&](const BlockPosition &at) {
           StagedWeights staged = getStaged(strip, at);
           buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals);

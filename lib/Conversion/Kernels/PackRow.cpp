@@ -3,6 +3,7 @@
 #include "qfuse/Conversion/Kernels/Kernels.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Conversion/Kernels/Sides.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -15,13 +16,14 @@ static constexpr double kRoundingConstant = 0x1.8p23;
 /// Keeps 127 / largest finite.
 static constexpr float kSmallestRange = 0x1p-119F;
 
-/// Where the stream that holds row `slot` has that row's first byte.
+/// The start of the stream that holds row `slot`, and `stride` more for each
+/// row before it there.
 static Address locateRow(KernelBuilder &b, const KernelPlan &plan, Value packed,
-                         Value slot) {
+                         Value slot, int64_t stride = kInterleaveBytes) {
   Value within = b.rem(slot, plan.rowsPerStream());
   return b.advance(
       b.advance({packed}, b.sub(slot, within), plan.packedRowBytes()), within,
-      kInterleaveBytes);
+      stride);
 }
 
 namespace {
@@ -212,7 +214,15 @@ void BlockPacker::storeRecord(const Quantized &block) {
   store(arith::MulFOp::create(b, scale, sum), record.sum);
 }
 
-void qfuse::buildPackRow(KernelBuilder &b, const PackOperands &operands) {
+void qfuse::buildPackRow(KernelBuilder &b, PackOperands operands) {
+  if (operands.weights) {
+    Address tail = locateRow(b, b.plan, operands.targets.front().first,
+                             operands.slot, b.plan.tailBytes());
+    operands.input =
+        buildPreparation(b, operands.weights, operands.input, operands.row,
+                         tail + b.plan.locateTail(0));
+    operands.row = b.index(0);
+  }
   b.forEachBlock([&](const BlockPosition &at) {
     Quantized block;
     for (const auto &[packed, plan] : operands.targets) {

@@ -87,6 +87,19 @@ Value Definitions::defineMatrixDot(Value sums, Value codes, Value values) {
   return sums;
 }
 
+Value Definitions::definePermute(Value table, Value codes) {
+  auto type = cast<VectorType>(codes.getType());
+  Value low = apply<arith::AndIOp>(codes, 15);
+  SmallVector<Value> values;
+  for (int64_t lane : llvm::seq(type.getNumElements())) {
+    Value code = arith::IndexCastUIOp::create(
+        *this, getIndexType(), vector::ExtractOp::create(*this, low, lane));
+    values.push_back(vector::ExtractOp::create(*this, table, code));
+  }
+  return vector::FromElementsOp::create(
+      *this, type.clone(values.front().getType()), values);
+}
+
 Value Definitions::addPairsWide(Value sums) {
   Value low = halfOf(as(32, sums), false, true);
   return arith::AddIOp::create(*this, low, halfOf(as(32, sums), true, true));

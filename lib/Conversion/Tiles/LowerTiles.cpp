@@ -30,6 +30,7 @@ public:
 
   /// Each returns the op's replacement, or null if it needs none.
   Value lower(UnpackOp op);
+  Value lower(PermuteOp op);
   Value lower(DotOp op);
   Value lower(MatrixDotOp op);
   Value lower(WidenOp op);
@@ -38,8 +39,9 @@ public:
   Value lower(arith::TruncFOp op);
 
 private:
-  Value callDefinition(Operation *op, StringRef name,
-                       function_ref<Value(Value, Value, Value)> define);
+  Value callDefinition(Operation *op, const std::string &name,
+                       function_ref<Value(ValueRange)> define);
+  Value permuteFloats(PermuteOp op);
   Value moveBits(Value line, int64_t from, int64_t to, int64_t mask);
   Value joinFields(UnpackOp op, size_t first, bool inBothNibbles);
   Value hide(Value vector, bool keepsOrder);
@@ -140,9 +142,8 @@ Value Lowering::lower(UnpackOp op) {
 }
 
 /// Inlining the definition into an unrolled tile would take seconds to compile.
-Value Lowering::callDefinition(
-    Operation *op, StringRef name,
-    function_ref<Value(Value, Value, Value)> define) {
+Value Lowering::callDefinition(Operation *op, const std::string &name,
+                               function_ref<Value(ValueRange)> define) {
   auto definition = symbols.lookup<func::FuncOp>(name);
   if (!definition) {
     InsertionGuard guard(*this);
@@ -156,23 +157,61 @@ Value Lowering::callDefinition(
                                               getStringAttr(isa.name));
     symbols.insert(definition);
     setInsertionPointToStart(definition.addEntryBlock());
-    ValueRange a = definition.getArguments();
-    func::ReturnOp::create(*this, define(a[0], a[1], a[2]));
+    func::ReturnOp::create(*this, define(definition.getArguments()));
   }
   return func::CallOp::create(*this, definition, op->getOperands())
       .getResult(0);
 }
 
+Value Lowering::permuteFloats(PermuteOp op) {
+  Value table = op.getTable(), codes = op.getCodes();
+  SmallVector<Value> parts;
+  for (int64_t first = 0; first < 16; first += isa.lanes)
+    parts.push_back(createOrFold<vector::ShuffleOp>(
+        table, table, llvm::to_vector(llvm::seq(first, first + isa.lanes))));
+  if (isa.permute.floatsByBytes) {
+    Value starts =
+        apply<arith::MulIOp>(apply<arith::AndIOp>(codes, 15), 0x04040404);
+    parts.push_back(apply<arith::OrIOp>(starts, 0x03020100));
+    for (Value &part : parts)
+      part = as(8, part);
+    return vector::BitCastOp::create(
+        *this, op.getType(),
+        callIntrinsic(isa.permute.floats, parts.front().getType(), parts));
+  }
+  for (Value &part : parts)
+    part = callIntrinsic(isa.permute.floats, op.getType(), {part, codes});
+  if (parts.size() == 1)
+    return parts.front();
+  // A blend reads the top bit.
+  return chooseBelow(apply<arith::ShLIOp>(codes, 28), 0, parts[1], parts[0]);
+}
+
+Value Lowering::lower(PermuteOp op) {
+  if (registersIn(op) != 1 || isa.permute.bytes.empty())
+    return callDefinition(
+        op,
+        formatv("permute.{0}.{1}x{2}", isa.name, elementBits(op),
+                op.getType().getNumElements()),
+        [&](ValueRange a) { return definePermute(a[0], a[1]); });
+  if (elementBits(op) == 32)
+    return permuteFloats(op);
+  Value table = createOrFold<vector::ShuffleOp>(
+      op.getTable(), op.getTable(),
+      llvm::map_to_vector(llvm::seq(isa.permute.tableBytes),
+                          [](int64_t byte) { return byte % 16; }));
+  return callIntrinsic(isa.permute.bytes, op.getType(), {table, op.getCodes()});
+}
+
 Value Lowering::lower(DotOp op) {
-  auto define = [&](Value sums, Value codes, Value values) {
-    return defineDot(sums, codes, values, op.getIsSigned());
+  auto define = [&](ValueRange a) {
+    return defineDot(a[0], a[1], a[2], op.getIsSigned());
   };
   if (isEmulated)
     return callDefinition(op,
                           formatv("dot.{0}{1}.i{2}x{3}", op.getProducts(),
                                   op.getIsSigned() ? "s" : "u", elementBits(op),
-                                  op.getType().getNumElements())
-                              .str(),
+                                  op.getType().getNumElements()),
                           define);
 
   // Knowing that the values' halves are equal, LLVM would move the codes' upper
@@ -182,7 +221,7 @@ Value Lowering::lower(DotOp op) {
   const DotInstruction &dot = isa.dot;
   if (dot.intrinsic.empty() || registersIn(op) != 1 ||
       op.getProducts() != dot.products || op.getIsSigned() != dot.isSigned)
-    return pin(define(op.getSums(), op.getCodes(), op.getValues()));
+    return pin(define(op->getOperands()));
   if (dot.accumulates)
     return callIntrinsic(dot.intrinsic, op.getType(), op->getOperands());
   Value products = callIntrinsic(dot.intrinsic, op.getType(),
@@ -192,8 +231,9 @@ Value Lowering::lower(DotOp op) {
 
 Value Lowering::lower(MatrixDotOp op) {
   if (isa.dot.matrixIntrinsic.empty())
-    return callDefinition(op, "matrix_dot",
-                          std::bind_front(&Lowering::defineMatrixDot, this));
+    return callDefinition(op, "matrix_dot", [&](ValueRange a) {
+      return defineMatrixDot(a[0], a[1], a[2]);
+    });
   return callIntrinsic(isa.dot.matrixIntrinsic, op.getType(),
                        op->getOperands());
 }
@@ -259,7 +299,7 @@ void LowerTiles::runOnOperation() {
       lowering.setInsertionPoint(op);
       Value replacement =
           llvm::TypeSwitch<Operation *, Value>(op)
-              .Case<UnpackOp, DotOp, MatrixDotOp, WidenOp, RescaleOp,
+              .Case<UnpackOp, PermuteOp, DotOp, MatrixDotOp, WidenOp, RescaleOp,
                     arith::ExtFOp, arith::TruncFOp>(
                   [&](auto tileOp) { return lowering.lower(tileOp); })
               .Default(Value());

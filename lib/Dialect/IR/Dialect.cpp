@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "qfuse/Support/Limits.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -61,11 +62,13 @@ static bool isDimension(int64_t size) {
 }
 
 LogicalResult SchemeAttr::verify(EmitError emitError, int64_t group, OffsetKind,
-                                 Type scale) {
+                                 Type scale, StringRef table, SidesAttr) {
   if (group != kPerChannel && !isDimension(group)) // C1
     return emitError() << "expected a positive group size, got " << group;
   if (!getFloatKind(scale)) // C2
     return emitError() << "expected f16, bf16 or f32 scales, got " << scale;
+  if (!table.empty() && !Table::parse(table)) // C3
+    return emitError() << "expected a known table, got '" << table << "'";
   return success();
 }
 
@@ -78,8 +81,10 @@ LogicalResult BlocksAttr::verify(EmitError emitError, int64_t k, int64_t group,
 
 LogicalResult StoredAttr::verify(EmitError emitError, int64_t bits, int64_t k,
                                  int64_t groups, int64_t group, OffsetKind,
-                                 Type type, int64_t, StringRef) {
-  if (!getFloatKind(type) || bits < 0 || bits > kMaxBits || !isDimension(k) ||
+                                 Type type, int64_t, StringRef, StringRef,
+                                 StringRef table, bool, SidesAttr) {
+  if (!getFloatKind(type) || bits < 0 || bits > kMaxStoredBits ||
+      (!table.empty() && !Table::parse(table)) || !isDimension(k) ||
       !isDimension(groups) || group < kPerChannel) // C1
     return emitError()
            << "expected an f16, bf16 or f32 type and sizes in range";

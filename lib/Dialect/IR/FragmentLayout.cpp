@@ -12,7 +12,7 @@ FragmentLayout::FragmentLayout(const WeightLayout &layout)
       paddedGroup(roundUp(cut.group, cut.block)),
       chunks(ceilDiv(cut.paddedK(cut.block), kFragmentChunkSize)),
       factorsBytes(layout.sizes().headerBytes),
-      factorsOffset(layout.biasBytes()) {
+      factorsOffset(layout.headBytes()) {
   if (layout.scheme.isDense())
     planes.assign(bytesOf(layout.scheme.floats) / 2, 16);
   words = llvm::sum_of(planes);

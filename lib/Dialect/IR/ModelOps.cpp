@@ -31,21 +31,24 @@ LogicalResult RuleOp::verify() {
   auto isWithin = [](IntegerAttr value, int64_t max) {
     return !value || (value.getInt() >= 1 && value.getInt() <= max);
   };
-  if (!isWithin(getBitsAttr(), kMaxBits)) // C2
-    return emitOpError() << "expected 1 to " << kMaxBits << " bits";
+  if (!isWithin(getBitsAttr(), kMaxStoredBits)) // C2
+    return emitOpError() << "expected 1 to " << kMaxStoredBits << " bits";
+  if (!Table::parse(getTable().value_or("int")))
+    return emitOpError() << "expected a known table";
   if ((!isWithin(getGroupAttr(), kMaxDimension) &&
        getGroupAttr().getInt() != kPerChannel) ||
       !isWithin(getGroupPerLevelAttr(), kMaxDimension >> kMaxBits))
     return emitOpError() << "expected a positive group size, or -1";
 
   bool givesFields = getBits() || getGroup() || getGroupPerLevel() ||
-                     getOffset() || getRagged();
+                     getOffset() || getRagged() || getSides();
   if (givesFields && (getAction() == RuleAction::Skip ||
                       getAction() == RuleAction::Keep)) // C3
     return emitOpError() << "cannot give fields when it is a '"
                          << stringifyRuleAction(getAction()) << "'";
-  if ((getFloor() || getBase()) && !getBits())
-    return emitOpError() << "needs bits to be a floor or a base";
+  if ((getFloor() || getBase() || getTable()) && !getBits())
+    return emitOpError()
+           << "needs bits to be a floor or a base, or for a table";
   return success();
 }
 
@@ -90,8 +93,9 @@ DenseElementsAttr ParamOp::getValue(StringRef name) {
 
 static LogicalResult verifyValues(ParamOp param) {
   WeightLayout layout = getLayout(param.getType());
-  if (layout.scheme.isDense())
-    return param.emitOpError() << "can hold values only if it is quantized";
+  if (!layout.scheme.hasComponents())
+    return param.emitOpError() << "can hold values only if it is quantized, "
+                                  "to just bytes, scales and offsets";
   Builder builder(param.getContext());
   int64_t n = param.getType().getDimSize(0);
   auto expect = [&](StringRef name, ArrayRef<int64_t> shape, Type element) {
@@ -116,6 +120,11 @@ LogicalResult ParamOp::verify() {
   if (getType().isDynamicDim(0) ||
       (getType().isDynamicDim(1) && getReadings().empty()))
     return emitOpError() << "expected a static shape";
+  if (std::optional<RankedTensorType> stored = getExpands();
+      stored &&
+      (failed(verifyWeightType(*stored, [&] { return emitOpError(); })) ||
+       stored->getShape() != getType().getShape())) // C5
+    return emitOpError() << "expected to expand a weight of its own shape";
   return getValuesAttr() ? verifyValues(*this) : success(); // C4
 }
 
@@ -153,8 +162,9 @@ LogicalResult ComponentsOp::verify() {
   if (failed(verifyWeightType(weight, [&] { return emitOpError(); })))
     return failure();
   Scheme scheme = getScheme(weight);
-  if (scheme.isDense())
-    return emitOpError() << "expected a quantized weight";
+  if (!scheme.hasComponents()) // C2
+    return emitOpError()
+           << "expected a quantized weight of just bytes, scales and offsets";
   SmallVector<int64_t> perGroup = {weight.getDimSize(0),
                                    scheme.groupCount(weight.getDimSize(1))};
   if (getCodes().getType().getShape() != weight.getShape() ||
@@ -193,6 +203,12 @@ LogicalResult MatmulOp::verify() {
     return emitOpError() << "expected activations in groups of " << wanted.group
                          << " and blocks of " << wanted.block;
 
+  if (auto pack = getInput().getDefiningOp<PackActivationsOp>();
+      pack &&
+      pack.getWeight() !=
+          (getScheme(weight).sides.preparesInput() ? getWeight() : nullptr))
+    return emitOpError() << "expected activations that are packed for its "
+                            "weight exactly if that works on them";
   int64_t n = weight.getDimSize(0);
   if (getType().getShape() != ArrayRef{input.getDimSize(0), n} ||
       (getBias() && getBias().getType().getDimSize(0) != n)) // C4

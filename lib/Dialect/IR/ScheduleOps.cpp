@@ -13,8 +13,9 @@ LogicalResult KernelOp::verify() {
   WeightLayout layout = getLayout(getType());
   if (layout.strip == 0) // C1
     return emitOpError() << "expected a weight with a complete layout";
-  if (layout.scheme.isDense() && getActivations() == Activations::Int8) // C2
-    return emitOpError() << "expected float activations for a dense weight";
+  if (!layout.scheme.fitsInt8() && getActivations() == Activations::Int8) // C2
+    return emitOpError() << "expected float activations for a dense weight, or "
+                            "for a table that is not bytes";
   if (layout.fragments != isHalf(getActivations())) // C3
     return emitOpError()
            << "expected 16-bit activations with fragments, and only with them";
@@ -52,6 +53,7 @@ LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {
     auto other = symbols.lookupNearestSymbolFrom<KernelOp>(
         *this, cast<SymbolRefAttr>(name));
     return other && other.getActivations() == kernel.getActivations() &&
+           !getWeights() && !getScheme(other.getType()).sides.preparesInput() &&
            getLayout(other.getType()).blocking() ==
                getLayout(kernel.getType()).blocking();
   };
@@ -59,6 +61,9 @@ LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {
       !llvm::all_of(others, isAlike)) // C2
     return emitOpError() << "expected a buffer for each other kernel, and the "
                             "same blocks and activations";
+  if (bool(getWeights()) !=
+      getScheme(kernel.getType()).sides.preparesInput()) // C3
+    return emitOpError() << "takes weights exactly if they work on the input";
   return success();
 }
 

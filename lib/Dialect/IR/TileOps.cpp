@@ -19,6 +19,13 @@ LogicalResult UnpackOp::verify() {
   return success();
 }
 
+LogicalResult PermuteOp::verify() {
+  if (getTable().getType().getNumElements() != 16 ||
+      bitsIn(getCodes().getType()) != bitsIn(getType())) // C1
+    return emitOpError() << "expected 16 values, each as wide as a code";
+  return success();
+}
+
 LogicalResult DotOp::verify() {
   VectorType sums = getType(), codes = getCodes().getType();
   bool isWidening = sums == codes.clone(IntegerType::get(getContext(), 16));

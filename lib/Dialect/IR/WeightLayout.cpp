@@ -29,6 +29,8 @@ std::optional<std::string> WeightLayout::findProblem() const {
   if (k < 1 || k > kMaxDimension || scheme.bits > kMaxBits ||
       (scheme.group < 1 && scheme.group != kPerChannel))
     return "K, the width or the group is out of range";
+  if (std::optional<std::string> problem = scheme.findProblem(k))
+    return problem;
   if (!llvm::all_of(planes, isPlane) || llvm::sum_of(planes) != scheme.bits)
     return formatv("planes must be 8, 4, 2 or 1 bits wide and add up to {0}",
                    scheme.bits);
@@ -53,7 +55,8 @@ StreamSizes WeightLayout::sizes() const {
     return {0, [bytes = floatsBytes()](int64_t size) {
               return roundUp(size, kStepSize) * bytes;
             }};
-  return {(scheme.offset == OffsetKind::None ? 1 : 2) * floatsBytes(),
+  return {(scheme.scalesPerGroup() + (scheme.offset != OffsetKind::None)) *
+              floatsBytes(),
           [planes = planes, bytes = lineBytes()](int64_t size) {
             int64_t lines = 0;
             for (int64_t width : planes)
@@ -65,7 +68,7 @@ StreamSizes WeightLayout::sizes() const {
 int64_t WeightLayout::stripBytes() const {
   if (fragments)
     return FragmentLayout(*this).stripBytes();
-  return roundUp(biasBytes() + blocking().rowBytes(sizes()), kCacheLineBytes);
+  return roundUp(headBytes() + blocking().rowBytes(sizes()), kCacheLineBytes);
 }
 
 SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,

@@ -29,12 +29,34 @@ static FloatKind getVerifiedKind(Type type) {
   return getFloatKind(type).value_or(FloatKind::F32);
 }
 
+std::string qfuse::spell(const Table &table) {
+  return table.isInteger() ? "" : table.name();
+}
+
+Table qfuse::getTable(StringRef spelling) {
+  return spelling.empty() ? Table() : Table::parse(spelling).value_or(Table());
+}
+
+SidesAttr qfuse::getSidesAttr(MLIRContext *context, const Sides &sides) {
+  if (sides == Sides())
+    return nullptr;
+  return SidesAttr::get(context, sides.factor, sides.order, sides.gains,
+                        sides.rotation, sides.rank);
+}
+
+Sides qfuse::getSides(SidesAttr sides) {
+  if (!sides)
+    return {};
+  return {sides.getFactor(), sides.getOrder(), sides.getGains(),
+          sides.getRotation(), sides.getRank()};
+}
+
 RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
                                       int64_t k, const Scheme &scheme) {
   FloatType floats = getFloatType(context, scheme.floats);
   if (scheme.isDense())
     return RankedTensorType::get({n, k}, floats);
-  bool isSigned = scheme.offset == OffsetKind::None;
+  bool isSigned = scheme.offset == OffsetKind::None && scheme.table.isInteger();
   auto codes = AnyQuantizedType::get(
       isSigned ? quant::QuantizationFlags::Signed : 0,
       IntegerType::get(context, scheme.bits), Float32Type::get(context),
@@ -42,7 +64,9 @@ RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
       AnyQuantizedType::getDefaultMaximumForInteger(isSigned, scheme.bits));
   return RankedTensorType::get(
       {n, k}, codes,
-      SchemeAttr::get(context, scheme.group, scheme.offset, floats));
+      SchemeAttr::get(context, scheme.group, scheme.offset, floats,
+                      spell(scheme.table),
+                      getSidesAttr(context, scheme.sides)));
 }
 
 RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
@@ -78,21 +102,20 @@ qfuse::verifyWeightType(Type type,
     return emitError() << "expected f16, bf16 or f32 values, or !quant.any "
                           "codes with a #qfuse.scheme, got "
                        << type;
-  if (codes &&
-      (codes.getStorageTypeIntegralWidth() > kMaxBits ||
-       codes.getExpressedType() != Float32Type::get(type.getContext())))
-    return emitError() << "expected codes of 1 to " << kMaxBits
-                       << " bits that express f32, got " << codes;
-  if (codes && codes.isSigned() != (scheme.getOffset() == OffsetKind::None))
+  if (codes && codes.getExpressedType() != Float32Type::get(type.getContext()))
+    return emitError() << "expected codes that express f32, got " << codes;
+  if (codes && codes.isSigned() != (scheme.getOffset() == OffsetKind::None &&
+                                    getTable(scheme.getTable()).isInteger()))
     return emitError() << "expected signed codes without an offset, or "
-                          "unsigned codes with one";
+                          "unsigned codes with one or with a table";
   if (tensor.getEncoding() && tensor.isDynamicDim(1))
     return emitError() << "expected a static K";
 
   WeightLayout layout = getLayout(type);
-  if (layout.strip != 0)
-    if (std::optional<std::string> problem = layout.findProblem())
-      return emitError() << *problem;
+  if (std::optional<std::string> problem =
+          layout.strip != 0 ? layout.findProblem()
+                            : layout.scheme.findProblem(layout.k))
+    return emitError() << *problem;
   return success();
 }
 
@@ -102,8 +125,12 @@ WeightLayout qfuse::getLayout(Type weight) {
   result.k = tensor.getDimSize(1);
   if (SchemeAttr scheme = findScheme(tensor)) {
     auto codes = cast<AnyQuantizedType>(tensor.getElementType());
-    result.scheme = {codes.getStorageTypeIntegralWidth(), scheme.getGroup(),
-                     scheme.getOffset(), getVerifiedKind(scheme.getScale())};
+    result.scheme = {codes.getStorageTypeIntegralWidth(),
+                     scheme.getGroup(),
+                     scheme.getOffset(),
+                     getVerifiedKind(scheme.getScale()),
+                     getTable(scheme.getTable()),
+                     getSides(scheme.getSides())};
   } else {
     result.scheme.floats = getVerifiedKind(tensor.getElementType());
   }
@@ -123,14 +150,18 @@ StoredAttr qfuse::getStoredAttr(MLIRContext *context, const Reading &reading) {
   return StoredAttr::get(context, scheme.bits, reading.k, reading.groups,
                          scheme.isDense() ? 0 : scheme.group, scheme.offset,
                          getFloatType(context, scheme.floats), reading.bytes,
-                         reading.lacks);
+                         reading.lacks, reading.lacksOrder, spell(scheme.table),
+                         reading.isOpen, getSidesAttr(context, scheme.sides));
 }
 
 Reading qfuse::getReading(StoredAttr stored) {
   return {{stored.getBits(), stored.getBits() ? stored.getGroup() : kPerChannel,
-           stored.getOffset(), getVerifiedKind(stored.getType())},
+           stored.getOffset(), getVerifiedKind(stored.getType()),
+           getTable(stored.getTable()), getSides(stored.getSides())},
           stored.getK(),
           stored.getGroups(),
           stored.getBytes(),
-          stored.getLacks().str()};
+          stored.getLacks().str(),
+          stored.getLacksOrder().str(),
+          stored.getOpen()};
 }

@@ -1,8 +1,9 @@
 //===- CheckStored.cpp - Choices against stored tensors -------------------===//
 
 #include "qfuse/Dialect/Transforms/Passes.h"
-#include "qfuse/Dialect/Transforms/Rounding.h"
 #include "qfuse/Dialect/Transforms/Rules.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 #include <map>
 
@@ -14,27 +15,38 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
+static std::string describe(int64_t bits, const Table &table) {
+  return formatv("{0} bits{1}", bits,
+                 table.isInteger() ? "" : " (" + table.name() + ")");
+}
+
 static std::string describe(const Decision &decision) {
   if (!decision.quantized)
     return "dense";
+  std::string width = describe(decision.bits, decision.table);
   if (decision.group == kPerChannel)
-    return formatv("{0} bits per channel", decision.bits);
-  return formatv("{0} bits in groups of {1}", decision.bits, decision.group);
+    return width + " per channel";
+  return formatv("{0} in groups of {1}", width, decision.group);
 }
 
 static std::string describe(const Reading &reading) {
-  if (reading.scheme.isDense())
-    return "dense";
-  if (reading.scheme.group != 0)
-    return describe(Decision{true, reading.scheme.bits, reading.scheme.group});
-  return formatv("{0} bits in {1} groups per row", reading.scheme.bits,
-                 reading.groups);
+  const Scheme &scheme = reading.scheme;
+  if (scheme.isDense() || scheme.group != 0)
+    return describe({.quantized = !scheme.isDense(),
+                     .bits = scheme.bits,
+                     .group = scheme.group,
+                     .table = scheme.table});
+  return formatv("{0} in {1} groups per row",
+                 describe(scheme.bits, scheme.table), reading.groups);
 }
 
 /// Whether the width and group that the rules give fit the tensors. A config
 /// knows if the last group is short; an override must keep the likely size.
 static bool fits(const Decision &decision, const Reading &reading) {
-  if (decision.bits != reading.scheme.bits || decision.group == 0)
+  // A codebook shows in the tensors.
+  bool isOpen = reading.isOpen && decision.table.kind != Table::Codebook;
+  if (decision.bits != reading.scheme.bits || decision.group == 0 ||
+      (decision.table != reading.scheme.table && !isOpen))
     return false;
   Scheme chosen{decision.bits, decision.group};
   if (decision.strength == Strength::Override && reading.scheme.group != 0)
@@ -55,6 +67,12 @@ namespace {
 class Checker {
 public:
   LogicalResult check(ParamOp param, ArrayRef<Reading> readings);
+  LogicalResult takeSides(ParamOp param, const Reading &stored,
+                          Decision &decision);
+  void warn(ParamOp param, const std::string &conflict) {
+    for (size_t member = 0; member < param.getNames().size(); ++member)
+      warnings[conflict].push_back(param.getNames()[member]);
+  }
 
   /// The layers that each warning concerns.
   std::map<std::string, std::vector<std::string>> warnings;
@@ -62,12 +80,29 @@ public:
 
 } // namespace
 
+/// Tensors show every side but a rotation.
+LogicalResult Checker::takeSides(ParamOp param, const Reading &stored,
+                                 Decision &decision) {
+  Sides stated = std::exchange(decision.sides, stored.scheme.sides);
+  decision.sides.rotation = stated.rotation;
+  if (stated.order && !stored.lacksOrder.empty())
+    return emitError(param.getLoc())
+           << "missing tensor '" << param.getNames().str() << "."
+           << stored.lacksOrder << "', which act-order needs\n"
+           << "note: if the groups are in order, turn act-order off in the "
+              "config";
+  if (stated.rank != 0 && decision.sides.rank == 0)
+    warn(param, "stored without the low-rank factors that the config implies");
+  return success();
+}
+
 LogicalResult Checker::check(ParamOp param, ArrayRef<Reading> readings) {
   Decision decision = Decision::of(param);
-  const Reading &stored = *llvm::find_if(readings, [&](const Reading &reading) {
-    return reading.k == param.getType().getDimSize(1) ||
-           &reading == &readings.back();
-  });
+  const Reading &stored =
+      *std::ranges::max_element(readings, {}, [&](const Reading &reading) {
+        return std::pair(reading.k == param.getType().getDimSize(1),
+                         fits(decision, reading));
+      });
   bool isDense = stored.scheme.isDense();
   bool shapesFit = isDense || fits(decision, stored);
   std::string conflict =
@@ -77,11 +112,15 @@ LogicalResult Checker::check(ParamOp param, ArrayRef<Reading> readings) {
   if (!stored.lacks.empty() && decision.offset != OffsetKind::None)
     return emitError(param.getLoc())
            << "missing tensor '" << param.getNames().str() << "."
-           << stored.lacks << "', which unsigned codes need";
+           << stored.lacks << "', which an asymmetric layer needs";
   // A rule that says "dense" does not vouch for the default width.
   bool isVouchedFor = shapesFit && (decision.quantized ||
                                     decision.strength != Strength::Stated);
-  if (!isVouchedFor && (readings.size() > 1 || stored.scheme.group == 0))
+  // Codes that belie a config's table could be of any other.
+  bool isUnknown = stored.isOpen && !decision.table.isInteger() &&
+                   (!isVouchedFor || !offsetsAgree(decision, stored));
+  if (isUnknown ||
+      (!isVouchedFor && (readings.size() > 1 || stored.scheme.group == 0)))
     return emitLayerError(param)
            << "is not stored as " << describe(decision) << " ("
            << decision.reason
@@ -100,15 +139,17 @@ LogicalResult Checker::check(ParamOp param, ArrayRef<Reading> readings) {
 
     // A guess concerns only whether the layer is quantized.
     if (decision.strength == Strength::Stated || !shapesFit)
-      for (size_t member = 0; member < param.getNames().size(); ++member)
-        warnings[conflict].push_back(param.getNames()[member]);
+      warn(param, conflict);
     decision.quantized = !isDense;
     decision.bits = stored.scheme.bits;
     decision.group = shapesFit ? decision.group : stored.scheme.group;
     decision.offset = stored.scheme.offset;
+    decision.table = stored.isOpen ? decision.table : stored.scheme.table;
     decision.reason = "as stored";
-    decision.applyTo(param);
   }
+  if (!isDense && failed(takeSides(param, stored, decision)))
+    return failure();
+  decision.applyTo(param);
   MLIRContext *context = param.getContext();
   param.setStoredAttr(ArrayAttr::get(context, getStoredAttr(context, stored)));
   return success();
@@ -123,10 +164,24 @@ struct CheckStored : qfuse::impl::CheckStoredPassBase<CheckStored> {
 
 void CheckStored::runOnOperation() {
   Checker checker;
+  bool rounds = getDialect(getOperation())
+                    .getRoundingAttrHelper()
+                    .isAttrPresent(getOperation());
   for (ParamOp param : getOperation().getOps<ParamOp>()) {
-    if (getOperation()->hasAttr(kRoundingAttrName) && param.getChoice() &&
-        Decision::of(param).quantized)
+    if (Decision decision = Decision::of(param); rounds && decision.quantized) {
+      if (!decision.table.isInteger() || decision.sides != Sides() ||
+          decision.bits > kMaxBits) {
+        emitLayerError(param)
+            << "would be "
+            << llvm::join(
+                   llvm::concat<const std::string>(ArrayRef(describe(decision)),
+                                                   decision.sides.describe()),
+                   ", ")
+            << ", but qfuse rounds only to plain integers of up to 8 bits";
+        return signalPassFailure();
+      }
       param.removeStoredAttr();
+    }
     SmallVector<Reading, 1> readings = param.getReadings();
     if (param.getChoice() && !readings.empty() &&
         failed(checker.check(param, readings)))

@@ -71,8 +71,16 @@ void InsertCasts::runOnOperation() {
     }
     Scheme scheme;
     if (decision.quantized)
-      scheme = {decision.bits, decision.group, decision.offset};
-    scheme.floats = chooseFloats(param, decision.quantized);
+      scheme = {decision.bits,  decision.group, decision.offset,
+                FloatKind::F32, decision.table, decision.sides};
+    if (scheme.table.kind != Table::Codebook)
+      scheme.floats = chooseFloats(param, decision.quantized);
+    if (std::optional<std::string> problem =
+            scheme.findProblem(floats.getDimSize(1))) {
+      emitLayerError(param) << "would be " << scheme.str() << " ("
+                            << decision.reason << "), but " << *problem;
+      return signalPassFailure();
+    }
     params.setType(param, getWeightType(&getContext(), floats.getDimSize(0),
                                         floats.getDimSize(1), scheme));
     for (WeightOp weight : params.getWeights(param))

@@ -17,7 +17,7 @@ static void packInput(MatmulOp matmul, const WeightLayout &layout,
                       Activations activations) {
   OpBuilder builder(matmul);
   Type element = builder.getF32Type();
-  if (activations == Activations::Int8 && !layout.scheme.isDense())
+  if (activations == Activations::Int8 && layout.scheme.fitsInt8())
     element = quant::AnyQuantizedType::get(quant::QuantizationFlags::Signed,
                                            builder.getI8Type(), element,
                                            INT8_MIN, INT8_MAX);
@@ -31,7 +31,8 @@ static void packInput(MatmulOp matmul, const WeightLayout &layout,
       element,
       builder.getAttr<BlocksAttr>(blocking.k, blocking.group, blocking.block));
   matmul.getInputMutable().assign(PackActivationsOp::create(
-      builder, matmul.getLoc(), packed, matmul.getInput()));
+      builder, matmul.getLoc(), packed, matmul.getInput(),
+      layout.scheme.sides.preparesInput() ? matmul.getWeight() : nullptr));
 }
 
 namespace {

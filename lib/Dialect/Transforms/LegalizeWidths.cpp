@@ -28,7 +28,27 @@ struct LegalizeWidths : qfuse::impl::LegalizeWidthsPassBase<LegalizeWidths> {
 
 void LegalizeWidths::runOnOperation() {
   Params params(getOperation());
-  for (ParamOp param : params.all())
-    if (!getScheme(param.getType()).isDense())
+  std::vector<std::string> wide, codebooks;
+  for (ParamOp param : params.all()) {
+    RankedTensorType type = param.getType();
+    if (getScheme(type).table.kind == Table::Codebook)
+      codebooks.push_back(param.getNames().str());
+    if (getScheme(type).isWide()) {
+      wide.push_back(param.getNames().str());
+      param.setExpands(type);
+      params.setType(param, getWeightType(&getContext(), type.getDimSize(0),
+                                          type.getDimSize(1), Scheme()));
+    } else if (!getScheme(type).isDense()) {
       params.editLayout(param, choosePlanes);
+    }
+  }
+  if (!codebooks.empty())
+    emitWarning(getOperation().getLoc())
+        << "a codebook for each group makes few rows several times slower: "
+        << summarizeNames(codebooks);
+  if (!wide.empty())
+    emitWarning(getOperation().getLoc())
+        << "codes of over " << kMaxBits
+        << " bits are expanded to f32, which is large and slow: "
+        << summarizeNames(wide);
 }

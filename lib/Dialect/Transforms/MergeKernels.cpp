@@ -43,11 +43,18 @@ static std::string getKernelName(const WeightLayout &layout) {
   std::string name = "dense";
   if (!scheme.isDense()) {
     bool isSymmetric = scheme.offset == OffsetKind::None;
-    name = formatv("{0}{1}", isSymmetric ? "i" : "u", scheme.bits);
+    name = scheme.table.name();
+    if (scheme.table.isInteger())
+      name = isSymmetric ? "i" : "u";
+    if (scheme.table.bits() == 0)
+      name += std::to_string(scheme.bits);
     if (scheme.group != kPerChannel)
       name += formatv("_g{0}", scheme.group);
     if (!isSymmetric)
       name += formatv("_{0}", stringifyOffsetKind(scheme.offset));
+    for (const std::string &side : scheme.sides.describe())
+      name += "_" + side;
+    llvm::erase(name, ' ');
   }
   return formatv("{0}_{1}_k{2}{3}", name, nameOf(scheme.floats), layout.k,
                  layout.hasBias ? "_add" : "");

@@ -104,7 +104,7 @@ void PartScheduler::pack(PackActivationsOp op, Value row) {
   b.loop(row, end, 1, [&](Value slot) {
     PackRowOp::create(b, kernel.getSymName(), one, b.index(0), packed, slot,
                       kernels.empty() ? nullptr : b.getArrayAttr(kernels),
-                      buffers);
+                      buffers, values.lookup(op.getWeight()));
   });
 }
 

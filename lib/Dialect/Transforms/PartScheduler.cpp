@@ -154,6 +154,12 @@ LogicalResult PartScheduler::schedule(const Phase &phase) {
     return success();
   }
   for (Operation *op : phase.ops) {
+    if (auto embed = dyn_cast<EmbedOp>(op))
+      if (Sides sides = getScheme(embed.getWeight().getType()).sides;
+          sides.order || sides.gains)
+        return emitError(op->getLoc())
+               << "tokens cannot be looked up in a weight with an order or "
+                  "gains\nnote: --layers-only compiles the layers";
     auto attention = dyn_cast<AttentionOp>(op);
     if (attention && phase.kind == Phase::Rows)
       values[attention] = takeCache(cacheBytesOf(attention));

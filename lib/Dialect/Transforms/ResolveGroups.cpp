@@ -38,6 +38,12 @@ static LogicalResult checkOverride(ParamOp param, ArrayRef<RuleOp> rules,
   return success();
 }
 
+/// The largest power of two that divides K, up to what the rules allow.
+static int64_t fitRotation(int64_t largest, int64_t k) {
+  int64_t size = std::min(int64_t(llvm::PowerOf2Ceil(largest)), k & -k);
+  return size < 4 ? 0 : size;
+}
+
 static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
                                  Decision &decision) {
   if (decision.bits == 0)
@@ -58,6 +64,11 @@ static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
     return failure();
   decision.group = size;
   int64_t k = param.getType().getDimSize(1);
+  decision.sides.rotation = fitRotation(decision.sides.rotation, k);
+  for (const Reading &reading : param.getReadings())
+    if (sizing.getStrength() == Strength::Guess && reading.k == k &&
+        reading.scheme.bits == decision.bits && reading.scheme.group != 0)
+      decision.group = size = reading.scheme.group;
   if (size == kPerChannel || k % size == 0)
     return success();
 

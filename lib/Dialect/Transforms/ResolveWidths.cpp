@@ -46,6 +46,9 @@ static LogicalResult decideWidth(ParamOp param, ArrayRef<RuleOp> matching,
         return emitOverrideError(param, width,
                                  formatv("{0} bits", reading.scheme.bits));
   decision.bits = width.getBitsAttr().getInt();
+  // An override that repeats a width does not change what the codes mean.
+  bool repeats = own && own.getBits() == width.getBits() && !width.getTable();
+  decision.table = getTable((repeats ? own : width).getTable().value_or(""));
   if (decision.quantized)
     decision.credit(width);
 
@@ -53,6 +56,15 @@ static LogicalResult decideWidth(ParamOp param, ArrayRef<RuleOp> matching,
       rules, [](RuleOp rule) { return rule.getOffset().has_value(); });
   decision.offset =
       offset ? offset.getOffsetAttr().getValue() : OffsetKind::None;
+  RuleOp sides =
+      findFirst(rules, [](RuleOp rule) { return rule.getSides().has_value(); });
+  if (!sides)
+    return success();
+  if (sides.getStrength() == Strength::Override && param.getCodec())
+    return emitLayerError(param) << "is stored, so its tensors and its config "
+                                    "give its sides, and not "
+                                 << sides.describe();
+  decision.sides = getSides(sides.getSidesAttr());
   return success();
 }
 

@@ -147,14 +147,16 @@ Decision Decision::of(ParamOp param) {
   ChoiceAttr choice = param.getChoiceAttr();
   if (!choice)
     return {};
-  return {choice.getQuantized(), choice.getBits(),
-          choice.getGroup(),     choice.getOffset(),
-          choice.getStrength(),  param.getReason().value_or("").str()};
+  return {choice.getQuantized(),       choice.getBits(),
+          choice.getGroup(),           choice.getOffset(),
+          choice.getStrength(),        param.getReason().value_or("").str(),
+          getTable(choice.getTable()), getSides(choice.getSides())};
 }
 
 void Decision::applyTo(ParamOp param) const {
   param.setChoiceAttr(ChoiceAttr::get(param.getContext(), quantized, bits,
-                                      group, offset, strength));
+                                      group, offset, strength, spell(table),
+                                      getSidesAttr(param.getContext(), sides)));
   param.setReason(reason);
 }
 
@@ -210,7 +212,7 @@ LogicalResult qfuse::decideLayers(
         return failure();
       auto key = [](const Decision &d) {
         return std::tie(d.quantized, d.bits, d.group, d.offset, d.strength,
-                        d.dropped);
+                        d.table, d.sides, d.dropped);
       };
       Part *part = llvm::find_if(parts, [&](const Part &other) {
         return key(other.decision) == key(decision);

@@ -91,7 +91,9 @@ void EntryBuilder::packRows(const Tile &tile, Value firstRow, Value rows) {
   auto pack = [&](Value slot) {
     PackRowOp::create(b, kernel.getSymName(), input,
                       b.add(firstRow, b.min(slot, last)), workspace, slot,
-                      /*other_kernels=*/nullptr, ValueRange());
+                      /*other_kernels=*/nullptr, ValueRange(),
+                      plan.layout.scheme.sides.preparesInput() ? weights
+                                                               : nullptr);
   };
   // A few rows take less time than the threads take to meet.
   if (tile.staging == Staging::Panel)

@@ -20,14 +20,21 @@ struct ShareActivations
 } // namespace
 
 void ShareActivations::runOnOperation() {
-  llvm::DenseMap<std::pair<Value, Type>, Value> shared;
+  llvm::DenseMap<std::tuple<Value, Value, Type>, Value> shared;
   for (func::FuncOp part : getParts(getOperation())) {
     part.walk([&](PackActivationsOp pack) {
+      Value weight = pack.getWeight();
+      auto read = weight ? weight.getDefiningOp<WeightOp>() : nullptr;
+      if (weight && (!read || read.getMember()))
+        return;
       OpBuilder builder(&getContext());
       builder.setInsertionPointAfterValue(pack.getInput());
-      Value &packed = shared[{pack.getInput(), pack.getType()}];
-      if (!packed)
+      Value &packed = shared[{pack.getInput(), weight, pack.getType()}];
+      if (!packed) {
         packed = builder.clone(*pack)->getResult(0);
+        if (read)
+          read->moveBefore(packed.getDefiningOp());
+      }
       pack.replaceAllUsesWith(packed);
       pack.erase();
     });

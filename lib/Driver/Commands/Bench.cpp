@@ -83,8 +83,8 @@ static void printJson(ArrayRef<Result> results, Json root, raw_ostream &out) {
 }
 
 static void printTable(ArrayRef<Result> results, raw_ostream &out) {
-  Table table({"kernel", ">N x K", ">rows", ">time (us)", ">GB/s", ">GOP/s",
-               ">share", "of limit"});
+  TextTable table({"kernel", ">N x K", ">rows", ">time (us)", ">GB/s", ">GOP/s",
+                   ">share", "of limit"});
   for (const Result &result : results)
     table.add(
         {result.kernel, formatv("{0} x {1}", result.n, result.k),

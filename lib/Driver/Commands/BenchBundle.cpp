@@ -43,15 +43,14 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
   const WeightLayout &layout = layer.layout;
   QFUSE_ASSIGN(Rows rows,
                makeRandomRows(0)(layer, 0, 0, kStrips * layout.strip));
-  std::vector<uint8_t> strips(layout.bytes(rows.count));
-  Packer(layout).pack(rows, strips.data());
+  std::vector<uint8_t> packed = Packer(layout).pack(rows);
   std::vector<int8_t> x(kRows * layout.k);
   std::mt19937 random;
   std::ranges::generate(x, [&] { return int8_t(random()); });
   auto inputs = llvm::map_to_vector(
       x, [](int8_t units) { return float(units * kInputUnit); });
   std::string data = directory.getPreamble();
-  data.append(strips.begin(), strips.end()).append(x.begin(), x.end());
+  data.append(packed.begin(), packed.end()).append(x.begin(), x.end());
   QFUSE_TRY(files.write(path + ".bin", data));
 
   return Json{
@@ -63,7 +62,8 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
       {"group", layout.scheme.group},
       {"stored_bytes", layout.scheme.bytes(layer.n, layout.k)},
       {"preamble_bytes", directory.header.dataOffset},
-      {"strips_bytes", strips.size()},
+      {"prelude_bytes", layout.preludeBytes()},
+      {"strips_bytes", layout.stripsBytes(rows.count)},
       {"layer_bytes", layer.packedBytes()},
       {"copies", directory.layers.front().names.size()},
       {"checked_rows", checkedRows},

@@ -130,7 +130,7 @@ Expected<Json> qfuse::benchModel(Compilation &compilation,
 }
 
 void qfuse::printModelBench(const Json &results, raw_ostream &out) {
-  Table table(
+  TextTable table(
       {"test", ">depth", ">tokens/s", ">weights, GB/s", ">of read limit"});
   for (const Json &result : results) {
     auto show = [&](const char *format, const char *key) {

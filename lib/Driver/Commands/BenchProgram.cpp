@@ -107,22 +107,26 @@ Error BenchProgram::addKernel(const Layer &sample) {
 
   const WeightLayout &layout = sample.layout;
   QFUSE_ASSIGN(Rows rows, makeRandomRows(0)(sample, 0, 0, layout.strip));
-  std::vector<uint8_t> strip(layout.stripBytes());
-  Packer(layout).pack(rows, strip.data());
+  std::vector<uint8_t> packed = Packer(layout).pack(rows);
+  ArrayRef<uint8_t> strip = ArrayRef(packed).drop_front(layout.preludeBytes());
+  // Gains and rotations make inputs that int8 must round.
+  const Sides &sides = layout.scheme.sides;
+  bool takesInt8 = kernel.getActivations() == Activations::Int8;
+  double limit = takesInt8 && (sides.gains || sides.rotation) ? 2e-2 : 1e-4;
   const runtime::WeightsHeader &header = directory.header;
   source += formatv("extern const qfuse_module {0}_module;\n", name);
   defineBytes(name + "Header",
               {reinterpret_cast<const uint8_t *>(&header), sizeof(header)});
-  defineBytes(name + "Strip", strip);
+  defineBytes(name + "Weights", packed);
   defineArray("static const double", name + "Expected",
               computeExpected(layout, rows, strip));
   kernels.push_back(formatv(
-      R"({{"{1}", &{0}_module, {2}, {3}, {0}Header, {0}Strip, {4}, {5}, {6}, )"
-      "{7}, {0}Expected, {8}}",
-      name, kernel.getSymName(),
-      int(kernel.getActivations() == Activations::Int8),
-      layout.scheme.bytes(sample.n, layout.k), sizeof(header), strip.size(),
-      header.dataOffset, header.fileBytes, layout.strip));
+      R"({{"{1}", &{0}_module, {2}, {3}, {0}Header, {0}Weights, {4}, {5}, {6}, )"
+      "{7}, {8}, {9}, {0}Expected, {10}, {11:e0}}",
+      name, kernel.getSymName(), int(takesInt8),
+      layout.scheme.bytes(sample.n, layout.k), sizeof(header),
+      layout.preludeBytes(), strip.size(), sample.packedBytes(),
+      header.dataOffset, header.fileBytes, layout.strip, limit));
   return addObject(name, object);
 }
 

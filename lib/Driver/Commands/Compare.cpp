@@ -163,8 +163,8 @@ static Expected<Json> makeReport(ArrayRef<Side> sides, const Side &reference) {
 }
 
 static void printReport(const Json &report, raw_ostream &out) {
-  Table table({"layer", "A", ">bytes", ">error", ">time (us)", "B", ">bytes",
-               ">error", ">time (us)"});
+  TextTable table({"layer", "A", ">bytes", ">error", ">time (us)", "B",
+                   ">bytes", ">error", ">time (us)"});
   auto addRow = [&](const Json &entry) {
     std::vector<std::string> row = {entry["name"]};
     for (const char *key : {"a", "b"}) {

@@ -37,10 +37,16 @@ qfuse::findOtherTensors(const Checkpoint &checkpoint, ArrayRef<Layer> layers,
   llvm::StringSet<> used;
   for (const Array &array : arrays)
     used.insert(array.name);
-  for (Layer layer : layers)
-    if (const Codec *codec = findCodec(layer.param.getCodec().value_or("")))
-      for (size_t member = 0; member < layer.names.size(); ++member)
-        used.insert_range(getTensorNames(layer.names[member], *codec));
+  for (Layer layer : layers) {
+    const Codec *codec = findCodec(layer.param.getCodec().value_or(""));
+    for (size_t member = 0; codec && member < layer.names.size(); ++member) {
+      std::string name = layer.names[member];
+      for (StringRef part : codec->parts)
+        used.insert(getTensorName(name, part));
+      if (layer.param.getBias())
+        used.insert(getTensorName(name, codec->biasPart));
+    }
+  }
   std::vector<const Tensor *> others;
   for (const auto &[name, tensor] : checkpoint.tensors)
     if (!used.contains(name))

@@ -33,6 +33,31 @@ static void addFloats(TensorWriter &output, const RowSource &source,
   });
 }
 
+/// Gives the matrix back its own shape.
+static Error addConvolution(TensorWriter &output, const RowSource &source,
+                            const Layer &layer, size_t member,
+                            const Codec &codec, const Checkpoint &checkpoint) {
+  QFUSE_ASSIGN(StoredLayer stored,
+               codec.describe(checkpoint, layer.names[member]));
+  Shape &shape = stored.shape;
+  if (shape.empty())
+    return stored.weight.reject("is not a convolution's, as planned");
+  bool isTransposed = shape.front() == kRestOfK;
+  llvm::replace(shape, kRestOfK,
+                layer.n * layer.layout.k / std::abs(llvm::product_of(shape)));
+  output.add(
+      Tensor{layer.names[member] + ".weight", "F32", shape},
+      [&source, &layer, member, isTransposed](raw_ostream &out) -> Error {
+        QFUSE_ASSIGN(Rows rows, source(layer, member, 0, layer.n));
+        std::vector<uint8_t> bytes =
+            encodeAll(FloatKind::F32, getWeights(layer, rows));
+        out << llvm::toStringRef(isTransposed ? transpose(bytes, layer.n, 4)
+                                              : bytes);
+        return Error::success();
+      });
+  return Error::success();
+}
+
 Error qfuse::dequantize(Compilation &compilation, StringRef path,
                         std::optional<uint64_t> randomSeed) {
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, randomSeed));
@@ -51,11 +76,17 @@ Error qfuse::dequantize(Compilation &compilation, StringRef path,
   llvm::SetVector<const Tensor *> copies;
   for (const Layer &layer : layers) {
     ParamOp param = layer.param;
+    const Codec *codec =
+        checkpoint ? findCodec(param.getCodec().value_or("")) : nullptr;
     for (size_t member = 0; member < layer.names.size(); ++member) {
-      addFloats(output, source, layer, member, /*isBias=*/false);
-      if (param.getBias() && checkpoint)
+      if (codec && param.getKind() == LayerKind::Convolution)
+        QFUSE_TRY(
+            addConvolution(output, source, layer, member, *codec, *checkpoint));
+      else
+        addFloats(output, source, layer, member, /*isBias=*/false);
+      if (param.getBias() && codec)
         copies.insert(checkpoint->find(
-            (withoutMemberIndex(layer.names[member]) + ".bias").str()));
+            getTensorName(layer.names[member], codec->biasPart)));
       else if (param.getBias())
         addFloats(output, source, layer, member, /*isBias=*/true);
     }

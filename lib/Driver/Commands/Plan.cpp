@@ -18,6 +18,14 @@ static int64_t countBytes(Layer layer, const Codec *usualCodec) {
   return stored.bytes(layer.n, layer.layout.k);
 }
 
+static std::vector<std::string> getStrings(mlir::ArrayAttr array) {
+  std::vector<std::string> strings;
+  if (array)
+    for (StringRef entry : array.getAsValueRange<mlir::StringAttr>())
+      strings.push_back(entry.str());
+  return strings;
+}
+
 static Expected<Plan> makePlan(Compilation &compilation) {
   QFUSE_TRY(compilation.runThrough(Stage::Resolve));
   mlir::ModuleOp module = *compilation.module;
@@ -33,10 +41,9 @@ static Expected<Plan> makePlan(Compilation &compilation) {
     if (bits && group)
       plan.defaults = {bits.getInt(), group.getInt()};
   }
-  if (mlir::ArrayAttr unmatched =
-          dialect.getUnmatchedAttrHelper().getAttr(module))
-    for (StringRef entry : unmatched.getAsValueRange<mlir::StringAttr>())
-      plan.unmatched.push_back(entry.str());
+  plan.unmatched = getStrings(dialect.getUnmatchedAttrHelper().getAttr(module));
+  plan.unreproduced =
+      getStrings(dialect.getUnreproducedAttrHelper().getAttr(module));
 
   std::vector<Layer> layers = compilation.getLayers();
   for (const Layer &layer : layers) {
@@ -57,7 +64,8 @@ static Expected<Plan> makePlan(Compilation &compilation) {
 
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   if (checkpoint)
-    for (const Tensor *tensor : findOtherTensors(*checkpoint, layers))
+    for (const Tensor *tensor :
+         findOtherTensors(*checkpoint, layers, compilation.getArrays()))
       plan.otherTensors.push_back(tensor->name);
   return plan;
 }
@@ -70,10 +78,13 @@ std::string qfuse::describeEffect(RuleOp rule) {
   if (rule.getBits())
     parts.push_back(formatv("{0}{1} bits", rule.getFloor() ? "at least " : "",
                             rule.getBitsAttr().getInt()));
+  if (std::optional<StringRef> table = rule.getTable())
+    parts.push_back(table->str());
   if (rule.getGroup())
     parts.push_back(formatv("group {0}", rule.getGroupAttr().getInt()));
   if (rule.getGroupPerLevel())
     parts.push_back("automatic group");
+  parts.append(getSides(rule.getSidesAttr()).describe());
   return llvm::join(parts, ", ");
 }
 

@@ -20,7 +20,13 @@ static Json toJson(const PlannedLayer &layer) {
            isDense ? Json() : Json(stringifyOffsetKind(scheme.offset).str())},
           {"float_type", nameOf(scheme.floats).str()},
           {"float_type_assumed", layer.isAssumed},
-          {"bias", layer.bias}};
+          {"bias", layer.bias},
+          {"table", isDense ? Json() : Json(scheme.table.name())},
+          {"factor", scheme.sides.factor},
+          {"order", scheme.sides.order},
+          {"gains", scheme.sides.gains},
+          {"rotation", scheme.sides.rotation},
+          {"rank", scheme.sides.rank}};
 }
 
 void qfuse::printPlanJson(const Plan &plan, raw_ostream &out) {
@@ -31,7 +37,8 @@ void qfuse::printPlanJson(const Plan &plan, raw_ostream &out) {
                                          : Json()},
                {"layers", Json::array()},
                {"unmatched_rules", plan.unmatched},
-               {"other_tensors", plan.otherTensors}};
+               {"other_tensors", plan.otherTensors},
+               {"not_reproduced", plan.unreproduced}};
   for (const PlannedLayer &layer : plan.layers)
     root["layers"].push_back(toJson(layer));
   for (RuleOp rule : plan.rules) {

@@ -5,6 +5,8 @@
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <set>
+
 using namespace qfuse;
 
 namespace {
@@ -25,7 +27,8 @@ using Cells = std::vector<std::string>;
 
 /// Adds one row per folded name, in the names' order: the name, how many it
 /// stands for, and the cells that they share.
-static void addFolded(Table &table, const std::map<Cells, Cells> &namesByCells,
+static void addFolded(TextTable &table,
+                      const std::map<Cells, Cells> &namesByCells,
                       function_ref<void(Cells &, int64_t)> finish) {
   std::vector<Cells> rows;
   for (const auto &[cells, names] : namesByCells) {
@@ -46,19 +49,29 @@ static std::string describeGroup(int64_t group) {
   return group == kPerChannel ? "channel" : llvm::itostr(group);
 }
 
+/// "4", or "4 nf4, order".
+static std::string describeCodes(const Scheme &scheme) {
+  if (scheme.isDense())
+    return "dense";
+  SmallVector<std::string> words = scheme.sides.describe();
+  words.insert(words.begin(), llvm::itostr(scheme.bits));
+  if (!scheme.table.isInteger())
+    words.front() += " " + scheme.table.name();
+  return llvm::join(words, ", ");
+}
+
 static void printLayers(const Plan &plan, raw_ostream &out) {
   std::map<Cells, Cells> groups;
   for (const PlannedLayer &layer : plan.layers) {
     const Scheme &scheme = layer.scheme;
-    groups[{formatv("{0} x {1}", layer.n, layer.k),
-            scheme.isDense() ? "dense" : llvm::itostr(scheme.bits),
+    groups[{formatv("{0} x {1}", layer.n, layer.k), describeCodes(scheme),
             scheme.isDense() ? "" : describeGroup(scheme.group),
             nameOf(scheme.floats).str() + (layer.isAssumed ? "*" : ""),
             llvm::itostr(layer.bytes), layer.reason}]
         .push_back(layer.name);
   }
-  Table table({"layer", ">count", ">N x K", ">bits", ">group", "floats",
-               ">bytes", "decided by"});
+  TextTable table({"layer", ">count", ">N x K", ">bits", ">group", "floats",
+                   ">bytes", "decided by"});
   addFolded(table, groups, [](Cells &row, int64_t count) {
     std::string &bytes = row[row.size() - 2];
     bytes = withCommas(std::stoll(bytes) * count);
@@ -68,6 +81,14 @@ static void printLayers(const Plan &plan, raw_ostream &out) {
                    [](const PlannedLayer &layer) { return layer.isAssumed; }))
     out << "* assumed, for lack of tensors; see --scale-type and "
            "--dense-type\n";
+  llvm::SetVector<std::string, SmallVector<std::string>, std::set<std::string>>
+      tables;
+  for (const PlannedLayer &layer : plan.layers)
+    if (!layer.scheme.isDense() && !layer.scheme.fitsInt8())
+      tables.insert(layer.scheme.table.name());
+  if (!tables.empty())
+    out << "A CPU multiplies " << llvm::join(tables, ", ")
+        << " by f32 activations, since int8 cannot hold such values.\n";
 }
 
 static void printTotals(const Plan &plan, raw_ostream &out) {
@@ -79,7 +100,8 @@ static void printTotals(const Plan &plan, raw_ostream &out) {
     if (!layer.scheme.isDense())
       quantized.add(layer);
   }
-  Table table({"total", ">layers", ">weights", ">bytes", ">bits per weight"});
+  TextTable table(
+      {"total", ">layers", ">weights", ">bytes", ">bits per weight"});
   auto add = [&](std::string label, const Totals &totals) {
     table.add(
         {std::move(label), withCommas(totals.layers),
@@ -102,7 +124,7 @@ static void printRules(const Plan &plan, raw_ostream &out) {
   for (RuleOp rule : plan.rules)
     groups[{describeEffect(rule), rule.getOrigin().str()}].push_back(
         describeSubject(rule));
-  Table table({"rule for", ">count", "effect", "from"});
+  TextTable table({"rule for", ">count", "effect", "from"});
   addFolded(table, groups, [](Cells &, int64_t) {});
   table.print(out);
   out << "\nNo layer shapes are known; --model, --model-config or --layer "
@@ -124,7 +146,7 @@ void qfuse::printPlanText(const Plan &plan, raw_ostream &out) {
         << describeGroup(plan.defaults->group) << "\n";
   out << "\n";
   if (!plan.keys.empty()) {
-    Table table({"key", "use"});
+    TextTable table({"key", "use"});
     for (const auto &[key, use] : plan.keys)
       table.add({key, nameOf(use).str()});
     table.print(out);
@@ -137,4 +159,8 @@ void qfuse::printPlanText(const Plan &plan, raw_ostream &out) {
     if (!plan.otherTensors.empty())
       printNames("tensors that no layer uses", plan.otherTensors, out);
   }
+  if (plan.keys.empty() && !plan.unreproduced.empty())
+    printNames("not reproduced, since kernels treat activations and the cache "
+               "in their own way",
+               plan.unreproduced, out);
 }

@@ -112,9 +112,7 @@ Error qfuse::quantize(Compilation &compilation, StringRef folder) {
                 compilation.options.input);
   const Rounding &rounding = *compilation.rounding;
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
-  StringRef home = checkpoint->path;
-  if (!fs::is_directory(home))
-    home = path::has_parent_path(home) ? path::parent_path(home) : ".";
+  std::string home = checkpoint->getFolder();
   QFUSE_TRY(checkFolder(folder, home));
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
 

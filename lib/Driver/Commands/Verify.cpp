@@ -100,12 +100,14 @@ static Expected<int64_t> verifyLayers(Runner &runner,
   std::optional<Progress> progress(std::in_place, "verifying", layers.size());
   for (auto [position, layer] : llvm::enumerate(layers)) {
     QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
-    bool isDense = layer.scheme().isDense();
+    // Only sums of integers can overflow.
+    bool hasExtremes =
+        layer.scheme().fitsInt8() && layer.scheme().sides.rotation == 0;
     double limit = getLimit(kernel.getActivations());
     QFUSE_ASSIGN(std::vector<double> errors,
                  measureLayer(runner, variants, layer, source, false));
     std::vector<double> extremes(variants.size());
-    if (!isDense) {
+    if (hasExtremes) {
       QFUSE_ASSIGN(extremes, measureLayer(runner, variants, layer,
                                           makeExtremeRows, true));
     }
@@ -120,14 +122,14 @@ static Expected<int64_t> verifyLayers(Runner &runner,
           withCommas(layer.n),
           formatv("{0:e1}", error),
           formatv("{0:e0}", limit),
-          isDense ? "" : formatv("{0:e1}", extreme).str(),
+          hasExtremes ? formatv("{0:e1}", extreme).str() : "",
           passes ? "ok" : "FAILED"};
     }
     progress->advance();
   }
   progress.reset();
 
-  Table table(
+  TextTable table(
       {"kernel", "target", "layer", ">N", ">error", ">limit", ">extremes", ""});
   for (std::vector<std::string> &row : rows)
     table.add(std::move(row));
@@ -139,6 +141,10 @@ static Expected<int64_t> verifyLayers(Runner &runner,
 
 Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
                     const VerifyOptions &options, raw_ostream &out) {
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  if (checkpoint && !compilation.rounding && !compilation.digests.empty())
+    QFUSE_TRY(
+        verifyDigests(compilation.digests, *checkpoint, compilation.log, out));
   QFUSE_TRY(compilation.runThrough(Stage::Schedule, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,

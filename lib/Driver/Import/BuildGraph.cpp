@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "qfuse/Dialect/Transforms/Rounding.h"
+#include "qfuse/Dialect/IR/Ops.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -44,7 +44,8 @@ static std::vector<Stack> stackLayers(const Inventory &inventory) {
   return stacks;
 }
 
-static void buildRule(ImplicitLocOpBuilder &b, const Rule &rule) {
+static void buildRule(ImplicitLocOpBuilder &b, const Rule &rule,
+                      bool statesSides) {
   auto text = [&](const std::optional<std::string> &value) {
     return value ? b.getStringAttr(*value) : nullptr;
   };
@@ -52,11 +53,18 @@ static void buildRule(ImplicitLocOpBuilder &b, const Rule &rule) {
     return value ? b.getI64IntegerAttr(*value) : nullptr;
   };
   MLIRContext *context = b.getContext();
+  // A rule can also say that there are no sides.
+  Sides sides = rule.sides.value_or(Sides());
   RuleOp::create(
       b, rule.action, text(rule.name), text(rule.pattern), text(rule.suffix),
       rule.kind ? LayerKindAttr::get(context, *rule.kind) : nullptr,
-      text(rule.prefer), number(rule.bits), rule.floor, rule.base,
-      number(rule.group), number(rule.groupPerLevel),
+      text(rule.prefer), number(rule.bits),
+      rule.table.isInteger() ? nullptr : b.getStringAttr(rule.table.name()),
+      statesSides && rule.sides
+          ? SidesAttr::get(context, sides.factor, sides.order, sides.gains,
+                           sides.rotation, sides.rank)
+          : nullptr,
+      rule.floor, rule.base, number(rule.group), number(rule.groupPerLevel),
       rule.offset ? OffsetKindAttr::get(context, *rule.offset) : nullptr,
       rule.ragged ? RaggedAttr::get(context, *rule.ragged) : nullptr,
       rule.strength ? StrengthAttr::get(context, *rule.strength) : nullptr,
@@ -67,8 +75,11 @@ void qfuse::prependRules(ModuleOp module, ArrayRef<Rule> rules) {
   module.getContext()->loadDialect<QFuseDialect>();
   auto b =
       ImplicitLocOpBuilder::atBlockBegin(module.getLoc(), module.getBody());
+  bool hasSides = llvm::any_of(rules, [](const Rule &rule) {
+    return rule.sides.value_or(Sides()) != Sides();
+  });
   for (const Rule &rule : rules)
-    buildRule(b, rule);
+    buildRule(b, rule, hasSides);
 }
 
 static ParamOp buildParam(ImplicitLocOpBuilder &b, const Stack &stack) {
@@ -137,13 +148,17 @@ static void describeModule(ModuleOp module, const Imported &imported) {
         module, b.getDictionaryAttr(
                     {{"bits", b.getI64IntegerAttr(config.defaultBits)},
                      {"group", b.getI64IntegerAttr(config.defaultGroup)}}));
+  if (std::vector<StringRef> keys = imported.getUnreproduced(); !keys.empty())
+    dialect.getUnreproducedAttrHelper().setAttr(module,
+                                                b.getStrArrayAttr(keys));
   if (imported.checkpoint) {
     SmallString<128> source(imported.checkpoint->path);
     (void)llvm::sys::fs::make_absolute(source);
     dialect.getSourceAttrHelper().setAttr(module, b.getStringAttr(source));
     if (!imported.rounding)
       return;
-    module->setAttr(kRoundingAttrName, b.getStringAttr(config.codec->name));
+    dialect.getRoundingAttrHelper().setAttr(
+        module, b.getStringAttr(config.codec->name));
   }
   auto typeOf = [&](FloatKind kind) {
     return TypeAttr::get(getFloatType(b.getContext(), kind));

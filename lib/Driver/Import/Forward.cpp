@@ -64,6 +64,16 @@ static Error checkArray(ArrayOp array, const Checkpoint &checkpoint,
                              "as " + source + " implies");
 }
 
+/// The module that a tensor belongs to; empty if no forward pass needs it.
+static StringRef findOwner(StringRef name) {
+  auto [owner, part] = name.rsplit('.');
+  // Old checkpoints store RoPE's frequencies.
+  if (part == "inv_freq" || isActivationScale(part))
+    return "";
+  // A format may keep tensors under the weight's name.
+  return owner.split(".weight").first;
+}
+
 /// A block's tensor that the forward pass has no place for would change it.
 static Error checkBlocks(mlir::ModuleOp module, const Checkpoint &checkpoint,
                          StringRef source) {
@@ -76,9 +86,8 @@ static Error checkBlocks(mlir::ModuleOp module, const Checkpoint &checkpoint,
     if (function.isPrivate())
       blocks.insert(function.getName().rsplit('.').first);
   for (const auto &[name, tensor] : checkpoint.tensors) {
-    StringRef owner = StringRef(name).rsplit('.').first;
-    // Old checkpoints store RoPE's frequencies.
-    if (modules.contains(owner) || name.ends_with(".inv_freq"))
+    StringRef owner = findOwner(name);
+    if (modules.contains(owner))
       continue;
     for (; owner.contains('.'); owner = owner.rsplit('.').first)
       if (blocks.contains(owner))
@@ -86,6 +95,29 @@ static Error checkBlocks(mlir::ModuleOp module, const Checkpoint &checkpoint,
                              " describes");
   }
   return Error::success();
+}
+
+/// Such as more blocks than the config counts. transformers too only warns.
+static void warnOfStrays(const ChosenForward &forward,
+                         const Checkpoint &checkpoint, Log &log) {
+  const Architecture &architecture = forward.architecture;
+  llvm::StringSet<> declared;
+  for (const DeclaredLayer &layer : architecture.parts.front().layers)
+    declared.insert(forward.spelling.apply(layer.name));
+  for (const std::string &name : architecture.parts.front().others)
+    declared.insert(forward.spelling.apply(name));
+  std::string prefix = forward.spelling.apply("model.");
+  std::set<std::string> strays;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (StringRef owner = findOwner(name);
+        owner.starts_with(prefix) && !declared.contains(owner))
+      strays.insert(owner.str());
+  if (!strays.empty())
+    log.warning(formatv(
+        "{0}: the forward pass leaves out {1}, for which {2} has no place",
+        checkpoint.path,
+        summarizeNames(std::vector(strays.begin(), strays.end())),
+        architecture.source));
 }
 
 Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
@@ -98,7 +130,9 @@ Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
       return Error::success();
     for (ArrayOp array : module.getOps<ArrayOp>())
       QFUSE_TRY(checkArray(array, *checkpoint, architecture.source));
-    return checkBlocks(module, *checkpoint, architecture.source);
+    QFUSE_TRY(checkBlocks(module, *checkpoint, architecture.source));
+    warnOfStrays(*this, *checkpoint, log);
+    return Error::success();
   };
   Error error = buildAndCheck();
   return error ? fail("{0}{1}", toString(std::move(error)), kRemedy)

@@ -2,170 +2,11 @@
 
 #include "qfuse/Driver/Import/Import.h"
 
+#include "qfuse/Driver/Import/Sources.h"
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Path.h"
 
 using namespace qfuse;
-namespace fs = llvm::sys::fs;
-namespace path = llvm::sys::path;
-
-namespace {
-
-struct Sources {
-  std::optional<Checkpoint> checkpoint;
-  /// The quantization config, and the model's own; they may be one document.
-  std::optional<Document> quantization, model;
-  std::optional<Document> generation;
-};
-
-} // namespace
-
-/// A sidecar may repeat the config, but not contradict it.
-static Error checkAgreement(const Document &first, const Document &second) {
-  const Json &others = findSettings(second.root);
-  for (const auto &entry : findSettings(first.root).items())
-    if (auto other = others.find(entry.key());
-        other != others.end() &&
-        SortedJson(*other) != SortedJson(entry.value()))
-      return fail(
-          "{0}: '{1}' is {2}, but {3} has {4}\nnote: --config chooses one",
-          first.path, entry.key(), excerpt(entry.value()), second.path,
-          excerpt(*other));
-  return Error::success();
-}
-
-static Error considerConfig(Document document, std::optional<Document> &best,
-                            Log &log) {
-  std::optional<int> rank = rankConfig(document.root);
-  std::optional<int> bestRank = best ? rankConfig(best->root) : std::nullopt;
-  if (rank && best && bestRank != rank) {
-    const Document &winner = bestRank < rank ? *best : document;
-    log.note("following " + winner.path + " and not " +
-             (&winner == &document ? best->path : document.path) +
-             "; --config chooses");
-  }
-  if (!rank || (bestRank && bestRank < rank))
-    return Error::success();
-  if (best && bestRank == rank) {
-    QFUSE_TRY(checkAgreement(*best, document));
-    // The tools' own loaders prefer the sidecar, which keeps its keys in order.
-    if (&findSettings(document.root) != &document.root)
-      return Error::success();
-  }
-  best = std::move(document);
-  return Error::success();
-}
-
-/// Looks into every JSON file, since a format is known by content.
-static Error findConfigs(StringRef folder, bool wantsQuantization,
-                         Sources &sources, Log &log) {
-  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ".json"));
-  for (const std::string &file : files) {
-    StringRef name = path::filename(file);
-    // These are large, and their keys are words.
-    bool isOtherData = name == "tokenizer.json" || name == "vocab.json" ||
-                       name.ends_with(".index.json");
-    if (isOtherData || (!wantsQuantization && name != "config.json" &&
-                        name != "generation_config.json"))
-      continue;
-    Expected<Document> document = Document::load(file);
-    if (!document && (name.contains("config") || name.contains("manifest")))
-      return document.takeError();
-    if (!document) {
-      log.warning(toString(document.takeError()) + "; ignoring this file");
-      continue;
-    }
-    if (name == "config.json")
-      sources.model = *document;
-    if (name == "generation_config.json")
-      sources.generation = *document;
-    if (wantsQuantization)
-      QFUSE_TRY(
-          considerConfig(std::move(*document), sources.quantization, log));
-  }
-  return Error::success();
-}
-
-static Error warnOfUnreadFiles(const Checkpoint &checkpoint, Log &log) {
-  llvm::StringSet<> read;
-  for (const auto &[name, tensor] : checkpoint.tensors)
-    read.insert(tensor.file->path);
-  QFUSE_ASSIGN(std::vector<std::string> files,
-               listFiles(checkpoint.path, ".safetensors"));
-  for (const std::string &file : files)
-    if (!read.contains(file))
-      log.warning(file +
-                  ": no tensor is taken from it; the shard index must list it");
-  return Error::success();
-}
-
-static Expected<Sources> openSources(const ImportOptions &options, Log &log) {
-  Sources sources;
-  StringRef input = options.input;
-  bool isFolder = fs::is_directory(input);
-  if (isFolder || input.ends_with(".safetensors")) {
-    QFUSE_ASSIGN(Checkpoint checkpoint, Checkpoint::open(input));
-    if (isFolder)
-      QFUSE_TRY(warnOfUnreadFiles(checkpoint, log));
-    StringRef folder = isFolder ? input : path::parent_path(input);
-    QFUSE_TRY(findConfigs(folder.empty() ? "." : folder, options.config.empty(),
-                          sources, log));
-    if (!checkpoint.tensors.empty())
-      sources.checkpoint = std::move(checkpoint);
-    else if (sources.model || sources.quantization)
-      log.note(input + " has no safetensors weights; reading just its config");
-    else
-      return fail("{0}: no safetensors weights and no config are here", input);
-    if (!sources.quantization && !options.format.empty())
-      sources.quantization = sources.model;
-  } else {
-    QFUSE_ASSIGN(Document document, Document::load(input));
-    sources.model = document;
-    sources.quantization = std::move(document);
-  }
-  if (!options.config.empty()) {
-    QFUSE_ASSIGN(sources.quantization, Document::load(options.config));
-  }
-  if (!sources.quantization && !sources.checkpoint)
-    sources.quantization = sources.model;
-  return sources;
-}
-
-/// The documents that describe the model, the most trusted first.
-static Expected<std::vector<Document>>
-findModelConfigs(const ImportOptions &options, const Sources &sources,
-                 bool hasTensors, Log &log) {
-  std::vector<Document> documents;
-  if (!options.modelConfig.empty()) {
-    llvm::SmallString<128> file(options.modelConfig);
-    if (fs::is_directory(file))
-      path::append(file, "config.json");
-    QFUSE_ASSIGN(documents.emplace_back(), Document::load(file));
-  }
-  if (options.model == "none")
-    return documents;
-  if (!options.model.empty()) {
-    const Preset *preset =
-        llvm::find_if(getPresets(), [&](const Preset &preset) {
-          return preset.name.equals_insensitive(options.model);
-        });
-    if (preset == getPresets().end())
-      return fail("no preset is named '{0}'\nnote: 'qfuse models' lists them",
-                  options.model);
-    documents.push_back(preset->getDocument());
-  }
-  if (!sources.model || !isKnownArchitecture(sources.model->root))
-    return documents;
-  // Tensors give their own shapes, so beside them the config is only a check.
-  if (Error error = hasTensors ? readArchitecture(*sources.model).takeError()
-                               : Error::success())
-    log.warning(toString(std::move(error)) +
-                "; so the tensors are not checked against the architecture");
-  else
-    documents.push_back(*sources.model);
-  return documents;
-}
 
 static Error checkRecords(const Imported &imported,
                           const Checkpoint &checkpoint) {
@@ -243,6 +84,12 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))
     return checkRecords(imported, checkpoint);
+  if (!config.isWritable || !imported.getUnreproduced().empty())
+    return fail("{0}: qfuse reads checkpoints of this config, but cannot apply "
+                "it to float weights\n"
+                "note: it writes SDNQ, AutoRound, MLX and int8, with plain "
+                "integers and float activations",
+                imported.origin);
   imported.rounding = {config.codec, findSettings(sources.quantization->root),
                        sources.model ? sources.model->root : Json::object()};
   log.note("rounding the float weights to the nearest codes of " +
@@ -283,6 +130,8 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
     QFUSE_TRY(inventory.addArchitecture(architectures.back(), mentions, log));
   }
 
+  if (imported.checkpoint && !imported.rounding)
+    QFUSE_TRY(inventory.dropTwins(*imported.checkpoint, log));
   if (config.bind)
     if (Error error = config.bind(config, inventory.getModuleNames(), log))
       return fail("{0}: {1}", imported.origin, toString(std::move(error)));
@@ -302,6 +151,14 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
         "{0}: --outputs needs a forward pass, and there are just layers",
         options.input);
   return Error::success();
+}
+
+std::vector<StringRef> Imported::getUnreproduced() const {
+  std::vector<StringRef> names;
+  for (const auto &[key, use] : keys)
+    if (use == KeyUse::Unreproduced)
+      names.emplace_back(key);
+  return names;
 }
 
 Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {

@@ -18,13 +18,17 @@ static LayerKind guessKind(StringRef name) {
   return isEmbedding ? LayerKind::Embedding : LayerKind::Linear;
 }
 
-SmallVector<std::string> qfuse::getTensorNames(StringRef layer,
-                                               const Codec &codec) {
-  StringRef module = withoutMemberIndex(layer);
-  SmallVector<std::string> names = {(module + ".bias").str()};
-  for (StringRef part : codec.parts)
-    names.push_back((module + "." + part).str());
-  return names;
+/// Into a module and a part. A format's own parts may have dots in them.
+static std::pair<StringRef, StringRef> splitName(StringRef name,
+                                                 const Codec *codec) {
+  if (codec)
+    for (StringRef part :
+         llvm::concat<const StringRef>(codec->parts, ArrayRef(codec->biasPart)))
+      if (StringRef module = name;
+          module.consume_back(part) &&
+          (part.starts_with("_") || module.consume_back(".")))
+        return {module, part};
+  return name.rsplit('.');
 }
 
 /// A module's tensors, by the last part of their names.
@@ -36,28 +40,39 @@ static const Codec *classify(StringRef module, const Parts &parts,
   // Any other weight with three axes is a convolution.
   bool holdsExperts =
       module.contains("experts") || module.contains("switch_mlp");
+  bool hasMatrix = llvm::any_of(
+      parts, [](const auto &part) { return part.second->shape.size() >= 2; });
   const Codec *found = nullptr;
   for (auto [part, tensor] : parts) {
     bool isOurs = quantized && llvm::is_contained(quantized->parts, part);
-    if (part != "weight" ? isOurs && tensor->shape.size() >= 2
-                         : isOurs && !tensor->floatKind())
+    if (isOurs && (part == "weight" ? !tensor->floatKind() : hasMatrix))
       return quantized;
     // The dense codec will refuse whatever is packed in some other way.
     size_t rank = tensor->shape.size();
+    bool isSmallFloat = tensor->dtype[0] == 'F' && tensor->dtype != "F64";
     if ((part == "weight" && (rank == 2 || (rank == 3 && holdsExperts))) ||
-        (part.contains("weight") && !tensor->floatKind()))
+        ((part.contains("weight") || (isSmallFloat && rank >= 2)) &&
+         !tensor->floatKind()))
       found = &kDenseCodec;
   }
   return found;
 }
 
+static const Tensor &findWeight(const Parts &parts) {
+  return *llvm::max_element(parts, [](const auto &a, const auto &b) {
+            return a.second->bytes < b.second->bytes;
+          })->second;
+}
+
 static Error describe(const Checkpoint &checkpoint, StringRef name,
-                      const Parts &parts, Inventory::Layer &layer) {
+                      const Parts &parts, bool scalesActivations,
+                      Inventory::Layer &layer) {
   const Codec &codec = *layer.codec;
   // An unknown tensor beside the weight may well change it. A router's extra
   // bias, which acts on its scores, does not.
   for (auto [part, tensor] : parts)
-    if (part != "bias" && !part.ends_with("correction_bias") &&
+    if (part != codec.biasPart && !part.ends_with("correction_bias") &&
+        !(scalesActivations && isActivationScale(part)) &&
         !llvm::is_contained(codec.parts, part))
       return tensor->reject("is not part of a " + codec.name +
                             " layer as qfuse supports it");
@@ -66,11 +81,18 @@ static Error describe(const Checkpoint &checkpoint, StringRef name,
       formatv("{0}: '{1}'", stored.weight.file->path, stored.weight.name);
   layer.n = stored.n;
   layer.readings = stored.readings;
-  layer.k = layer.readings.size() == 1 ? layer.readings.front().k : 0;
-  layer.bias = parts.contains("bias");
+  bool knowsK = layer.n != 0 &&
+                llvm::all_equal(llvm::map_range(
+                    layer.readings, [](const Reading &r) { return r.k; }));
+  layer.k = knowsK ? layer.readings.front().k : 0;
+  if (!stored.shape.empty())
+    layer.kind = LayerKind::Convolution;
+  // A transposed convolution adds its bias after it has summed its taps.
+  layer.bias = parts.contains(codec.biasPart) &&
+               (stored.shape.empty() || stored.shape[0] != kRestOfK);
   if (!layer.bias)
     return Error::success();
-  QFUSE_ASSIGN(Tensor bias, checkpoint.get(name, "bias"));
+  QFUSE_ASSIGN(Tensor bias, checkpoint.get(name, codec.biasPart));
   QFUSE_TRY(bias.expectFloat().takeError());
   return bias.expectShape(layer.n, "to match '" + stored.weight.name + "'");
 }
@@ -83,16 +105,14 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
     weightPart = quantized->parts.front();
   std::map<StringRef, Parts> modules;
   for (const auto &[name, tensor] : checkpoint.tensors) {
-    auto [module, part] = StringRef(name).rsplit('.');
+    auto [module, part] = splitName(name, quantized);
     modules[module][part] = &tensor;
   }
 
   for (const auto &[module, parts] : modules) {
     const Codec *codec = classify(module, parts, quantized);
-    const Shape &shape =
-        (parts.contains("weight") ? parts.at("weight") : parts.begin()->second)
-            ->shape;
-    bool isStack = codec && codec->stacks && shape.size() == 3 &&
+    const Shape &shape = findWeight(parts).shape;
+    bool isStack = codec && codec->stacks && shape.size() >= 3 &&
                    shape[0] > 0 && shape[0] < kMaxLayers;
     if (!codec || isStack)
       others.insert(module.str());
@@ -103,7 +123,9 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
       Layer &layer = layers[name];
       layer.kind = guessKind(name);
       layer.codec = codec;
-      layer.problem = toString(describe(checkpoint, name, parts, layer));
+      layer.problem =
+          toString(describe(checkpoint, name, parts,
+                            quantized && quantized->scalesActivations, layer));
       if (!layer.problem.empty() && !quantized)
         layer.problem +=
             "\nnote: no quantization config was found; --config names one";
@@ -112,12 +134,12 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
 }
 
 void Inventory::noteMissing(const DeclaredLayer &declared, StringRef source) {
-  std::string either = weightPart == "weight"
+  std::string either = weightPart == "weight" || weightPart.starts_with("_")
                            ? ""
                            : formatv(" or '{0}.weight'", declared.name).str();
   layers[declared.name].problem =
-      formatv("{0}: missing tensor '{1}.{2}'{3}, which {4} implies",
-              checkpointPath, declared.name, weightPart, either, source);
+      formatv("{0}: missing tensor '{1}'{2}, which {3} implies", checkpointPath,
+              getTensorName(declared.name, weightPart), either, source);
 }
 
 /// `log` is null unless the source is an architecture.
@@ -148,6 +170,20 @@ Error Inventory::merge(const DeclaredLayer &declared, StringRef source,
   if (!declared.alias.empty())
     layer.aliases = {name == declared.name ? declared.alias : declared.name};
 
+  if (name != declared.tiedTo && layers.contains(declared.tiedTo)) {
+    ties[name] = declared.tiedTo;
+    QFUSE_TRY(merge({declared.tiedTo, LayerKind::Linear, declared.n, declared.k,
+                     /*bias=*/false, declared.isVocabulary},
+                    source, log));
+  }
+
+  if (layer.n == 0) {
+    assumeShape(declared.n, declared.k, layer.readings);
+    if (layer.readings.empty())
+      return fail("{0} does not hold the {1} x {2} codes that {3} gives",
+                  layer.source, declared.n, declared.k, source);
+    layer.n = declared.n;
+  }
   SmallVector<int64_t> widths = {layer.k};
   if (layer.k == 0)
     widths = llvm::map_to_vector(layer.readings,
@@ -231,6 +267,46 @@ Error Inventory::addArchitecture(const Architecture &architecture,
   return Error::success();
 }
 
+static Expected<bool> areEqual(const Tensor &a, const Tensor &b) {
+  constexpr int64_t kBatchBytes = 4 << 20;
+  if (a.dtype != b.dtype || a.shape != b.shape)
+    return false;
+  for (int64_t first = 0; first < a.bytes; first += kBatchBytes) {
+    int64_t count = std::min(kBatchBytes, a.bytes - first);
+    QFUSE_ASSIGN(std::vector<uint8_t> left, a.readBytes(first, count));
+    QFUSE_ASSIGN(std::vector<uint8_t> right, b.readBytes(first, count));
+    if (left != right)
+      return false;
+  }
+  return true;
+}
+
+Error Inventory::dropTwins(const Checkpoint &checkpoint, Log &log) {
+  for (const auto &[name, twin] : ties) {
+    const Layer &kept = layers[name], &copy = layers[twin];
+    if (!kept.codec)
+      continue;
+    bool isEqual = kept.codec == copy.codec && !copy.bias;
+    for (StringRef part : kept.codec->parts) {
+      const Tensor *a = checkpoint.find(getTensorName(name, part)),
+                   *b = checkpoint.find(getTensorName(twin, part));
+      if (isEqual && a && b) {
+        QFUSE_ASSIGN(isEqual, areEqual(*a, *b));
+      }
+      isEqual &= !a == !b;
+    }
+    if (!isEqual) {
+      log.warning(formatv("{0}: '{1}' differs from '{2}', to which the config "
+                          "ties it; following the tensors",
+                          checkpoint.path, twin, name));
+      continue;
+    }
+    layers.erase(twin);
+    others.insert(twin);
+  }
+  return Error::success();
+}
+
 ModuleNames Inventory::getModuleNames() const {
   ModuleNames modules{.isComplete = isComplete};
   modules.names.insert_range(others);
@@ -243,9 +319,15 @@ ModuleNames Inventory::getModuleNames() const {
 
 Error Inventory::finish(
     function_ref<bool(StringRef, const Layer &)> isForeign) {
-  for (const auto &[name, layer] : layers)
+  for (auto &[name, layer] : layers) {
+    if (layer.problem.empty() && layer.n == 0)
+      layer.problem = formatv(
+          "{0} has packed codes and one scale, which do not tell its shape\n"
+          "note: --layer {1}=NxK gives it",
+          layer.source, name);
     if (isForeign(name, layer))
       others.insert(name);
+  }
   std::erase_if(layers, [&](const auto &layer) {
     return isForeign(layer.first, layer.second);
   });

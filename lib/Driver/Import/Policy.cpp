@@ -27,6 +27,27 @@ static std::optional<int64_t> parseSize(StringRef text, int64_t max) {
   return size;
 }
 
+static bool parseSide(StringRef key, StringRef value, Sides &sides) {
+  if (key == "rank")
+    return (sides.rank = parseSize(value, kMaxRank).value_or(0)) != 0;
+  if (key == "rotation")
+    return (sides.rotation = parseSize(value, kMaxRotation).value_or(0)) != 0;
+  sides.factor |= key == "factor";
+  sides.order |= key == "order";
+  sides.gains |= key == "gains";
+  return value.empty() && llvm::is_contained({"factor", "order", "gains"}, key);
+}
+
+static bool parseTable(StringRef name, Rule &rule) {
+  std::optional<Table> table = Table::parse(name);
+  rule.table = table.value_or(Table());
+  if (rule.table.bits() != 0 && !rule.bits)
+    rule.bits = rule.table.bits();
+  if (!rule.table.isInteger() && !rule.offset)
+    rule.offset = OffsetKind::None;
+  return table && rule.table.bits() <= kMaxBits;
+}
+
 static Expected<Rule> parseOverride(StringRef text) {
   auto [pattern, fields] = text.rsplit('=');
   bool skips = fields.trim() == "skip";
@@ -46,12 +67,22 @@ static Expected<Rule> parseOverride(StringRef text) {
                     .has_value();
     else if (key == "offset")
       isValid = (rule.offset = symbolizeOffsetKind(value)).has_value();
+    else if (key == "table")
+      isValid = parseTable(value, rule);
+    else
+      isValid = parseSide(key, value,
+                          rule.sides ? *rule.sides : rule.sides.emplace());
     if (!isValid)
       return fail(
           "--set '{0}': expected PATTERN=skip, or PATTERN= and any of "
-          "bits:1 to 8, group:SIZE or -1, and offset:none, zero or bias",
+          "bits:1 to 8, group:SIZE or -1, and offset:none, zero or bias\n"
+          "note: there are also table:NAME, such as nf4, e2m1, fp8_e4m3 or "
+          "codebook, "
+          "rank:SIZE, rotation:SIZE, order, gains and factor",
           text);
   }
+  if (!rule.table.isInteger() && !rule.bits)
+    return fail("--set '{0}': a codebook needs its bits", text);
   return rule;
 }
 

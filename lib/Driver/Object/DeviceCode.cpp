@@ -18,6 +18,7 @@ static Error keepLaunched(llvm::Module &code,
       if (!code.getFunction(launch.getSymName()))
         return fail("the launch '{0}' has no function", launch.getSymName());
       launched.insert(launch.getSymName());
+      launched.insert(getPreparationName(launch.getKernel()));
     }
   }
   for (llvm::Function &function : llvm::make_early_inc_range(code))

@@ -92,15 +92,35 @@ static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
 static Error addLaunches(TableBuilder &b, const Layer &layer, KernelOp kernel,
                          std::vector<Constant *> &launches) {
   QFUSE_ASSIGN(std::vector<LaunchOp> ops, layer.getLaunches());
+  auto add = [&](StringRef function, const runtime::Launch &launch) {
+    launches.push_back(b.record(
+        {b.string(function), b.integer(launch.maxRows),
+         b.integer(launch.tileRows), b.integer(launch.tileChannels),
+         b.integer(launch.threads), b.integer(launch.sharedBytes),
+         b.integer(launch.inputAlignment), b.integer(launch.preparedChannels),
+         b.integer(launch.preparedBytes)}));
+  };
+  if (const Sides &sides = layer.scheme().sides; sides.preparesInput()) {
+    GpuPlan plan(layer.layout, kernel.getActivations(), kPreparationTile);
+    add(getPreparationName(kernel.getSymName()),
+        {.tileRows = plan.tile.rows,
+         .tileChannels = plan.tile.warps,
+         .threads = plan.threads(),
+         .sharedBytes = 4 * plan.segmentSize(),
+         .inputAlignment = 2,
+         .preparedChannels = std::max<int64_t>(sides.rank, 1),
+         .preparedBytes = plan.preparedRowBytes() + 4 * sides.rank});
+  }
   for (LaunchOp op : ops) {
     GpuPlan plan(layer.layout, kernel.getActivations(),
                  WarpTile::of(op.getTile()));
-    launches.push_back(
-        b.record({b.string(op.getSymName()),
-                  b.integer(op.getMaxRows().value_or(INT64_MAX)),
-                  b.integer(plan.tile.rows), b.integer(plan.channels()),
-                  b.integer(plan.threads()), b.integer(plan.sharedBytes()),
-                  b.integer(alignsInput(layer.layout) ? kPieceBytes : 2)}));
+    add(op.getSymName(),
+        {.maxRows = int64_t(op.getMaxRows().value_or(INT64_MAX)),
+         .tileRows = plan.tile.rows,
+         .tileChannels = plan.channels(),
+         .threads = plan.threads(),
+         .sharedBytes = plan.sharedBytes(),
+         .inputAlignment = alignsInput(layer.layout) ? kPieceBytes : 2});
   }
   return Error::success();
 }

@@ -80,8 +80,16 @@ Expected<Rows> qfuse::makeExtremeRows(const Layer &layer, size_t, int64_t first,
             .offsets = std::vector<float>(
                 tiles, scheme.offset == OffsetKind::Zero ? 1 : -1),
             .bias = std::vector<float>(count)};
+  // A float's largest code has no sign.
+  int most = (1 << scheme.bits) - 1,
+      other = scheme.table.hasSign ? most / 2 : 0;
   for (int64_t row = first; row < first + count; ++row)
-    rows.codes.insert(rows.codes.end(), k,
-                      row % 2 ? (1 << scheme.bits) - 1 : 0);
+    rows.codes.insert(rows.codes.end(), k, row % 2 ? most : other);
+  // Sides that change nothing.
+  rows.factors.assign(count, 1);
+  rows.up.assign(count * scheme.sides.rank, 0);
+  llvm::append_range(rows.order, llvm::seq(int32_t(k)));
+  rows.gains.assign(k, 1);
+  rows.down.assign(k * scheme.sides.rank, 0);
   return rows;
 }

@@ -11,6 +11,13 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   const Scheme &scheme = layout.scheme;
   if (layout.hasBias)
     floats.push_back({&Rows::bias, 1, 0, 0, FloatKind::F32});
+  if (scheme.sides.factor)
+    floats.push_back(
+        {&Rows::factors, 1, 0, layout.factorOffset(), FloatKind::F32});
+  for (int64_t term = 0; term < scheme.sides.rank; ++term)
+    floats.push_back({&Rows::up, scheme.sides.rank, term,
+                      layout.upOffset() + 4 * term * layout.strip,
+                      FloatKind::F32});
   Blocking cut = layout.blocking();
   int64_t groups = scheme.groupCount(cut.k);
   if (layout.fragments) {
@@ -21,7 +28,7 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   }
 
   StreamSizes sizes = layout.sizes();
-  for (int64_t group = 0, offset = layout.biasBytes(); group < groups;
+  for (int64_t group = 0, offset = layout.headBytes(); group < groups;
        ++group) {
     addFactors(group, offset);
     offset += sizes.headerBytes;
@@ -38,8 +45,10 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
 void Packer::addFactors(int64_t group, int64_t offset) {
   const Scheme &scheme = layout.scheme;
   int64_t groups = scheme.groupCount(layout.k);
-  if (!scheme.isDense())
-    floats.push_back({&Rows::scales, groups, group, offset, scheme.floats});
+  int64_t count = scheme.isDense() ? 0 : scheme.scalesPerGroup();
+  for (int64_t index = 0; index < count; ++index)
+    floats.push_back({&Rows::scales, groups * count, group * count + index,
+                      offset + index * layout.floatsBytes(), scheme.floats});
   // Every float type holds a zero point exactly.
   if (scheme.offset != OffsetKind::None)
     floats.push_back({&Rows::offsets, groups, group,
@@ -66,8 +75,29 @@ void Packer::addBlock(int64_t k, int64_t size, int64_t offset) {
   }
 }
 
-void Packer::pack(const Rows &rows, uint8_t *strips) const {
-  std::memset(strips, 0, layout.bytes(rows.count));
+std::vector<uint8_t> Packer::packPrelude(const Rows &rows) const {
+  const Sides &sides = layout.scheme.sides;
+  std::vector<uint8_t> bytes(layout.preludeBytes());
+  for (int64_t k = 0; sides.order && k < layout.k; ++k)
+    endian::write32le(&bytes[4 * k], rows.order[k]);
+  if (sides.gains)
+    encodeFloats(FloatKind::F32, rows.gains, &bytes[layout.gainsOffset()]);
+  for (int64_t term = 0; term < sides.rank; ++term)
+    encodeFloats(FloatKind::F32,
+                 ArrayRef(rows.down).slice(term * layout.k, layout.k),
+                 &bytes[layout.downOffset() + term * layout.preludeRowBytes()]);
+  return bytes;
+}
+
+std::vector<uint8_t> Packer::pack(const Rows &rows) const {
+  std::vector<uint8_t> bytes = packPrelude(rows);
+  bytes.resize(layout.bytes(rows.count));
+  packStrips(rows, &bytes[layout.preludeBytes()]);
+  return bytes;
+}
+
+void Packer::packStrips(const Rows &rows, uint8_t *strips) const {
+  std::memset(strips, 0, layout.stripsBytes(rows.count));
   SmallVector<float, 64> run;
   for (int64_t first = 0; first < rows.count;
        first += layout.strip, strips += layout.stripBytes()) {
@@ -99,8 +129,21 @@ void Packer::pack(const Rows &rows, uint8_t *strips) const {
   }
 }
 
-Rows Packer::unpack(const uint8_t *strips, int64_t count) const {
-  Rows rows{.count = count};
+Rows Packer::unpack(const uint8_t *prelude, const uint8_t *strips,
+                    int64_t count) const {
+  const Sides &sides = layout.scheme.sides;
+  Rows rows{.count = count,
+            .gains = std::vector<float>(sides.gains ? layout.k : 0),
+            .down = std::vector<float>(sides.rank * layout.k)};
+  for (int64_t k = 0; sides.order && k < layout.k; ++k)
+    rows.order.push_back(int32_t(endian::read32le(prelude + 4 * k)));
+  decodeFloats(FloatKind::F32, prelude + layout.gainsOffset(), rows.gains);
+  for (int64_t term = 0; term < sides.rank; ++term)
+    decodeFloats(FloatKind::F32,
+                 prelude + layout.downOffset() +
+                     term * layout.preludeRowBytes(),
+                 MutableArrayRef(rows.down).slice(term * layout.k, layout.k));
+
   rows.codes.resize(moves.empty() ? 0 : count * layout.k);
   for (int64_t row = 0; row < count; ++row) {
     const uint8_t *strip = strips + row / layout.strip * layout.stripBytes();

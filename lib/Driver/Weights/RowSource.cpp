@@ -2,11 +2,9 @@
 
 #include "qfuse/Driver/Weights/RowSource.h"
 
-#include "qfuse/Dialect/Transforms/Rounding.h"
 #include "qfuse/Driver/Weights/Rounding.h"
-#include "llvm/Support/xxhash.h"
 
-#include <random>
+#include <cmath>
 
 using namespace qfuse;
 
@@ -34,24 +32,57 @@ static Rows readValues(ParamOp param, int64_t first, int64_t count) {
 }
 
 /// The IR may have been edited, and the files replaced, since they were read.
-static Error checkTensors(const Codec &codec, const RowRequest &request) {
+static Expected<Tensor> checkTensors(const Codec &codec,
+                                     const RowRequest &request) {
   QFUSE_ASSIGN(StoredLayer stored,
                codec.describe(request.checkpoint, request.layer));
+  if (stored.n == 0)
+    assumeShape(stored.n = request.n, request.k, stored.readings);
   const Scheme &wanted = request.scheme;
   auto fits = [&](const Reading &reading) {
     const Scheme &found = reading.scheme;
+    Sides sides = found.sides;
+    sides.rotation = wanted.sides.rotation;
     return reading.k == request.k && found.bits == wanted.bits &&
            reading.groups == wanted.groupCount(request.k) &&
            (codec.hasShortGroups ||
             found.groupSize(request.k) == wanted.groupSize(request.k)) &&
-           found.floats == wanted.floats &&
+           found.floats == wanted.floats && sides == wanted.sides &&
+           (found.table == wanted.table ||
+            (reading.isOpen && wanted.scalesPerGroup() == 1)) &&
            (found.offset == wanted.offset ||
-            (codec.storesZeros && wanted.offset == OffsetKind::None));
+            (found.offset == OffsetKind::Zero &&
+             wanted.offset == OffsetKind::None));
   };
   if (stored.n == request.n && llvm::any_of(stored.readings, fits))
-    return Error::success();
+    return stored.weight;
   return stored.weight.reject(formatv("is not {0} x {1} as planned ({2})",
                                       request.n, request.k, wanted.str()));
+}
+
+/// Kernels take a float's bits as they come, and would make numbers of these.
+static Error checkCodes(const Table &table, ArrayRef<uint8_t> codes,
+                        const Tensor &weight) {
+  if (table.specials == Table::None)
+    return Error::success();
+  std::array<bool, 256> isUsed = {};
+  for (uint8_t code : codes)
+    isUsed[code] = true;
+  for (auto [code, used] : llvm::enumerate(isUsed))
+    if (used && std::isnan(table.valueOf(code)))
+      return weight.reject("holds a NaN or an infinity");
+  return Error::success();
+}
+
+/// As the dense f32 rows that the packer takes for codes too wide.
+static Rows expand(const Scheme &scheme, int64_t k, const Rows &rows) {
+  Rows dense{.count = rows.count};
+  std::vector<double> exact(k);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    dequantizeRow(scheme, rows, row, exact);
+    llvm::append_range(dense.values, exact);
+  }
+  return dense;
 }
 
 static Error readAndRound(const Codec &target, const RowRequest &request,
@@ -86,99 +117,32 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
     if (!checkpoint || !codec)
       return fail("'{0}' has no stored weights", name);
 
-    RowRequest request{
-        *checkpoint,    name,  layer.scheme(), param.getType().getDimSize(0),
-        layer.layout.k, first, count,          log};
-    auto rounding = param->getParentOp()->getAttrOfType<mlir::StringAttr>(
-        kRoundingAttrName);
+    std::optional<mlir::RankedTensorType> wide = param.getExpands();
+    RowRequest request{*checkpoint,
+                       name,
+                       wide ? getScheme(*wide) : layer.scheme(),
+                       param.getType().getDimSize(0),
+                       layer.layout.k,
+                       first,
+                       count,
+                       log};
+    mlir::StringAttr rounding =
+        getDialect(param).getRoundingAttrHelper().getAttr(param->getParentOp());
     const Codec *target = rounding ? findCodec(rounding) : nullptr;
     Rows rows{.count = count};
     if (target && codec == &kDenseCodec && !layer.scheme().isDense()) {
       QFUSE_TRY(readAndRound(*target, request, rows));
     } else {
-      QFUSE_TRY(checkTensors(*codec, request));
+      QFUSE_ASSIGN(Tensor weight, checkTensors(*codec, request));
       QFUSE_TRY(codec->read(request, rows));
+      QFUSE_TRY(checkCodes(request.scheme.table, rows.codes, weight));
     }
+    if (wide)
+      rows = expand(request.scheme, request.k, rows);
     if (param.getBias()) {
-      QFUSE_ASSIGN(rows.bias, readFloatRows(request, "bias", 1));
+      QFUSE_ASSIGN(rows.bias, readFloatRows(request, codec->biasPart, 1));
     }
     return rows;
-  };
-}
-
-namespace {
-
-/// SplitMix64: unlike the standard engines, it costs nothing to seed per row.
-struct Random {
-  uint64_t next() {
-    uint64_t z = state += 0x9e3779b97f4a7c15;
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-    z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return z ^ z >> 31;
-  }
-  float between(float low, float high) {
-    return low + (high - low) * float(next() >> 40) * 0x1p-24F;
-  }
-
-  uint64_t state;
-};
-
-} // namespace
-
-static void appendRandomRow(const Scheme &scheme, int64_t k, Random random,
-                            Rows &rows) {
-  constexpr float kRange = 0.1F;
-  rows.bias.push_back(random.between(-kRange, kRange));
-  if (scheme.isDense()) {
-    for (int64_t index = 0; index < k; ++index)
-      rows.values.push_back(
-          truncateTo(scheme.floats, random.between(-kRange, kRange)));
-    return;
-  }
-
-  int64_t levels = int64_t(1) << scheme.bits;
-  size_t start = rows.codes.size();
-  rows.codes.resize(start + roundUp(k, 8));
-  for (int64_t index = 0; index < k; index += 8) {
-    uint64_t codes = random.next() & (levels - 1) * 0x0101010101010101U;
-    std::memcpy(&rows.codes[start + index], &codes, sizeof(codes));
-  }
-  rows.codes.resize(start + k);
-
-  for (int64_t group = 0; group < scheme.groupCount(k); ++group) {
-    float sign = random.next() % 2 ? 1 : -1;
-    float scale = sign * random.between(1, 3) * kRange / float(levels);
-    float zero = random.between(0.25F, 0.75F) * float(levels);
-    rows.scales.push_back(truncateTo(scheme.floats, scale));
-    if (scheme.offset == OffsetKind::Zero)
-      rows.offsets.push_back(std::floor(zero));
-    else if (scheme.offset == OffsetKind::Bias)
-      rows.offsets.push_back(truncateTo(scheme.floats, (0.5F - zero) * scale));
-  }
-}
-
-RowSource qfuse::makeRandomRows(uint64_t seed) {
-  return [seed](const Layer &layer, size_t member, int64_t first,
-                int64_t count) -> Expected<Rows> {
-    uint64_t base =
-        Random{seed}.next() ^ llvm::xxh3_64bits(layer.names[member]);
-    Rows rows{.count = count};
-    for (int64_t row = first; row < first + count; ++row)
-      appendRandomRow(layer.scheme(), layer.layout.k,
-                      {Random{base + row}.next()}, rows);
-    ParamOp param = layer.param;
-    if (!layer.layout.hasBias && !(param && param.getBias()))
-      rows.bias.clear();
-    return rows;
-  };
-}
-
-ArraySource qfuse::makeRandomArrays(uint64_t seed) {
-  return [seed](const Array &array) -> Expected<std::vector<float>> {
-    Random random{Random{seed}.next() ^ llvm::xxh3_64bits(array.name)};
-    std::vector<float> gains(array.size);
-    std::ranges::generate(gains, [&] { return random.between(0.9F, 1.1F); });
-    return gains;
   };
 }
 
@@ -193,23 +157,4 @@ Error qfuse::forEachBatch(const RowSource &source, const Layer &layer,
     QFUSE_TRY(body(rows));
   }
   return Error::success();
-}
-
-void qfuse::dequantizeRow(const Scheme &scheme, const Rows &rows, int64_t row,
-                          MutableArrayRef<double> weights) {
-  auto k = int64_t(weights.size());
-  if (scheme.isDense()) {
-    std::copy_n(&rows.values[row * k], k, weights.begin());
-    return;
-  }
-  int64_t size = scheme.groupSize(k), tile = row * scheme.groupCount(k);
-  for (int64_t start = 0; start < k; start += size, ++tile) {
-    double scale = rows.scales[tile], zero = 0, bias = 0;
-    if (scheme.offset == OffsetKind::None)
-      zero = double(scheme.symmetricZero());
-    else
-      (scheme.offset == OffsetKind::Zero ? zero : bias) = rows.offsets[tile];
-    for (int64_t index = start; index < std::min(start + size, k); ++index)
-      weights[index] = (rows.codes[row * k + index] - zero) * scale + bias;
-  }
 }

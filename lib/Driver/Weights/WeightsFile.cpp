@@ -19,18 +19,35 @@ static constexpr int64_t kPageBytes = 4096;
 
 static Json describe(const Layer &layer) {
   const WeightLayout &layout = layer.layout;
-  return {{"name", layer.names.str()},
-          {"n", layer.n},
-          {"k", layout.k},
-          {"bits", layout.scheme.bits},
-          {"group", layout.scheme.group},
-          {"offset", stringifyOffsetKind(layout.scheme.offset).str()},
-          {"floats", nameOf(layout.scheme.floats).str()},
-          {"planes", std::vector(layout.planes.begin(), layout.planes.end())},
-          {"block", layout.block},
-          {"strip", layout.strip},
-          {"bias", layout.hasBias},
-          {"fragments", layout.fragments}};
+  Json entry = {
+      {"name", layer.names.str()},
+      {"n", layer.n},
+      {"k", layout.k},
+      {"bits", layout.scheme.bits},
+      {"group", layout.scheme.group},
+      {"offset", stringifyOffsetKind(layout.scheme.offset).str()},
+      {"floats", nameOf(layout.scheme.floats).str()},
+      {"planes", std::vector(layout.planes.begin(), layout.planes.end())},
+      {"block", layout.block},
+      {"strip", layout.strip},
+      {"bias", layout.hasBias},
+      {"fragments", layout.fragments}};
+  if (!layout.scheme.table.isInteger())
+    entry["table"] = layout.scheme.table.name();
+  if (const Sides &sides = layout.scheme.sides; sides != Sides())
+    entry["sides"] = {{"factor", sides.factor},
+                      {"order", sides.order},
+                      {"gains", sides.gains},
+                      {"rotation", sides.rotation},
+                      {"rank", sides.rank}};
+  return entry;
+}
+
+static Sides readSides(Keys keys) {
+  return {keys.boolean("factor", false), keys.boolean("order", false),
+          keys.boolean("gains", false),
+          keys.integer("rotation", 0, kMaxRotation, 0),
+          keys.integer("rank", 0, kMaxRank, 0)};
 }
 
 static Layer readLayer(Keys keys) {
@@ -40,10 +57,14 @@ static Layer readLayer(Keys keys) {
   layer.n = keys.dimension("n");
   std::string offset = keys.refuseOtherThan("offset", {"none", "zero", "bias"});
   std::string floats = keys.refuseOtherThan("floats", {"f16", "bf16", "f32"});
+  std::optional<Table> table = Table::parse(keys.string("table", "int"));
+  if (!table)
+    keys.reject("table", "is not one that this qfuse knows");
   layer.layout = {{keys.integer("bits", 0, kMaxBits),
                    keys.integer("group", kPerChannel, kMaxDimension),
                    symbolizeOffsetKind(offset).value_or(OffsetKind::None),
-                   parseFloatKind(floats).value_or(FloatKind::F32)},
+                   parseFloatKind(floats).value_or(FloatKind::F32),
+                   table.value_or(Table()), readSides(keys.object("sides"))},
                   keys.dimension("k"),
                   llvm::to_vector<3>(keys.integers("planes", 1, kMaxBits)),
                   keys.dimension("block"),
@@ -141,8 +162,10 @@ Error qfuse::packMember(const RowSource &source, const Layer &layer,
       return fail("'{0}' has a zero point that is no integer from 0 to {1}, "
                   "which only a CPU can take",
                   layer.names[member], 1 << layer.scheme().bits);
-    strips.resize(layer.layout.bytes(rows.count));
-    packer.pack(rows, strips.data());
+    if (strips.empty())
+      write(packer.packPrelude(rows));
+    strips.resize(layer.layout.stripsBytes(rows.count));
+    packer.packStrips(rows, strips.data());
     write(strips);
     return Error::success();
   });
@@ -228,10 +251,11 @@ RowSource WeightsFile::getRows() const {
              const Layer &layer, size_t member, int64_t first,
              int64_t count) -> Expected<Rows> {
     const WeightLayout &layout = layer.layout;
-    std::vector<uint8_t> strips(layout.bytes(count));
-    QFUSE_TRY(file->read(data + layer.offset + member * layer.packedBytes() +
-                             layout.bytes(first),
-                         strips));
-    return Packer(layout).unpack(strips.data(), count);
+    uint64_t start = data + layer.offset + member * layer.packedBytes();
+    std::vector<uint8_t> prelude(layout.preludeBytes()),
+        strips(layout.stripsBytes(count));
+    QFUSE_TRY(file->read(start, prelude));
+    QFUSE_TRY(file->read(start + layout.bytes(first), strips));
+    return Packer(layout).unpack(prelude.data(), strips.data(), count);
   };
 }

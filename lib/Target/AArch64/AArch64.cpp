@@ -46,6 +46,10 @@ static constexpr Tile kF32[] = {
     {.rows = 8, .staging = Panel, .repeat = 8, .prefetch = 1024},
 };
 
+static constexpr PermuteInstructions kTbl = {
+    .bytes = "llvm.aarch64.neon.tbl1",
+    .floats = "llvm.aarch64.neon.tbl4", .floatsByBytes = true};
+
 // A real CPU's name would bring features that the runtime does not check for.
 static constexpr InstructionSet kInstructionSets[] = {
     {.name = "aarch64-i8mm", .cpu = "generic", .features = "+dotprod,+i8mm",
@@ -57,6 +61,7 @@ static constexpr InstructionSet kInstructionSets[] = {
              .intrinsic = "llvm.aarch64.neon.sdot",
              .accumulates = true, .byLane = true,
              .matrixIntrinsic = "llvm.aarch64.neon.smmla"},
+     .permute = kTbl,
      .convertsF16 = true, .shiftsBytes = true, .fmaByLane = true,
      .mergesBits = true, .pinConstraint = "=w,0",
      .int8Tiles = kI8mm, .f32Tiles = kF32},
@@ -67,6 +72,7 @@ static constexpr InstructionSet kInstructionSets[] = {
      .dot = {.products = 4, .isSigned = true,
              .intrinsic = "llvm.aarch64.neon.sdot",
              .accumulates = true, .byLane = true},
+     .permute = kTbl,
      .convertsF16 = true, .shiftsBytes = true, .fmaByLane = true,
      .mergesBits = true, .pinConstraint = "=w,0",
      .int8Tiles = kDotProd, .f32Tiles = kF32},
@@ -76,6 +82,7 @@ static constexpr InstructionSet kInstructionSets[] = {
      .lanes = 4, .registers = 32,
      .dot = {.products = 1, .isSigned = true,
              .widenIntrinsic = "llvm.aarch64.neon.saddlp"},
+     .permute = kTbl,
      .convertsF16 = true, .shiftsBytes = true, .fmaByLane = true,
      .mergesBits = true, .pinConstraint = "=w,0",
      .int8Tiles = kNeonInt8, .f32Tiles = kF32},

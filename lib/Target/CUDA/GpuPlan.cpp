@@ -10,12 +10,19 @@ bool qfuse::alignsInput(const WeightLayout &layout) {
          layout.scheme.groupSize(layout.k) % kPieceSize == 0;
 }
 
+/// Whether f16 holds every value that the scales multiply.
+static bool fitsF16(const Scheme &scheme) {
+  const Table &table = scheme.table;
+  if (scheme.isDense())
+    return scheme.floats == FloatKind::F16;
+  return table.isInteger() ||
+         (table.kind == Table::Floats && table.carrier() == FloatKind::F16);
+}
+
 GpuPlan::GpuPlan(WeightLayout weights, Activations activations, WarpTile tile)
     : layout(std::move(weights)), fragments(layout), tile(tile),
       input(activations == Activations::F16 ? FloatKind::F16 : FloatKind::BF16),
-      operands(layout.scheme.isDense() && layout.scheme.floats != input
-                   ? FloatKind::BF16
-                   : input) {}
+      operands(fitsF16(layout.scheme) ? input : FloatKind::BF16) {}
 
 // The bounds were found by trial: within them, ptxas 13.0 spills nothing.
 bool GpuPlan::fitsRegisters() const {

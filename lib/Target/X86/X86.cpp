@@ -19,7 +19,7 @@ static constexpr Tile kAvx512Int8[] = {
     {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048},
 };
 static constexpr Tile kAvx512F32[] = {
-    {.rows = 1, .chains = 4, .prefetch = 8192},
+    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
     {.rows = 4, .chains = 2, .prefetch = 8192},
     {.rows = 8, .prefetch = 8192},
     {.rows = 6, .strips = 4, .staging = Panel, .prefetch = 2048},
@@ -54,6 +54,8 @@ static constexpr InstructionSet kInstructionSets[] = {
      .lanes = 16, .registers = 32,
      .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.512",
              .accumulates = true},
+     .permute = {.bytes = "llvm.x86.avx512.pshuf.b.512", .tableBytes = 64,
+                 .floats = "llvm.x86.avx512.permvar.sf.512"},
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
      .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32},
     {.name = "x86-64-avx2", .cpu = "x86-64-v3",
@@ -62,6 +64,8 @@ static constexpr InstructionSet kInstructionSets[] = {
      .dot = {.products = 2, .intrinsic = "llvm.x86.avx2.pmadd.ub.sw",
              .widenIntrinsic = "llvm.x86.avx2.pmadd.wd",
              .widenMultiplies = true},
+     .permute = {.bytes = "llvm.x86.avx2.pshuf.b", .tableBytes = 32,
+                 .floats = "llvm.x86.avx2.permps"},
      .convertsF16 = true, .pinConstraint = "=x,0",
      .int8Tiles = kAvx2Int8, .f32Tiles = kAvx2F32},
     {.name = "x86-64-baseline", .cpu = "x86-64",

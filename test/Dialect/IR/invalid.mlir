@@ -16,7 +16,7 @@
 // -----
 
 // expected-error @+1 {{sizes in range}}
-#stored_c1 = #qfuse.stored<bits = 9, k = 64, type = f16>
+#stored_c1 = #qfuse.stored<bits = 33, k = 64, type = f16>
 
 // -----
 
@@ -30,8 +30,8 @@ qfuse.rule skip pattern = "*.q" from "c1"
 
 // -----
 
-// expected-error @+1 {{expected 1 to 8 bits}}
-qfuse.rule set bits = 9 from "c2"
+// expected-error @+1 {{expected 1 to 32 bits}}
+qfuse.rule set bits = 33 from "c2"
 
 // -----
 
@@ -60,8 +60,14 @@ qfuse.param @c2 linear : tensor<8x8x!quant.any<u4:f32>, #qfuse.scheme<scale = f1
 
 // -----
 
-// expected-error @+1 {{expected codes of 1 to 8 bits}}
-qfuse.param @c2 linear : tensor<8x8x!quant.any<i12:f32>, #qfuse.scheme<scale = f16>>
+// expected-error @+1 {{nf4 has 4 bits, not 3}}
+qfuse.param @c2 linear : tensor<8x8x!quant.any<u3:f32>, #qfuse.scheme<scale = f16, table = "nf4">>
+
+// -----
+
+// expected-error @+1 {{a rotation must be a power of two}}
+qfuse.param @c2 linear
+    : tensor<8x24x!quant.any<i4:f32>, #qfuse.scheme<scale = f16, sides = <rotation = 16>>>
 
 // -----
 

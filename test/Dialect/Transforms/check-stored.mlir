@@ -36,3 +36,12 @@ qfuse.param @a.weight linear : tensor<8x192xf32> {reason = "rule",
 qfuse.param @a.weight linear : tensor<8x64xf32> {reason = "rule",
     stored = [#qfuse.stored<bits = 4, k = 64, group = 64, type = f16, lacks = "zero_point">],
     choice = #qfuse.choice<quantized = true, bits = 4, group = 64, offset = bias>}
+
+// -----
+
+// The rules give the table of open codes, and the rotation; the tensors give the other sides.
+// CHECK: @open.weight {{.*}}table = "e2m1", sides = <rotation = 16, rank = 2>>
+qfuse.param @open.weight linear : tensor<8x64xf32> {reason = "rule",
+    stored = [#qfuse.stored<bits = 4, k = 64, group = 64, type = f16, open = true, sides = <rank = 2>>],
+    choice = #qfuse.choice<quantized = true, bits = 4, group = 64, table = "e2m1",
+                           sides = <rotation = 16, rank = 32>>}

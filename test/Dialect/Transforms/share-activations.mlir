@@ -26,3 +26,20 @@ func.func @projections(%x: !x) -> (!y, !y, !y) attributes {qfuse.part} {
   %v = qfuse.matmul %x, %wv : !x, !v -> !y
   return %q, %k, %v : !y, !y, !y
 }
+
+// An order is one weight's own, so its packing is too.
+!o = tensor<8x128x!quant.any<i3:f32>, #qfuse.scheme<group = 64, scale = f16, sides = <order = true>>>
+qfuse.param @a.weight linear : !o
+qfuse.param @b.weight linear : !o
+// CHECK-LABEL: func.func @ordered
+// CHECK-DAG:     %[[A:.+]] = qfuse.weight @a.weight
+// CHECK-DAG:     %[[B:.+]] = qfuse.weight @b.weight
+// CHECK-DAG:     qfuse.pack_activations %arg0 for %[[A]]
+// CHECK-DAG:     qfuse.pack_activations %arg0 for %[[B]]
+func.func @ordered(%x: !x) -> (!y, !y) attributes {qfuse.part} {
+  %wa = qfuse.weight @a.weight : !o
+  %wb = qfuse.weight @b.weight : !o
+  %a = qfuse.matmul %x, %wa : !x, !o -> !y
+  %b = qfuse.matmul %x, %wb : !x, !o -> !y
+  return %a, %b : !y, !y
+}

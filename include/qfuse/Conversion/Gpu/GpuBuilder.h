@@ -22,6 +22,10 @@ public:
 
   const GpuPlan &plan;
   Value block, thread, warp, lane;
+  /// The function's first argument.
+  Value weights;
+  /// Lane l has value l mod 16 of a table that only a list describes.
+  Value tableEntry;
   Address shared;
 
   mlir::Type typeOf(FloatKind kind);
@@ -46,6 +50,9 @@ public:
 
   /// (bits & mask) | rest, as one instruction.
   Value maskAndOr(Value bits, uint32_t mask, Value rest);
+  /// The sum over each `lanes` neighbours, in all of them.
+  Value addUpLanes(Value value, int64_t lanes);
+
   /// `sums` plus the product of 16 channels and 8 rows, over 16 k.
   Quad mma(Quad weights, ArrayRef<Value> activations, Quad sums);
 

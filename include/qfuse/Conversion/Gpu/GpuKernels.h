@@ -14,6 +14,14 @@ struct LaunchOperands {
 
 /// Fills in that function.
 void buildLaunch(GpuBuilder &b, const LaunchOperands &operands);
+/// Likewise for the function whose output is the prepared input.
+void buildPreparation(GpuBuilder &b, const LaunchOperands &launch);
+
+/// Applies the factor and adds the low-rank term to a warp's totals, which are
+/// as `buildChunkProduct` has them.
+void applySides(GpuBuilder &b, const LaunchOperands &launch,
+                ArrayRef<Address> strips, mlir::Value firstRow,
+                IndexBuilder::Values &totals);
 
 /// A tile's rows of the input, on their way through shared memory. There a
 /// chunk of a row is eight pieces, and piece p of row r lies at p ^ (r % 8), so

@@ -16,13 +16,14 @@ public:
 
   /// From a chunk, in global or shared memory.
   static Values loadWords(GpuBuilder &b, Address chunk);
-  /// The scales and offsets of a chunk's blocks, as they are stored.
+  /// The scales and offsets of a chunk's blocks, as they are stored; or where
+  /// in the weights their codebooks are.
   static Values loadFactors(GpuBuilder &b, Address strip, Value chunk);
 
   WeightFragments(GpuBuilder &b, ArrayRef<Value> words, ArrayRef<Value> factors)
       : b(b), plan(b.plan), words(words), factors(factors) {}
 
-  /// One operand of mma.sync, or one for each term of a dense weight.
+  /// One operand of mma.sync, or one for each bf16 term of the values.
   ArrayRef<Quad> operands(int64_t step);
 
   /// The two factors in GpuPlan.h's formula, for the lane's first or second
@@ -35,7 +36,12 @@ private:
   Value getCentre(int64_t block, int64_t channel, float added);
   Value insertField(FragmentLayout::Field field, int64_t place, Value floats);
   Value centredCodes(int64_t pair);
+  Value smallFloats(int64_t pair);
+  Value lookUp(int64_t pair);
+  Values splitIntoTerms(Value floats, int64_t count);
   Values denseTerms(int64_t pair);
+  Values getTerms(int64_t pair);
+  int64_t blockOf(int64_t pair) const;
 
   GpuBuilder &b;
   const GpuPlan &plan;

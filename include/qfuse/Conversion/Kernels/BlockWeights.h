@@ -3,7 +3,7 @@
 #ifndef QFUSE_CONVERSION_KERNELS_BLOCKWEIGHTS_H
 #define QFUSE_CONVERSION_KERNELS_BLOCKWEIGHTS_H
 
-#include "qfuse/Conversion/Kernels/KernelBuilder.h"
+#include "qfuse/Conversion/Kernels/FloatCodes.h"
 
 namespace qfuse {
 
@@ -64,6 +64,7 @@ private:
   void seek(Value skipped) override;
 
   Value loadFloats(ArrayRef<Address> strips, int64_t vector, int64_t column);
+  Value loadCodes(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value matrixHalf(int64_t step, int64_t half, int64_t column);
   Value floatPart(int64_t step, int64_t part, int64_t column);
@@ -71,9 +72,10 @@ private:
 
   int64_t size;
   /// For each strip.
-  SmallVector<Address, 4> headers, starts, current;
+  SmallVector<Address, 4> heads, headers, starts, current;
   /// For each column, what a step's first part leaves for its others.
   IndexBuilder::Values kept;
+  std::vector<FloatCodes> floatCodes;
   /// The lines that were loaded since the last seek, by column and offset.
   llvm::DenseMap<std::pair<int64_t, int64_t>, Value> lines;
 };

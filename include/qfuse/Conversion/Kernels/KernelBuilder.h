@@ -48,6 +48,11 @@ public:
   /// Builds `body` for all of K: once for each kind of block, in loops.
   void forEachBlock(function_ref<void(const BlockPosition &)> body);
 
+  /// A strip of the layer whose weights start at `weights`.
+  Address locateStrip(Value weights, Value strip);
+  /// A column's share of the 4 bytes per channel that start at its strip's
+  /// place in `strips`.
+  Address locateColumn(ArrayRef<Address> strips, int64_t column) const;
   /// Where the position's group and block start, in a stream from `start`.
   Address locateGroup(Address start, const BlockPosition &at,
                       const StreamSizes &sizes);

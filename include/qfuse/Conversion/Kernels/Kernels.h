@@ -16,7 +16,8 @@ namespace qfuse {
 struct PackOperands {
   mlir::Value input, row, slot;
   /// Each buffer, and the plan that reads it.
-  SmallVector<std::pair<mlir::Value, KernelPlan>, 1> targets;
+  std::vector<std::pair<mlir::Value, KernelPlan>> targets;
+  mlir::Value weights = nullptr;
 };
 
 /// The operands of `qfuse.lookup`.
@@ -30,7 +31,7 @@ struct RunOperands {
   mlir::Value scratch;
 };
 
-void buildPackRow(KernelBuilder &b, const PackOperands &operands);
+void buildPackRow(KernelBuilder &b, PackOperands operands);
 
 /// The plan must be for f32, on registers as wide as a strip.
 void buildLookup(KernelBuilder &b, const LookupOperands &operands);

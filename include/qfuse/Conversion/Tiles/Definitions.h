@@ -16,6 +16,7 @@ public:
 
   Value defineDot(Value sums, Value codes, Value values, bool isSigned);
   Value defineMatrixDot(Value sums, Value codes, Value values);
+  Value definePermute(Value table, Value codes);
   /// Adds each pair of i16 into an i32.
   Value addPairsWide(Value sums);
   /// Of a vector of f16 or bf16.
@@ -35,13 +36,13 @@ protected:
     return createOrFold<Op>(vector, splat(vector.getType(), constant));
   }
   Value splat(mlir::Type type, int64_t value);
+  Value chooseBelow(Value bits, int64_t limit, Value below, Value otherwise);
   Value callIntrinsic(llvm::StringRef name, mlir::Type result,
                       mlir::ValueRange operands);
 
 private:
   /// The low or high half of each element, extended.
   Value halfOf(Value vector, bool high, bool isSigned);
-  Value chooseBelow(Value bits, int64_t limit, Value below, Value otherwise);
   Value extendF16Bits(Value bits, mlir::VectorType floats);
 };
 

@@ -19,24 +19,53 @@ def QFuse_Text : StringRefParameter<"text", [{""}]> {
   let printer = "$_printer.printString($_self);";
 }
 
+def QFuse_SidesAttr : QFuse_Attr<"Sides", "sides"> {
+  let summary = "What some formats put around the product";
+  let description = [{
+    With Q as in `#qfuse.scheme`, the layer multiplies a row x in these steps,
+    each only if it has that side:
+
+    | Side | Step |
+    |---|---|
+    | `order` | x[k] becomes x[order[k]], so that an act-order group is contiguous |
+    | `gains` | x[k] becomes gains[k] * x[k] |
+    | `rotation` | Each block of so many is multiplied by a Hadamard matrix |
+    | `factor` | y[n] = factor[n] * (Q x)[n] |
+    | `rank` | y gains up * (down * x), where `down` has so many rows |
+
+    The Hadamard matrix is orthonormal. For a power of 4 it is a Kronecker
+    power of the 4 x 4 one whose antidiagonal is negative, and else Sylvester's.
+
+    All of this is linear, so it is part of the weight W that `quant.dcast`
+    gives. Kernels never form W.
+  }];
+  let parameters = (ins QFuse_Flag:$factor, QFuse_Flag:$order,
+                        QFuse_Flag:$gains, QFuse_Int<0>:$rotation,
+                        QFuse_Int<0>:$rank);
+}
+defvar QFuse_Sides = OptionalParameter<"SidesAttr">;
+
 def QFuse_SchemeAttr : QFuse_Attr<"Scheme", "scheme"> {
   let summary = "How a weight's codes are grouped, scaled and offset";
   let description = [{
     The encoding of a quantized N x K tensor. With g = k / group:
 
-        W[n, k] = (code[n, k] - zero[n, g]) * scale[n, g] + bias[n, g]
+        Q[n, k] = (T[code[n, k]] - zero[n, g]) * scale[n, g] + bias[n, g]
 
     `offset` says which of `zero` and `bias` exists, if either. Without `group`
-    a row is one group. The last group may be short.
+    a row is one group. The last group may be short. T is the identity, unless
+    `table` names one of Table.h's. Without `sides`, Q is the weight.
 
         tensor<6144x2048x!quant.any<u6:f32>,
                #qfuse.scheme<group = 64, offset = bias, scale = bf16>>
 
     (C1) `group` is positive.
     (C2) `scale` is f16, bf16 or f32.
+    (C3) `table` is known.
   }];
   let parameters = (ins QFuse_Int<-1>:$group, QFuse_Offset:$offset,
-                        "::mlir::Type":$scale);
+                        "::mlir::Type":$scale, QFuse_Text:$table,
+                        QFuse_Sides:$sides);
   let genVerifyDecl = 1;
 }
 
@@ -78,14 +107,17 @@ def QFuse_StoredAttr : QFuse_Attr<"Stored", "stored"> {
     What the tensors' headers say, so that passes open no file. Without `bits`
     the layer is dense, of `type`; otherwise `type` is the scales'. Without
     `group` the shapes fix only the number of `groups`. `lacks` names a tensor
-    whose absence alone makes the layer symmetric.
+    whose absence alone makes the layer symmetric, and `lacks_order` likewise.
+    If it is `open`, the codes may be of any table.
 
     (C1) `type` is f16, bf16 or f32, and the sizes are in range.
   }];
   let parameters = (ins QFuse_Int<0>:$bits, "int64_t":$k, QFuse_Int<1>:$groups,
                         QFuse_Int<0>:$group, QFuse_Offset:$offset,
                         "::mlir::Type":$type, QFuse_Int<0>:$bytes,
-                        QFuse_Text:$lacks);
+                        QFuse_Text:$lacks, QFuse_Text:$lacks_order,
+                        QFuse_Text:$table, QFuse_Flag:$open,
+                        QFuse_Sides:$sides);
   let genVerifyDecl = 1;
 }
 
@@ -98,7 +130,8 @@ def QFuse_ChoiceAttr : QFuse_Attr<"Choice", "choice"> {
   let parameters = (ins "bool":$quantized, QFuse_Int<0>:$bits,
                         QFuse_Int<0>:$group, QFuse_Offset:$offset,
                         DefaultValuedParameter<"::qfuse::Strength",
-                            "::qfuse::Strength::Stated">:$strength);
+                            "::qfuse::Strength::Stated">:$strength,
+                        QFuse_Text:$table, QFuse_Sides:$sides);
 }
 
 def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {

@@ -27,7 +27,9 @@ def QFuse_Dialect : Dialect {
     | `qfuse.defaults` | The config's default width and group, likewise |
     | `qfuse.source` | The file or folder that holds the tensors |
     | `qfuse.scale_type`, `qfuse.dense_type` | Assumed where no tensor tells |
+    | `qfuse.rounding` | The tensors are floats, for the packer to round as this codec would |
     | `qfuse.unmatched` | Config entries that name no module |
+    | `qfuse.unreproduced` | The config's settings for activations, which kernels do not follow |
     | `qfuse.target` | What to generate code for |
     | `qfuse.triple` | The object's operating system; Linux if absent |
     | `qfuse.emulated` | Instruction sets to replace by their definitions |
@@ -43,7 +45,9 @@ def QFuse_Dialect : Dialect {
     "::mlir::StringAttr":$source,
     "::mlir::TypeAttr":$scale_type,
     "::mlir::TypeAttr":$dense_type,
+    "::mlir::StringAttr":$rounding,
     "::mlir::ArrayAttr":$unmatched,
+    "::mlir::ArrayAttr":$unreproduced,
     "::mlir::StringAttr":$target,
     "::mlir::StringAttr":$triple,
     "::mlir::ArrayAttr":$emulated,

@@ -12,7 +12,8 @@ class QFuse_Enum<string name, string summary, list<I32EnumAttrCase> cases>
 
 def QFuse_LayerKind : QFuse_Enum<"LayerKind", "kind of layer", [
   I32EnumAttrCase<"Linear", 0, "linear">,
-  I32EnumAttrCase<"Embedding", 1, "embedding">
+  I32EnumAttrCase<"Embedding", 1, "embedding">,
+  I32EnumAttrCase<"Convolution", 2, "convolution">
 ]>;
 
 // none: w = code * scale, with signed codes.

@@ -3,8 +3,9 @@
 // Weights are the 16 x 16 operand of mma.sync, and lie so that each lane of a
 // warp loads just the codes that it multiplies.
 //
-//   strip   16 channels by all of K: the layer's f32 bias if there is one, then
-//           each group's 16 scales and 16 offsets, then the chunks.
+//   strip   16 channels by all of K: a head as in WeightLayout.h, then each
+//           group's scales and offsets, then the chunks. Strips follow the
+//           same prelude, too.
 //   block   The k that are rescaled together: 16, 32 or 64. A group is padded
 //           to whole blocks, against activations that are zero.
 //   chunk   64 of those padded k, and so 4 steps of one mma.sync each.

@@ -29,7 +29,9 @@ def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
     A `floor` counts only for layers to which the first `base` rule gives
     fewer `bits`. A `group` of -1 is a whole row, and `group_per_level`
     multiplies 2^bits. `ragged` says what a group that does not divide K turns
-    into: a `short` last group, a `divisor` of K, or a `dense` layer.
+    into: a `short` last group, a `divisor` of K, or a `dense` layer. A group
+    that is a `guess` gives way to the stored one. A `table` counts where the
+    rule's `bits` do. The rotation among the `sides` is the largest allowed.
 
     `origin` is the reason that `qfuse plan` prints. A rule with a `name` or an
     `entry`, the config's own spelling, is reported if it matches nothing.
@@ -40,8 +42,9 @@ def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
             from "default"
 
     (C1) Patterns are valid.
-    (C2) `bits` is from 1 to 8, and a group is positive or -1.
-    (C3) `skip` and `keep` give no fields; `floor` and `base` need `bits`.
+    (C2) `bits` is from 1 to 32, a group is positive or -1, and a table known.
+    (C3) `skip` and `keep` give no fields; `floor`, `base` and `table` need
+         `bits`.
   }];
   let arguments = (ins QFuse_RuleAction:$action,
                        OptionalAttr<StrAttr>:$name,
@@ -50,6 +53,8 @@ def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
                        OptionalAttr<QFuse_LayerKind>:$kind,
                        OptionalAttr<StrAttr>:$prefer,
                        OptionalAttr<I64Attr>:$bits,
+                       OptionalAttr<StrAttr>:$table,
+                       OptionalAttr<QFuse_SidesAttr>:$sides,
                        UnitAttr:$floor,
                        UnitAttr:$base,
                        OptionalAttr<I64Attr>:$group,
@@ -63,6 +68,7 @@ def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
     $action
     oilist(`name` `=` $name | `pattern` `=` $pattern | `suffix` `=` $suffix |
            `kind` `=` $kind | `prefer` `=` $prefer | `bits` `=` $bits |
+           `table` `=` $table | `sides` `=` $sides |
            `floor` $floor | `base` $base | `group` `=` $group |
            `group_per_level` `=` $group_per_level | `offset` `=` $offset |
            `ragged` `=` $ragged | `strength` `=` $strength |
@@ -90,6 +96,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `stored` | Each way to read those tensors; K is `?` if they differ in it |
     | `scale_type` | The type of its scales, where a config states it |
     | `values` | For a weight from the IR itself: its `codes`, `scales`, `offsets` and `bias` |
+    | `expands` | The stored type, whose codes are too wide for a kernel and are packed as f32 |
     | `choice`, `reason` | What the rules decided, and which |
     | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's launches |
     | `offset` | Where a forward pass finds it in the weights file's data |
@@ -98,10 +105,11 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
             : tensor<1280x4096xf32>
 
     (C1) The name is a valid template.
-    (C2) `type` is a weight: N x K, with floats, or with codes of 1 to 8 bits
-         and a scheme. Codes are signed exactly if there is no offset.
+    (C2) `type` is a weight: N x K, with floats, or with codes and a scheme.
+         Codes are signed exactly if they are integers with no offset.
     (C3) A complete layout fits the weight.
     (C4) The `values` have the shapes that the type implies.
+    (C5) `expands` is a weight of the same shape.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name,
                        QFuse_LayerKind:$kind,
@@ -114,6 +122,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
                        OptionalAttr<TypeAttrOf<AnyTypeOf<[F16, BF16, F32],
                            "float", "::mlir::Type">>>:$scale_type,
                        OptionalAttr<DictionaryAttr>:$values,
+                       OptionalAttr<TypeAttrOf<AnyRankedTensor>>:$expands,
                        OptionalAttr<QFuse_ChoiceAttr>:$choice,
                        OptionalAttr<StrAttr>:$reason,
                        OptionalAttr<FlatSymbolRefAttr>:$kernel,
@@ -182,6 +191,7 @@ def QFuse_ComponentsOp : QFuse_Op<"components", [Pure]> {
     the reference lowering looks inside a weight like this.
 
     (C1) `codes` is N x K; `scales` and `offsets` are N x groups.
+    (C2) The weight has no codebook, no sides and no codes over 8 bits.
   }];
   let arguments = (ins AnyRankedTensor:$weight);
   let results = (outs 2DTensorOf<[I8]>:$codes, 2DTensorOf<[F32]>:$scales,
@@ -204,7 +214,8 @@ def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
 
     (C1) `weight` is a weight, as for `qfuse.param`.
     (C2) `input` and `weight` have the same K.
-    (C3) Packed activations are cut into the weight's blocks.
+    (C3) Packed activations are cut into the weight's blocks, and if its sides
+         work on the input, packed for it.
     (C4) `result` is M x N, and `bias` is N.
     (C5) There is `other`, of the result's type, exactly with an `epilogue`.
   }];
@@ -233,7 +244,8 @@ def QFuse_PackActivationsOp : QFuse_Op<"pack_activations", [Pure]> {
   let description = [{
     For int8, each block of each row is scaled so that its largest magnitude
     becomes 127, and rounded to nearest. A GPU takes f16 or bf16, and pads as
-    it loads.
+    it loads. If a weight's sides work on the input, the packing is `for` that
+    weight alone, and does that work first.
 
         %a = qfuse.pack_activations %x : tensor<?x4304xf32> ->
             tensor<?x4352x!quant.any<i8:f32>,
@@ -241,9 +253,13 @@ def QFuse_PackActivationsOp : QFuse_Op<"pack_activations", [Pure]> {
 
     (C1) The result has the input's rows, and blocks that cover its K.
   }];
-  let arguments = (ins 2DTensorOf<[F32]>:$input);
+  let arguments = (ins 2DTensorOf<[F32]>:$input,
+                       Optional<AnyRankedTensor>:$weight);
   let results = (outs TensorRankOf<[AnyType], [2]>:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = [{
+    $input (`for` $weight^)? attr-dict `:` type($input) (`,` type($weight)^)?
+    `->` type($result)
+  }];
   let extraClassDeclaration = [{
     Activations getActivations();
   }];

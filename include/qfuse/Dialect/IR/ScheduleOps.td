@@ -20,7 +20,7 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
             : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
 
     (C1) `type` is a weight with a complete layout.
-    (C2) A dense weight takes no int8 activations.
+    (C2) Only a weight whose values are bytes takes int8 activations.
     (C3) The activations are 16-bit floats exactly if the layout is in
          fragments.
   }];
@@ -36,7 +36,8 @@ def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
   let summary = "One GPU function of a kernel, and when it is launched";
   let description = [{
     A call takes the first of its layer's `entries` that allows its row count,
-    and launches one block for each tile of rows and channels.
+    and launches one block for each tile of rows and channels. If the weight's
+    sides work on the input, the function `KERNEL_prepare` runs first.
 
         qfuse.launch @u4_k2048_rows8 of @u4_k2048 tile <rows = 8, warps = 8>
             up_to 8
@@ -51,7 +52,8 @@ def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
   }];
 }
 
-def QFuse_PackRowOp : QFuse_Op<"pack_row", [UsesSymbols]> {
+def QFuse_PackRowOp
+    : QFuse_Op<"pack_row", [UsesSymbols, AttrSizedOperandSegments]> {
   let summary = "Pack one row of activations for a kernel";
   let description = [{
     Packs row `row` of `input` as row `slot` of `packed`. Kernels of other
@@ -60,16 +62,20 @@ def QFuse_PackRowOp : QFuse_Op<"pack_row", [UsesSymbols]> {
 
     (C1) `kernel` names a kernel, and `input` has its K.
     (C2) Each other kernel has a buffer, and the same blocks and activations.
+    (C3) There are `weights` exactly if the kernel's sides work on the input,
+         and then no other kernels.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel,
                        Arg<QFuse_Matrix, "", [MemRead]>:$input, Index:$row,
                        Arg<QFuse_Bytes, "", [MemWrite]>:$packed, Index:$slot,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$other_kernels,
-                       Arg<Variadic<QFuse_Bytes>, "", [MemWrite]>:$other_packed);
+                       Arg<Variadic<QFuse_Bytes>, "", [MemWrite]>:$other_packed,
+                       Arg<Optional<QFuse_Bytes>, "", [MemRead]>:$weights);
   let assemblyFormat = [{
     $kernel $input `[` $row `]` `into` $packed `[` $slot `]`
-    (`and` $other_kernels^ `into` $other_packed)? attr-dict `:`
-    type($input) `,` type($packed) (`,` type($other_packed)^)?
+    (`and` $other_kernels^ `into` $other_packed)? (`for` $weights^)? attr-dict
+    `:` type($input) `,` type($packed) (`,` type($other_packed)^)?
+    (`for` type($weights)^)?
   }];
 }
 

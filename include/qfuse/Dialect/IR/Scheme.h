@@ -8,7 +8,8 @@
 #define QFUSE_DIALECT_IR_SCHEME_H
 
 #include "mlir/IR/BuiltinAttributes.h"
-#include "qfuse/Support/Floats.h"
+#include "qfuse/Dialect/IR/Table.h"
+#include "qfuse/Support/Limits.h"
 
 #include <functional>
 
@@ -24,12 +25,33 @@ inline bool isHalf(Activations activations) {
 /// The group size that stands for a whole row.
 constexpr int64_t kPerChannel = -1;
 
-/// How a matrix W of N rows and K columns is held. With g = k / group:
+/// What some formats put around the product; `#qfuse.sides` defines them.
+struct Sides {
+  bool factor = false, order = false, gains = false;
+  int64_t rotation = 0, rank = 0;
+
+  /// Whether the input needs work of this layer's own, before it is packed.
+  bool preparesInput() const { return order || gains || rotation || rank; }
+
+  /// A rotation is the Kronecker power of a matrix of this size.
+  int64_t radix() const { return llvm::Log2_64(rotation) % 2 ? 2 : 4; }
+  bool isNegative(int64_t row, int64_t column) const {
+    return radix() == 2 ? row + column == 2 : row + column == 3;
+  }
+
+  /// Such as "order" and "rank 32".
+  SmallVector<std::string> describe() const;
+
+  bool operator==(const Sides &) const = default;
+};
+
+/// How a matrix of N rows and K columns is held. With g = k / group:
 ///
-///     W[n, k] = (code[n, k] - zero[n, g]) * scale[n, g] + bias[n, g]
+///     Q[n, k] = (T[code[n, k]] - zero[n, g]) * scale[n, g] + bias[n, g]
 ///
-/// Outside the IR's types a code is always unsigned: a symmetric scheme has
-/// the zero 2^(bits - 1). The last group may be short.
+/// Without sides that is the weight. Outside the IR's types a code is always
+/// unsigned: symmetric integers have the zero 2^(bits - 1). The last group may
+/// be short.
 struct Scheme {
   /// 0 for a dense matrix.
   int64_t bits = 0;
@@ -37,9 +59,31 @@ struct Scheme {
   OffsetKind offset = OffsetKind::None;
   /// The type of the scales and biases, or of a dense matrix's values.
   FloatKind floats = FloatKind::F32;
+  Table table = {};
+  Sides sides = {};
 
   bool isDense() const { return bits == 0; }
-  int64_t symmetricZero() const { return int64_t(1) << (bits - 1); }
+  /// No kernel reads such codes.
+  bool isWide() const { return bits > kMaxBits; }
+  int64_t symmetricZero() const {
+    return table.isInteger() ? int64_t(1) << (bits - 1) : 0;
+  }
+  int64_t scalesPerGroup() const {
+    return table.kind == Table::Codebook ? 1 << bits : 1;
+  }
+  /// Whether integer dot products can take its values without rounding them.
+  bool fitsInt8() const {
+    return !isDense() && (table.isInteger() ||
+                          (offset == OffsetKind::None && table.findUnit()));
+  }
+
+  /// Whether `qfuse.components` gives all of it.
+  bool hasComponents() const {
+    return !isDense() && !isWide() && scalesPerGroup() == 1 && sides == Sides();
+  }
+
+  /// Why its fields do not go together in rows of `k`, if so.
+  std::optional<std::string> findProblem(int64_t k) const;
 
   /// The size of a full group in a row of `k`.
   int64_t groupSize(int64_t k) const {
@@ -69,6 +113,10 @@ struct Reading {
   int64_t bytes = 0;
   /// Set if the scheme is symmetric only because this tensor is absent.
   std::string lacks = {};
+  /// Likewise if it has no order.
+  std::string lacksOrder = {};
+  /// Whether the codes may be of any table, which only a config can tell.
+  bool isOpen = false;
 
   bool operator==(const Reading &) const = default;
 };
@@ -79,12 +127,19 @@ struct Rows {
   int64_t count = 0;
   /// [count, K], one unsigned code per byte; empty if dense.
   std::vector<uint8_t> codes;
-  /// [count, groups]. `offsets` holds the zeros or the biases, if any.
+  /// [count, groups]. `offsets` holds the zeros or the biases, if any, and a
+  /// codebook's `scales` all the values of each group.
   std::vector<float> scales, offsets;
-  /// [count, K] if dense.
+  /// [count, K] if dense; for wide codes, T[code] less a symmetric zero.
   std::vector<float> values;
   /// [count], if the layer adds a bias to its output.
   std::vector<float> bias;
+
+  /// The sides that the scheme has: [count] and [count, rank]; and for the
+  /// whole matrix, [K], [K] and [rank, K].
+  std::vector<float> factors, up;
+  std::vector<int32_t> order;
+  std::vector<float> gains, down;
 };
 
 } // namespace qfuse

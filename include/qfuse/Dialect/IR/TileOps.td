@@ -36,6 +36,25 @@ def QFuse_UnpackOp : QFuse_Op<"unpack", [Pure, SameOperandsAndResultType]> {
   let hasVerifier = 1;
 }
 
+def QFuse_PermuteOp : QFuse_Op<"permute", [Pure, AllShapesMatch<["codes", "result"]>,
+    AllElementTypesMatch<["table", "result"]>]> {
+  let summary = "Look codes up in a table of 16";
+  let description = [{
+        result[i] = table[codes[i] mod 16]
+
+    Bytes must be under 16 already.
+
+    (C1) The table is 16 bytes with i8 codes, or 16 f32 with i32 codes.
+  }];
+  let arguments = (ins QFuse_Vector<[I8, F32]>:$table,
+                       QFuse_Vector<[I8, I32]>:$codes);
+  let results = (outs QFuse_Vector<[I8, F32]>:$result);
+  let assemblyFormat = [{
+    $table `[` $codes `]` attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def QFuse_DotOp : QFuse_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>,
                                    AllTypesMatch<["codes", "values"]>]> {
   let summary = "Add products of bytes to running sums";

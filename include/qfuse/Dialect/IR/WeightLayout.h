@@ -3,11 +3,15 @@
 // The packer writes weights by this arithmetic and the kernels read them by
 // it. From the largest unit to the smallest:
 //
+//   layer   A "prelude", and then the strips. The prelude has the sides that
+//           work on the input, if any: the order in i32, the gains and each row
+//           of `down` in f32, all with K padded to 32.
 //   strip   Some output channels by all of K: one sequential stream. There are
-//           16 on x86, as drawn here, and 8 on AArch64. A strip starts with
-//           the layer's f32 bias, if there is one.
+//           16 on x86, as drawn here, and 8 on AArch64. Its "head" has 16 f32
+//           for the bias, the factor and each column of `up`, if any.
 //   group   The k that share a scale. It starts with 16 scales and, unless
-//           symmetric, 16 offsets of the same float type.
+//           symmetric, 16 offsets of the same float type; or with 16 values for
+//           each code of a codebook.
 //   block   The k that share an activation scale, at most 128. A group of 269
 //           is blocks of 96, 96 and 77.
 //   chunk   8 steps, or what is left of the block.
@@ -109,9 +113,32 @@ struct WeightLayout {
   int64_t lineBytes() const { return strip * kStepSize; }
   /// Of one float per channel: the scales, the offsets, or a dense k.
   int64_t floatsBytes() const { return strip * bytesOf(scheme.floats); }
-  int64_t biasBytes() const { return hasBias ? strip * 4 : 0; }
+
+  /// In the prelude, which starts with the order.
+  int64_t preludeRowBytes() const { return 4 * roundUp(k, kChunkSize); }
+  int64_t gainsOffset() const { return scheme.sides.order * preludeRowBytes(); }
+  int64_t downOffset() const {
+    return gainsOffset() + scheme.sides.gains * preludeRowBytes();
+  }
+  int64_t preludeBytes() const {
+    return downOffset() + scheme.sides.rank * preludeRowBytes();
+  }
+
+  /// In a strip's head, which starts with the bias.
+  int64_t factorOffset() const { return hasBias * strip * 4; }
+  int64_t upOffset() const {
+    return factorOffset() + scheme.sides.factor * strip * 4;
+  }
+  int64_t headBytes() const {
+    return upOffset() + scheme.sides.rank * strip * 4;
+  }
+
   int64_t stripBytes() const;
-  int64_t bytes(int64_t n) const { return ceilDiv(n, strip) * stripBytes(); }
+  /// Of `n` channels, without the prelude and with it.
+  int64_t stripsBytes(int64_t n) const {
+    return ceilDiv(n, strip) * stripBytes();
+  }
+  int64_t bytes(int64_t n) const { return preludeBytes() + stripsBytes(n); }
 
   /// The fields that hold code bits `lowBit` to `lowBit + width` of `step`, in
   /// a block of `steps`. Lowest bits first.

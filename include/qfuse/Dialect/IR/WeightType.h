@@ -28,6 +28,12 @@ WeightLayout getLayout(mlir::Type weight);
 
 inline Scheme getScheme(mlir::Type weight) { return getLayout(weight).scheme; }
 
+/// Attributes leave out integers, and sides where there are none.
+std::string spell(const Table &table);
+Table getTable(StringRef spelling);
+SidesAttr getSidesAttr(mlir::MLIRContext *context, const Sides &sides);
+Sides getSides(SidesAttr sides);
+
 StoredAttr getStoredAttr(mlir::MLIRContext *context, const Reading &reading);
 Reading getReading(StoredAttr stored);
 

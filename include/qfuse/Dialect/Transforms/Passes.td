@@ -42,8 +42,8 @@ def ResolveSkipsPass : QFuse_Pass<"resolve-skips"> {
 def ResolveWidthsPass : QFuse_Pass<"resolve-widths"> {
   let summary = "Decide each layer's width and kind of offset";
   let description = [{
-    Fills in `bits` and `offset` for layers that the rules quantize, or that
-    are stored quantized.
+    Fills in `bits`, `table`, `offset` and `sides` for layers that the rules
+    quantize, or that are stored quantized.
   }];
 }
 
@@ -60,6 +60,7 @@ def ResolveGroupsPass : QFuse_Pass<"resolve-groups"> {
   let description = [{
     Fills in `group` for layers that have a width, following the rules'
     `ragged` policy where it does not divide K. That can make a layer dense.
+    A rotation shrinks until it divides K.
   }];
 }
 
@@ -77,7 +78,8 @@ def CheckStoredPass : QFuse_Pass<"check-stored"> {
     Where the two differ, tensors with one complete reading win: silently over
     a guess, and with a warning over a stated rule. It is an error if they
     contradict an override, can be read in several ways, or lack a tensor that
-    the rules expect. Leaves each stored parameter with one reading.
+    the rules expect. Leaves each stored parameter with one reading, and with
+    that reading's sides; only a rotation comes from the rules.
   }];
 }
 
@@ -138,7 +140,8 @@ def LegalizeWidthsPass : QFuse_Pass<"legalize-widths"> {
   let summary = "Split codes into bit planes";
   let description = [{
     A width becomes the powers of two that add up to it, largest first, so that
-    no field straddles a byte: 7 bits are planes of 4, 2 and 1.
+    no field straddles a byte: 7 bits are planes of 4, 2 and 1. Codes of over 8
+    bits become a dense f32 weight, with a warning.
   }];
 }
 
@@ -156,8 +159,8 @@ def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
 def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
   let summary = "Pack each matmul's input into its weight's blocks";
   let description = [{
-    Inserts `qfuse.pack_activations`. A CPU takes int8, or f32, as its dense
-    weights always do. A GPU takes f16, or bf16.
+    Inserts `qfuse.pack_activations`. A CPU takes int8, or f32, as it always
+    does for dense weights and for tables that int8 cannot hold. A GPU takes f16, or bf16.
   }];
   let options = [
     Option<"activations", "activations", "std::string", "",

@@ -26,6 +26,8 @@ struct Decision {
   OffsetKind offset = OffsetKind::None;
   Strength strength = Strength::Guess;
   std::string reason;
+  Table table = {};
+  Sides sides = {};
   bool dropped = false;
 
   static Decision of(ParamOp param);

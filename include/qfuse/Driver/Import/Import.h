@@ -38,6 +38,9 @@ struct Imported {
   FloatKind scaleType, denseType;
   std::optional<ChosenForward> forward;
   std::optional<Rounding> rounding;
+
+  /// The keys whose effect on activations the kernels do not share.
+  std::vector<StringRef> getUnreproduced() const;
 };
 
 Expected<Imported> importModel(const ImportOptions &options, Log &log);

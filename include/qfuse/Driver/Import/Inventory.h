@@ -17,6 +17,7 @@ class Inventory {
 public:
   struct Entry {
     LayerKind kind;
+    /// 0 while nothing has told it.
     int64_t n = 0;
     /// 0 while the readings differ in it.
     int64_t k = 0;
@@ -44,6 +45,9 @@ public:
   Error addArchitecture(const Architecture &architecture,
                         const llvm::StringSet<> &mentions, Log &log);
 
+  /// Keeps one copy of a tied weight that is stored under both of its names.
+  Error dropTwins(const Checkpoint &checkpoint, Log &log);
+
   ModuleNames getModuleNames() const;
 
   /// Turns the layers that `isForeign` into other modules, and reports the
@@ -64,10 +68,9 @@ private:
   void noteMissing(const DeclaredLayer &declared, StringRef source);
 
   StringRef weightPart = "weight";
+  /// A layer, and the one that is tied to it.
+  std::map<std::string, std::string> ties;
 };
-
-/// The names of the tensors that hold a layer, its bias included.
-SmallVector<std::string> getTensorNames(StringRef layer, const Codec &codec);
 
 } // namespace qfuse
 

@@ -11,11 +11,15 @@ class Packer {
 public:
   explicit Packer(WeightLayout layout);
 
-  /// Writes layout.bytes(rows.count) bytes.
-  void pack(const Rows &rows, uint8_t *strips) const;
-
+  /// A layer is its prelude, which any of its rows give, and then their strips.
+  std::vector<uint8_t> packPrelude(const Rows &rows) const;
+  /// Writes layout.stripsBytes(rows.count) bytes.
+  void packStrips(const Rows &rows, uint8_t *strips) const;
+  /// Both, for a layer of just these rows.
+  std::vector<uint8_t> pack(const Rows &rows) const;
   /// The inverse, for migrating a weights file.
-  Rows unpack(const uint8_t *strips, int64_t count) const;
+  Rows unpack(const uint8_t *prelude, const uint8_t *strips,
+              int64_t count) const;
 
 private:
   /// One field of one step: `width` bits of the codes from `k` on.

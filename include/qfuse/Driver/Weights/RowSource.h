@@ -32,8 +32,7 @@ bool isStored(const Layer &layer);
 Error forEachBatch(const RowSource &source, const Layer &layer, size_t member,
                    function_ref<Error(const Rows &)> body);
 
-/// Row `row` of `rows` as the real numbers that it stands for. This is the
-/// reference, and shares nothing with the packer or the kernels.
+/// Row `row` of `rows` as the real numbers that it stands for.
 void dequantizeRow(const Scheme &scheme, const Rows &rows, int64_t row,
                    MutableArrayRef<double> weights);
 

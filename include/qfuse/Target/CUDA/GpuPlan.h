@@ -8,6 +8,9 @@
 // The centre is the zero point where there is one, which leaves no second term.
 // With a bias it is the middle code, and offset = bias + centre * scale.
 //
+// A small float is multiplied as the 16-bit one that it equals. The values of
+// any other table are treated as dense f32 weights are.
+//
 // A dense weight of the activations' type is multiplied as it is. Any other is
 // exactly the sum of one to three bf16 "terms", and f16 activations are rounded
 // to bf16 to meet them.
@@ -26,6 +29,13 @@ constexpr int64_t kPieceBytes = 16;
 
 /// Whether every group starts on a whole piece of its row of activations.
 bool alignsInput(const WeightLayout &layout);
+
+/// Of the function that prepares a kernel's input. One block takes one row, and
+/// a term of down * x for each warp.
+constexpr WarpTile kPreparationTile = {.rows = 1, .warps = 8};
+inline std::string getPreparationName(StringRef kernel) {
+  return (kernel + "_prepare").str();
+}
 
 struct GpuPlan {
   GpuPlan(WeightLayout layout, Activations activations, WarpTile tile);
@@ -57,6 +67,12 @@ struct GpuPlan {
   /// One stage; or without stages, one warp's activations and later its totals.
   int64_t bufferBytes() const;
   int64_t sharedBytes() const;
+
+  /// The k that are prepared at once, as f32 in shared memory.
+  int64_t segmentSize() const { return std::min(layout.k, kMaxRotation); }
+  /// Prepared rows lie as the input does. After so many bytes for each come the
+  /// terms of down * x in f32, row by row.
+  int64_t preparedRowBytes() const { return roundUp(2 * layout.k, 4); }
 
 private:
   bool fitsRegisters() const;

@@ -14,7 +14,7 @@
 #include <time.h>
 
 enum { Rounds = 5, MaxCount = 4096, MaxRowCounts = 64, Alignment = 64 };
-static const double kSampleSeconds = 0.05, kErrorLimit = 1e-4;
+static const double kSampleSeconds = 0.05;
 
 static int64_t threads, rowCounts[MaxRowCounts], mostRows;
 
@@ -96,7 +96,7 @@ static void checkOutput(const Kernel *kernel, const float *y, int64_t rows,
     missed += (y[index] - exact) * (y[index] - exact);
     total += exact * exact;
   }
-  require(missed <= kErrorLimit * kErrorLimit * total,
+  require(missed <= kernel->errorLimit * kernel->errorLimit * total,
           "this kernel's results are wrong");
 }
 
@@ -108,7 +108,8 @@ static void timeModel(const Kernel *kernel, const Variant *variant,
   float *x = allocate(mostRows * (k + n) * sizeof(float)),
         *y = x + mostRows * k;
   for (int64_t index = 0; index < mostRows * k; ++index) {
-    uint8_t byte = kernel->strip[index % k % kernel->stripBytes];
+    uint8_t byte =
+        kernel->weights[kernel->preludeBytes + index % k % kernel->stripBytes];
     x[index] = byte >> (index / k % Patterns) & 1 ? 127 : -127;
   }
 
@@ -144,9 +145,14 @@ static void timeKernel(const Kernel *kernel) {
   uint8_t *memory = allocate(kernel->fileBytes + Alignment);
   uint8_t *file = memory + (Alignment - (uintptr_t)memory % Alignment);
   memcpy(file, kernel->header, kernel->headerBytes);
-  for (size_t at = kernel->dataOffset; at < kernel->fileBytes;
-       at += kernel->stripBytes)
-    memcpy(file + at, kernel->strip, kernel->stripBytes);
+  for (size_t layer = kernel->dataOffset; layer < kernel->fileBytes;
+       layer += kernel->layerBytes) {
+    memcpy(file + layer, kernel->weights, kernel->preludeBytes);
+    for (size_t at = kernel->preludeBytes; at < kernel->layerBytes;
+         at += kernel->stripBytes)
+      memcpy(file + layer + at, kernel->weights + kernel->preludeBytes,
+             kernel->stripBytes);
+  }
 
   printf("\n%s\n", kernel->name);
   int ran = 0;

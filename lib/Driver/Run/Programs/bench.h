@@ -8,18 +8,21 @@
  * strip, over and over. Both activation modes take that exactly. */
 enum { Patterns = 3 };
 
-/* A module whose layers are copies of one, and whose weights repeat a strip. */
+/* A module whose layers are copies of one. That is a prelude, and the strip
+ * behind it in `weights`, repeated. */
 typedef struct Kernel {
   const char *name;
   const qfuse_module *module;
   int takesInt8;
   /* Of one layer, as a checkpoint stores it. */
   double storedBytes;
-  const uint8_t *header, *strip;
-  size_t headerBytes, stripBytes, dataOffset, fileBytes;
+  const uint8_t *header, *weights;
+  size_t headerBytes, preludeBytes, stripBytes, layerBytes, dataOffset,
+      fileBytes;
   /* [Patterns][stripChannels] */
   const double *expected;
   int64_t stripChannels;
+  double errorLimit;
 } Kernel;
 
 typedef struct Buffer {

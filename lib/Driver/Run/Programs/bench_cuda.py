@@ -100,9 +100,9 @@ class Kernel:
         self.cuda, self.facts = cuda, facts
         self.is_bf16 = facts["activations"] == "bf16"
         data = np.fromfile(HERE / f"kernel{index}.bin", np.uint8)
-        ends = np.cumsum([facts["preamble_bytes"], facts["strips_bytes"]])
-        preamble, strips, x = np.split(data, ends)
-        layer = np.resize(strips, facts["layer_bytes"])
+        ends = np.cumsum([facts[f"{part}_bytes"] for part in ("preamble", "prelude", "strips")])
+        preamble, prelude, strips, x = np.split(data, ends)
+        layer = np.concatenate([prelude, np.resize(strips, facts["layer_bytes"] - len(prelude))])
         self.weights = np.concatenate([preamble, *[layer] * facts["copies"]])
         self.x = (x.view(np.int8) * unit).astype(np.float32).reshape(-1, facts["k"])
         self.expected = np.reshape(facts["expected"], (len(self.x), -1))

@@ -1,0 +1,185 @@
+//===- CompressedTensorsCodec.cpp - Its tensors ---------------------------===//
+//
+//     W[n, k] = (T[q[n, k]] - zero_point) * scale / global_scale
+//
+// Integers and zero points are signed. Packed into words, both are offset by
+// 2^(bits - 1), as our own codes are. Zero points are packed down the columns.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/ActOrder.h"
+#include "qfuse/Formats/Matrix.h"
+
+#include "llvm/Support/Endian.h"
+
+using namespace qfuse;
+namespace endian = llvm::support::endian;
+
+static constexpr int64_t kWordBits = 32;
+
+static int64_t countWords(int64_t codes, int64_t bits) {
+  return llvm::divideCeilSigned(codes * bits, kWordBits);
+}
+
+/// Before version 0.18, no code crossed from one word into the next.
+static int64_t countOldWords(int64_t codes, int64_t bits) {
+  return llvm::divideCeilSigned(codes, kWordBits / bits);
+}
+
+static Expected<Matrix> locateWords(const Checkpoint &checkpoint,
+                                    StringRef layer, const Tensor &words,
+                                    const Tensor &scales) {
+  QFUSE_ASSIGN(Tensor shape, checkpoint.get(layer, "weight_shape"));
+  QFUSE_TRY(words.expectRank(2));
+  QFUSE_TRY(shape.expectDtype({"I64", "I32"}));
+  QFUSE_TRY(shape.expectShape(2, "for N and K"));
+  QFUSE_ASSIGN(std::vector<uint8_t> sizes, shape.readBytes(0, shape.bytes));
+  Matrix matrix{.codes = words,
+                .n = endian::read32le(sizes.data()),
+                .k = endian::read32le(&sizes[sizes.size() / 2]),
+                .scales = {scales}};
+  for (int64_t bits = 1; bits <= kMaxBits; ++bits)
+    if (countWords(matrix.k, bits) == words.shape[1] ||
+        countOldWords(matrix.k, bits) == words.shape[1])
+      matrix.widths.push_back(bits);
+  if (matrix.n != words.shape[0] || matrix.widths.empty())
+    return words.reject(
+        formatv("has shape {0}, which at no width is the {1} x {2} of '{3}'",
+                printShape(words.shape), matrix.n, matrix.k, shape.name));
+  return matrix;
+}
+
+static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+  QFUSE_ASSIGN(Tensor codes,
+               checkpoint.get(layer, checkpoint.has(layer, "weight")
+                                         ? "weight"
+                                         : "weight_packed"));
+  QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "weight_scale"));
+  if (codes.dtype == "I32")
+    return locateWords(checkpoint, layer, codes, scales);
+  QFUSE_ASSIGN(Matrix matrix, Matrix::of(codes, scales));
+  // A byte holds one integer, however narrow.
+  if (codes.dtype == "I8")
+    matrix.widths = {8, 7, 6, 5, 4, 3, 2};
+  if (scales.dtype == "F8_E4M3" ||
+      checkpoint.has(layer, "weight_global_scale")) {
+    QFUSE_ASSIGN(Tensor divisor, checkpoint.get(layer, "weight_global_scale"));
+    matrix.factor = {divisor, /*divides=*/true};
+  }
+  return matrix;
+}
+
+static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
+                                      StringRef layer) {
+  QFUSE_ASSIGN(Matrix matrix, locate(checkpoint, layer));
+  QFUSE_ASSIGN(StoredLayer stored, matrix.describe());
+  Reading reading = stored.readings.front();
+  QFUSE_TRY(describeOrder(checkpoint, layer, "weight_g_idx", reading));
+  if (checkpoint.has(layer, "weight_zero_point")) {
+    QFUSE_ASSIGN(Tensor zeros, checkpoint.get(layer, "weight_zero_point"));
+    const Tensor &scales = matrix.scales.tensor;
+    bool isPacked = zeros.dtype == "I32";
+    QFUSE_TRY(zeros.expectDtype({"I8", "I32", matrix.codes.dtype, "F8_E4M3"}));
+    if (isPacked)
+      QFUSE_TRY(zeros.expectRank(2));
+    QFUSE_TRY(zeros.expectShape(isPacked ? Shape{zeros.shape[0], reading.groups}
+                                         : scales.shape,
+                                "to match '" + scales.name + "'"));
+    reading.bytes += zeros.bytes;
+    if (matrix.table.isInteger())
+      reading.scheme.offset = OffsetKind::Zero;
+  } else {
+    reading.lacks = "weight_zero_point";
+  }
+  for (Reading &each : stored.readings) {
+    reading.scheme.bits = each.scheme.bits;
+    each = reading;
+  }
+  return stored;
+}
+
+/// Unpacks one row of codes, or one column of zero points, from either layout.
+static Error unpackWords(const Tensor &tensor, ArrayRef<uint8_t> bytes,
+                         int64_t bits, MutableArrayRef<uint8_t> codes) {
+  int64_t words = std::ssize(bytes) / 4, perWord = kWordBits / bits;
+  bool isStream = countWords(std::ssize(codes), bits) == words;
+  bool isOld = countOldWords(std::ssize(codes), bits) == words;
+  if (isStream && (!isOld || kWordBits % bits == 0 || words == 1)) {
+    unpackBitStream(bytes, bits, codes);
+    return Error::success();
+  }
+  if (isStream || !isOld)
+    return tensor.reject(formatv(
+        "holds {0} values of {1} bits in {2} words, which fits {3} of the "
+        "layouts before and since compressed-tensors 0.18",
+        codes.size(), bits, words, isOld ? "both" : "neither"));
+  for (int64_t index = 0; index < std::ssize(codes); ++index)
+    codes[index] = endian::read32le(&bytes[index / perWord * 4]) >>
+                       index % perWord * bits &
+                   ((1 << bits) - 1);
+  return Error::success();
+}
+
+static Error readWords(const RowRequest &request, const Tensor &words,
+                       Rows &rows) {
+  int64_t rowBytes = 4 * words.shape[1];
+  QFUSE_ASSIGN(
+      std::vector<uint8_t> bytes,
+      words.readBytes(request.first * rowBytes, request.count * rowBytes));
+  rows.codes.resize(request.count * request.k);
+  for (int64_t row = 0; row < request.count; ++row)
+    QFUSE_TRY(unpackWords(
+        words, ArrayRef(bytes).slice(row * rowBytes, rowBytes),
+        request.scheme.bits,
+        MutableArrayRef(rows.codes).slice(row * request.k, request.k)));
+  return Error::success();
+}
+
+static Error readZeros(const RowRequest &request, const Matrix &matrix,
+                       Rows &rows) {
+  QFUSE_ASSIGN(Tensor zeros,
+               request.checkpoint.get(request.layer, "weight_zero_point"));
+  if (zeros.dtype != "I32") {
+    QFUSE_ASSIGN(rows.offsets, matrix.readTiles(request, zeros));
+    for (float &zero : rows.offsets)
+      zero += float(request.scheme.symmetricZero());
+    return dropConstantZeros(request, zeros, rows);
+  }
+  int64_t words = zeros.shape[0], groups = zeros.shape[1];
+  QFUSE_ASSIGN(std::vector<uint8_t> bytes, zeros.readBytes(0, zeros.bytes));
+  bytes = transpose(bytes, words, 4);
+  rows.offsets.resize(request.count * groups);
+  std::vector<uint8_t> column(request.n);
+  for (int64_t group = 0; group < groups; ++group) {
+    QFUSE_TRY(unpackWords(zeros,
+                          ArrayRef(bytes).slice(4 * words * group, 4 * words),
+                          request.scheme.bits, column));
+    for (int64_t row = 0; row < request.count; ++row)
+      rows.offsets[row * groups + group] = column[request.first + row];
+  }
+  return dropConstantZeros(request, zeros, rows);
+}
+
+static Error read(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Matrix matrix, locate(request.checkpoint, request.layer));
+  if (matrix.codes.dtype == "I32") {
+    QFUSE_TRY(readWords(request, matrix.codes, rows));
+  } else {
+    QFUSE_ASSIGN(rows.codes, matrix.readCodes(request));
+  }
+  QFUSE_TRY(matrix.readScales(request, rows));
+  if (request.checkpoint.has(request.layer, "weight_zero_point"))
+    QFUSE_TRY(readZeros(request, matrix, rows));
+  return applyOrder(request, "weight_g_idx", rows);
+}
+
+static constexpr StringRef kParts[] = {
+    "weight_packed",     "weight",       "weight_scale",       "weight_shape",
+    "weight_zero_point", "weight_g_idx", "weight_global_scale"};
+constexpr Codec qfuse::kCompressedTensorsCodec = {.name = "compressed-tensors",
+                                                  .parts = kParts,
+                                                  .stacks = true,
+                                                  .hasShortGroups = true,
+                                                  .scalesActivations = true,
+                                                  .describe = describe,
+                                                  .read = read};

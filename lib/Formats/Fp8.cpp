@@ -1,0 +1,81 @@
+//===- Fp8.cpp - FP8 in blocks, or with one scale -------------------------===//
+//
+//     W[n, k] = weight[n, k] * weight_scale_inv[n / rows, k / columns]
+//
+// Despite its name that scale multiplies, except in GPTQModel's checkpoints.
+// Configs need not list the dense layers, so the tensors' dtypes decide.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/Conventions.h"
+#include "qfuse/Formats/Matrix.h"
+
+using namespace qfuse;
+
+QuantConfig qfuse::importFp8(Keys keys) {
+  QuantConfig config{.scaleType = FloatKind::F32};
+  keys.string(chooseSynonym(keys, {"quant_method", "method"}), "");
+  bool divides = keys.refuseOtherThan("weight_scale_semantics",
+                                      {"direct", "inverse"}) == "inverse";
+  config.codec = divides ? &kFp8InverseCodec : &kFp8Codec;
+  std::string type = keys.refuseOtherThan(
+      chooseSynonym(keys, {"fmt", "format", "checkpoint_format"}),
+      {"e4m3", "e5m2", "float8_e4m3fn", "float8_e5m2"});
+  keys.unreproduced("activation_scheme");
+  keys.unreproduced("activation_scale_ub");
+  keys.unreproduced("kv_cache_scheme");
+  ignoreTuning(keys);
+  keys.provenance({"bits", "dequantize", "desc_act", "expert_dtype",
+                   "group_size", "lm_head", "meta", "pack_dtype", "scale_fmt",
+                   "weight_block_size", "weight_scale_method"});
+
+  skipModules(keys, "modules_to_not_convert", config);
+  skipModules(keys, "ignored_layers", config);
+  for (const std::string &entry : keys.strings("modules_to_convert"))
+    config.rules.push_back(matchPattern(RuleAction::Quantize, keys,
+                                        "modules_to_convert", entry,
+                                        translateGlob(entry) + "$"));
+  config.rules.push_back(guessDense(kHead));
+  config.rules.push_back({.action = RuleAction::Quantize,
+                          .origin = "default",
+                          .kind = LayerKind::Linear,
+                          .strength = Strength::Guess});
+  addDefaults(config,
+              {.bits = 8,
+               .group = keys.has("weight_block_size")
+                            ? readBlock(keys, "weight_block_size")
+                            : kPerChannel,
+               .table = StringRef(type).contains("e5m2") ? kE5M2 : kE4M3});
+  return config;
+}
+
+template <bool Divides>
+static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
+  bool isPlain = checkpoint.has(layer, "weight_scale");
+  QFUSE_ASSIGN(
+      Tensor scales,
+      checkpoint.get(layer, isPlain ? "weight_scale" : "weight_scale_inv"));
+  if (isPlain && checkpoint.has(layer, "weight_scale_inv"))
+    return scales.reject("stands beside 'weight_scale_inv', and either could "
+                         "be the scale");
+  QFUSE_ASSIGN(Matrix matrix, Matrix::of(weight, scales));
+  if (!StringRef(weight.dtype).starts_with("F8"))
+    return weight.expectDtype({"F8_E4M3", "F8_E5M2"});
+  matrix.scales.divides = Divides && !isPlain;
+  return matrix;
+}
+
+static constexpr StringRef kParts[] = {"weight", "weight_scale_inv",
+                                       "weight_scale"};
+
+template <bool Divides>
+static constexpr Codec kCodec = {.name = Divides ? "fp8_inverse" : "fp8",
+                                 .parts = kParts,
+                                 .stacks = true,
+                                 .hasShortGroups = true,
+                                 .scalesActivations = true,
+                                 .describe = describeMatrix<locate<Divides>>,
+                                 .read = readMatrix<locate<Divides>>};
+constexpr Codec qfuse::kFp8Codec = kCodec<false>;
+constexpr Codec qfuse::kFp8InverseCodec = kCodec<true>;

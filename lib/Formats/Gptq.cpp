@@ -1,0 +1,123 @@
+//===- Gptq.cpp - The configs of AutoGPTQ, GPTQModel and Optimum ----------===//
+//
+// Linears inside the model's blocks are quantized. `dynamic` is matched as
+// GPTQModel does: exclusions first, and then the first pattern that matches at
+// the start of a name, whose omitted fields come from the top level.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Formats/Conventions.h"
+
+#include "qfuse/Support/Regex.h"
+
+using namespace qfuse;
+
+namespace {
+
+struct Settings {
+  std::optional<int64_t> bits;
+  int64_t group = kPerChannel;
+  bool isSymmetric = true, sortsColumns = false, hasStaticGroups = false;
+};
+
+} // namespace
+
+static Settings readSettings(Keys &keys, Settings settings) {
+  StringRef bits = chooseSynonym(keys, {"bits", "w_bit", "wbits"});
+  if (const Json *width = keys.peek(bits); width && *width >= 5 && *width <= 7)
+    keys.refuse(bits, "the planar layout of 5, 6 and 7 bits");
+  settings.bits = keys.oneOf(bits, {2, 3, 4, 8}, settings.bits);
+  settings.group =
+      readGroup(keys, chooseSynonym(keys, {"group_size", "q_group_size"}),
+                settings.group);
+  settings.isSymmetric = keys.boolean("sym", settings.isSymmetric);
+  settings.sortsColumns = keys.boolean("desc_act", settings.sortsColumns);
+  settings.hasStaticGroups =
+      keys.boolean("static_groups", settings.hasStaticGroups);
+  keys.refuse("adapter", "low-rank adapters");
+  keys.provenance({"act_group_aware", "damp_auto_increment", "damp_percent",
+                   "mse", "true_sequential"});
+  return settings;
+}
+
+static Rule withSettings(Rule rule, const Settings &settings) {
+  rule.bits = settings.bits;
+  rule.group = settings.group;
+  rule.offset = settings.isSymmetric ? OffsetKind::None : OffsetKind::Zero;
+  rule.sides = {.order = settings.sortsColumns && !settings.hasStaticGroups &&
+                         settings.group != kPerChannel};
+  return rule;
+}
+
+static void readDynamic(Keys &keys, const Settings &defaults,
+                        std::vector<Rule> &rules) {
+  std::vector<Rule> overrides;
+  keys.forEachEntry("dynamic", [&](StringRef key, Keys entry) {
+    StringRef pattern = key;
+    bool excludes = pattern.consume_front("-:");
+    pattern.consume_front("+:");
+    Rule rule = matchPattern(excludes ? RuleAction::Skip : RuleAction::Set,
+                             keys, "dynamic", key, "^(?:" + pattern + ")");
+    if (excludes) {
+      entry.any(key);
+      return rules.push_back(rule);
+    }
+    Keys own = entry.object(key);
+    overrides.push_back(withSettings(rule, readSettings(own, defaults)));
+  });
+  llvm::append_range(rules, overrides);
+}
+
+static void readModules(Keys &keys, std::vector<Rule> &rules) {
+  constexpr StringLiteral kKey = "modules_in_block_to_quantize";
+  Rule inBlocks{.action = RuleAction::Quantize,
+                .origin = "default",
+                .pattern = kAnyBlock.str(),
+                .kind = LayerKind::Linear};
+  const Json *listed = keys.any(kKey);
+  if (!listed || listed->empty()) {
+    rules.push_back(guessDense());
+    return rules.push_back(inBlocks);
+  }
+  for (const Json &name : listed->flatten()) {
+    if (!name.is_string())
+      return keys.reject(kKey, "must be a list of lists of names");
+    inBlocks.origin = kKey;
+    inBlocks.entry = name.get<std::string>();
+    inBlocks.pattern = R"(\d\..*)" + Regex::quote(*inBlocks.entry) + "$";
+    rules.push_back(inBlocks);
+  }
+}
+
+QuantConfig qfuse::importGptq(Keys keys) {
+  QuantConfig config{.scaleType = FloatKind::F16};
+  keys.string(chooseSynonym(keys, {"quant_method", "method"}), "");
+  std::string layout =
+      keys.refuseOtherThan(chooseSynonym(keys, {"checkpoint_format", "format"}),
+                           {"gptq", "gptq_v2"});
+  config.codec = layout == "gptq_v2" ? &kGptqV2Codec : &kGptqCodec;
+  keys.refuseOtherThan("pack_dtype", {"int32", "int16", "int8"});
+  keys.refuse("is_marlin_format", "Marlin's layout");
+  keys.refuse("rotation", "GPTQModel's rotations");
+  ignoreTuning(keys);
+  keys.provenance({"backend", "block_name_to_quantize", "cache_block_outputs",
+                   "data_type", "disable_exllama", "exllama_config",
+                   "max_input_length", "meta", "model_file_base_name",
+                   "model_name_or_path", "model_seqlen",
+                   "module_name_preceding_first_block", "pad_token_id",
+                   "tokenizer", "use_cuda_fp16", "use_exllama"});
+
+  Settings defaults = readSettings(keys, {});
+  readDynamic(keys, defaults, config.rules);
+  if (keys.boolean("lm_head", false))
+    config.rules.push_back({.action = RuleAction::Quantize,
+                            .origin = "lm_head",
+                            .pattern = kHead.str()});
+  config.rules.push_back({.action = RuleAction::Skip,
+                          .origin = "outside the language model",
+                          .pattern = kOutsideLanguageModel.str(),
+                          .strength = Strength::Guess});
+  readModules(keys, config.rules);
+  addDefaults(config, withSettings({}, defaults));
+  return config;
+}
