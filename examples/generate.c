@@ -1,7 +1,7 @@
 /* Continues a prompt of token ids, always with the likeliest token.
  *
  *     qfuse compile CHECKPOINT -o model.o
- *     cc generate.c model.o -lm -lpthread -o generate
+ *     cc generate.c model.o -I . -lm -lpthread -o generate
  *     ./generate model.qfw 1 504 3575 282 4649 314
  */
 #include "model.h"
@@ -25,8 +25,14 @@ int main(int argc, char **argv) {
   }
   int32_t tokens[kMaxTokens];
   int64_t count = argc - 2;
-  for (int64_t index = 0; index < count; ++index)
-    tokens[index] = (int32_t)strtol(argv[2 + index], NULL, 10);
+  for (int64_t index = 0; index < count; ++index) {
+    char *end = NULL;
+    tokens[index] = (int32_t)strtol(argv[2 + index], &end, 10);
+    if (*end != '\0') {
+      fprintf(stderr, "error: '%s' is not a token id\n", argv[2 + index]);
+      return 2;
+    }
+  }
 
   qfuse_model *model = NULL;
   qfuse_context *context = NULL;

@@ -106,6 +106,8 @@ mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
   double factor = keys.real("factor", type == "default" || type == "yarn"
                                           ? std::optional(1.0)
                                           : std::nullopt);
+  if (type == "default" && factor != 1)
+    keys.reject("factor", "needs a 'rope_type' that says how it scales");
   if (type == "linear")
     rope.slow(factor, [](size_t) { return 0; });
   else if (type == "llama3")

@@ -15,7 +15,8 @@ using namespace qfuse;
 
 /// They concern training, generation, storage or other tools.
 static constexpr StringLiteral kHarmless =
-    R"(^_|_version$|_token_id$|dropout|pdrop|^output_|^return_|^task_|^quantiz|)"
+    R"(^_|_version$|_token_id$|dropout|pdrop|^return_|^task_|^quantiz|^compression_|)"
+    R"(^output_(attentions|hidden_states|past|router_logits|scores)$|)"
     R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16|flash_attn)$|)"
     R"(^(architectures|auto_map|dtype|torch_dtype|initializer_range|pretraining_tp|)"
     R"(model_type|tie_word_embeddings|tokenizer_class|is_llama_config|id2label|)"
@@ -27,7 +28,13 @@ static constexpr StringLiteral kHarmless =
 
 static constexpr StringLiteral kMathematical =
     "softcap|multiplier|scal|rope|rotary|window|alibi|norm|clip|activation|"
-    "expert|attention|attn|causal|residual|layer_types|logit";
+    "expert|attention|attn|causal|residual|layer_types|logit|position_emb|"
+    "parallel_block";
+
+/// Other keys switch something on, and are harmless when false.
+static constexpr StringLiteral kOnByDefault =
+    "(^|_)(rope|rotary|causal|rotary_emb[a-z]*|pos_emb[a-z]*)$|^scale_attn_"
+    "weights$";
 
 static bool matches(StringRef pattern, StringRef key) {
   return llvm::expectedToOptional(cantFail(Regex::compile(pattern)).search(key))
@@ -41,7 +48,12 @@ void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {
   SmallVector<std::string> unknown;
   for (const std::string &key : config.findUnread()) {
     const Json *value = config.peek(key);
-    if (!value || *value == false || matches(kHarmless, key))
+    if (value && *value == false && matches(kOnByDefault, key))
+      config.reject(
+          key,
+          "is false, and qfuse does not support that in this architecture");
+    if (!value || *value == false || *value == "rope" || *value == "rotary" ||
+        matches(kHarmless, key))
       continue;
     if (matches(kMathematical, key))
       config.refuse(key, "it in this architecture");

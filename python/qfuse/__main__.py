@@ -38,6 +38,7 @@ def _parse_arguments() -> argparse.Namespace:
     sampling.add_argument("--temperature", type=float, help="0 takes the likeliest token")
     sampling.add_argument("--top-k", type=int, help="0 is off")
     sampling.add_argument("--top-p", type=float, help="1 is off")
+    sampling.add_argument("--repetition-penalty", type=float, help="1 is off")
     sampling.add_argument("--seed", type=int)
 
     parser = argparse.ArgumentParser(prog="python -m qfuse", description=__doc__)
@@ -61,11 +62,14 @@ def _make_sampler(options: argparse.Namespace, folder: Path) -> Sampler:
         if (value := getattr(options, name)) is not None
     }
     stored = read_settings(folder / "generation_config.json")
+    penalty = options.repetition_penalty
+    if penalty is None:
+        penalty = stored.get("repetition_penalty") or 1
     if not given and not stored.get("do_sample"):
-        return Sampler()
+        return Sampler(repetition_penalty=penalty)
     defaults = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
     defaults |= {name: stored[name] for name in defaults if stored.get(name) is not None}
-    return Sampler(**(defaults | given), seed=options.seed)
+    return Sampler(**(defaults | given), seed=options.seed, repetition_penalty=penalty)
 
 
 def _show(pieces: Iterable[str], generator: Generator) -> str:

@@ -186,7 +186,21 @@ class Context:
         batch = _Batch(ctypes.sizeof(_Batch), all_logits, count)
         for name, array in (*inputs.items(), ("logits", logits), ("hidden", hidden)):
             setattr(batch, name, array.ctypes.data if array.size else None)
+        raised: list[BaseException] = []
+
+        # An exception cannot pass through C, so it cancels the call and is raised after it.
+        def ask(_data: object) -> bool:
+            try:
+                return bool(cancel and cancel())
+            except BaseException as error:
+                raised.append(error)
+                return True
+
         if cancel:
-            batch.cancel = _Cancel(lambda _: bool(cancel()))
-        model._call("qfuse_eval_batch", self._handle, byref(batch))
+            batch.cancel = _Cancel(ask)
+        try:
+            model._call("qfuse_eval_batch", self._handle, byref(batch))
+        finally:
+            if raised:
+                raise raised[0] from None
         return Output(logits, dict(zip(model.hidden_states, hidden, strict=True)))

@@ -34,8 +34,9 @@ class Generator:
 
     def _advance(self, tokens: Sequence[int], speed: Speed) -> int:
         start = time.perf_counter()
-        following = self.sampler(self.context.eval(tokens).logits[0])
+        logits = self.context.eval(tokens).logits[0]
         self._tokens += tokens
+        following = self.sampler(logits, self._tokens)
         speed.tokens += len(tokens)
         speed.seconds += time.perf_counter() - start
         return following

@@ -1,22 +1,35 @@
 """Choosing the next token."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .capi import Error, Floats
 
 
 class Sampler:
-    """Applies the temperature, top-k and top-p, in that order. A temperature of 0 is greedy."""
+    """Applies a penalty, the temperature, top-k and top-p in turn. A temperature of 0 is greedy."""
 
     def __init__(
-        self, temperature: float = 0, top_k: int = 0, top_p: float = 1, seed: int | None = None
+        self,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int | None = None,
+        repetition_penalty: float = 1,
     ) -> None:
         if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1 and (seed or 0) >= 0):
             raise Error("temperature, top-k and seed must not be negative, and top-p be in (0, 1]")
+        if not repetition_penalty > 0:
+            raise Error("the repetition penalty must be positive")
         self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
+        self.repetition_penalty = repetition_penalty
         self._random = np.random.default_rng(seed)
 
-    def __call__(self, logits: Floats) -> int:
+    def __call__(self, logits: Floats, seen: Sequence[int] = ()) -> int:
+        if (penalty := self.repetition_penalty) != 1:
+            logits, repeats = logits.copy(), np.array(seen, np.intp)
+            logits[repeats] *= np.where(logits[repeats] < 0, penalty, 1 / penalty)
         best = int(np.argmax(logits))
         if not np.isfinite(logits[best]):
             raise Error("the model gave logits that are not finite")

@@ -67,6 +67,10 @@ class Tokenizer:
         self.chat_template: str | None = read_text(own) if own.exists() else template
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise Error(f"the text is not UTF-8, at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:

@@ -34,6 +34,10 @@ REFUSED = [
     ({"sliding_window": 8}, "'sliding_window'"),
     ({"layer_types": ["linear_attention"] * 3}, "'layer_types'"),
     ({"is_causal": False}, "'is_causal'"),
+    ({"use_rope": False}, "'use_rope'"),
+    ({"output_multiplier": 0.5}, "'output_multiplier'"),
+    ({"position_embedding_type": "alibi"}, "'position_embedding_type'"),
+    ({"rope_scaling": {"factor": 4.0}}, "'rope_scaling.factor'"),
     ({"rms_norm_eps": "small"}, "'rms_norm_eps'"),
 ]
 for index, (keys, message) in enumerate(REFUSED):
@@ -54,6 +58,10 @@ for name, tensor, message in (
     folder = save(scratch / f"{name}-{len(message)}", config, edited)
     check_refused(folder, message)
     check_refused(folder, name)
+
+fewer = config | {"num_hidden_layers": config["num_hidden_layers"] - 1}
+log = imported(save(scratch / "fewer", fewer, tensors | {"model.embed_norm.weight": ones})).stderr
+assert "warning" in log and "leaves out 'model.embed_norm', 'model.layers." in log, log
 
 harmless = {"rope_interleaved": False, "sliding_window": None, "use_cache": True, "top_k": 5}
 assert imported(save_decoder(scratch / "harmless", "llama", **harmless)).stderr == ""

@@ -17,3 +17,7 @@ for options, weights in (
     counts = np.bincount([sampler(np.log(CHANCES) + 500) for _ in range(4000)], minlength=5)
     assert np.allclose(counts / 4000, weights / np.sum(weights), atol=0.025), (options, counts)
     assert not counts[np.equal(weights, 0)].any()
+
+# A repeated token's logit moves away from the top, whatever its sign.
+for logits, seen, best in (([3, 2, 1], [0, 0], 1), ([-2, -3, -5], [0], 1), ([3, 1, 0], [0], 0)):
+    assert Sampler(repetition_penalty=2)(np.array(logits, np.float32), seen) == best

@@ -81,6 +81,10 @@ for limit in (0, 7, total - 1):
         Status.CANCELLED, "cancelled", lambda stop=stop: context.eval(tokens[:600], cancel=stop)
     )
     assert next(polls) == limit + 1 and len(context) == 150
+try:
+    context.eval(tokens[:600], cancel=lambda: 1 // 0)
+except ZeroDivisionError:
+    assert len(context) == 150
 check(context, 160)
 
 
