@@ -2,6 +2,7 @@
 
 #include "qfuse/Formats/Codec.h"
 
+#include "qfuse/Support/Names.h"
 #include "llvm/Support/Endian.h"
 
 using namespace qfuse;
@@ -126,11 +127,12 @@ Error qfuse::dropConstantZeros(const RowRequest &request, const Tensor &zeros,
   if (llvm::all_of(std::exchange(rows.offsets, {}),
                    [&](float zero) { return zero == expected; }))
     return Error::success();
-  return zeros.reject(
-      formatv("holds zero points other than {0}, but the config says that the "
-              "layer is symmetric\nnote: --set '.=offset:zero' uses them as "
-              "stored",
-              int(expected)));
+  return zeros.reject(formatv(
+      "holds zero points that are not centred, but the config says that the "
+      "layer is symmetric\nnote: correct the config; for this layer, --set "
+      "'{0}=offset:zero' uses them as "
+      "stored",
+      withoutMemberIndex(request.layer)));
 }
 
 Expected<std::vector<uint8_t>> qfuse::readSignedBytes(const RowRequest &request,

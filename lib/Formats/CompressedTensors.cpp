@@ -33,7 +33,7 @@ static bool isUnknownClass(const Rule &rule) {
          !StringRef(*rule.name).contains('.');
 }
 
-static Rule readWeights(Keys keys) {
+static Rule readWeights(Keys keys, QuantConfig &config) {
   Rule rule{.sides = Sides()};
   bool isFloat = keys.refuseOtherThan("type", {"int", "float"}) == "float";
   rule.bits = isFloat ? keys.oneOf("num_bits", {4, 8}, 8)
@@ -49,7 +49,7 @@ static Rule readWeights(Keys keys) {
   keys.provenance({"block_structure"});
   rule.group = StringRef(strategy).ends_with("group") ? group : kPerChannel;
   if (strategy == "block")
-    rule.group = readBlock(keys, "block_structure");
+    rule.group = readBlock(keys, "block_structure", config);
   rule.sides->factor = strategy == "tensor_group";
   if (const Json *order = keys.any("actorder"))
     rule.sides->order =
@@ -60,7 +60,7 @@ static Rule readWeights(Keys keys) {
 }
 
 /// A group may be just a list of targets, under a preset's name.
-static Rule readPreset(StringRef name, Keys &entry) {
+static Rule readPreset(StringRef name, Keys &entry, QuantConfig &config) {
   std::string upper = name.upper();
   StringRef rest = upper;
   Rule rule{.group = kPerChannel, .sides = Sides(), .offset = OffsetKind::None};
@@ -73,7 +73,8 @@ static Rule readPreset(StringRef name, Keys &entry) {
     rule.group = rule.sides->factor ? 16 : 32;
   } else if (rest.starts_with("FP8")) {
     rule.table = kE4M3;
-    rule.group = rest == "FP8_BLOCK" ? 128 : kPerChannel;
+    if (rest == "FP8_BLOCK")
+      rule.group = config.blockRows.emplace_back(128);
   } else if (rest.consume_front("W") && !rest.consumeInteger(10, bits) &&
              bits >= 1 && bits <= kMaxBits) {
     rule.group = bits == 8 && rest == "A8" ? kPerChannel : 128;
@@ -132,7 +133,7 @@ QuantConfig qfuse::importCompressedTensors(Keys keys) {
     Rule settings{.action = RuleAction::Skip};
     if (entry.json().is_array()) {
       listed = entry.strings(name);
-      settings = readPreset(name, entry);
+      settings = readPreset(name, entry, config);
     } else {
       Keys group = entry.object(name);
       listed = group.strings("targets");
@@ -140,7 +141,7 @@ QuantConfig qfuse::importCompressedTensors(Keys keys) {
       group.unreproduced("input_activations");
       group.unreproduced("output_activations");
       if (Keys weights = group.object("weights"); group.has("weights"))
-        settings = readWeights(weights);
+        settings = readWeights(weights, config);
     }
     if (settings.bits) {
       settings.action = RuleAction::Quantize;

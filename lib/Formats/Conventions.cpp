@@ -83,7 +83,7 @@ int64_t qfuse::readGroup(Keys &keys, StringRef key,
   return group;
 }
 
-int64_t qfuse::readBlock(Keys &keys, StringRef key) {
+int64_t qfuse::readBlock(Keys &keys, StringRef key, QuantConfig &config) {
   std::vector<int64_t> sizes(2);
   if (const Json *value = keys.peek(key); value && value->is_string()) {
     std::string text = keys.string(key);
@@ -94,8 +94,10 @@ int64_t qfuse::readBlock(Keys &keys, StringRef key) {
   }
   // The scales' shape then tells the rows of a block.
   if (sizes.size() == 2 && llvm::isPowerOf2_64(sizes[0]) && sizes[1] >= 1 &&
-      sizes[1] <= kMaxDimension)
+      sizes[1] <= kMaxDimension) {
+    config.blockRows.push_back(sizes[0]);
     return sizes[1];
+  }
   keys.reject(key, "must give a block's rows, a power of two, and its columns");
   return kPerChannel;
 }

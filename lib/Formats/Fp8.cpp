@@ -43,7 +43,7 @@ QuantConfig qfuse::importFp8(Keys keys) {
   addDefaults(config,
               {.bits = 8,
                .group = keys.has("weight_block_size")
-                            ? readBlock(keys, "weight_block_size")
+                            ? readBlock(keys, "weight_block_size", config)
                             : kPerChannel,
                .table = StringRef(type).contains("e5m2") ? kE5M2 : kE4M3});
   return config;

@@ -171,14 +171,29 @@ static Error read(const RowRequest &request, Rows &rows) {
   for (int64_t group = 0; group < groups; ++group) {
     QFUSE_ASSIGN(std::vector<uint8_t> points,
                  readZeros(request, zeros, group, IsVersion1));
-    if (IsVersion1 && request.first == 0)
+    if (request.first == 0)
       llvm::append_range(all, points);
     for (int64_t row = 0; row < request.count; ++row)
       rows.offsets[row * groups + group] = points[request.first + row];
   }
   QFUSE_TRY(applyOrder(request, "g_idx", rows));
+  // A symmetric layer gives its version away.
+  int64_t mistaken = request.scheme.symmetricZero() + (IsVersion1 ? 1 : -1);
+  if (!all.empty() && llvm::all_equal(all) && all.front() == mistaken &&
+      (!IsVersion1 || request.scheme.offset == OffsetKind::Zero)) {
+    Error error =
+        zeros.reject(formatv("reads as the zero point {0} throughout, as a "
+                             "symmetric layer of version {1} would\n"
+                             "note: 'checkpoint_format', or AutoRound's "
+                             "'packing_format', gives the version",
+                             mistaken, IsVersion1 ? 2 : 1));
+    if (request.scheme.offset != OffsetKind::Zero)
+      return error;
+    request.log.warning(toString(std::move(error)));
+  }
   if (request.scheme.offset == OffsetKind::Zero) {
-    if (looksOverwritten(all, 8 * getWordBytes(zeros) / request.scheme.bits))
+    if (IsVersion1 &&
+        looksOverwritten(all, 8 * getWordBytes(zeros) / request.scheme.bits))
       request.log.warning(formatv(
           "{0}: '{1}' has zero points of 0 that seem to have overwritten their "
           "neighbours, as AutoGPTQ's do; no reader can recover those",

@@ -82,6 +82,8 @@ Expected<StoredLayer> Matrix::describe() const {
     reading.bytes += gains->bytes;
   }
   StoredLayer stored{n, {}, codes};
+  if (tiling.rows > 1 && (tiling.rows < n || tiling.groups > 1))
+    stored.blockScales = scales.tensor;
   for (int64_t bits : widths) {
     reading.scheme.bits = bits;
     stored.readings.push_back(reading);

@@ -102,7 +102,8 @@ QuantConfig qfuse::importMlx(Keys root) {
     StringRef key =
         root.has("quantization") ? "quantization" : "quantization_config";
     root.forgetKeys(); // They describe the model.
-    if (root.has("quantization"))
+    if (const Json *copy = root.peek("quantization_config");
+        root.has("quantization") && copy && !copy->contains("quant_method"))
       root.restates("quantization_config", *root.peek(key), "'quantization'");
     keys = root.object(key);
   }

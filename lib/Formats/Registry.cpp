@@ -96,7 +96,7 @@ static const Json *follow(const Json &root, StringRef path) {
 std::string qfuse::locateSettings(const Json &root) {
   for (StringRef path :
        {"quantization_config", "text_config.quantization_config",
-        "compression_config"})
+        "llm_config.quantization_config", "compression_config"})
     if (follow(root, path))
       return path.str();
   const Json *modelOpt = findObject(root, "quantization");
@@ -113,7 +113,7 @@ static std::optional<Marker> findMarker(const Json &root) {
   if (root.contains("schemaVersion") && quantization &&
       quantization->contains("resolvedMap"))
     return Marker::Manifest;
-  if (settings.contains("quant_method"))
+  if (!settings.value("quant_method", Json()).is_null())
     return Marker::QuantMethod;
   if (settings.contains("method"))
     return Marker::Method;
@@ -156,11 +156,10 @@ std::optional<int> qfuse::rankConfig(const Json &root) {
   std::optional<Marker> marker = findMarker(root);
   bool isKnown = llvm::any_of(
       kFormats, [&](const Format &format) { return isMarkedAs(format, root); });
-  // All sorts of files have a "method".
-  if (marker == Marker::Method && !isKnown)
-    return int(Marker::Legacy) + 1;
+  if (marker && !isKnown)
+    return kUnknownRank;
   // It is the sidecar of a config that has a method, if there is one.
-  if (marker == Marker::Legacy && isKnown)
+  if (marker == Marker::Legacy)
     return int(Marker::QuantMethod);
   return marker ? std::optional(int(*marker)) : std::nullopt;
 }

@@ -49,6 +49,14 @@ refused(save(GPTQ, gptq), "its sides", flags=["--set=h=order"])
 refused(save(FP8, fp8, weight_scale_inv=None), "missing tensor 'h.0.weight_scale_inv'")
 refused(save(FP8, fp8, weight=("F8_E4M3", np.full((8, 64), 0x7F))), "'h.0.weight' holds a NaN")
 refused(save(FP8, fp8, weight_scale_inv=("F32", np.ones((3, 1)))), "does not tile the 8 x 64")
+refused(save(FP8, fp8, weight_scale_inv=("F32", np.ones(2))), "blocks that the config declares")
+blocks = FP8 | {"weight_block_size": [2, 32]}
+refused(save(blocks, c.fp8(8, 64, (4, 32))), "'h.0.weight_scale_inv' has shape [2, 2]")
+refused(save(FP8, fp8, weight=None), "missing tensor 'h.0.weight'")
+stack = {"weight": ("F8_E4M3", np.ones((2, 8, 64))), "weight_scale_inv": ("F32", np.ones(3))}
+refused(save(FP8, fp8, **stack), "'h.0.weight' stacks 2 experts")
+refused(save(GPTQ, gptq, scales=("F16", np.full((2, 8), np.nan))), "NaN or an infinity")
+refused(save(GPTQ | {"checkpoint_format": "gptq_v2"}, gptq), "symmetric layer of version 1")
 refused(save(FP8, fp8, weight=("BF16", np.ones((8, 64)))), "calibrated, but not compressed")
 refused(save(FP8, c.Layer({"fused": ("F8_E4M3", np.ones((2, 8, 8)))}, None)), "'h.0.fused'")
 refused(save(tensors(num_bits=4), c.bytewise(8, 64)), "do not fit the 4 bits")
@@ -64,8 +72,8 @@ refused(save(SDNQ, c.sdnq(8, 64, 4, 32), **whole), "--layer h.0=NxK")
 # The remedy that an error names works.
 asymmetric = {"h.0": c.packed(8, 64, 4, 32)}
 folder = save(tensors(num_bits=4, group_size=32), asymmetric["h.0"])
-refused(folder, "'h.0.weight_zero_point' holds zero points", "--set '.=offset:zero'")
-check_checkpoint(folder, asymmetric, "--set=.=offset:zero")
+refused(folder, "'h.0.weight_zero_point' holds zero points", "--set 'h.0=offset:zero'")
+check_checkpoint(folder, asymmetric, "--set=h.0=offset:zero")
 
 # Tensors with one reading win over their config, with a warning.
 log = check_checkpoint(save(GPTQ | {"bits": 8}, gptq), {"h.0": gptq})
@@ -73,6 +81,19 @@ assert "stored as 4 bits in groups of 32, not 8 bits" in log
 
 damaged = save(GPTQ | {"sym": False}, gptq, qzeros=("I32", [[-14], [0x77777777]]))
 assert "overwritten their neighbours" in qfuse("dequantize", damaged, "-o", scratch / "out").stderr
+
+mistaken = save(GPTQ | {"checkpoint_format": "gptq_v2", "sym": False}, gptq)
+assert "of version 1" in qfuse("dequantize", mistaken, "-o", scratch / "out").stderr
+
+# A trainer's arguments are no config, and neither is what a conversion to MLX left behind.
+mlx = c.mlx(8, 64, 4, 64)
+converted = {"quantization": {"bits": 4, "group_size": 64}, "quantization_config": FP8}
+nested = {"llm_config": {"quantization_config": GPTQ}}
+for config, layer in ((nested, gptq), (converted, mlx), ({}, c.dense(8, 64))):
+    for method in (None, "bnb"):
+        folder = save(config, layer)
+        (folder / "args.json").write_text(json.dumps({"quant_method": method, "bits": 8}))
+        assert qfuse("plan", folder).stderr == ""
 
 refused_config(GPTQ | {"checkpoint_format": "marlin"}, "'checkpoint_format' is \"marlin\"")
 refused_config(GPTQ | {"bits": 6}, "planar")

@@ -22,6 +22,8 @@ struct StoredLayer {
   /// A convolution's, where one size may be kRestOfK. It is a matrix whose N is
   /// its first axis; or if that is kRestOfK, whose N is all its other axes.
   Shape shape = {};
+  /// Set if blocks of rows share their scales, which a config must vouch for.
+  std::optional<Tensor> blockScales = {};
 };
 
 /// For a layer of unknown N: keeps the readings of N x K codes, with that K.

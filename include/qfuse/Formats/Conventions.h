@@ -38,8 +38,8 @@ StringRef chooseSynonym(Keys &keys, ArrayRef<StringRef> synonyms);
 /// A group size, or kPerChannel.
 int64_t readGroup(Keys &keys, StringRef key, std::optional<int64_t> fallback);
 
-/// The columns of a block, from a list of rows and columns.
-int64_t readBlock(Keys &keys, StringRef key);
+/// Declares a block, from a list of its rows and columns. Returns the columns.
+int64_t readBlock(Keys &keys, StringRef key, QuantConfig &config);
 
 /// Notes the keys with which quantizers record their calibration.
 void ignoreTuning(Keys &keys);

@@ -63,6 +63,8 @@ struct QuantConfig {
   /// Tensors that the config describes; only name, dtype and shape are set.
   std::vector<Tensor> tensors;
   std::vector<Digest> digests;
+  /// How many rows share a scale, in each kind of block that it declares.
+  std::vector<int64_t> blockRows;
   std::vector<std::string> warnings;
   /// Only the modules whose names start so belong to this config.
   std::string scope;
@@ -82,6 +84,8 @@ struct QuantConfig {
 /// How surely a document is a quantization config: 0 is surest, and none means
 /// that it is not one.
 std::optional<int> rankConfig(const Json &root);
+/// That of one in no format that we know.
+constexpr int kUnknownRank = 100;
 
 /// The object that holds the document's quantization settings.
 const Json &findSettings(const Json &root);

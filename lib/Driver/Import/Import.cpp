@@ -79,7 +79,7 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
                         const Sources &sources, const ImportOptions &options,
                         Log &log) {
   const QuantConfig &config = imported.config;
-  imported.inventory.addTensors(checkpoint, config.codec);
+  imported.inventory.addTensors(checkpoint, config);
   if (options.config.empty() || !sources.quantization ||
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))
@@ -171,7 +171,7 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   if (sources.quantization) {
     imported.origin = sources.quantization->path;
     KeyLedger ledger(imported.origin);
-    QFUSE_ASSIGN(config, importConfig(*sources.quantization, options.format,
+    QFUSE_ASSIGN(config, importConfig(*sources.quantization, sources.format,
                                       ledger, log));
     llvm::append_range(imported.keys, ledger.uses);
   }

@@ -45,7 +45,10 @@ static const Codec *classify(StringRef module, const Parts &parts,
   const Codec *found = nullptr;
   for (auto [part, tensor] : parts) {
     bool isOurs = quantized && llvm::is_contained(quantized->parts, part);
-    if (isOurs && (part == "weight" ? !tensor->floatKind() : hasMatrix))
+    // Norms and activations have vectors of these names too.
+    bool isCommon = llvm::is_contained({"scale", "scales", "_scales"}, part);
+    if (isOurs &&
+        (part == "weight" ? !tensor->floatKind() : hasMatrix || !isCommon))
       return quantized;
     // The dense codec will refuse whatever is packed in some other way.
     size_t rank = tensor->shape.size();
@@ -64,10 +67,36 @@ static const Tensor &findWeight(const Parts &parts) {
           })->second;
 }
 
+static Error checkStack(const Parts &parts) {
+  const Tensor &weight = findWeight(parts);
+  for (auto [part, tensor] : parts)
+    if (!isActivationScale(part) && !weight.shape.empty() &&
+        (tensor->shape.empty() || tensor->shape[0] != weight.shape[0]))
+      return tensor->reject(
+          formatv("has shape {0}, but '{1}' stacks {2} experts",
+                  printShape(tensor->shape), weight.name, weight.shape[0]));
+  return Error::success();
+}
+
+/// Nearly any number of scales could be spread over the rows.
+static Error checkBlocks(const StoredLayer &stored, const QuantConfig &config) {
+  const std::optional<Tensor> &scales = stored.blockScales;
+  if (!scales || llvm::any_of(config.blockRows, [&](int64_t rows) {
+        return llvm::divideCeilSigned(stored.n, rows) == scales->shape[0];
+      }))
+    return Error::success();
+  return scales->reject(formatv("has shape {0}, which for {1} rows is neither "
+                                "one scale, nor scales for each row, "
+                                "nor blocks that the config declares\nnote: "
+                                "correct the config's block size",
+                                printShape(scales->shape), stored.n));
+}
+
 static Error describe(const Checkpoint &checkpoint, StringRef name,
-                      const Parts &parts, bool scalesActivations,
+                      const Parts &parts, const QuantConfig &config,
                       Inventory::Layer &layer) {
   const Codec &codec = *layer.codec;
+  bool scalesActivations = config.codec && config.codec->scalesActivations;
   // An unknown tensor beside the weight may well change it. A router's extra
   // bias, which acts on its scores, does not.
   for (auto [part, tensor] : parts)
@@ -76,7 +105,10 @@ static Error describe(const Checkpoint &checkpoint, StringRef name,
         !llvm::is_contained(codec.parts, part))
       return tensor->reject("is not part of a " + codec.name +
                             " layer as qfuse supports it");
+  if (withoutMemberIndex(name) != name)
+    QFUSE_TRY(checkStack(parts));
   QFUSE_ASSIGN(StoredLayer stored, codec.describe(checkpoint, name));
+  QFUSE_TRY(checkBlocks(stored, config));
   layer.source =
       formatv("{0}: '{1}'", stored.weight.file->path, stored.weight.name);
   layer.n = stored.n;
@@ -98,7 +130,8 @@ static Error describe(const Checkpoint &checkpoint, StringRef name,
 }
 
 void Inventory::addTensors(const Checkpoint &checkpoint,
-                           const Codec *quantized) {
+                           const QuantConfig &config) {
+  const Codec *quantized = config.codec;
   checkpointPath = checkpoint.path;
   isComplete = true;
   if (quantized)
@@ -124,8 +157,7 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
       layer.kind = guessKind(name);
       layer.codec = codec;
       layer.problem =
-          toString(describe(checkpoint, name, parts,
-                            quantized && quantized->scalesActivations, layer));
+          toString(describe(checkpoint, name, parts, config, layer));
       if (!layer.problem.empty() && !quantized)
         layer.problem +=
             "\nnote: no quantization config was found; --config names one";

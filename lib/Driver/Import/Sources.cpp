@@ -16,7 +16,7 @@ static bool decidesAnything(const Document &document, StringRef key) {
   if (errorToBool(importConfig(document, "", ledger, quiet).takeError()))
     return true;
   std::string place = locateSettings(document.root);
-  auto use = ledger.uses.find((place.empty() ? key : place + "." + key).str());
+  auto *use = ledger.uses.find((place.empty() ? key : place + "." + key).str());
   return use == ledger.uses.end() ||
          (use->second != KeyUse::Provenance && use->second != KeyUse::Unknown);
 }
@@ -59,10 +59,30 @@ static Error refusePipeline(StringRef folder) {
               folder, entries.empty() ? "" : ": ", llvm::join(entries, ", "));
 }
 
+/// Trainers leave files of their arguments, with keys such as `quant_method`.
+static bool isNamedLikeConfig(StringRef file) {
+  StringRef name = path::filename(file);
+  return name.contains("config") || name.contains("quant") ||
+         name.contains("manifest");
+}
+
+/// A conversion to MLX may keep the config of the checkpoint that it came from.
+static bool holdsMlxLayers(const Checkpoint &checkpoint) {
+  return llvm::any_of(checkpoint.tensors, [&](const auto &entry) {
+    StringRef module = entry.first;
+    return entry.second.dtype == "U32" && module.consume_back(".weight") &&
+           checkpoint.has(module, "scales");
+  });
+}
+
 static Error considerConfig(Document document, std::optional<Document> &best,
                             Log &log) {
   std::optional<int> rank = rankConfig(document.root);
   std::optional<int> bestRank = best ? rankConfig(best->root) : std::nullopt;
+  if (!isNamedLikeConfig(document.path) &&
+      (rank == kUnknownRank ||
+       (best && bestRank == rank && isNamedLikeConfig(best->path))))
+    return Error::success();
   if (rank && best && bestRank != rank) {
     const Document &winner = bestRank < rank ? *best : document;
     log.note("following " + winner.path + " and not " +
@@ -85,6 +105,9 @@ static Error considerConfig(Document document, std::optional<Document> &best,
 static Error findConfigs(StringRef folder, bool wantsQuantization,
                          Sources &sources, Log &log) {
   QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ".json"));
+  std::ranges::sort(files, {}, [](const std::string &file) {
+    return std::pair(!isNamedLikeConfig(file), file);
+  });
   for (const std::string &file : files) {
     StringRef name = path::filename(file);
     // These are large, and their keys are words.
@@ -94,7 +117,7 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
                         name != "generation_config.json"))
       continue;
     Expected<Document> document = Document::load(file);
-    if (!document && (name.contains("config") || name.contains("manifest")))
+    if (!document && isNamedLikeConfig(file))
       return document.takeError();
     if (!document) {
       log.warning(toString(document.takeError()) + "; ignoring this file");
@@ -154,6 +177,11 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
   }
   if (!sources.quantization && !sources.checkpoint)
     sources.quantization = sources.model;
+  sources.format = options.format;
+  if (sources.format.empty() && sources.checkpoint && sources.quantization &&
+      sources.quantization->root.contains("quantization") &&
+      holdsMlxLayers(*sources.checkpoint))
+    sources.format = "mlx";
   return sources;
 }
 

@@ -74,6 +74,16 @@ static Error checkCodes(const Table &table, ArrayRef<uint8_t> codes,
   return Error::success();
 }
 
+static Error checkScales(const Rows &rows, const Tensor &weight) {
+  for (const std::vector<float> *values :
+       {&rows.scales, &rows.offsets, &rows.up, &rows.down, &rows.gains})
+    if (!llvm::all_of(*values,
+                      [](float value) { return std::isfinite(value); }))
+      return weight.reject(
+          "has a NaN or an infinity among its scales, offsets or sides");
+  return Error::success();
+}
+
 /// As the dense f32 rows that the packer takes for codes too wide.
 static Rows expand(const Scheme &scheme, int64_t k, const Rows &rows) {
   Rows dense{.count = rows.count};
@@ -136,6 +146,7 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
       QFUSE_ASSIGN(Tensor weight, checkTensors(*codec, request));
       QFUSE_TRY(codec->read(request, rows));
       QFUSE_TRY(checkCodes(request.scheme.table, rows.codes, weight));
+      QFUSE_TRY(checkScales(rows, weight));
     }
     if (wide)
       rows = expand(request.scheme, request.k, rows);

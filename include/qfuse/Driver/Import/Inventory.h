@@ -38,7 +38,7 @@ public:
     std::string problem;
   };
 
-  void addTensors(const Checkpoint &checkpoint, const Codec *codec);
+  void addTensors(const Checkpoint &checkpoint, const QuantConfig &config);
   Error addListed(ArrayRef<ListedLayer> listed, StringRef source);
 
   /// `mentions` are names from the config, which help to choose a spelling.

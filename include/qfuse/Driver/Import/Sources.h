@@ -12,6 +12,8 @@ struct Sources {
   /// The quantization config, and the model's own; they may be one document.
   std::optional<Document> quantization, model;
   std::optional<Document> generation;
+  /// Empty unless the user or the tensors overrule the config's own.
+  std::string format;
 };
 
 Expected<Sources> openSources(const ImportOptions &options, Log &log);
