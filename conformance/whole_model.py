@@ -39,7 +39,9 @@ def measure_reference(source: Path, expected: Expected, text: str) -> tuple[floa
 
 
 def check(source: Path, checkpoint: Path, expected: Expected, text: Path) -> bool:
-    answer = run_qfuse("generate", checkpoint, "--prompt", QUESTION, "--max-tokens=24").strip()
+    # auto-round turns sampling on in what it saves.
+    greedy = ["--max-tokens=24", "--temperature=0"]
+    answer = run_qfuse("generate", checkpoint, "--prompt", QUESTION, *greedy).strip()
     reference, count = measure_reference(source, expected, text.read_text())
     print(f"{checkpoint.name}: {answer!r}; transformers: {reference:.4f} over {count} tokens")
     passes = ANSWER in answer and count >= LEAST_TOKENS

@@ -175,6 +175,7 @@ qfuse_library(Driver
   Driver/Import/Inventory.cpp
   Driver/Import/Policy.cpp
   Driver/Import/Sources.cpp
+  Driver/Import/Tensors.cpp
   Driver/ImportFlags.cpp
   Driver/Layer.cpp
   Driver/Object/Backend.cpp

@@ -67,7 +67,7 @@ def _make_sampler(options: argparse.Namespace, folder: Path) -> Sampler:
         penalty = stored.get("repetition_penalty") or 1
     if not given and not stored.get("do_sample"):
         return Sampler(repetition_penalty=penalty)
-    defaults = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
+    defaults = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # As in transformers.
     defaults |= {name: stored[name] for name in defaults if stored.get(name) is not None}
     return Sampler(**(defaults | given), seed=options.seed, repetition_penalty=penalty)
 

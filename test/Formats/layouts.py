@@ -62,6 +62,11 @@ layers = {"w": c.fp8(8, 64, part="weight_scale"), "v": c.bytewise(8, 64)}
 listed = {"w": {"quant_algo": "FP8"}, "v": {"quant_algo": "W8A16"}}
 check({"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": listed}}, layers)
 
+# The int8 format's tensors may lack the outer prefix of the names that it lists.
+listed = {"language_model.model.w": {"in_features": 64, "out_features": 8}}
+found = check({"method": "pytorch_int8", "int8_layers": listed}, {"model.w": c.int8(8, 64)})
+assert found["unmatched_rules"] == []
+
 # One scale and packed codes leave the shape to --layer.
 codes = c.rng.integers(0, 16, (8, 64))
 parts = {"weight": ("U8", c.sdnq_bytes(codes, 4)), "scale": ("F32", [[0.5]])}

@@ -64,6 +64,8 @@ public:
   std::string checkpointPath;
 
 private:
+  /// For a layer that no architecture declares.
+  static LayerKind guessKind(StringRef name);
   Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
   void noteMissing(const DeclaredLayer &declared, StringRef source);
 
