@@ -11,6 +11,7 @@ import pkgutil
 import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from itertools import groupby
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def produce(name: str, out_dir: Path, sample: int | None) -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = Path(scratch, name)
-        expected = pkgutil.resolve_name(FIXTURES[name])(Path(scratch, "float"), checkpoint)
+        with chdir(scratch):  # GPTQModel writes its logs to the working directory.
+            expected = pkgutil.resolve_name(FIXTURES[name])(Path(scratch, "float"), checkpoint)
         shutil.rmtree(out_dir / name, ignore_errors=True)
         (out_dir / name).mkdir(parents=True)
         for pattern in KEPT_FILES:
