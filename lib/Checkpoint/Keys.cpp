@@ -212,9 +212,14 @@ void Keys::restates(StringRef key, const Json &expected, StringRef source) {
                 expected.is_primitive() ? expected.dump() : excerpt(expected)));
 }
 
+/// Whether a key's value asks for something.
+static bool isOn(const Json *value) {
+  return value && !value->empty() && *value != false;
+}
+
 void Keys::refuse(StringRef key, StringRef feature) {
   const Json *found = as(KeyUse::Refused).any(key);
-  if (found && !found->empty() && *found != false)
+  if (isOn(found))
     reject(key, formatv("is {0}, and qfuse does not support {1}",
                         excerpt(*found), feature));
 }
@@ -236,11 +241,10 @@ void Keys::provenance(ArrayRef<StringRef> keys) {
 }
 
 bool Keys::unreproduced(StringRef key) {
-  const Json *found = as(KeyUse::Checked).any(key);
-  bool isOn = found && !found->empty() && *found != false;
-  if (isOn)
-    record(key, KeyUse::Unreproduced);
-  return isOn;
+  if (!isOn(as(KeyUse::Checked).any(key)))
+    return false;
+  record(key, KeyUse::Unreproduced);
+  return true;
 }
 
 void Keys::forgetKeys() {

@@ -9,7 +9,6 @@
 
 #include "qfuse/Formats/Conventions.h"
 
-#include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;

@@ -159,6 +159,27 @@ static Error checkSymmetric(const RowRequest &request, const Tensor &zeros,
   return Error::success();
 }
 
+/// A symmetric layer gives its version away: read as the other one, all of its
+/// zero `points` are off by one.
+static Error checkVersion(const RowRequest &request, const Tensor &zeros,
+                          ArrayRef<uint8_t> points, bool isVersion1) {
+  bool isAsymmetric = request.scheme.offset == OffsetKind::Zero;
+  int64_t mistaken = request.scheme.symmetricZero() + (isVersion1 ? 1 : -1);
+  if (points.empty() || !llvm::all_equal(points) ||
+      points.front() != mistaken || (isVersion1 && !isAsymmetric))
+    return Error::success();
+  Error error =
+      zeros.reject(formatv("reads as the zero point {0} throughout, as a "
+                           "symmetric layer of version {1} would\n"
+                           "note: 'checkpoint_format', or AutoRound's "
+                           "'packing_format', gives the version",
+                           mistaken, isVersion1 ? 2 : 1));
+  if (!isAsymmetric)
+    return error;
+  request.log.warning(toString(std::move(error)));
+  return Error::success();
+}
+
 template <bool IsVersion1>
 static Error read(const RowRequest &request, Rows &rows) {
   QFUSE_TRY(readCodes(request, rows));
@@ -177,20 +198,7 @@ static Error read(const RowRequest &request, Rows &rows) {
       rows.offsets[row * groups + group] = points[request.first + row];
   }
   QFUSE_TRY(applyOrder(request, "g_idx", rows));
-  // A symmetric layer gives its version away.
-  int64_t mistaken = request.scheme.symmetricZero() + (IsVersion1 ? 1 : -1);
-  if (!all.empty() && llvm::all_equal(all) && all.front() == mistaken &&
-      (!IsVersion1 || request.scheme.offset == OffsetKind::Zero)) {
-    Error error =
-        zeros.reject(formatv("reads as the zero point {0} throughout, as a "
-                             "symmetric layer of version {1} would\n"
-                             "note: 'checkpoint_format', or AutoRound's "
-                             "'packing_format', gives the version",
-                             mistaken, IsVersion1 ? 2 : 1));
-    if (request.scheme.offset != OffsetKind::Zero)
-      return error;
-    request.log.warning(toString(std::move(error)));
-  }
+  QFUSE_TRY(checkVersion(request, zeros, all, IsVersion1));
   if (request.scheme.offset == OffsetKind::Zero) {
     if (IsVersion1 &&
         looksOverwritten(all, 8 * getWordBytes(zeros) / request.scheme.bits))

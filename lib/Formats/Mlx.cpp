@@ -3,8 +3,8 @@
 //     W[n, k] = code[n, k] * scales[n, g] + biases[n, g]
 //
 // The other modes have small floats for codes, and no biases. Each row is a
-// little-endian bit stream. The config does not record which
-// modules were skipped, so without tensors that is a guess.
+// little-endian bit stream. The config does not record which modules were
+// skipped, so without tensors that is a guess.
 //
 //===----------------------------------------------------------------------===//
 

@@ -9,7 +9,7 @@
 
 #include "qfuse/Formats/Sdnq.h"
 
-#include "qfuse/Formats/Format.h"
+#include "qfuse/Formats/Conventions.h"
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/VersionTuple.h"
@@ -51,10 +51,7 @@ static void setType(Rule &rule, Type type, bool hasCodebook) {
 /// A rule for one entry of a list of modules.
 static Rule matching(RuleAction action, StringRef origin, StringRef entry,
                      Keys &keys) {
-  Rule rule{.action = action,
-            .origin = origin.str(),
-            .entry = entry.str(),
-            .suffix = ".weight"};
+  Rule rule{.action = action, .origin = origin.str(), .entry = entry.str()};
   if (entry.starts_with(".")) {
     rule.pattern = "^" + Regex::quote(entry.drop_front());
   } else if (entry.contains('*')) {
@@ -66,15 +63,14 @@ static Rule matching(RuleAction action, StringRef origin, StringRef entry,
         pattern.insert(pattern.size() - 1, "\\");
       pattern += c == '*' ? std::string(".*") : std::string(1, c);
     }
-    rule.pattern = "^(?:" + pattern + ")";
-    if (Error error = Regex::compile(*rule.pattern).takeError())
-      keys.reject(origin, "has a bad entry: " + toString(std::move(error)));
+    rule = matchPattern(action, keys, origin, entry, "^(?:" + pattern + ")");
   } else if (entry.contains('.')) {
     rule.name = entry.str();
     rule.entry.reset();
   } else {
     rule.pattern = "(^|\\.)" + Regex::quote(entry) + "(\\.|$)";
   }
+  rule.suffix = ".weight";
   return rule;
 }
 

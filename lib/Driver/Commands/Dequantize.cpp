@@ -8,13 +8,7 @@
 using namespace qfuse;
 
 static std::vector<float> getWeights(const Layer &layer, const Rows &rows) {
-  std::vector<double> exact(layer.layout.k);
-  std::vector<float> values;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    dequantizeRow(layer.scheme(), rows, row, exact);
-    llvm::append_range(values, exact);
-  }
-  return values;
+  return dequantizeRows(layer.scheme(), layer.layout.k, rows);
 }
 
 /// Adds a layer's weight, or its bias.

@@ -4,12 +4,10 @@
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/SHA256.h"
 
 using namespace qfuse;
 namespace fs = llvm::sys::fs;
-namespace path = llvm::sys::path;
 
 static Expected<std::string> hash(const InputFile &file, uint64_t offset,
                                   uint64_t size) {

@@ -85,3 +85,14 @@ void qfuse::dequantizeRow(const Scheme &scheme, const Rows &rows, int64_t row,
     for (auto [column, weight] : llvm::zip(rows.order, weights.vec()))
       weights[column] = weight;
 }
+
+std::vector<float> qfuse::dequantizeRows(const Scheme &scheme, int64_t k,
+                                         const Rows &rows) {
+  std::vector<double> exact(k);
+  std::vector<float> values;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    dequantizeRow(scheme, rows, row, exact);
+    llvm::append_range(values, exact);
+  }
+  return values;
+}

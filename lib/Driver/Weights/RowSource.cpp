@@ -84,17 +84,6 @@ static Error checkScales(const Rows &rows, const Tensor &weight) {
   return Error::success();
 }
 
-/// As the dense f32 rows that the packer takes for codes too wide.
-static Rows expand(const Scheme &scheme, int64_t k, const Rows &rows) {
-  Rows dense{.count = rows.count};
-  std::vector<double> exact(k);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    dequantizeRow(scheme, rows, row, exact);
-    llvm::append_range(dense.values, exact);
-  }
-  return dense;
-}
-
 static Error readAndRound(const Codec &target, const RowRequest &request,
                           Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
@@ -148,8 +137,10 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
       QFUSE_TRY(checkCodes(request.scheme.table, rows.codes, weight));
       QFUSE_TRY(checkScales(rows, weight));
     }
+    // The packer takes dense f32 rows for codes too wide.
     if (wide)
-      rows = expand(request.scheme, request.k, rows);
+      rows = {.count = rows.count,
+              .values = dequantizeRows(request.scheme, request.k, rows)};
     if (param.getBias()) {
       QFUSE_ASSIGN(rows.bias, readFloatRows(request, codec->biasPart, 1));
     }

@@ -36,6 +36,10 @@ Error forEachBatch(const RowSource &source, const Layer &layer, size_t member,
 void dequantizeRow(const Scheme &scheme, const Rows &rows, int64_t row,
                    MutableArrayRef<double> weights);
 
+/// All of `rows`, each rounded once to f32.
+std::vector<float> dequantizeRows(const Scheme &scheme, int64_t k,
+                                  const Rows &rows);
+
 } // namespace qfuse
 
 #endif // QFUSE_DRIVER_WEIGHTS_ROWSOURCE_H
