@@ -1,6 +1,6 @@
 //===- YardstickSide.cpp - The hand-written kernels behind a C interface --===//
 //
-// yardstick.sh builds this with them, once for each instruction set.
+// harness/yardstick_side.py builds this with them, for each instruction set.
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,8 +18,11 @@ void yardstickPack(int bits, int n, int k, const uint8_t *codes,
   yardstick::pack({bits, n, k}, codes, scales, biases, packed);
 }
 
-void yardstickMatmul(int bits, int n, int k, const yardstick::Line *packed,
-                     const float *x, int rows, float *y) {
-  yardstick::matmul({bits, n, k}, packed, x, rows, y);
+/// Multiplies by each of `copies` matrices, which lie one after another.
+void yardstickMatmuls(int bits, int n, int k, const yardstick::Line *packed,
+                      int copies, const float *x, int rows, float *y) {
+  size_t lines = yardstick::packedLines({bits, n, k});
+  for (int copy = 0; copy < copies; ++copy)
+    yardstick::matmul({bits, n, k}, packed + copy * lines, x, rows, y);
 }
 }

@@ -1,39 +1,41 @@
-"""Times a whole model beside llama.cpp's Q4_0, in one process and in turns.
+"""Times a whole model beside llama.cpp, in one process and in turns.
 
-Both have Llama-3.2-1B's shape, and random 4-bit weights in symmetric groups of 32 with f16 scales,
-in every layer and in the tied embedding. Both map their files and keep an f16 cache.
+Both have Llama-3.2-1B's shape, and random weights of one width in every layer and in the tied
+embedding. qfuse's are in symmetric groups of 32 with f16 scales. At 4 bits that is llama.cpp's
+Q4_0, and at 6 it takes 6.5 bits per weight to Q6_K's 6.56.
+Both map their files and keep an f16 cache.
 """
 
 import argparse
 import ctypes
+import importlib
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import gguf
-import llama_cpp as ll
 import numpy as np
 import qfuse
+from harness import host
+from harness.ggml_builds import load_backend
 
 VOCABULARY, HIDDEN, MLP, BLOCKS, HEADS, KV_HEADS = 128256, 2048, 8192, 16, 32, 8
 PROMPT, GENERATED = 512, 128
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 1 << 17, np.int32)
-# For each flag of Linux, the one of ggml that shows that it was built for it.
-FEATURES = {
-    "avx2": "AVX2",
-    "avx512_vnni": "AVX512_VNNI",
-    "asimddp": "DOTPROD",
-    "i8mm": "MATMUL_INT8",
+# For each width: the type, where a block has its f16 scale, and that scale's range.
+TYPES = {
+    4: (gguf.GGMLQuantizationType.Q4_0, slice(0, 2), 4e-3),
+    6: (gguf.GGMLQuantizationType.Q6_K, slice(208, 210), 1.3e-5),
 }
 
 
-def write_gguf(path: Path) -> None:
+def write_gguf(path: Path, bits: int) -> None:
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     writer.add_context_length(len(TOKENS))
     writer.add_embedding_length(HIDDEN)
@@ -47,10 +49,11 @@ def write_gguf(path: Path) -> None:
     writer.add_tokenizer_model("none")
 
     def add(name: str, n: int, k: int) -> None:
-        blocks = random.integers(0, 256, (n, k // 32, 18), np.uint8)
-        scales = random.uniform(-0.004, 0.004, (n, k // 32, 1)).astype(np.float16)
-        blocks[..., :2] = scales.view(np.uint8)
-        kind = gguf.GGMLQuantizationType.Q4_0
+        kind, place, limit = TYPES[bits]
+        weights, size = gguf.GGML_QUANT_SIZES[kind]
+        blocks = random.integers(0, 256, (n, k // weights, size), np.uint8)
+        scales = random.uniform(-limit, limit, (n, k // weights, 1)).astype(np.float16)
+        blocks[..., place] = scales.view(np.uint8)
         writer.add_tensor(f"{name}.weight", blocks.reshape(n, -1), raw_dtype=kind)
 
     add("token_embd", VOCABULARY, HIDDEN)
@@ -69,14 +72,15 @@ def write_gguf(path: Path) -> None:
     writer.close()
 
 
-def compile_model(compiler: str, library: Path) -> None:
+def compile_model(compiler: str, library: Path, bits: int, isa: str) -> None:
     config = library.with_name("config.json")
-    config.write_text(json.dumps({"quantization": {"bits": 4, "group_size": 32}}))
+    config.write_text(json.dumps({"quantization": {"bits": bits, "group_size": 32}}))
     flags = [
         "--model=llama-3.2-1b",
         "--set=.=offset:none",
         "--scale-type=f16",
         "--random-weights=0",
+        f"--target={host.qfuse_target(isa)}",
     ]
     start = time.perf_counter()
     subprocess.check_call([compiler, "compile", config, *flags, "-o", library])
@@ -100,7 +104,7 @@ def open_qfuse(library: Path, threads: int, size: int) -> Side:
     return run
 
 
-def open_llama(model: object, threads: int, size: int, flash: bool) -> Side:
+def open_llama(ll: ModuleType, model: object, threads: int, size: int, flash: bool) -> Side:
     options = ll.llama_context_default_params()
     options.n_ctx = options.n_batch = size
     options.n_threads = options.n_threads_batch = threads
@@ -137,28 +141,30 @@ def race(sides: dict[str, Side], depth: int, count: int, step: int, rounds: int)
     return f"{', '.join(cells)}: {ours / max(means.values()):.2f}x"
 
 
-def check_features() -> None:
-    built = ll.llama_print_system_info().decode()
-    print(f"llama-cpp-python {ll.__version__}: {built}")
-    has = set(Path("/proc/cpuinfo").read_text().split())
-    for name in ["REPACK", *(name for flag, name in FEATURES.items() if flag in has)]:
-        if not re.search(rf"\b{name} = 1", built):
-            sys.exit(f"this llama.cpp was built without {name}, so the race would not be fair")
+def import_llama(isa: str) -> ModuleType:
+    """llama.cpp takes the CPU backend that is already loaded, so that must come first."""
+    print(load_backend(isa)[1])
+    ll = importlib.import_module("llama_cpp")
+    if not host.is_native(isa) and b"AVX512" in ll.llama_print_system_info():
+        sys.exit(f"error: llama.cpp did not take the backend for {isa}")
+    return ll
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compiler")
-    parser.add_argument("folder", type=Path, help="for 1.4 GB of weights")
+    parser.add_argument("folder", type=Path, help="for up to 2 GB of weights")
+    parser.add_argument("--bits", type=int, choices=TYPES, default=4)
+    parser.add_argument("--isa", choices=["host", *host.ISAS], default="host", help="of both sides")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--depths", type=int, nargs="+", default=[0, 4096])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     library, rival = options.folder / "model.so", options.folder / "model.gguf"
-    check_features()
-    compile_model(options.compiler, library)
-    write_gguf(rival)
+    ll = import_llama(options.isa)
+    compile_model(options.compiler, library, options.bits, options.isa)
+    write_gguf(rival, options.bits)
     os.sync()
     ll.llama_backend_init()
     model = ll.llama_model_load_from_file(os.fsencode(rival), ll.llama_model_default_params())
@@ -166,8 +172,8 @@ def main() -> None:
     for threads in options.threads:
         size, filled = max(options.depths) + PROMPT, 0
         sides = {"qfuse": open_qfuse(library, threads, size)}
-        sides["llama.cpp"] = open_llama(model, threads, size, flash=False)
-        sides["with flash attention"] = open_llama(model, threads, size, flash=True)
+        sides["llama.cpp"] = open_llama(ll, model, threads, size, flash=False)
+        sides["with flash attention"] = open_llama(ll, model, threads, size, flash=True)
         for depth in sorted(options.depths):
             for side in sides.values():
                 side(filled, max(depth - filled, 16))  # It also warms up.

@@ -1,0 +1,1 @@
+"""The parts of bench.py: its sides, its clock, its sections and its reports."""

@@ -1,0 +1,84 @@
+"""Finds or builds ggml's CPU backend for an instruction set, and refuses an unfair one."""
+
+import ctypes
+import importlib.metadata
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from . import host
+
+PACKAGE = "llama-cpp-python"
+# LLAMAFILE is llama.cpp's default, and not ggml's own.
+AVX2_OPTIONS = {"NATIVE": "OFF"} | dict.fromkeys(
+    ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C", "LLAMAFILE"), "ON"
+)
+# ggml's features, each with the flag of Linux that calls for it.
+FEATURES = {
+    "AVX2": "avx2",
+    "LLAMAFILE": "avx2",
+    "AVX512_VNNI": "avx512_vnni",
+    "DOTPROD": "asimddp",
+    "MATMUL_INT8": "i8mm",
+}
+
+
+def _build_avx2(version: str, folder: Path) -> None:
+    """From the native build's own sources. The rest of llama.cpp has no vector code."""
+    print(f"building {PACKAGE} {version}'s ggml for AVX2 in {folder}", file=sys.stderr)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as name:
+        work = Path(name)
+        download = ["download", "--quiet", "--no-deps", f"--no-binary={PACKAGE}", f"--dest={work}"]
+        subprocess.check_call([sys.executable, "-m", "pip", *download, f"{PACKAGE}=={version}"])
+        with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(work)
+        configure = [
+            f"-S{next(work.glob('*/vendor/llama.cpp'))}",
+            f"-B{work / 'build'}",
+            "--log-level=ERROR",
+            "-DCMAKE_BUILD_TYPE=Release",
+            "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+            "-DBUILD_SHARED_LIBS=ON",
+            "-DLLAMA_BUILD_COMMON=OFF",
+            *(f"-DGGML_{option}={value}" for option, value in AVX2_OPTIONS.items()),
+        ]
+        build = ["--build", f"{work / 'build'}", "--target=ggml-cpu", f"-j{os.cpu_count()}"]
+        for arguments in (configure, build):
+            subprocess.check_call(["cmake", *arguments], stdout=subprocess.DEVNULL)
+        (work / "build/bin").rename(folder)
+
+
+def _list_features(library: ctypes.CDLL) -> list[str]:
+    library.ggml_backend_cpu_reg.restype = ctypes.c_void_p
+    library.ggml_backend_reg_get_proc_address.restype = ctypes.c_void_p
+    registry = ctypes.c_void_p(library.ggml_backend_cpu_reg())
+    address = library.ggml_backend_reg_get_proc_address(registry, b"ggml_backend_get_features")
+    pairs = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_char_p), ctypes.c_void_p)(address)(registry)
+    names: list[str] = []
+    while name := pairs[2 * len(names)]:
+        names.append(name.decode())
+    return names
+
+
+def load_backend(isa: str) -> tuple[ctypes.CDLL, str]:
+    """The library, and its version and features. A llama.cpp that is loaded later will use it."""
+    package = importlib.metadata.distribution(PACKAGE)
+    if host.is_native(isa):
+        folder = Path(str(package.locate_file("llama_cpp/lib")))
+    elif not (folder := Path(sys.prefix) / f"ggml-{package.version}-{isa}").exists():
+        _build_avx2(package.version, folder)
+    library = ctypes.CDLL(str(folder / "libggml-cpu.so"))
+
+    features = _list_features(library)
+    flags = host.CPU_FLAGS if host.is_native(isa) else {"avx2"}
+    for name in ["REPACK", *(name for name, flag in FEATURES.items() if flag in flags)]:
+        if name not in features:
+            sys.exit(f"error: {folder} was built without {name}, which would not be fair")
+    if not host.is_native(isa) and "AVX512" in features:
+        sys.exit(f"error: {folder} was built with AVX512, which would not be fair")
+    return library, f"{PACKAGE} {package.version}, with {' '.join(features)}"

@@ -1,0 +1,23 @@
+"""What this machine can run."""
+
+import re
+from pathlib import Path
+
+CPU_INFO = Path("/proc/cpuinfo").read_text()
+CPU_FLAGS = frozenset(CPU_INFO.split())
+# The instruction sets that it has, best first.
+ISAS = [isa for isa, flag in (("avx512", "avx512_vnni"), ("avx2", "avx2")) if flag in CPU_FLAGS]
+
+
+def is_native(isa: str) -> bool:
+    """For the best instruction set, every side is built for this very CPU."""
+    return isa == "host" or isa == ISAS[0]
+
+
+def qfuse_target(isa: str) -> str:
+    return "host" if is_native(isa) else f"x86-64-{isa}"
+
+
+def describe_cpu() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)", CPU_INFO, re.M))
+    return f"{fields['model name']}, family {fields['cpu family']}, model {fields['model']}"
