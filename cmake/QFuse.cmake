@@ -9,11 +9,26 @@ if(NOT LLVM_ENABLE_RTTI)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
 endif()
 
+# Parsing these would be most of the build. Each file still includes what it
+# needs, which -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON checks.
+file(CONFIGURE OUTPUT Upstream.cpp CONTENT "")
+add_library(QFuseUpstream OBJECT ${PROJECT_BINARY_DIR}/Upstream.cpp)
+target_link_libraries(QFuseUpstream PRIVATE nlohmann_json::nlohmann_json)
+target_precompile_headers(QFuseUpstream PRIVATE
+  <llvm/ADT/StringExtras.h> <llvm/Support/FormatVariadic.h>
+  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/Dialect/Vector/IR/VectorOps.h> <mlir/Pass/Pass.h> <nlohmann/json.hpp>)
+# So that ccache can keep what is built with them.
+target_compile_options(QFuseUpstream PRIVATE
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+
 # qfuse_library(Name sources... [LINKS libraries...]) defines QFuseName.
 function(qfuse_library name)
   cmake_parse_arguments(ARG "" "" LINKS ${ARGN})
   add_library(QFuse${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(QFuse${name} PUBLIC ${ARG_LINKS})
+  target_precompile_headers(QFuse${name} REUSE_FROM QFuseUpstream)
   add_dependencies(QFuse${name} QFuseIncGen)
 endfunction()
 
