@@ -22,6 +22,7 @@ qfuse_library(Dialect
   Dialect/IR/ForwardOps.cpp
   Dialect/IR/FragmentLayout.cpp
   Dialect/IR/ModelOps.cpp
+  Dialect/IR/RowOps.cpp
   Dialect/IR/ScheduleOps.cpp
   Dialect/IR/Scheme.cpp
   Dialect/IR/Table.cpp
@@ -58,8 +59,10 @@ qfuse_library(Transforms
   Dialect/Transforms/MergeKernels.cpp
   Dialect/Transforms/OutlineTasks.cpp
   Dialect/Transforms/Params.cpp
+  Dialect/Transforms/PartExperts.cpp
   Dialect/Transforms/PartLoops.cpp
   Dialect/Transforms/PartScheduler.cpp
+  Dialect/Transforms/PartSequences.cpp
   Dialect/Transforms/Phases.cpp
   Dialect/Transforms/PlaceWeights.cpp
   Dialect/Transforms/ResolveGroups.cpp
@@ -76,9 +79,13 @@ qfuse_library(Transforms
   LINKS QFuseTarget)
 
 qfuse_library(Conversion
+  Conversion/Forward/Activations.cpp
   Conversion/Forward/Attention.cpp
   Conversion/Forward/FloatBuilder.cpp
   Conversion/Forward/GenerateForward.cpp
+  Conversion/Forward/Patches.cpp
+  Conversion/Forward/Recurrence.cpp
+  Conversion/Forward/Routing.cpp
   Conversion/Forward/RowOps.cpp
   Conversion/ForwardToLinalg.cpp
   Conversion/Gpu/ActivationTile.cpp
@@ -100,6 +107,7 @@ qfuse_library(Conversion
   Conversion/Kernels/Probes.cpp
   Conversion/Kernels/Sides.cpp
   Conversion/MemoryBuilder.cpp
+  Conversion/MixersToLinalg.cpp
   Conversion/QFuseToLLVM.cpp
   Conversion/QFuseToLinalg.cpp
   Conversion/QuantToQFuse.cpp
@@ -116,6 +124,7 @@ qfuse_library(Formats
   Formats/CompressedTensors.cpp
   Formats/CompressedTensorsCodec.cpp
   Formats/Conventions.cpp
+  Formats/Dense.cpp
   Formats/Fp8.cpp
   Formats/Gptq.cpp
   Formats/GptqCodec.cpp
@@ -135,15 +144,20 @@ qfuse_library(Formats
 
 qfuse_library(Models
   Models/Decoder.cpp
+  Models/Experts.cpp
   Models/Graph.cpp
   Models/InternLm2.cpp
+  Models/InternVl.cpp
   Models/Llama.cpp
+  Models/PartBuilder.cpp
   Models/Presets.cpp
   Models/Qwen35.cpp
+  Models/Qwen3Moe.cpp
   Models/Qwen3Vl.cpp
   Models/Registry.cpp
   Models/Rope.cpp
   Models/Step35.cpp
+  Models/Tower.cpp
   Models/UnreadKeys.cpp
   LINKS QFuseCheckpoint QFuseDialect)
 
@@ -158,6 +172,7 @@ qfuse_library(Driver
   Driver/Commands/BenchBundle.cpp
   Driver/Commands/BenchModel.cpp
   Driver/Commands/BenchProgram.cpp
+  Driver/Commands/BenchTower.cpp
   Driver/Commands/Compare.cpp
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
@@ -170,6 +185,7 @@ qfuse_library(Driver
   Driver/Commands/Verify.cpp
   Driver/Compilation.cpp
   Driver/Import/BuildGraph.cpp
+  Driver/Import/CheckForward.cpp
   Driver/Import/Forward.cpp
   Driver/Import/Import.cpp
   Driver/Import/Inventory.cpp
@@ -193,6 +209,7 @@ qfuse_library(Driver
   Driver/Run/QemuRunner.cpp
   Driver/Run/Timing.cpp
   Driver/Run/Trial.cpp
+  Driver/Run/Work.cpp
   Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
   Driver/Weights/RandomRows.cpp

@@ -113,6 +113,9 @@ struct Flags {
   cl::list<int64_t> depths{
       "depth", cl::sub(bench), under, cl::CommaSeparated,
       cl::desc("The tokens before those (default: 0,4096)")};
+  cl::opt<int64_t> image{
+      "image", cl::sub(bench), under, cl::init(448),
+      cl::desc("The side of the image to encode (default: 448)")};
   cl::opt<int64_t> repetitions{
       "repetitions", cl::sub(bench), under, cl::init(3),
       cl::desc("How often to time those (default: 3)")};
@@ -166,9 +169,9 @@ static Error checkMachine(const CodeOptions &code) {
 static Error readTimingFlags(const Flags &flags, Request &request) {
   BenchOptions &bench = request.bench;
   bench = {
-      flags.json,       flags.threads, {flags.rows.begin(), flags.rows.end()},
-      flags.output,     flags.prompt,  flags.generated,
-      flags.repetitions};
+      flags.json,        flags.threads, {flags.rows.begin(), flags.rows.end()},
+      flags.output,      flags.prompt,  flags.generated,
+      flags.repetitions, flags.image};
   if (flags.bench &&
       (flags.output == "-" || (flags.json && !flags.output.empty())))
     return fail("-o must name a folder, and does not go with --json");
@@ -181,13 +184,14 @@ static Error readTimingFlags(const Flags &flags, Request &request) {
   auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
   if (!isCount(flags.threads) || !llvm::all_of(bench.rows, isCount))
     return fail("--threads and --rows take numbers from 1 to 4096");
-  if (!llvm::all_of(ArrayRef{bench.prompt, bench.generated, bench.repetitions},
+  if (!llvm::all_of(ArrayRef{bench.prompt, bench.generated, bench.repetitions,
+                             bench.image},
                     isCount) ||
       llvm::any_of(bench.depths,
                    [](int64_t depth) { return depth < 0 || depth > 1 << 20; }))
-    return fail("--prompt, --generate and --repetitions take numbers from 1 to "
-                "4096, and "
-                "--depth from 0 to 1048576");
+    return fail("--prompt, --generate, --image and --repetitions take numbers "
+                "from 1 to "
+                "4096, and --depth from 0 to 1048576");
   request.compare = {flags.other, flags.reference, flags.json, flags.threads,
                      bench.rows.front()};
   return Error::success();
@@ -199,8 +203,8 @@ static bool wantsForward(const Flags &flags, const ImportOptions &input) {
   if (!flags.target.empty() && cantFail(Target::parse(flags.target)).gpu)
     return false;
   return (flags.compile && !flags.sample) ||
-         (flags.bench && flags.output.empty()) ||
-         ((flags.plan || flags.pack) && !input.outputs.empty());
+         (flags.bench && flags.output.empty()) || flags.pack ||
+         (flags.plan && !input.outputs.empty());
 }
 
 static Expected<Request> readFlags(const Flags &flags) {

@@ -109,7 +109,8 @@ const Tensor *Checkpoint::find(StringRef name) const {
 }
 
 std::string qfuse::getTensorName(StringRef layer, StringRef part) {
-  return (withoutMemberIndex(layer) + (part.starts_with("_") ? "" : ".") + part)
+  return (withoutMemberIndex(layer) +
+          (part.empty() || part.starts_with("_") ? "" : ".") + part)
       .str();
 }
 

@@ -1,106 +1,24 @@
-//===- ForwardToLinalg.cpp - The forward pass's formulas ------------------===//
-//
-// Each op becomes its description, element by element. This shares nothing
-// with the vector code.
-//
-//===----------------------------------------------------------------------===//
+//===- ForwardToLinalg.cpp - The reference of the ops on rows -------------===//
 
 #include "qfuse/Conversion/ForwardToLinalg.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "qfuse/Dialect/IR/Ops.h"
 
 #include <numbers>
 
 using namespace mlir;
 using namespace qfuse;
 
-namespace {
-
-/// An f32 or an index, with the operators that a formula needs.
-struct Term {
-  ImplicitLocOpBuilder &b;
-  Value value;
-
-  bool isIndex() const { return value.getType().isIndex(); }
-  Term operator()(double number) const {
-    TypedAttr attribute = b.getF32FloatAttr(float(number));
-    return {b, arith::ConstantOp::create(b, attribute)};
-  }
-  Term operator[](int64_t number) const {
-    return {b, arith::ConstantIndexOp::create(b, number)};
-  }
-  template <typename Op, typename... Arguments>
-  Term make(const Arguments &...arguments) const {
-    return {b, Op::create(b, arguments...)};
-  }
-  template <typename FloatOp, typename IndexOp>
-  Term with(Term other) const {
-    return isIndex() ? make<IndexOp>(value, other.value)
-                     : make<FloatOp>(value, other.value);
-  }
-  Term operator+(Term x) const { return with<arith::AddFOp, arith::AddIOp>(x); }
-  Term operator-(Term x) const { return with<arith::SubFOp, arith::SubIOp>(x); }
-  Term operator*(Term x) const { return with<arith::MulFOp, arith::MulIOp>(x); }
-  Term operator/(Term x) const {
-    return with<arith::DivFOp, arith::DivSIOp>(x);
-  }
-  Term operator%(Term x) const {
-    return with<arith::RemFOp, arith::RemSIOp>(x);
-  }
-  Term max(Term x) const { return with<arith::MaximumFOp, arith::MaxSIOp>(x); }
-  Term operator<(Term x) const {
-    return make<arith::CmpIOp>(arith::CmpIPredicate::slt, value, x.value);
-  }
-  Term choose(Term yes, Term no) const {
-    return make<arith::SelectOp>(value, yes.value, no.value);
-  }
-  Term toFloat() const {
-    return make<arith::SIToFPOp>(
-        b.getF32Type(), make<arith::IndexCastOp>(b.getI64Type(), value).value);
-  }
-
-  /// tensor[this], or tensor[this, column]; integers come as indices.
-  Term in(Value tensor, std::optional<Term> column = std::nullopt) const {
-    SmallVector<Value> at = {value};
-    if (column)
-      at.push_back(column->value);
-    Term element = make<tensor::ExtractOp>(tensor, at);
-    return element.value.getType().isF32()
-               ? element
-               : make<arith::IndexCastOp>(b.getIndexType(), element.value);
-  }
-  /// Folds the indices from 0 up to this one.
-  Term fold(Term start, function_ref<Term(Term total, Term index)> body) const {
-    auto loop = scf::ForOp::create(b, (*this)[0].value, value, (*this)[1].value,
-                                   ValueRange(start.value));
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToStart(loop.getBody());
-    scf::YieldOp::create(
-        b,
-        body({b, loop.getRegionIterArg(0)}, {b, loop.getInductionVar()}).value);
-    return {b, loop.getResult(0)};
-  }
-  Term sum(function_ref<Term(Term index)> body) const {
-    return fold((*this)(0),
-                [&](Term total, Term i) { return total + body(i); });
-  }
-};
-
-} // namespace
-
-/// Replaces `op` by a tensor with as many rows as its first operand.
-static LogicalResult tabulate(Operation *op, PatternRewriter &rewriter,
-                              function_ref<Term(Term m, Term n)> element) {
+LogicalResult qfuse::tabulate(Operation *op, PatternRewriter &rewriter,
+                              function_ref<Term(Term m, Term n)> element,
+                              int64_t joined) {
   if (op->getNumResults() == 0)
     return rewriter.notifyMatchFailure(op, "already scheduled");
   ImplicitLocOpBuilder b(op->getLoc(), rewriter);
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
   SmallVector<Value> rows;
-  if (type.isDynamicDim(0))
-    rows.push_back(tensor::DimOp::create(b, op->getOperand(0), 0));
+  if (Term any{b, nullptr}; type.isDynamicDim(0))
+    rows.push_back((any.rowsOf(op->getOperand(0)) / any[joined]).value);
   Value empty = tensor::EmptyOp::create(b, type, rows);
   rewriter.replaceOp(
       op,
@@ -120,9 +38,13 @@ static LogicalResult lowerEmbed(EmbedOp op, PatternRewriter &rewriter) {
   if (!op.getWeight().getType().getElementType().isF32())
     return rewriter.notifyMatchFailure(op, "the weight is not yet expanded");
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term token = m.in(op.getTokens());
-    return (token < m[0])
-        .choose(m.in(op.getGiven(), n), token.max(m[0]).in(op.getWeight(), n));
+    Term k = n[widthOf(op.getWeight())];
+    Term token = op.getTokens().getType().getRank() == 1
+                     ? m.in(op.getTokens())
+                     : m.in(op.getTokens(), n / k);
+    Term found = token.max(m[0]).in(op.getWeight(), n % k);
+    return op.getGiven() ? (token < m[0]).choose(m.in(op.getGiven(), n), found)
+                         : found;
   });
 }
 
@@ -138,17 +60,19 @@ static LogicalResult lowerTail(TailOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-static LogicalResult lowerRmsNorm(RmsNormOp op, PatternRewriter &rewriter) {
+template <typename Op>
+static LogicalResult lowerNorm(Op op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
     Term size = n[widthOf(op.getGains())], i = n % size;
-    Term squares = size.sum([&](Term j) {
-      Term x = m.in(op.getInput(), n - i + j);
-      return x * x;
-    });
+    auto layerNorm = dyn_cast<LayerNormOp>(*op);
+    auto read = [&](Term j) { return m.in(op.getInput(), n - i + j); };
+    Term centre = layerNorm ? size.sum(read) / size.toFloat() : m(0);
+    Term squares = size.sum(
+        [&](Term j) { return (read(j) - centre) * (read(j) - centre); });
     Term mean =
         squares / size.toFloat() + m(op.getEpsilonAttr().getValueAsDouble());
-    return i.in(op.getGains()) * m.in(op.getInput(), n) /
-           m.make<math::SqrtOp>(mean.value);
+    return i.in(op.getGains()) * (read(i) - centre) / mean.sqrt() +
+           (layerNorm ? i.in(layerNorm.getBiases()) : m(0));
   });
 }
 
@@ -168,7 +92,10 @@ static LogicalResult lowerRotation(RotationOp op, PatternRewriter &rewriter) {
       frequency.value =
           (frequency / m.make<math::PowFOp>(r.value, power.value)).value;
     }
-    Value angle = (m.in(op.getPositions()).toFloat() * frequency).value;
+    Term axis = op.getAxes() ? i.in(arith::ConstantOp::create(
+                                   m.b, m.b.getI32TensorAttr(*op.getAxes())))
+                             : n[0];
+    Value angle = (m.in(op.getPositions(), axis).toFloat() * frequency).value;
     return m(op.getScaleAttr().getValueAsDouble()) *
            (n < n[half])
                .choose(m.make<math::CosOp>(angle), m.make<math::SinOp>(angle));
@@ -177,11 +104,14 @@ static LogicalResult lowerRotation(RotationOp op, PatternRewriter &rewriter) {
 
 static LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term size = n[widthOf(op.getRotation())], h = size / n[2], i = n % h;
+    Term size = n[op.getHeadSizeAttr().getInt()],
+         h = n[widthOf(op.getRotation()) / 2];
+    Term i = n % size % h;
     Term x = m.in(op.getInput(), n - n % size + i);
     Term y = m.in(op.getInput(), n - n % size + h + i);
     Term cos = m.in(op.getRotation(), i), sin = m.in(op.getRotation(), h + i);
-    return (n % size < h).choose(x * cos - y * sin, x * sin + y * cos);
+    Term turned = (n % size < h).choose(x * cos - y * sin, x * sin + y * cos);
+    return (n % size < h + h).choose(turned, m.in(op.getInput(), n));
   });
 }
 
@@ -193,56 +123,119 @@ static LogicalResult lowerColumns(ColumnsOp op, PatternRewriter &rewriter) {
   });
 }
 
-static LogicalResult lowerCombine(CombineOp op, PatternRewriter &rewriter) {
+static LogicalResult lowerRepeat(RepeatOp op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term x = m.in(op.getInput(), n), other = m.in(op.getOther(), n);
-    if (op.getKind() == Combiner::Add)
-      return x + other;
-    if (op.getKind() == Combiner::Relu)
-      return x.max(m(0)) * other;
-    if (op.getKind() == Combiner::Silu)
-      return x / (m(1) + m.make<math::ExpOp>((m(0) - x).value)) * other;
-    Term u = m(std::sqrt(2 / std::numbers::pi)) * (x + m(0.044715) * x * x * x);
-    return x * (m(1) + m.make<math::TanhOp>(u.value)) / m(2) * other;
+    return m.in(op.getInput(),
+                n / n[widthOf(op.getResult()) / widthOf(op.getInput())]);
   });
 }
 
-static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
+static LogicalResult lowerMask(MaskOp op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term d = n[op.getHeadSizeAttr().getInt()];
-    Term query = n / d * d;
-    Term key = n / d / n[widthOf(op.getQueries()) / widthOf(op.getKeys())] * d;
-    auto cached = [&](Term x) {
-      Value half = arith::TruncFOp::create(m.b, m.b.getF16Type(), x.value);
-      return m.make<arith::ExtFOp>(m.b.getF32Type(), half);
-    };
-    auto score = [&](Term j) {
-      Term dot = d.sum([&](Term i) {
-        return m.in(op.getQueries(), query + i) *
-               cached(j.in(op.getKeys(), key + i));
-      });
-      Term seen = (m - j < n[op.getWindow().value_or(INT32_MAX)])
-                      .choose(j.in(op.getVisible()), n[0]);
-      return (n[0] < seen)
-          .choose(dot / m.make<math::SqrtOp>(d.toFloat().value), m(-INFINITY));
-    };
-    Term slots = m + n[1];
-    Term top =
-        slots.fold(m(std::numeric_limits<float>::lowest()),
-                   [&](Term most, Term j) { return most.max(score(j)); });
-    auto weight = [&](Term j) {
-      return m.make<math::ExpOp>((score(j) - top).value);
-    };
-    return slots.sum([&](Term j) {
-      return weight(j) * cached(j.in(op.getValues(), key + n % d));
-    }) / slots.sum(weight).max(m(1));
+    Term flag = (m + m.rowsOf(op.getFlags()) - m.rowsOf(op.getInput()))
+                    .in(op.getFlags());
+    return (m[0] < flag).choose(m.in(op.getInput(), n), m(0));
   });
+}
+
+static LogicalResult lowerDecay(DecayOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term time = m.make<math::Log1pOp>(m.in(op.getSteps(), n).exp().value);
+    return (m(0) - m.in(op.getLogRates(), n).exp() * time).exp();
+  });
+}
+
+static Term activate(Combiner kind, Term x) {
+  if (kind == Combiner::Relu)
+    return x.max(x(0));
+  if (kind == Combiner::Silu || kind == Combiner::Sigmoid)
+    return (kind == Combiner::Silu ? x : x(1)) / (x(1) + (x(0) - x).exp());
+  if (kind == Combiner::GeluErf)
+    return x *
+           (x(1) + x.make<math::ErfOp>((x / x(std::numbers::sqrt2)).value)) /
+           x(2);
+  if (kind != Combiner::Gelu)
+    return x;
+  Term u = x(std::sqrt(2 / std::numbers::pi)) * (x + x(0.044715) * x * x * x);
+  return x * (x(1) + x.make<math::TanhOp>(u.value)) / x(2);
+}
+
+static LogicalResult lowerActivate(ActivateOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    return activate(op.getKind(), m.in(op.getInput(), n));
+  });
+}
+
+static LogicalResult lowerCombine(CombineOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term x = activate(op.getKind(), m.in(op.getInput(), n)),
+         other = m.in(op.getOther(), n);
+    if (op.getKind() == Combiner::Add)
+      return x + other;
+    if (!op.getLimit())
+      return x * other;
+    Term limit = m(op.getLimitAttr().getValueAsDouble());
+    return x.min(limit) * other.min(limit).max(m(0) - limit);
+  });
+}
+
+static LogicalResult lowerPatches(PatchesOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term size = n[op.getSizeAttr().getInt()];
+    auto start = [&](int64_t axis) {
+      return m.in(op.getCoordinates(), n[axis]).max(n[0]) * size;
+    };
+    Term y = start(1) + n / size % size, x = start(2) + n % size;
+    Term colour = n / n[widthOf(op.getResult()) / 3];
+    return m.make<tensor::ExtractOp>(
+        op.getPixels(), ValueRange{y.value, x.value, colour.value});
+  });
+}
+
+template <typename Op>
+static LogicalResult lowerGrid(Op op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term side = n[op.getSideAttr().getInt()];
+    // The entry on one side of the patch, and how near that is.
+    auto locate = [&](int64_t axis, Value patches, Term isAfter) {
+      Term steps = (Term{m.b, patches} - n[1]).max(n[1]);
+      Term place = m.in(op.getCoordinates(), n[axis]).max(n[0]) * (side - n[1]);
+      Term entry = place / steps + isAfter;
+      Term distance = entry.toFloat() - place.toFloat() / steps.toFloat();
+      return std::pair(entry.min(side - n[1]),
+                       m(1) - distance.max(m(0) - distance));
+    };
+    auto [y, yNearness] = locate(1, op.getRows(), n / n[2]);
+    auto [x, xNearness] = locate(2, op.getColumns(), n % n[2]);
+    if (isa<NearnessOp>(*op))
+      return yNearness * xNearness;
+    Term first = (m.in(op.getCoordinates(), n[1]) < n[0])
+                     .choose(n[0], n[op.getClassToken()]);
+    return (first + y * side + x).toInteger();
+  });
+}
+
+static LogicalResult lowerMerge(MergeOp op, PatternRewriter &rewriter) {
+  int64_t width = widthOf(op.getInput()), joined = widthOf(op) / width;
+  auto element = [&](Term m, Term n) {
+    return (m * m[joined] + n / n[width]).in(op.getInput(), n % n[width]);
+  };
+  return tabulate(op, rewriter, element, joined);
 }
 
 void qfuse::populateForwardToLinalgPatterns(RewritePatternSet &patterns) {
-  patterns.add(lowerEmbed).add(lowerTail).add(lowerRmsNorm).add(lowerRotation);
-  patterns.add(lowerRotate)
+  patterns.add(lowerEmbed)
+      .add(lowerTail)
+      .add(lowerNorm<RmsNormOp>)
+      .add(lowerNorm<LayerNormOp>);
+  patterns.add(lowerRotation)
+      .add(lowerRotate)
       .add(lowerColumns)
-      .add(lowerCombine)
-      .add(lowerAttention);
+      .add(lowerRepeat);
+  patterns.add(lowerMask).add(lowerDecay).add(lowerActivate).add(lowerCombine);
+  patterns.add(lowerPatches)
+      .add(lowerGrid<CornersOp>)
+      .add(lowerGrid<NearnessOp>)
+      .add(lowerMerge);
+  populateMixersToLinalgPatterns(patterns);
 }

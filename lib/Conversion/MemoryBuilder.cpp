@@ -84,8 +84,7 @@ IndexBuilder::Values MemoryBuilder::mix(const Sides &sides,
 }
 
 Value MemoryBuilder::viewFloats(Address address, ArrayRef<int64_t> shape) {
-  return memref::ViewOp::create(*this, MemRefType::get(shape, getF32Type()),
-                                address.buffer, indexOf(address), ValueRange());
+  return view(address.buffer, indexOf(address), shape, getF32Type());
 }
 
 Address MemoryBuilder::allocateOnStack(int64_t size) {

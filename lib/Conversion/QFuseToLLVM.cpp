@@ -164,8 +164,8 @@ void ConvertQFuseToLLVM::runOnOperation() {
   populateFuncToLLVMConversionPatterns(types, patterns);
 
   LLVMConversionTarget target(getContext());
-  target.addLegalOp<ModuleOp, ParamOp, ArrayOp, ForwardOp, KernelOp, LaunchOp,
-                    gpu::GPUModuleOp>();
+  target.addLegalOp<ModuleOp, ParamOp, ArrayOp, ForwardOp, TowerOp, KernelOp,
+                    LaunchOp, gpu::GPUModuleOp>();
   target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
   if (failed(applyFullConversion(module, target, std::move(patterns))))
     signalPassFailure();

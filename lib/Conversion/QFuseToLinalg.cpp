@@ -125,9 +125,15 @@ static LogicalResult lowerMatmul(MatmulOp op, PatternRewriter &rewriter) {
       linalg::MatmulTransposeBOp::create(
           b, op.getLoc(), ValueRange{op.getInput(), weight}, ValueRange{init})
           .getResult(0);
-  if (std::optional<Combiner> epilogue = op.getEpilogue())
+  std::optional<Combiner> epilogue = op.getEpilogue();
+  if (op.getOther())
     product = CombineOp::create(rewriter, op.getLoc(), op.getType(), *epilogue,
-                                product, op.getOther(), /*into=*/nullptr)
+                                product, op.getOther(), /*limit=*/nullptr,
+                                /*into=*/nullptr)
+                  .getResult();
+  else if (epilogue)
+    product = ActivateOp::create(rewriter, op.getLoc(), op.getType(), *epilogue,
+                                 product, /*into=*/nullptr)
                   .getResult();
   rewriter.replaceOp(op, product);
   return success();

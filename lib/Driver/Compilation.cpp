@@ -202,9 +202,12 @@ std::vector<Layer> Compilation::getLayers() const {
 std::vector<Array> Compilation::getArrays() const {
   std::vector<Array> arrays;
   for (ArrayOp array : (*module).getOps<ArrayOp>())
-    arrays.push_back({array.getSymName().str(), int64_t(array.getSize())});
+    arrays.push_back({array.getSymName().str(), int64_t(array.getSize()),
+                      array.getLessOne()});
   return arrays;
 }
+
+bool Compilation::hasForward() const { return qfuse::hasForward(*module); }
 
 Expected<const Checkpoint *> Compilation::getCheckpoint() {
   StringAttr source =

@@ -143,25 +143,3 @@ Expected<std::vector<uint8_t>> qfuse::readSignedBytes(const RowRequest &request,
       tensor.readBytes(request.first * request.k, request.count * request.k));
   return encodeSignedBytes(codes); // It is its own inverse.
 }
-
-static Expected<StoredLayer> describeDense(const Checkpoint &checkpoint,
-                                           StringRef layer) {
-  QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
-  QFUSE_ASSIGN(FloatKind floats, weight.expectFloat());
-  QFUSE_TRY(weight.expectRank(2));
-  return StoredLayer{weight.shape[0],
-                     {{{.floats = floats}, weight.shape[1], 1, weight.bytes}},
-                     weight};
-}
-
-static Error readDense(const RowRequest &request, Rows &rows) {
-  QFUSE_ASSIGN(rows.values, readFloatRows(request, "weight", request.k));
-  return Error::success();
-}
-
-static constexpr StringRef kParts[] = {"weight"};
-constexpr Codec qfuse::kDenseCodec = {.name = "dense",
-                                      .parts = kParts,
-                                      .stacks = true,
-                                      .describe = describeDense,
-                                      .read = readDense};

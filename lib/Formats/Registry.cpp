@@ -57,14 +57,15 @@ static constexpr Format kFormats[] = {
 };
 
 static constexpr const Codec *kCodecs[] = {
-    &kDenseCodec,        &kInt8Codec,
-    &kSdnqCodec,         &kMlxCodec,
-    &kGptqCodec,         &kGptqV2Codec,
-    &kAwqGemmCodec,      &kAwqGemvCodec,
-    &kAwqFastCodec,      &kCompressedTensorsCodec,
-    &kBitsandbytesCodec, &kFp8Codec,
-    &kFp8InverseCodec,   &kMxfp4Codec,
-    &kModelOptCodec};
+    &kDenseCodec,         &kInt8Codec,
+    &kSdnqCodec,          &kMlxCodec,
+    &kGptqCodec,          &kGptqV2Codec,
+    &kAwqGemmCodec,       &kAwqGemvCodec,
+    &kAwqFastCodec,       &kCompressedTensorsCodec,
+    &kBitsandbytesCodec,  &kFp8Codec,
+    &kFp8InverseCodec,    &kMxfp4Codec,
+    &kModelOptCodec,      &kBareCodec,
+    &kChannelsFirstCodec, &kChannelsLastCodec};
 
 const Codec *qfuse::findCodec(StringRef name) {
   for (const Codec *codec : kCodecs)

@@ -2,19 +2,23 @@
 
 #include "qfuse/Models/Decoder.h"
 
-#include "qfuse/Models/Graph.h"
-
 using namespace qfuse;
 using mlir::Value;
 
-Decoder::Decoder(Keys keys)
-    : config(std::move(keys)), hidden(config.dimension("hidden_size")),
+Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
+    : PartBuilder{std::move(keys),
+                  {"language model",
+                   {{"", ""},
+                    {"model.", ""},
+                    {"", "language_model."},
+                    {"model.", "model.language_model."}}}},
+      hidden(config.dimension("hidden_size")),
       blocks(config.integer("num_hidden_layers", 1, kMaxRepeats)),
-      part{"language model",
-           {{"", ""},
-            {"model.", ""},
-            {"", "language_model."},
-            {"model.", "model.language_model."}}} {}
+      defaultMaxPositions(defaultMaxPositions) {}
+
+static int64_t readMaxPositions(Keys config, int64_t byDefault) {
+  return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
+}
 
 Decoder::Heads Decoder::readHeads(std::optional<int64_t> defaultSize) {
   int64_t queries = config.integer("num_attention_heads", 1, kMaxRepeats);
@@ -26,18 +30,8 @@ Decoder::Heads Decoder::readHeads(std::optional<int64_t> defaultSize) {
           config.dimension("head_dim", defaultSize.value_or(hidden / queries))};
 }
 
-Step Decoder::linear(const std::string &name, int64_t n, int64_t k, bool bias) {
-  part.linear(name, n, k, bias);
-  return [name](Graph &graph, Value x) {
-    return graph.linear(graph.findLayer(name), x);
-  };
-}
-
 Step Decoder::norm(const std::string &name, int64_t size) {
-  part.others.push_back(name);
-  return [name, size, config = config](Graph &graph, Value x) mutable {
-    return graph.rmsNorm(name, x, size, config.real("rms_norm_eps", 1e-6));
-  };
+  return rmsNorm(name, size, epsilon, hasGainsLessOne);
 }
 
 void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
@@ -77,12 +71,24 @@ void Decoder::addResidual(const std::string &name, Step step) {
   pendingNorms.pop_back();
 }
 
-Value qfuse::attend(Graph &graph, Value queries, Value keys, Value values,
-                    int64_t headSize, std::optional<int64_t> window) {
-  queries = graph.rotate(queries);
-  return AttentionOp::create(
-      graph, queries, graph.rotate(keys), values, graph.visible, headSize,
-      window ? graph.getI32IntegerAttr(int32_t(*window)) : nullptr);
+Decoder::Attend Decoder::attend(const Attention &attention) {
+  reserve({"rope_theta", "rope_scaling", "rope_parameters",
+           "partial_rotary_factor"});
+  return [attention, config = config, rope = rope,
+          byDefault = defaultMaxPositions](Graph &graph, Value queries,
+                                           Value keys, Value values) -> Value {
+    int64_t size = attention.heads.size;
+    Value rotation =
+        buildRotation(graph, config, size, readMaxPositions(config, byDefault),
+                      attention.readRope ? attention.readRope() : rope);
+    std::optional<int64_t> window =
+        attention.readWindow ? attention.readWindow() : std::nullopt;
+    queries = graph.rotate(queries, rotation, size);
+    return AttentionOp::create(
+        graph, queries, graph.rotate(keys, rotation, size), values,
+        graph.visible, size,
+        window ? graph.getI32IntegerAttr(int32_t(*window)) : nullptr);
+  };
 }
 
 Step Decoder::addAttention(const std::string &block,
@@ -90,82 +96,102 @@ Step Decoder::addAttention(const std::string &block,
   std::string prefix = block + "self_attn.";
   int64_t size = attention.heads.size, queries = attention.heads.queries * size,
           keys = attention.heads.keyValues * size;
-  Step q = linear(prefix + "q_proj", attention.isGated ? 2 * queries : queries,
-                  hidden, attention.inputBias);
+  bool holdsGates = attention.gates == Attention::PerValue;
+  Step q = linear(prefix + "q_proj", holdsGates ? 2 * queries : queries, hidden,
+                  attention.inputBias);
   Step k = linear(prefix + "k_proj", keys, hidden, attention.inputBias);
   Step v = linear(prefix + "v_proj", keys, hidden, attention.inputBias);
   Step o = linear(prefix + "o_proj", hidden, queries, attention.outputBias);
-  Step qNorm, kNorm;
+  Step g, qNorm, kNorm;
+  if (attention.gates == Attention::PerHead)
+    g = linear(prefix + "g_proj", attention.heads.queries, hidden);
   if (attention.hasNorms) {
     qNorm = norm(prefix + "q_norm", size);
     kNorm = norm(prefix + "k_norm", size);
   }
-  return [=, readWindow = attention.readWindow](Graph &graph, Value x) {
+
+  return [=, attend = attend(attention)](Graph &graph, Value x) {
     Value queries = q(graph, x), keys = k(graph, x), values = v(graph, x);
+    Value gates = g ? g(graph, x) : nullptr;
+    if (holdsGates) { // Each head's follow its query.
+      gates = graph.columns(queries, size, size, 2 * size);
+      queries = graph.columns(queries, 0, size, 2 * size);
+    }
     if (qNorm) {
       queries = qNorm(graph, queries);
       keys = kNorm(graph, keys);
     }
-    return o(graph, attend(graph, queries, keys, values, size,
-                           readWindow ? readWindow() : std::nullopt));
+    Value y = attend(graph, queries, keys, values);
+    return o(graph, gates ? graph.gate(y, gates) : y);
   };
 }
 
-static Combiner readActivation(Keys config) {
-  std::string name = config.refuseOtherThan(
-      "hidden_act", {"silu", "swish", "gelu_pytorch_tanh", "gelu_new", "relu"});
-  if (name == "relu")
-    return Combiner::Relu;
-  return name.starts_with("gelu") ? Combiner::Gelu : Combiner::Silu;
-}
-
-Step Decoder::addMlp(const std::string &prefix, int64_t width, bool bias,
-                     std::array<StringRef, 3> names) {
-  Step gate = linear(prefix + names[0].str(), width, hidden, bias);
-  Step up = linear(prefix + names[1].str(), width, hidden, bias);
-  Step down = linear(prefix + names[2].str(), hidden, width, bias);
-  return [gate, up, down, config = config](Graph &graph, Value x) {
+Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
+  auto add = [&](StringRef name, int64_t n, int64_t k) {
+    return linear(prefix + name.str(), n, k, mlp.bias,
+                  mlp.alias.empty() ? "" : mlp.alias + name.str());
+  };
+  Step gate = add(mlp.names[0], mlp.width, hidden),
+       up = add(mlp.names[1], mlp.width, hidden);
+  Step down = add(mlp.names[2], hidden, mlp.width);
+  return [gate, up, down, readLimit = mlp.readLimit,
+          config = config](Graph &graph, Value x) {
     Value gates = gate(graph, x), values = up(graph, x);
-    return down(graph, graph.combine(readActivation(config), gates, values));
+    return down(graph, graph.combine(readActivation(config), gates, values,
+                                     readLimit ? readLimit() : 0));
   };
 }
 
-void Decoder::buildForward(Graph &graph, const Heads &heads,
-                           int64_t defaultMaxPositions,
-                           const ForwardPass::Setting &setting) {
-  const Outputs &outputs = graph.outputs;
-  int64_t maxPositions = config.integer("max_position_embeddings", 1, INT32_MAX,
-                                        defaultMaxPositions);
-  ParamOp table = graph.findLayer({embeddingName, headName});
-  Value x = graph.embed(table);
+// As in transformers, the last has been through the final norm, and no other
+// has its deepstack embeddings yet.
+std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
+                                        const Outputs &outputs) {
+  Value x = EmbedOp::create(graph, graph.embeddings.getType(), graph.tokens,
+                            graph.embeddings, graph.weight(table));
+  Value deep;
+  if (deepstack > 0)
+    deep = graph.row<MaskOp>(graph.deepstack.getType(), graph.deepstack,
+                             graph.hasDeepstack);
+  bool needsAllRows =
+      llvm::is_contained(outputs.hidden, blocks) || deepstack >= blocks;
   int64_t depth = outputs.getDepth(blocks);
-  graph.rotation = buildRotation(graph, config, heads.size, maxPositions);
 
-  // As in transformers, the last hidden state has been through the final norm.
   std::vector<Value> states = {x};
-  bool needsAllRows = llvm::is_contained(outputs.hidden, blocks);
-  for (const Residual &residual : residuals) {
+  for (auto [index, residual] : llvm::enumerate(residuals)) {
     if (residual.block >= depth)
-      break;
+      return states;
     // Nothing attends after the last attention, so only some rows need go on.
-    if (&residual == &residuals.back() && !needsAllRows)
+    bool isLast = index + 1 == residuals.size();
+    if (isLast && !needsAllRows)
       x = TailOp::create(graph, x, graph.logitRows);
     x = graph.call(residual.name, x, [&](Value input) {
-      return graph.combine(Combiner::Add,
-                           residual.step(graph, residual.norm(graph, input)),
-                           input);
+      return graph.add(residual.step(graph, residual.norm(graph, input)),
+                       input);
     });
-    states.resize(residual.block + 2);
-    states.back() = x;
+    if (!isLast && residuals[index + 1].block == residual.block)
+      continue;
+    states.push_back(x);
+    if (residual.block < deepstack)
+      x = graph.add(x, graph.columns(deep, residual.block * hidden, hidden));
   }
-  if (depth >= blocks)
-    x = states.back() = finalNorm(graph, x);
+  states.back() = finalNorm(graph, x);
+  if (outputs.logits) // The head's input.
+    states.push_back(needsAllRows
+                         ? TailOp::create(graph, states.back(), graph.logitRows)
+                         : states.back());
+  return states;
+}
+
+void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
+  const Outputs &outputs = setting.outputs;
+  graph.startForward(hidden, deepstack);
+  ParamOp table = graph.findLayer({embeddingName, headName});
+  std::vector<Value> states = buildStates(graph, table, outputs);
 
   SmallVector<Value> results;
   if (outputs.logits)
-    results.push_back(graph.linear(
-        graph.findLayer({headName, embeddingName}),
-        needsAllRows ? TailOp::create(graph, x, graph.logitRows) : x));
+    results.push_back(graph.linear(graph.findLayer({headName, embeddingName}),
+                                   states.back()));
   int64_t vocabulary = table.getType().getDimSize(0);
   if (outputs.logits && widthOf(results.front()) != vocabulary)
     config.reject(
@@ -179,18 +205,27 @@ void Decoder::buildForward(Graph &graph, const Heads &heads,
   for (int32_t token : readStopTokens(config))
     if (!llvm::is_contained(stopTokens, token))
       stopTokens.push_back(token);
-  graph.finish(results, vocabulary, maxPositions, stopTokens);
-  if (depth > 0)
+  ForwardOp::create(graph, graph.finish(results), hidden, vocabulary,
+                    readMaxPositions(config, defaultMaxPositions),
+                    outputs.logits, outputs.hidden, stopTokens,
+                    !rope.sections.empty(), deepstack,
+                    /*entries=*/nullptr, /*cache_bytes=*/nullptr);
+
+  if (!config.boolean("is_causal", true))
+    config.reject("is_causal",
+                  "is false, and qfuse supports only causal attention");
+  if (outputs.getDepth(blocks) > 0)
     checkUnreadKeys(config, setting.source, setting.log);
 }
 
-ModelPart Decoder::finish(const Heads &heads, int64_t defaultMaxPositions) {
-  ModelPart result = part;
-  result.forward = ForwardPass{
-      hidden, blocks,
-      [self = *this, heads, defaultMaxPositions](
-          Graph &graph, const ForwardPass::Setting &setting) mutable {
-        self.buildForward(graph, heads, defaultMaxPositions, setting);
-      }};
+ModelPart Decoder::finish() {
+  ModelPart result = std::move(part);
+  part = {};
+  result.forward = {
+      [self = *this](Graph &graph,
+                     const ForwardPass::Setting &setting) mutable {
+        self.buildForward(graph, setting);
+      },
+      blocks};
   return result;
 }

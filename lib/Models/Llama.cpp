@@ -12,8 +12,8 @@ static std::optional<int64_t> readWindow(Keys config, StringRef type,
   bool slides = type == "mistral" && !isNull;
   if (type.starts_with("qwen")) {
     bool isOn = config.boolean("use_sliding_window", false) && !isNull;
-    slides =
-        block >= config.integer("max_window_layers", 0, INT32_MAX, 28) && isOn;
+    int64_t first = config.integer("max_window_layers", 0, INT32_MAX, 28);
+    slides = isOn && (block >= first || type == "qwen3_moe");
     config.any("sliding_window");
   }
 
@@ -35,33 +35,36 @@ static std::optional<int64_t> readWindow(Keys config, StringRef type,
   return config.integer("sliding_window", 1, INT32_MAX, 4096);
 }
 
-ModelPart qfuse::declareLlamaText(Keys config, StringRef type, bool isTied) {
-  Decoder decoder(config);
-  bool bias = config.boolean("attention_bias", false),
-       isQwen3 = type == "qwen3";
+void qfuse::addLlamaBlocks(Decoder &decoder, StringRef type,
+                           MlpDeclarer addMlp) {
+  Keys &config = decoder.config;
+  bool bias = config.boolean("attention_bias", false);
   Decoder::Attention attention{
-      .heads = decoder.readHeads(isQwen3 ? std::optional(128) : std::nullopt),
+      .heads = decoder.readHeads(type == "qwen3" ? std::optional(128)
+                                                 : std::nullopt),
       .inputBias = bias || type == "qwen2",
       .outputBias = bias && type != "qwen2",
-      .hasNorms = isQwen3};
-  int64_t width = config.dimension("intermediate_size");
-  bool mlpBias = config.boolean("mlp_bias", false);
-
-  decoder.addEnds(isTied);
+      .hasNorms = type.starts_with("qwen3")};
   decoder.forEachBlock([&](const std::string &block, int64_t index) {
     attention.readWindow =
         std::bind_front(readWindow, config, type.str(), index, decoder.blocks);
     decoder.addResidual(block + "self_attn",
                         decoder.addAttention(block, attention));
-    decoder.addResidual(block + "mlp",
-                        decoder.addMlp(block + "mlp.", width, mlpBias));
+    decoder.addResidual(
+        block + "mlp",
+        addMlp ? addMlp(block + "mlp.", index)
+               : decoder.addMlp(block + "mlp.",
+                                {config.dimension("intermediate_size"),
+                                 config.boolean("mlp_bias", false)}));
   });
-  return decoder.finish(attention.heads, type == "llama"     ? 2048
-                                         : type == "mistral" ? 131072
-                                                             : 32768);
 }
 
-std::vector<ModelPart> qfuse::declareLlama(Keys config) {
-  return {declareLlamaText(config, config.string("model_type"),
-                           config.boolean("tie_word_embeddings", false))};
+std::vector<ModelPart> qfuse::declareLlama(Keys config, const Storage &) {
+  std::string type = config.string("model_type");
+  Decoder decoder(config, type == "llama"     ? 2048
+                          : type == "mistral" ? 131072
+                                              : 32768);
+  decoder.addEnds(config.boolean("tie_word_embeddings", false));
+  addLlamaBlocks(decoder, type);
+  return {decoder.finish()};
 }

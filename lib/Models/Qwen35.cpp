@@ -1,54 +1,141 @@
-//===- Qwen35.cpp - Qwen3.5 -----------------------------------------------===//
+//===- Qwen35.cpp - Qwen3.5, dense or with experts ------------------------===//
 //
 // Most blocks mix tokens with a gated delta net; every few use gated attention.
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Models/Decoder.h"
+#include "qfuse/Models/Experts.h"
+#include "qfuse/Models/Tower.h"
 
 using namespace qfuse;
+using mlir::Value;
 
-static void addDeltaNet(Decoder &decoder, const std::string &prefix) {
-  Keys &config = decoder.config;
+static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
+  Keys config = decoder.config;
   int64_t heads = config.integer("linear_num_value_heads", 1, kMaxRepeats);
-  int64_t values = heads * config.dimension("linear_value_head_dim");
-  int64_t keys = config.integer("linear_num_key_heads", 1, kMaxRepeats) *
-                 config.dimension("linear_key_head_dim");
-  ModelPart &part = decoder.part;
-  part.linear(prefix + "in_proj_qkv", 2 * keys + values, decoder.hidden);
-  part.linear(prefix + "in_proj_z", values, decoder.hidden);
-  part.linear(prefix + "in_proj_a", heads, decoder.hidden);
-  part.linear(prefix + "in_proj_b", heads, decoder.hidden);
-  part.linear(prefix + "out_proj", decoder.hidden, values);
-  part.other(prefix, {"conv1d", "norm"});
+  int64_t keyHeads = config.integer("linear_num_key_heads", 1, kMaxRepeats);
+  if (heads % keyHeads != 0)
+    config.reject("linear_num_key_heads",
+                  "must divide 'linear_num_value_heads'");
+  int64_t valueSize = config.dimension("linear_value_head_dim"),
+          values = heads * valueSize;
+  int64_t keySize = config.dimension("linear_key_head_dim"),
+          keys = keyHeads * keySize;
+
+  Step qkv =
+      decoder.linear(prefix + "in_proj_qkv", 2 * keys + values, decoder.hidden);
+  Step z = decoder.linear(prefix + "in_proj_z", values, decoder.hidden);
+  Step a = decoder.linear(prefix + "in_proj_a", heads, decoder.hidden);
+  Step b = decoder.linear(prefix + "in_proj_b", heads, decoder.hidden);
+  Step output = decoder.linear(prefix + "out_proj", decoder.hidden, values);
+  Step norm = decoder.rmsNorm(prefix + "norm", valueSize, decoder.epsilon);
+  decoder.part.other(prefix, {"conv1d"});
+  decoder.reserve(
+      {"mamba_ssm_dtype", "output_gate_type", "linear_conv_kernel_dim"});
+
+  return [=](Graph &graph, Value x) mutable {
+    config.refuseOtherThan("mamba_ssm_dtype", {"float32"});
+    config.refuseOtherThan("output_gate_type", {"swish", "silu"});
+    int64_t taps = config.integer("linear_conv_kernel_dim", 1, kMaxTaps, 4);
+    x = graph.row<MaskOp>(x.getType(), x, graph.visible);
+    Value mixed = qkv(graph, x), gates = z(graph, x), steps = a(graph, x);
+    Value rates = graph.activate(Combiner::Sigmoid, b(graph, x));
+
+    mixed = ConvolveOp::create(
+        graph, mixed,
+        graph.array(prefix + "conv1d.weight", {widthOf(mixed), taps}));
+    mixed = graph.activate(readActivation(config), mixed);
+    steps = graph.add(steps, graph.array(prefix + "dt_bias", heads));
+    Value decays = graph.row<DecayOp>(steps.getType(), steps,
+                                      graph.array(prefix + "A_log", heads));
+    Value q = graph.columns(mixed, 0, keys),
+          k = graph.columns(mixed, keys, keys);
+    Value y =
+        DeltaRuleOp::create(graph, q, k, graph.columns(mixed, 2 * keys, values),
+                            decays, rates, keySize);
+    return output(graph, graph.combine(Combiner::Silu, gates, norm(graph, y)));
+  };
 }
 
-static ModelPart declareText(Keys config, bool isTied) {
-  Decoder decoder(config);
-  bool bias = config.boolean("attention_bias", false);
-  Decoder::Attention attention{.heads = decoder.readHeads(),
-                               .inputBias = bias,
-                               .outputBias = bias,
-                               .hasNorms = true,
-                               .isGated =
-                                   config.boolean("attn_output_gate", true)};
-  int64_t width = config.dimension("intermediate_size");
+static Step addMixture(Decoder &decoder, const std::string &prefix,
+                       Experts::Naming naming) {
+  Step routed =
+      addQwenExperts(decoder, prefix, naming, /*normalizesByDefault=*/true);
+  Step shared = decoder.addMlp(
+      prefix + "shared_expert.",
+      {decoder.config.dimension("shared_expert_intermediate_size")});
+  Step gate = decoder.linear(prefix + "shared_expert_gate", 1, decoder.hidden);
+  return [=](Graph &graph, Value x) {
+    Value gates = gate(graph, x), always = shared(graph, x);
+    always = graph.gate(always, gates);
+    return graph.add(routed(graph, x), always);
+  };
+}
+
+/// Hugging Face stores most norms' gains less one. MLX adds the one, and as it
+/// does so moves the convolution's axis of 1 to the end.
+static bool hasGainsLessOne(const Storage &storage) {
+  if (const Tensor *taps = storage.findTensor(".linear_attn.conv1d.weight"))
+    return taps->shape.empty() || taps->shape.back() != 1;
+  return !storage.findTensor("language_model.model.");
+}
+
+static std::vector<std::string> readBlockTypes(Decoder &decoder) {
+  Keys &config = decoder.config;
   int64_t interval =
       config.integer("full_attention_interval", 1, kMaxRepeats, 4);
   std::vector<std::string> types = config.strings("layer_types");
+  if (!types.empty() && std::ssize(types) != decoder.blocks)
+    config.reject("layer_types", "must have one entry for each layer");
+  for (int64_t index = std::ssize(types); index < decoder.blocks; ++index)
+    types.emplace_back((index + 1) % interval == 0 ? "full_attention"
+                                                   : "linear_attention");
+  for (const std::string &type : types)
+    if (type != "full_attention" && type != "linear_attention")
+      config.reject("layer_types",
+                    "has \"" + type +
+                        "\", which this model has no settings for");
+  return types;
+}
+
+static void declareText(const Storage &storage, bool hasExperts,
+                        Decoder &decoder, bool isTied) {
+  Keys &config = decoder.config;
+  decoder.hasGainsLessOne = hasGainsLessOne(storage);
+  decoder.rope = {.share = 0.25, .sections = {11, 11, 10}};
+  bool bias = config.boolean("attention_bias", false);
+  Decoder::Attention attention{.heads = decoder.readHeads(256),
+                               .inputBias = bias,
+                               .outputBias = bias,
+                               .hasNorms = true};
+  if (config.boolean("attn_output_gate", true))
+    attention.gates = Decoder::Attention::PerValue;
+  std::vector<std::string> types = readBlockTypes(decoder);
+  Experts::Naming naming = Experts::findNaming(storage);
+  config.refuse("mlp_only_layers", "it in this architecture");
+  decoder.reserve({"intermediate_size"});
 
   decoder.addEnds(isTied);
   decoder.forEachBlock([&](const std::string &block, int64_t index) {
-    if (index < std::ssize(types) ? types[index] == "full_attention"
-                                  : (index + 1) % interval == 0)
-      decoder.addAttention(block, attention);
+    if (types[index] == "full_attention")
+      decoder.addResidual(block + "self_attn",
+                          decoder.addAttention(block, attention));
     else
-      addDeltaNet(decoder, block + "linear_attn.");
-    decoder.addMlp(block + "mlp.", width);
+      decoder.addResidual(block + "linear_attn",
+                          addDeltaNet(decoder, block + "linear_attn."));
+    decoder.addResidual(
+        block + "mlp",
+        hasExperts ? addMixture(decoder, block + "mlp.", naming)
+                   : decoder.addMlp(block + "mlp.",
+                                    {config.dimension("intermediate_size")}));
   });
-  return decoder.part;
 }
 
-std::vector<ModelPart> qfuse::declareQwen35(Keys config) {
-  return declareQwenMultimodal(std::move(config), declareText);
+std::vector<ModelPart> qfuse::declareQwen35(Keys config,
+                                            const Storage &storage) {
+  bool hasExperts = StringRef(config.string("model_type")).contains("moe");
+  return declareQwenMultimodal(
+      config, 32768, [&](Decoder &decoder, bool isTied) {
+        declareText(storage, hasExperts, decoder, isTied);
+      });
 }

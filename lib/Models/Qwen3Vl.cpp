@@ -1,65 +1,140 @@
-//===- Qwen3Vl.cpp - Qwen3-VL ---------------------------------------------===//
+//===- Qwen3Vl.cpp - Qwen3-VL, and the tower that Qwen3.5 shares ----------===//
+//
+// Beside its last block, the tower is tapped after a few earlier ones. The
+// language model adds those "deepstack" embeddings after its first blocks.
+//
+//===----------------------------------------------------------------------===//
 
-#include "qfuse/Models/Decoder.h"
+#include "qfuse/Models/Tower.h"
 
 using namespace qfuse;
+using mlir::Value;
 
-ModelPart qfuse::declareQwenVision(Keys config) {
-  ModelPart part{"vision tower",
-                 {{"", "model.visual."},
-                  {"", "visual."},
-                  {"", "vision_tower."},
-                  {"", ""}}};
-  int64_t hidden = config.dimension("hidden_size");
-  int64_t width = config.dimension("intermediate_size");
-  int64_t blocks = config.integer("depth", 1, kMaxRepeats);
-  part.other("", {"patch_embed.proj"});
-  part.layers.push_back({"pos_embed", LayerKind::Embedding,
-                         config.dimension("num_position_embeddings"), hidden});
-  for (int64_t index = 0; index < blocks; ++index) {
-    std::string block = formatv("blocks.{0}.", index);
-    part.linear(block + "attn.qkv", 3 * hidden, hidden, /*bias=*/true);
-    part.linear(block + "attn.proj", hidden, hidden, /*bias=*/true);
-    part.linear(block + "mlp.linear_fc1", width, hidden, /*bias=*/true);
-    part.linear(block + "mlp.linear_fc2", hidden, width, /*bias=*/true);
-    part.other(block, {"norm1", "norm2"});
-  }
+static constexpr PartBuilder::Epsilon kEpsilon = {"", 1e-6};
 
-  int64_t side = config.integer("spatial_merge_size", 1, kMaxRepeats, 2);
-  int64_t merged = side * side * hidden,
-          output = config.dimension("out_hidden_size");
-  auto addMerger = [&](const std::string &merger) {
-    part.linear(merger + "linear_fc1", merged, merged, /*bias=*/true);
-    part.linear(merger + "linear_fc2", output, merged, /*bias=*/true);
-    part.other(merger, {"norm"});
+/// Half of the frequencies turn by a patch's row, and half by its column.
+static Value buildGridRotation(Keys config, Graph &graph, int64_t headSize) {
+  Keys keys = config.object("rope_parameters");
+  keys.refuseOtherThan("rope_type", {"axial", "default"});
+  int64_t count = headSize / 4;
+  std::vector<double> half =
+      listFrequencies(keys.real("rope_theta", 10000), count);
+  SmallVector<int32_t> axes(count, 1);
+  axes.append(count, 2);
+  return graph.rotation(llvm::to_vector(llvm::concat<double>(half, half)),
+                        axes);
+}
+
+/// The last one has its norm over each patch, and the others over each token.
+static Step addMerger(Tower &tower, const std::string &name, int64_t merged,
+                      bool isLast) {
+  Step norm =
+      tower.layerNorm(name + ".norm", isLast ? tower.hidden : merged, kEpsilon);
+  Step mlp = tower.addMlp({name + ".linear_fc1", name + ".linear_fc2"}, merged,
+                          merged, tower.config.dimension("out_hidden_size"),
+                          [] { return Combiner::GeluErf; });
+  return [=](Graph &graph, Value x) {
+    return graph.call(
+        name + ".mlp", MergeOp::create(graph, graph.rowsOf(merged), x),
+        [&](Value input) { return mlp(graph, norm(graph, input)); });
   };
-  addMerger("merger.");
-  size_t taps =
-      config.integers("deepstack_visual_indexes", 0, kMaxRepeats).size();
-  for (size_t tap = 0; tap < taps; ++tap)
-    addMerger(formatv("deepstack_merger_list.{0}.", tap));
-  return part;
+}
+
+static Step addBlock(Tower &tower, const std::string &block) {
+  Keys config = tower.config;
+  Step first = tower.layerNorm(block + "norm1", tower.hidden, kEpsilon);
+  Step attention = tower.addAttention(
+      block + "attn.",
+      {.headsKey = "num_heads",
+       .buildRotation = std::bind_front(buildGridRotation, config)});
+  Step second = tower.layerNorm(block + "norm2", tower.hidden, kEpsilon);
+  Step mlp = tower.addMlp(
+      {block + "mlp.linear_fc1", block + "mlp.linear_fc2"}, tower.hidden,
+      config.dimension("intermediate_size"), tower.hidden,
+      [config] { return readActivation(config, "gelu_pytorch_tanh"); });
+  return [=](Graph &graph, Value x) {
+    return graph.call(block + "forward", x, [&](Value input) {
+      input = graph.add(attention(graph, first(graph, input)), input);
+      return graph.add(mlp(graph, second(graph, input)), input);
+    });
+  };
+}
+
+static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
+  Tower tower(config, {{"", "model.visual."},
+                       {"", "visual."},
+                       {"", "vision_tower."},
+                       {"", ""}});
+  Step patches = tower.addPatches(
+      "patch_embed.proj", config.integer("patch_size", 1, kMaxRepeats, 16),
+      config.integer("temporal_patch_size", 1, kMaxTaps, 2));
+  int64_t positions = config.dimension("num_position_embeddings");
+  tower.part.layers.push_back(
+      {"pos_embed", LayerKind::Embedding, positions, tower.hidden});
+  std::vector<Step> blocks, mergers;
+  for (int64_t index : llvm::seq(config.integer("depth", 1, kMaxRepeats)))
+    blocks.push_back(addBlock(tower, formatv("blocks.{0}.", index)));
+  int64_t side = config.integer("spatial_merge_size", 1, kMaxRepeats, 2);
+  int64_t merged = side * side * tower.hidden;
+  Step last = addMerger(tower, "merger", merged, /*isLast=*/true);
+  for (size_t tap : llvm::seq(taps.size()))
+    mergers.push_back(
+        addMerger(tower, formatv("deepstack_merger_list.{0}", tap), merged,
+                  /*isLast=*/false));
+
+  tower.part.forward.build = [=, patchSize = tower.patchSize](
+                                 Graph &graph,
+                                 const ForwardPass::Setting &setting) mutable {
+    config.oneOf("in_channels", {3}, 3);
+    graph.startTower();
+    Value x = patches(graph, graph.pixels);
+    x = addPositions(graph, x, graph.weight(graph.findLayer({"pos_embed"})),
+                     int64_t(std::sqrt(positions)), /*hasClassToken=*/false);
+    SmallVector<Value> results(1);
+    for (auto [index, block] : llvm::enumerate(blocks)) {
+      x = block(graph, x);
+      if (auto tap = llvm::find(taps, int64_t(index)); tap != taps.end())
+        results.push_back(mergers[tap - taps.begin()](graph, x));
+    }
+    if (results.size() != 1 + taps.size())
+      config.reject("deepstack_visual_indexes", "must name distinct blocks");
+    results.front() = last(graph, x);
+    TowerOp::create(
+        graph, graph.finish(results), patchSize, side, /*image_size=*/0,
+        /*class_token=*/false, widthOf(results.front()), taps.size(),
+        /*entries=*/nullptr);
+    checkUnreadKeys(config, setting.source, setting.log);
+  };
+  return tower.part;
 }
 
 std::vector<ModelPart>
-qfuse::declareQwenMultimodal(Keys config,
-                             function_ref<ModelPart(Keys, bool)> declareText) {
+qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
+                             function_ref<void(Decoder &, bool)> declareText) {
   bool isNested = config.has("text_config");
-  Keys text = isNested ? config.object("text_config") : config;
-  bool isTied = config.boolean("tie_word_embeddings",
-                               text.boolean("tie_word_embeddings", false));
-  std::vector<ModelPart> parts = {declareText(text, isTied)};
+  Keys vision = config.object("vision_config");
+  std::vector<int64_t> taps =
+      vision.integers("deepstack_visual_indexes", 0, kMaxRepeats);
+  Decoder decoder(isNested ? config.object("text_config") : config,
+                  defaultMaxPositions);
+  decoder.deepstack = std::ssize(taps);
+  declareText(decoder, config.boolean("tie_word_embeddings",
+                                      decoder.config.boolean(
+                                          "tie_word_embeddings", false)));
+
+  std::vector<ModelPart> parts = {decoder.finish()};
   if (isNested) // The default becomes "model.language_model.".
     std::ranges::reverse(parts.front().spellings);
-  if (config.has("vision_config"))
-    parts.push_back(declareQwenVision(config.object("vision_config")));
+  if (!vision.json().empty())
+    parts.push_back(declareTower(vision, taps));
   return parts;
 }
 
-std::vector<ModelPart> qfuse::declareQwen3Vl(Keys config) {
-  return declareQwenMultimodal(std::move(config), [](Keys text, bool isTied) {
-    ModelPart part = declareLlamaText(std::move(text), "qwen3", isTied);
-    part.forward.reset(); // Its RoPE and its inputs are not Qwen3's.
-    return part;
-  });
+std::vector<ModelPart> qfuse::declareQwen3Vl(Keys config, const Storage &) {
+  return declareQwenMultimodal(
+      std::move(config), 128000, [](Decoder &decoder, bool isTied) {
+        decoder.rope = {.defaultTheta = 500000, .sections = {24, 20, 20}};
+        decoder.addEnds(isTied);
+        addLlamaBlocks(decoder, "qwen3");
+      });
 }

@@ -6,18 +6,32 @@
 
 using namespace qfuse;
 
-using Declare = std::vector<ModelPart> (*)(Keys);
-
-static constexpr std::pair<StringRef, Declare> kArchitectures[] = {
-    {"internlm2", declareInternLm2}, {"internvl_chat", declareInternVl},
-    {"llama", declareLlama},         {"mistral", declareLlama},
-    {"qwen2", declareLlama},         {"qwen3", declareLlama},
-    {"qwen3_5", declareQwen35},      {"qwen3_5_text", declareQwen35},
-    {"qwen3_vl", declareQwen3Vl},    {"qwen3_vl_text", declareQwen3Vl},
-    {"step3p5", declareStep35},
+static constexpr std::pair<StringRef, Declare *> kArchitectures[] = {
+    {"internlm2", declareInternLm2},   {"internvl_chat", declareInternVl},
+    {"llama", declareLlama},           {"mistral", declareLlama},
+    {"qwen2", declareLlama},           {"qwen3", declareLlama},
+    {"qwen3_5", declareQwen35},        {"qwen3_5_text", declareQwen35},
+    {"qwen3_5_moe", declareQwen35},    {"qwen3_5_moe_text", declareQwen35},
+    {"qwen3_moe", declareQwen3Moe},    {"qwen3_vl", declareQwen3Vl},
+    {"qwen3_vl_text", declareQwen3Vl}, {"step3p5", declareStep35},
 };
 
-static Declare findArchitecture(const Json &config) {
+const Tensor *Storage::findTensor(StringRef piece) const {
+  if (checkpoint)
+    for (const auto &[name, tensor] : checkpoint->tensors)
+      if (StringRef(name).contains(piece))
+        return &tensor;
+  return nullptr;
+}
+
+bool Storage::mentions(StringRef piece) const {
+  if (checkpoint)
+    return findTensor(piece) != nullptr;
+  return llvm::any_of(names.keys(),
+                      [&](StringRef name) { return name.contains(piece); });
+}
+
+static Declare *findArchitecture(const Json &config) {
   for (auto [type, declare] : kArchitectures)
     if (config.value("model_type", Json()) == type.str())
       return declare;
@@ -28,8 +42,9 @@ bool qfuse::isKnownArchitecture(const Json &config) {
   return findArchitecture(config) != nullptr;
 }
 
-Expected<Architecture> qfuse::readArchitecture(const Document &config) {
-  Declare declare = findArchitecture(config.root);
+Expected<Architecture> qfuse::readArchitecture(const Document &config,
+                                               const Storage &storage) {
+  Declare *declare = findArchitecture(config.root);
   if (!declare)
     return fail("{0}: 'model_type' is {1}, whose layers qfuse does not know\n"
                 "note: it knows {2}",
@@ -37,8 +52,8 @@ Expected<Architecture> qfuse::readArchitecture(const Document &config) {
                 llvm::join(llvm::make_first_range(kArchitectures), ", "));
   auto root = std::make_shared<const Json>(config.root);
   auto ledger = std::make_shared<KeyLedger>(config.path);
-  Architecture architecture{config.path, declare(Keys(*ledger, *root)), root,
-                            ledger};
+  Architecture architecture{config.path, declare(Keys(*ledger, *root), storage),
+                            root, ledger};
   QFUSE_TRY(ledger->takeError());
   return architecture;
 }

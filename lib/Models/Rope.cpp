@@ -6,7 +6,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "qfuse/Models/Decoder.h"
-#include "qfuse/Models/Graph.h"
 
 #include <numbers>
 
@@ -75,26 +74,67 @@ void Rope::scaleAsYarn(Keys &keys, double original, double maxPositions) {
        [&](size_t index) { return 1 - (double(index) - first) / span; });
 }
 
+std::vector<double> qfuse::listFrequencies(double theta, int64_t count) {
+  std::vector<double> frequencies;
+  for (int64_t index : llvm::seq(count))
+    frequencies.push_back(std::pow(theta, -double(index) / double(count)));
+  return frequencies;
+}
+
+/// Rows and columns take every third frequency, as far as their sections reach,
+/// and time takes the rest.
+static SmallVector<int32_t> readAxes(Keys &keys, ArrayRef<int64_t> defaults,
+                                     int64_t count) {
+  std::vector<int64_t> sections =
+      keys.integers("mrope_section", 0, kMaxDimension);
+  if (sections.size() != 3 && keys.has("mrope_section"))
+    keys.reject("mrope_section", "must have three numbers");
+  if (sections.size() != 3)
+    sections = defaults;
+  if (!keys.boolean("mrope_interleaved", true))
+    keys.reject("mrope_interleaved",
+                "is false, and qfuse does not support that");
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
+    return int32_t(index / 3 < sections[index % 3] ? index % 3 : 0);
+  });
+}
+
+/// How much of each head turns.
+static int64_t readTurnedSize(Keys &config, Keys &keys, int64_t headSize,
+                              const RopeSetting &setting) {
+  StringRef key = "partial_rotary_factor";
+  double share = keys.real(key, config.real(key, setting.share.value_or(1)));
+  for (Keys *owner : {&config, &keys})
+    if (!setting.share && owner->real(key, 1) != 1)
+      owner->refuse(key, "rotating only part of a head in this architecture");
+  auto size = int64_t(double(headSize) * std::min(share, 2.0));
+  if (size % 2 == 0 && size >= 4 && size <= headSize)
+    return size;
+  config.reject("head_dim", formatv("is {0}, of which {1} would turn, but RoPE "
+                                    "needs an even size from 4 on",
+                                    headSize, size));
+  return 4;
+}
+
 mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
-                                 int64_t maxPositions) {
+                                 int64_t maxPositions,
+                                 const RopeSetting &setting) {
   const Json *old = config.any("rope_scaling");
   config.any("rope_parameters");
-  Keys keys =
-      config.object(old && !old->empty() ? "rope_scaling" : "rope_parameters");
-  for (Keys *owner : {&config, &keys})
-    if (owner->real("partial_rotary_factor", 1) != 1)
-      owner->refuse("partial_rotary_factor", "rotating only part of a head");
-  if (headSize % 2 != 0 || headSize < 4)
-    config.reject(
-        "head_dim",
-        formatv("is {0}, but RoPE needs an even size from 4 on", headSize));
-
-  Rope rope{keys.real("rope_theta", config.real("rope_theta", 10000))};
+  Keys keys = config.object(setting.isScaled && old && !old->empty()
+                                ? "rope_scaling"
+                                : "rope_parameters");
+  int64_t half = readTurnedSize(config, keys, headSize, setting) / 2;
+  Rope rope{keys.real("rope_theta",
+                      setting.theta
+                          ? *setting.theta
+                          : config.real("rope_theta", setting.defaultTheta))};
   if (rope.theta <= 1)
     config.reject("rope_theta", "must be over 1");
-  for (int64_t index = 0; index < headSize; index += 2)
-    rope.frequencies.push_back(
-        std::pow(rope.theta, -double(index) / double(headSize)));
+  rope.frequencies = listFrequencies(rope.theta, half);
+  SmallVector<int32_t> axes;
+  if (!setting.sections.empty())
+    axes = readAxes(keys, setting.sections, half);
 
   keys.any("type");
   std::string type =
@@ -118,14 +158,7 @@ mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
   for (const std::string &key : keys.findUnread())
     keys.refuse(key, "that in '" + type + "' RoPE");
 
-  bool isDynamic = type == "dynamic";
-  return RotationOp::create(
-             graph, graph.rowsOf(headSize), graph.positions, graph.extent,
-             graph.getDenseF32ArrayAttr(
-                 llvm::to_vector_of<float>(rope.frequencies)),
-             graph.getF32FloatAttr(float(rope.scale)),
-             isDynamic ? graph.getF32FloatAttr(float(factor)) : nullptr,
-             isDynamic ? graph.getI64IntegerAttr(maxPositions) : nullptr,
-             /*into=*/nullptr)
-      .getResult();
+  return graph.rotation(
+      rope.frequencies, axes, rope.scale,
+      type == "dynamic" ? std::optional(factor) : std::nullopt, maxPositions);
 }

@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Models/Decoder.h"
+#include "qfuse/Models/PartBuilder.h"
 
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
@@ -17,6 +17,7 @@ using namespace qfuse;
 static constexpr StringLiteral kHarmless =
     R"(^_|_version$|_token_id$|dropout|pdrop|^return_|^task_|^quantiz|^compression_|)"
     R"(^output_(attentions|hidden_states|past|router_logits|scores)$|)"
+    R"(^router_aux_loss_coef$|^drop_path_rate$|^initializer_factor$|^mtp_|)"
     R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16|flash_attn)$|)"
     R"(^(architectures|auto_map|dtype|torch_dtype|initializer_range|pretraining_tp|)"
     R"(model_type|tie_word_embeddings|tokenizer_class|is_llama_config|id2label|)"
@@ -42,9 +43,6 @@ static bool matches(StringRef pattern, StringRef key) {
 }
 
 void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {
-  if (!config.boolean("is_causal", true))
-    config.reject("is_causal",
-                  "is false, and qfuse supports only causal attention");
   SmallVector<std::string> unknown;
   for (const std::string &key : config.findUnread()) {
     const Json *value = config.peek(key);

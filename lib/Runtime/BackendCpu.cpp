@@ -77,26 +77,71 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
   return QFUSE_OK;
 }
 
-qfuse_status runForward(Backend &backend, const Chunk &chunk) {
-  // The generated code checks no bounds.
-  auto view = [](const void *start) -> Bytes {
-    return {start, start, 0, {INT64_MAX}, {1}};
-  };
-  Bytes weights = view(backend.weights), cache = view(chunk.cache),
-        workspace = view(backend.memory.data + kPageBytes),
-        tokens = view(chunk.tokens), embeddings = view(chunk.embeddings),
-        positions = view(chunk.positions), visible = view(chunk.visible),
-        logits = view(chunk.logits), hidden = view(chunk.hidden);
+namespace {
+/// A pointer as generated code takes it, for one call. That checks no bounds.
+struct View {
+  explicit View(const void *start) : bytes{start, start, 0, {INT64_MAX}, {1}} {}
+  operator Bytes *() { return &bytes; }
+  Bytes bytes;
+};
+} // namespace
+
+/// Calls `run` in this thread's turn.
+template <typename Run>
+static qfuse_status runCancellable(Backend &backend, const char *function,
+                                   Pool::Cancellation cancellation, Run run) {
   Lock lock(backend.turn);
-  backend.pool.cancellation = {chunk.cancel, chunk.cancelContext};
-  backend.variant->forward(
-      &backend.pool, &weights, &cache, &workspace, &tokens, chunk.rows,
-      &embeddings, chunk.rows, &positions, chunk.rows, &visible, chunk.slots,
-      chunk.extent, chunk.logitRows, &logits, &hidden, chunk.hiddenStride);
+  backend.pool.cancellation = cancellation;
+  run();
   bool isCancelled = backend.pool.cancellation.hasHappened;
   backend.pool.cancellation = {};
-  return isCancelled ? fail(QFUSE_CANCELLED, "qfuse_eval was cancelled")
+  return isCancelled ? fail(QFUSE_CANCELLED, function, " was cancelled")
                      : QFUSE_OK;
+}
+
+qfuse_status runForward(Backend &backend, const Chunk &chunk) {
+  int64_t rows = chunk.rows;
+  auto run = [&] {
+    backend.variant->forward(
+        &backend.pool, View(backend.weights), View(chunk.cache),
+        View(chunk.state), View(backend.memory.data + kPageBytes),
+        View(chunk.tokens), rows, View(chunk.embeddings), rows,
+        View(chunk.coordinates), rows, View(chunk.visible), chunk.slots,
+        chunk.extent, chunk.logitRows, View(chunk.deepstack), rows,
+        View(chunk.hasDeepstack), rows, View(chunk.logits), View(chunk.hidden),
+        chunk.hiddenStride);
+  };
+  return runCancellable(backend, "qfuse_eval",
+                        {chunk.cancel, chunk.cancelContext}, run);
+}
+
+qfuse_status runTower(Backend &backend, const qfuse_image &image,
+                      const Patches &patches) {
+  const TowerTables &tables = *qfuse_tables.tower;
+  int64_t size = (patches.rows + kChunkRows - 1) / kChunkRows *
+                 backend.variant->towerWorkspaceBytes;
+  Pages workspace = allocatePages(size);
+  if (!workspace.data)
+    return fail(QFUSE_NO_RESOURCES, "no memory for the ", Number(size).text(),
+                " bytes that this image takes");
+  MemRef<const float, 3> pixels = {image.pixels,
+                                   image.pixels,
+                                   0,
+                                   {image.height, image.width, 3},
+                                   {3 * image.width, 3, 1}};
+  auto run = [&] {
+    backend.variant->tower(
+        &backend.pool, View(backend.weights), View(nullptr), View(nullptr),
+        View(workspace.data), View(patches.tokens), patches.rows,
+        View(patches.coordinates), patches.rows, &pixels,
+        image.height / tables.patchSize, image.width / tables.patchSize,
+        View(image.embeddings), View(image.deepstack),
+        image.deepstack ? 4 * tables.embeddingSize : 0);
+  };
+  qfuse_status status = runCancellable(
+      backend, "qfuse_encode_image", {image.cancel, image.cancel_context}, run);
+  releasePages(workspace);
+  return status;
 }
 
 qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &,

@@ -232,6 +232,10 @@ qfuse_status runForward(Backend &, const Chunk &) {
   return fail(QFUSE_NO_FORWARD_PASS, "a GPU's object has just layers");
 }
 
+qfuse_status runTower(Backend &backend, const qfuse_image &, const Patches &) {
+  return runForward(backend, {});
+}
+
 /// Takes rows that fit the staging memory.
 static qfuse_status runStaged(Backend &backend, const LayerIndex::Layer &layer,
                               const float *x, int64_t rows, float *y) {

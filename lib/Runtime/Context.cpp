@@ -2,6 +2,8 @@
 //
 // A context is a length and a cache. Slots past the length mean nothing, so a
 // call that fails or is cancelled has changed nothing until it sets the length.
+// Only a recurrent state changes in place; a call that may be cancelled saves
+// that first.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,34 +12,25 @@
 using namespace qfuse::runtime;
 
 static constexpr int64_t kMaxTokens = 1 << 24, kPageBytes = 4096;
+/// Positions go on from there, and must not overflow.
+static constexpr int32_t kMaxCoordinate = 1 << 30;
 
 namespace {
 
-/// Lives at the start of its own pages; `visible` and `cache` follow it.
+/// Lives at the start of its own pages; its arrays follow it.
 struct Context : qfuse_context {
   Pages memory;
   Model *model;
   int64_t capacity, length;
-  uint8_t *visible, *cache;
-};
-
-/// For an error message.
-struct Number {
-  explicit Number(int64_t value) {
-    uint64_t rest = value < 0 ? 0 - uint64_t(value) : value;
-    do
-      digits[--start] = char('0' + rest % 10);
-    while (rest /= 10);
-    if (value < 0)
-      digits[--start] = '-';
-  }
-  const char *text() const { return digits + start; }
-
-  char digits[24] = {};
-  int start = sizeof(digits) - 1;
+  /// For each slot, the default position of the next.
+  int32_t *following;
+  uint8_t *visible, *state, *savedState, *cache;
 };
 
 } // namespace
+
+/// Of `following` and `visible`.
+static constexpr int64_t kSlotBytes = 5;
 
 static const ForwardTables &getTables() { return *qfuse_tables.forward; }
 
@@ -48,8 +41,11 @@ static int64_t countBlocks(int64_t tokens) {
 static qfuse_status requireForward() {
   if (qfuse_tables.forward)
     return QFUSE_OK;
-  return fail(QFUSE_NO_FORWARD_PASS, "this object has just layers, for "
-                                     "qfuse_linear, and no forward pass");
+  return fail(QFUSE_NO_FORWARD_PASS,
+              qfuse_tables.tower
+                  ? "this object has a vision tower, and no language model"
+                  : "this object has just layers, for qfuse_linear, and no "
+                    "forward pass");
 }
 
 qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
@@ -65,11 +61,15 @@ qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
            .vocabulary_size = tables.vocabulary,
            .hidden_size = tables.hiddenSize,
            .max_positions = tables.maxPositions,
-           .bytes_per_token = tables.cacheBlockBytes / kCacheBlockTokens + 1,
+           .bytes_per_token =
+               tables.cacheBlockBytes / kCacheBlockTokens + kSlotBytes,
            .hidden_states = tables.hidden,
            .hidden_state_count = tables.hiddenCount,
            .stop_tokens = tables.stopTokens,
-           .stop_token_count = tables.stopTokenCount};
+           .stop_token_count = tables.stopTokenCount,
+           .state_bytes = tables.stateBytes,
+           .has_coordinates = int32_t(tables.isMultimodal),
+           .deepstack_count = int32_t(tables.deepstack)};
   return QFUSE_OK;
 }
 
@@ -81,18 +81,23 @@ qfuse_status qfuse::runtime::createContext(qfuse_model *model,
   if (maxTokens < 1 || maxTokens > kMaxTokens)
     return fail(QFUSE_INVALID_ARGUMENT, "max_tokens must be from 1 to ",
                 Number(kMaxTokens).text());
-  int64_t blocks = countBlocks(maxTokens);
-  int64_t head = int64_t(sizeof(Context)) + blocks * kCacheBlockTokens;
+  int64_t blocks = countBlocks(maxTokens), slots = blocks * kCacheBlockTokens;
+  int64_t head = int64_t(sizeof(Context)) + slots * kSlotBytes;
   head += -head & (kPageBytes - 1);
-  int64_t size = head + blocks * getTables().cacheBlockBytes;
+  int64_t stateBytes = getTables().stateBytes;
+  int64_t size = head + 2 * stateBytes + blocks * getTables().cacheBlockBytes;
   Pages memory = allocatePages(size);
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "no memory for a context of ",
                 Number(size).text(), " bytes");
   auto *context = reinterpret_cast<Context *>(memory.data);
-  *context = {{model->functions}, memory, static_cast<Model *>(model),
-              maxTokens,          0,      memory.data + sizeof(Context),
-              memory.data + head};
+  *context = {
+      {model->functions}, memory, static_cast<Model *>(model), maxTokens};
+  context->following = reinterpret_cast<int32_t *>(context + 1);
+  context->visible = reinterpret_cast<uint8_t *>(context->following + slots);
+  context->state = memory.data + head;
+  context->savedState = context->state + stateBytes;
+  context->cache = context->savedState + stateBytes;
   *result = context;
   return QFUSE_OK;
 }
@@ -125,6 +130,11 @@ static qfuse_status checkBatch(const Context &context,
   else if (batch.hidden && tables.hiddenCount == 0)
     problem =
         "this object gives no hidden states; compile with --outputs hidden:N";
+  else if (batch.coordinates && (batch.positions || !tables.isMultimodal))
+    problem = "coordinates take the place of positions, and only in a model "
+              "with multimodal RoPE";
+  else if (batch.deepstack && tables.deepstack == 0)
+    problem = "this model takes no deepstack embeddings";
   if (problem)
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: ", problem);
   if (qfuse_status status = checkRoom(context, context.length, batch.count))
@@ -141,7 +151,45 @@ static qfuse_status checkBatch(const Context &context,
       return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: positions[",
                   Number(index).text(), "] is negative");
   }
+  for (int64_t index = 0; batch.coordinates && index < 3 * batch.count; ++index)
+    if (uint32_t(batch.coordinates[index]) > kMaxCoordinate)
+      return fail(QFUSE_INVALID_ARGUMENT,
+                  "qfuse_eval: the coordinates of token ",
+                  Number(index / 3).text(), " must be from 0 to ",
+                  Number(kMaxCoordinate).text());
   return QFUSE_OK;
+}
+
+static int32_t getDefaultPosition(const Context &context, int64_t slot) {
+  return slot == 0 ? 0 : context.following[slot - 1];
+}
+
+static int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
+                             int64_t index, int axis) {
+  if (batch.coordinates)
+    return batch.coordinates[3 * index + axis];
+  return batch.positions ? batch.positions[index]
+                         : getDefaultPosition(context, context.length + index);
+}
+
+/// Fills in the batch's slots. Returns one more than its highest coordinate.
+static int64_t placeTokens(Context &context, const qfuse_batch &batch) {
+  int64_t extent = 0;
+  for (int64_t index = 0; index < batch.count; ++index) {
+    for (int axis = 0; axis < 3; ++axis)
+      if (int64_t own = getCoordinate(context, batch, index, axis);
+          own >= extent)
+        extent = own + 1;
+    int64_t slot = context.length + index;
+    int32_t next = getDefaultPosition(context, slot);
+    if (!batch.coordinates)
+      ++next;
+    else if (extent > next)
+      next = int32_t(extent);
+    context.following[slot] = next;
+    context.visible[slot] = !batch.mask || batch.mask[index];
+  }
+  return extent;
 }
 
 /// Runs the batch's tokens from `first` on, as many as one chunk holds.
@@ -149,22 +197,29 @@ static qfuse_status runChunk(Context &context, const qfuse_batch &batch,
                              int64_t first, int64_t extent) {
   const ForwardTables &tables = getTables();
   int64_t left = batch.count - first, slot = context.length + first;
-  int32_t tokens[kChunkRows], positions[kChunkRows];
+  int32_t tokens[kChunkRows], coordinates[3 * kChunkRows];
+  uint8_t hasDeepstack[kChunkRows];
   Chunk chunk = {.rows = left < kChunkRows ? left : kChunkRows,
                  .tokens = tokens,
-                 .positions = positions,
+                 .coordinates = coordinates,
                  .visible = context.visible,
+                 .hasDeepstack = hasDeepstack,
                  .cache = context.cache,
+                 .state = context.state,
                  .extent = extent,
                  .cancel = batch.cancel,
                  .cancelContext = batch.cancel_context};
   chunk.slots = slot + chunk.rows;
   for (int64_t row = 0; row < chunk.rows; ++row) {
     tokens[row] = batch.tokens ? batch.tokens[first + row] : -1;
-    positions[row] =
-        batch.positions ? batch.positions[first + row] : int32_t(slot + row);
-    context.visible[slot + row] = !batch.mask || batch.mask[first + row];
+    hasDeepstack[row] = batch.deepstack && tokens[row] < 0;
+    for (int axis = 0; axis < 3; ++axis)
+      coordinates[3 * row + axis] =
+          getCoordinate(context, batch, first + row, axis);
   }
+  if (batch.deepstack)
+    chunk.deepstack =
+        batch.deepstack + first * tables.deepstack * tables.hiddenSize;
   if (batch.embeddings)
     chunk.embeddings = batch.embeddings + first * tables.hiddenSize;
   if (batch.logits && (batch.all_logits || chunk.rows == left)) {
@@ -188,13 +243,15 @@ qfuse_status qfuse::runtime::evaluate(qfuse_context *handle,
   const qfuse_batch &batch = *given;
   if (qfuse_status status = checkBatch(context, batch))
     return status;
-  int64_t extent = batch.positions ? 0 : context.length + batch.count;
-  for (int64_t index = 0; batch.positions && index < batch.count; ++index)
-    if (batch.positions[index] >= extent)
-      extent = int64_t(batch.positions[index]) + 1;
-  for (int64_t first = 0; first < batch.count; first += kChunkRows)
-    if (qfuse_status status = runChunk(context, batch, first, extent))
+  int64_t extent = placeTokens(context, batch);
+  int64_t savedBytes = batch.cancel ? getTables().stateBytes : 0;
+  __builtin_memcpy(context.savedState, context.state, savedBytes);
+  for (int64_t first = 0; first < batch.count; first += kChunkRows) {
+    if (qfuse_status status = runChunk(context, batch, first, extent)) {
+      __builtin_memcpy(context.state, context.savedState, savedBytes);
       return status;
+    }
+  }
   context.length += batch.count;
   return QFUSE_OK;
 }
@@ -206,6 +263,14 @@ qfuse_status qfuse::runtime::rewindContext(qfuse_context *handle,
     return fail(QFUSE_INVALID_ARGUMENT, "cannot rewind a context of ",
                 Number(context.length).text(), " tokens to ",
                 Number(length).text());
+  int64_t stateBytes = getTables().stateBytes;
+  if (length == context.length)
+    return QFUSE_OK;
+  if (length != 0 && stateBytes != 0)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "this model's recurrent state cannot be rewound; to come back "
+                "to a context, keep a copy of it with qfuse_context_copy");
+  __builtin_memset(context.state, 0, stateBytes);
   context.length = length;
   return QFUSE_OK;
 }
@@ -221,7 +286,9 @@ qfuse_status qfuse::runtime::copyContext(qfuse_context *target,
     return QFUSE_OK;
   if (qfuse_status status = checkRoom(to, 0, from.length))
     return status;
+  __builtin_memcpy(to.following, from.following, 4 * from.length);
   __builtin_memcpy(to.visible, from.visible, from.length);
+  __builtin_memcpy(to.state, from.state, getTables().stateBytes);
   __builtin_memcpy(to.cache, from.cache,
                    countBlocks(from.length) * getTables().cacheBlockBytes);
   to.length = from.length;

@@ -127,6 +127,21 @@ extern "C" {
   return context ? context->functions->bytes(context) : 0;
 }
 
+[[gnu::weak]] qfuse_status qfuse_tower_describe(const qfuse_model *model,
+                                                qfuse_tower_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_tower_describe: a null argument");
+  return model->functions->describeTower(model, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_encode_image(qfuse_model *model,
+                                              const qfuse_image *image) {
+  if (!model || !image)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_encode_image: a null argument");
+  return model->functions->encodeImage(model, image);
+}
+
 [[gnu::weak]] int64_t qfuse_model_layer_count(const qfuse_model *model) {
   return model ? model->functions->layerCount(model) : 0;
 }

@@ -148,7 +148,9 @@ static constexpr Functions kFunctions = {
     rewindContext,
     copyContext,
     countTokens,
-    countBytes};
+    countBytes,
+    describeTower,
+    encodeImage};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

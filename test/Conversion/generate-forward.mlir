@@ -14,14 +14,28 @@ func.func @gate(%x: !row, %y: !row) attributes {qfuse.isa = "x86-64-avx2"} {
   return
 }
 
+// Two passes over the state for each token, the second of which stores it.
+// CHECK-LABEL: func.func @recur
+// CHECK:         scf.for
+// CHECK-COUNT-2:   llvm.intr.sqrt
+// CHECK:           scf.for
+// CHECK-NOT:         vector.store
+// CHECK:           scf.for
+// CHECK:             vector.store {{.*}} memref<?xi8>
+func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
+  qfuse.delta_columns %x, %x, %x, %x, %x, %i, %s, %x {count = 32, key_size = 8, value_size = 64, group = 1}
+      : !rows, !rows, !rows, !rows, !rows, index, memref<?xi8>, !rows
+  return
+}
+
 // Equal attentions share a function.
 // CHECK-LABEL: func.func @twice
 // CHECK-NEXT:    call @[[NAME:[^(]+]](
 // CHECK-NEXT:    call @[[NAME]](
 func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
   qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8>, !rows
+      : !rows, memref<?xi8>, memref<?xi8> into !rows
   qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8>, !rows
+      : !rows, memref<?xi8>, memref<?xi8> into !rows
   return
 }

@@ -22,7 +22,7 @@ def check_refused(folder, message):
 
 
 REFUSED = [
-    ({"hidden_act": "gelu"}, "'hidden_act' is \"gelu\""),
+    ({"hidden_act": "mish"}, "'hidden_act' is \"mish\""),
     ({"rope_scaling": {"rope_type": "longrope"}}, "'rope_scaling.rope_type'"),
     ({"rope_scaling": {"type": "linear"}}, "'rope_scaling.factor' is missing"),
     ({"rope_parameters": {"mrope_section": [2, 3, 3]}}, "'rope_parameters.mrope_section'"),

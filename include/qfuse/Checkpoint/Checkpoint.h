@@ -29,6 +29,7 @@ public:
 };
 
 /// `LAYER.PART`, or `LAYER_PART` for a part that starts with that underscore.
+/// The empty part is the tensor `LAYER`.
 std::string getTensorName(StringRef layer, StringRef part);
 
 /// Judges the name and not where it resolves to, since the Hub's cache is made

@@ -9,8 +9,11 @@
 
 #include "qfuse/Driver/Compilation.h"
 #include "qfuse/Driver/Run/Timing.h"
+#include "qfuse/Driver/Run/Work.h"
 
 namespace qfuse {
+
+class LoadedModel;
 
 struct PlanOptions {
   bool json = false, keys = false;
@@ -76,16 +79,22 @@ struct BenchOptions {
   std::string folder;
   /// For a whole model: tokens to prefill and to decode, after each depth.
   int64_t prompt = 512, generated = 128, repetitions = 3;
+  /// The side of a tower's image, if that is free.
+  int64_t image = 448;
   std::vector<int64_t> depths = {0, 4096};
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out);
 
-/// Times a forward pass on random weights, as `bench --json` reports it.
-Expected<Json> benchModel(Compilation &compilation, const InstructionSet &isa,
-                          const Probes &probes, const BenchOptions &options,
-                          int64_t streamedBytes);
+/// These time an open model, as `bench --json` reports it.
+Expected<Json> benchModel(LoadedModel &model, ForwardOp forward,
+                          const Work &work, const Probes &probes,
+                          const BenchOptions &options);
+Expected<Json> benchTower(LoadedModel &model, TowerOp tower, const Work &work,
+                          const Probes &probes, const BenchOptions &options);
+int64_t chooseImageSide(TowerOp tower, const BenchOptions &options);
 void printModelBench(const Json &results, raw_ostream &out);
+void printTowerBench(const Json &result, raw_ostream &out);
 
 /// These write a benchmark for another machine, from lowered IR: a C program
 /// for a CPU, and a Python script for a GPU.

@@ -32,7 +32,8 @@ public:
   Expected<Target> getTarget() const;
   std::vector<Layer> getLayers() const;
   std::vector<Array> getArrays() const;
-  bool hasForward() const { return ForwardOp::of(*module) != nullptr; }
+  /// Of a language model or a vision tower.
+  bool hasForward() const;
 
   /// Opens the tensors that the IR names; null if it names none.
   Expected<const Checkpoint *> getCheckpoint();

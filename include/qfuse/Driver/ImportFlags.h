@@ -45,9 +45,11 @@ private:
       Help("Override the config where this regular expression is found")};
   Texts only{"only", in, under, Value("PATTERN"),
              Help("Keep just the matching layers")};
-  Text outputs{"outputs", in, under, Value("logits,hidden:N"),
-               Help("What the forward pass gives; layers that none of it needs "
-                    "are left out (default: logits)")};
+  Text outputs{
+      "outputs", in, under, Value("logits,hidden:N,image"),
+      Help("What the forward passes give; layers that none of it needs "
+           "are left out (default: logits and image, as far as the model has "
+           "them)")};
   llvm::cl::opt<bool> layersOnly{"layers-only", in, under,
                                  Help("Take the layers, with no forward pass")};
   Text scaleType{"scale-type", in, under, Value("f16|bf16|f32"),

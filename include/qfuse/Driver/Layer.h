@@ -37,7 +37,10 @@ struct Layer {
 /// A `qfuse.array`. The weights file holds it as f32.
 struct Array {
   std::string name;
-  int64_t size, offset = 0;
+  int64_t size;
+  /// In the checkpoint; a weights file has the one added.
+  bool isLessOne = false;
+  int64_t offset = 0;
 };
 
 /// One layer for each distinct kernel, preferring one whose N is ragged.

@@ -98,6 +98,10 @@ extern const Codec kGptqCodec, kGptqV2Codec;
 extern const Codec kAwqGemmCodec, kAwqGemvCodec, kAwqFastCodec;
 extern const Codec kCompressedTensorsCodec, kBitsandbytesCodec, kModelOptCodec;
 extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec;
+/// Floats that only an architecture shows to be a layer: a tensor without
+/// ".weight", and convolutions. Both of the latter read with the channels
+/// first.
+extern const Codec kBareCodec, kChannelsFirstCodec, kChannelsLastCodec;
 
 /// Whether a tensor so named serves only to quantize activations, or a cache.
 bool isActivationScale(StringRef part);

@@ -3,8 +3,11 @@
 #ifndef QFUSE_MODELS_ARCHITECTURE_H
 #define QFUSE_MODELS_ARCHITECTURE_H
 
+#include "qfuse/Checkpoint/Checkpoint.h"
 #include "qfuse/Checkpoint/Keys.h"
 #include "qfuse/Dialect/IR/Scheme.h"
+
+#include "llvm/ADT/StringSet.h"
 
 namespace qfuse {
 
@@ -23,15 +26,20 @@ struct DeclaredLayer {
   int64_t depth = 0;
 };
 
-/// What a forward pass gives.
+/// What the forward passes give.
 struct Outputs {
   bool logits = true;
+  /// The vision tower's embeddings.
+  bool image = true;
   /// Numbered as in transformers: 0 is the embeddings.
   SmallVector<int32_t> hidden = {};
 
-  /// That of the deepest layers that they need.
+  bool hasText() const { return logits || !hidden.empty(); }
+  /// That of the language model's deepest layers that they need.
   int64_t getDepth(int64_t blocks) const {
-    return logits ? blocks + 1 : *llvm::max_element(hidden);
+    return logits           ? blocks + 1
+           : hidden.empty() ? -1
+                            : *llvm::max_element(hidden);
   }
 };
 
@@ -43,12 +51,20 @@ struct ForwardPass {
     StringRef source;
     /// Those that other files give.
     const std::vector<int32_t> &stopTokens;
+    const Outputs &outputs;
     Log &log;
   };
 
-  int64_t hiddenSize, blocks;
   /// Errors go to the architecture's ledger.
   std::function<void(Graph &, const Setting &)> build;
+  /// A language model's.
+  int64_t blocks = 0;
+  /// A vision tower's convolution, which only a forward pass takes for a layer,
+  /// and its shape with the channels first.
+  std::string patches = {};
+  Shape patchesShape = {};
+
+  bool isTower() const { return !patches.empty(); }
 };
 
 /// One way in which tools name a part's modules: `from`, where a name starts
@@ -69,7 +85,9 @@ struct ModelPart {
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
-  std::optional<ForwardPass> forward = {};
+  /// The starts of names that a checkpoint may have and nothing needs.
+  std::vector<std::string> spares = {};
+  ForwardPass forward = {};
 
   void linear(const Twine &name, int64_t n, int64_t k, bool bias = false) {
     layers.push_back({name.str(), LayerKind::Linear, n, k, bias});
@@ -78,6 +96,18 @@ struct ModelPart {
     for (StringRef name : names)
       others.push_back((prefix + name).str());
   }
+};
+
+/// Tools store some models in several ways, which no config tells apart.
+struct Storage {
+  /// The first tensor that has `piece` in its name, or null.
+  const Tensor *findTensor(StringRef piece) const;
+  /// Whether there is one, or without tensors such a name in a config.
+  bool mentions(StringRef piece) const;
+
+  const Checkpoint *checkpoint = nullptr;
+  /// Those that the quantization config has.
+  llvm::StringSet<> names = {};
 };
 
 struct Architecture {
@@ -96,16 +126,21 @@ std::vector<int32_t> readStopTokens(Keys config);
 /// Whether the config's `model_type` is one that we have a description of.
 bool isKnownArchitecture(const Json &config);
 
-Expected<Architecture> readArchitecture(const Document &config);
+Expected<Architecture> readArchitecture(const Document &config,
+                                        const Storage &storage = {});
 
 /// The config's `dtype`, if it states one.
 std::optional<FloatKind> findModelType(const Json &config);
 
 struct Preset {
   StringRef name, description;
-  /// The keys of the model's config.json that fix its shapes.
+  /// The keys of the model's config.json that fix its shapes and mathematics.
   StringRef config;
+  /// Adds those that are too long to write out.
+  void (*complete)(Json &config) = nullptr;
 
+  /// Its path is this, and then the name.
+  static constexpr StringLiteral kPathPrefix = "--model ";
   Document getDocument() const;
 };
 
@@ -113,12 +148,9 @@ struct Preset {
 ArrayRef<Preset> getPresets();
 
 // The architectures. Errors go to the ledger behind `config`.
-std::vector<ModelPart> declareLlama(Keys config);
-std::vector<ModelPart> declareInternLm2(Keys config);
-std::vector<ModelPart> declareInternVl(Keys config);
-std::vector<ModelPart> declareQwen3Vl(Keys config);
-std::vector<ModelPart> declareQwen35(Keys config);
-std::vector<ModelPart> declareStep35(Keys config);
+using Declare = std::vector<ModelPart>(Keys config, const Storage &storage);
+Declare declareLlama, declareInternLm2, declareInternVl, declareQwen3Moe,
+    declareQwen3Vl, declareQwen35, declareStep35;
 
 } // namespace qfuse
 

@@ -1,31 +1,32 @@
 //===- Decoder.h - What transformer decoders share ------------------------===//
-//
-// Declaring a module returns the "step" that applies it, so each name and shape
-// is written once. Steps run only if a forward pass is built, and only then
-// read the keys that decide the mathematics: a key that we cannot honour does
-// not keep anyone from compiling the layers.
-//
-//===----------------------------------------------------------------------===//
 
 #ifndef QFUSE_MODELS_DECODER_H
 #define QFUSE_MODELS_DECODER_H
 
-#include "qfuse/Models/Architecture.h"
-
-namespace mlir {
-class Value;
-} // namespace mlir
+#include "qfuse/Models/PartBuilder.h"
 
 namespace qfuse {
 
-/// Bounds the layers, heads or experts that a config may ask for.
-constexpr int64_t kMaxRepeats = 1024;
+/// What an architecture says about RoPE, beside the usual keys.
+struct RopeSetting {
+  double defaultTheta = 10000;
+  /// In the place of `rope_theta`.
+  std::optional<double> theta = {};
+  /// Allows `partial_rotary_factor`, and is its default.
+  std::optional<double> share = {};
+  /// Whether `rope_scaling` applies.
+  bool isScaled = true;
+  /// Makes it multimodal, and is the default of `mrope_section`.
+  SmallVector<int64_t, 3> sections = {};
+};
 
-using Step = std::function<mlir::Value(Graph &, mlir::Value)>;
+/// Reads RoPE's keys, in their old form or their new.
+mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
+                          int64_t maxPositions, const RopeSetting &setting);
 
 /// Builds a language model's part, with Hugging Face's usual names.
-struct Decoder {
-  explicit Decoder(Keys config);
+struct Decoder : PartBuilder {
+  Decoder(Keys config, int64_t defaultMaxPositions);
 
   struct Heads {
     int64_t queries, keyValues, size;
@@ -33,15 +34,13 @@ struct Decoder {
   /// From the usual keys. By default the heads add up to the hidden size.
   Heads readHeads(std::optional<int64_t> defaultSize = {});
 
-  Step linear(const std::string &name, int64_t n, int64_t k, bool bias = false);
-  /// Over each `size` columns.
+  /// An RMS norm, as `epsilon` and `hasGainsLessOne` say.
   Step norm(const std::string &name, int64_t size);
 
   /// The token embedding, the final norm and the head, which if tied is a
   /// module but no layer.
   void addEnds(bool isTied, StringRef embedding = "model.embed_tokens",
                StringRef head = "lm_head");
-
   /// Calls `body` with "model.layers.N." and N, after adding the two norms.
   void forEachBlock(function_ref<void(const std::string &, int64_t)> body,
                     ArrayRef<StringRef> norms = {"input_layernorm",
@@ -52,23 +51,41 @@ struct Decoder {
   struct Attention {
     Heads heads;
     bool inputBias = false, outputBias = false, hasNorms = false;
-    /// Whether q_proj also gives a gate for each value.
-    bool isGated = false;
+    /// Gates for each value come from q_proj, and for each head from g_proj.
+    enum Gates : uint8_t { None, PerValue, PerHead } gates = None;
     /// How many tokens each one sees, if not all.
     std::function<std::optional<int64_t>()> readWindow = {};
+    /// In the place of the decoder's `rope`.
+    std::function<RopeSetting()> readRope = {};
   };
+  using Attend = std::function<mlir::Value(
+      Graph &, mlir::Value queries, mlir::Value keys, mlir::Value values)>;
+  /// Rotates the queries and keys, and attends.
+  Attend attend(const Attention &attention);
   Step addAttention(const std::string &block, const Attention &attention);
-  /// The names are those of the gate, up and down projections.
-  Step addMlp(const std::string &prefix, int64_t width, bool bias = false,
-              std::array<StringRef, 3> names = {"gate_proj", "up_proj",
-                                                "down_proj"});
+
+  struct Mlp {
+    int64_t width;
+    bool bias = false;
+    /// Those of the gate, up and down projections.
+    std::array<StringRef, 3> names = {"gate_proj", "up_proj", "down_proj"};
+    /// Another prefix that they may have.
+    std::string alias = {};
+    /// As for `qfuse.combine`; 0 is none.
+    std::function<double()> readLimit = {};
+  };
+  Step addMlp(const std::string &prefix, const Mlp &mlp);
 
   /// The part, with a forward pass through the residuals.
-  ModelPart finish(const Heads &heads, int64_t defaultMaxPositions);
+  ModelPart finish();
 
-  Keys config;
-  int64_t hidden, blocks;
-  ModelPart part;
+  int64_t hidden, blocks, defaultMaxPositions;
+  /// These must be set before the modules that they concern are added.
+  Epsilon epsilon = {"rms_norm_eps", 1e-6};
+  bool hasGainsLessOne = false;
+  RopeSetting rope;
+  /// So many of the first blocks are followed by more embeddings of images.
+  int64_t deepstack = 0;
 
 private:
   struct Residual {
@@ -76,9 +93,10 @@ private:
     std::string name;
     Step norm, step;
   };
-  void buildForward(Graph &graph, const Heads &heads,
-                    int64_t defaultMaxPositions,
-                    const ForwardPass::Setting &setting);
+  /// The hidden states, as far as `outputs` need them.
+  std::vector<mlir::Value> buildStates(Graph &graph, ParamOp table,
+                                       const Outputs &outputs);
+  void buildForward(Graph &graph, const ForwardPass::Setting &setting);
 
   std::string embeddingName, headName;
   Step finalNorm;
@@ -88,29 +106,11 @@ private:
   std::vector<Residual> residuals;
 };
 
-/// Rotates the queries and keys, and attends.
-mlir::Value attend(Graph &graph, mlir::Value queries, mlir::Value keys,
-                   mlir::Value values, int64_t headSize,
-                   std::optional<int64_t> window = {});
+/// Declares the MLP of a block, given "model.layers.N.mlp." and N.
+using MlpDeclarer = function_ref<Step(const std::string &, int64_t)>;
 
-/// Reads RoPE's keys, in their old form or their new.
-mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
-                          int64_t maxPositions);
-
-/// Refuses or warns of the keys that building a forward pass has not read.
-void checkUnreadKeys(Keys config, StringRef source, Log &log);
-
-/// Qwen3-VL's, which Qwen3.5 shares.
-ModelPart declareQwenVision(Keys config);
-
-/// The parts of a Qwen multimodal model, whose `text_config` is read by
-/// `declareText` with whether the head is tied.
-std::vector<ModelPart>
-declareQwenMultimodal(Keys config,
-                      function_ref<ModelPart(Keys, bool)> declareText);
-
-/// A Llama-like language model of this `model_type`.
-ModelPart declareLlamaText(Keys config, StringRef type, bool isTied);
+/// Adds the blocks of a Llama-like `model_type`, by default with plain MLPs.
+void addLlamaBlocks(Decoder &decoder, StringRef type, MlpDeclarer addMlp = {});
 
 } // namespace qfuse
 

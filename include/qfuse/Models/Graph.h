@@ -15,42 +15,66 @@ class Graph : public mlir::ImplicitLocOpBuilder {
 public:
   using Value = mlir::Value;
 
-  /// Adds `@forward`, and stands in it.
-  Graph(mlir::ModuleOp module, Spelling spelling, int64_t hiddenSize,
-        Outputs outputs);
+  Graph(mlir::ModuleOp module, Spelling spelling);
 
-  const Outputs outputs;
-  /// Its arguments, as `qfuse.forward` lists them.
-  Value tokens, embeddings, positions, visible, extent, logitRows;
-  /// What `qfuse.rotate` takes, once the architecture has computed it.
-  Value rotation;
+  /// These add `@forward` or `@tower`, and stand in it.
+  void startForward(int64_t hiddenSize, int64_t deepstackCount);
+  void startTower();
+  /// Ends it, and stands before it, where its `qfuse.forward` or `qfuse.tower`
+  /// belongs.
+  mlir::FlatSymbolRefAttr finish(mlir::ValueRange results);
 
-  mlir::RankedTensorType rowsOf(int64_t width);
+  /// Its arguments, as those two ops list them.
+  Value tokens, coordinates;
+  Value embeddings, visible, extent, logitRows, deepstack, hasDeepstack;
+  Value pixels, patchRows, patchColumns;
+
+  mlir::RankedTensorType rowsOf(int64_t width, mlir::Type element = nullptr);
+  /// A row op, from its operands and then its attributes.
+  template <typename Op, typename... Arguments>
+  Value row(mlir::Type type, Arguments... arguments) {
+    return Op::create(*this, type, arguments..., /*into=*/Value()).getResult();
+  }
+  mlir::FloatAttr real(double value) { return getF32FloatAttr(float(value)); }
 
   /// Of these names, the first that the checkpoint has.
   ParamOp findLayer(ArrayRef<std::string> names);
+  Value weight(ParamOp layer);
+  Value array(const std::string &tensor, ArrayRef<int64_t> shape,
+              bool isLessOne = false);
+
   Value linear(ParamOp layer, Value x);
-  Value embed(ParamOp layer);
-  /// Over each `size` columns.
-  Value rmsNorm(const std::string &module, Value x, int64_t size,
-                double epsilon);
-  Value rotate(Value x);
-  Value columns(Value x, int64_t first, int64_t count, int64_t period);
-  Value combine(Combiner kind, Value x, Value other);
+  /// With the experts that are named as `anyExpert` is, but for the number.
+  Value groupedLinear(const std::string &anyExpert, Value x, Value experts);
+  /// Computed once, however many blocks ask for it.
+  Value rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
+                 double scale = 1, std::optional<double> stretch = {},
+                 int64_t limit = 0);
+  Value rotate(Value x, Value rotation, int64_t headSize);
+  /// By default the period is the whole row.
+  Value columns(Value x, int64_t first, int64_t count, int64_t period = 0);
+  Value activate(Combiner kind, Value x);
+  /// A `limit` of 0 is none.
+  Value combine(Combiner kind, Value x, Value other, double limit = 0);
+  Value add(Value x, Value other) { return combine(Combiner::Add, x, other); }
+  /// Multiplies each piece of a row by the sigmoid of its own gate.
+  Value gate(Value x, Value gates);
 
   /// Builds `body` as a function of its own, which equal ones can share.
   Value call(const std::string &name, Value x, function_ref<Value(Value)> body);
 
-  void finish(mlir::ValueRange results, int64_t vocabulary,
-              int64_t maxPositions, ArrayRef<int32_t> stopTokens);
-
 private:
+  void startEntry(StringRef name,
+                  ArrayRef<std::pair<Value *, mlir::Type>> arguments);
   mlir::func::FuncOp startFunction(StringRef name, mlir::TypeRange inputs);
   void finishFunction(mlir::func::FuncOp function, mlir::ValueRange results);
 
   mlir::SymbolTable symbols;
   Spelling spelling;
-  mlir::func::FuncOp forward;
+  mlir::func::FuncOp entry;
+  /// By what their members' names have before and after the number.
+  std::map<std::pair<std::string, std::string>, SmallVector<mlir::Attribute>>
+      stacks;
 };
 
 } // namespace qfuse

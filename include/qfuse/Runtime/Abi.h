@@ -52,12 +52,22 @@ using Bytes = MemRef<const void, 1>;
 
 /// An entry point that --qfuse-schedule-forward built; `qfuse.forward`
 /// describes its inputs. A `hiddenStride` of 0 skips the hidden states.
-using Forward = void (*)(Pool *pool, Bytes *weights, Bytes *cache,
+using Forward = void (*)(Pool *pool, Bytes *weights, Bytes *cache, Bytes *state,
                          Bytes *workspace, Bytes *tokens, int64_t rows,
-                         Bytes *embeddings, int64_t embeddingRows,
-                         Bytes *positions, int64_t positionRows, Bytes *visible,
-                         int64_t slots, int64_t extent, int64_t logitRows,
-                         Bytes *logits, Bytes *hidden, int64_t hiddenStride);
+                         Bytes *embeddings, int64_t, Bytes *coordinates,
+                         int64_t, Bytes *visible, int64_t slots, int64_t extent,
+                         int64_t logitRows, Bytes *deepstack, int64_t,
+                         Bytes *hasDeepstack, int64_t, Bytes *logits,
+                         Bytes *hidden, int64_t hiddenStride);
+
+/// Likewise for `qfuse.tower`, which has no cache and no state. It takes any
+/// number of rows, and its workspace for each `kChunkRows` of them.
+using Tower = void (*)(Pool *pool, Bytes *weights, Bytes *, Bytes *,
+                       Bytes *workspace, Bytes *tokens, int64_t rows,
+                       Bytes *coordinates, int64_t,
+                       MemRef<const float, 3> *pixels, int64_t patchRows,
+                       int64_t patchColumns, Bytes *embeddings,
+                       Bytes *deepstack, int64_t deepstackStride);
 
 /// Runs iterations `begin` to `end` of a `qfuse.parallel`.
 using Task = void (*)(void *captures, int64_t begin, int64_t end,
@@ -89,6 +99,8 @@ struct Variant {
   int64_t workspaceBytes, scratchBytes;
   const Entry *entries;
   Forward forward;
+  Tower tower;
+  int64_t towerWorkspaceBytes;
 };
 
 /// A kernel's launches follow each other, and the last takes any row count.
@@ -118,6 +130,11 @@ struct ForwardTables {
   int64_t hiddenCount;
   const int32_t *stopTokens;
   int64_t stopTokenCount;
+  int64_t stateBytes, isMultimodal, deepstack;
+};
+
+struct TowerTables {
+  int64_t patchSize, merge, imageSize, hasClassToken, embeddingSize, deepstack;
 };
 
 struct ModelTables {
@@ -129,8 +146,9 @@ struct ModelTables {
   int64_t variantCount;
   /// In the variants' place.
   const GpuTables *gpu;
-  /// Null for just layers.
+  /// Either may be null.
   const ForwardTables *forward;
+  const TowerTables *tower;
 };
 
 /// The runtime declares the first and defines the second, which the compiler

@@ -20,7 +20,7 @@ extern "C" {
 typedef struct qfuse_module qfuse_module;
 /* A module with its weights, threads and workspace. */
 typedef struct qfuse_model qfuse_model;
-/* One sequence of tokens, with its cache of keys and values. */
+/* One sequence of tokens, with its keys, values and recurrent state. */
 typedef struct qfuse_context qfuse_context;
 
 typedef enum qfuse_status {
@@ -33,7 +33,7 @@ typedef enum qfuse_status {
   QFUSE_NO_RESOURCES = 6, /* Memory or a thread could not be had. */
   QFUSE_NO_DEVICE = 7,    /* The CUDA driver or a GPU is missing or too old. */
   QFUSE_DEVICE_ERROR = 8, /* The CUDA driver reported a failure. */
-  QFUSE_NO_FORWARD_PASS = 9, /* The object has just layers. */
+  QFUSE_NO_FORWARD_PASS = 9, /* No language model, or no vision tower. */
   QFUSE_CONTEXT_FULL = 10,
   QFUSE_CANCELLED = 11
 } qfuse_status;
@@ -78,7 +78,34 @@ typedef struct qfuse_model_info {
   int64_t hidden_state_count;
   const int32_t *stop_tokens;
   int64_t stop_token_count;
+  /* Of a context's recurrent state. With any, it cannot be rewound. */
+  int64_t state_bytes;
+  /* Whether a batch may have `coordinates`, and the depth of `deepstack`. */
+  int32_t has_coordinates, deepstack_count;
 } qfuse_model_info;
+
+/* Set `size` to sizeof(qfuse_tower_info) before asking for one. */
+typedef struct qfuse_tower_info {
+  uint32_t size;
+  int32_t deepstack_count;
+  int64_t embedding_size;
+  /* In pixels: the side of the square that becomes one token, and the side
+   * that an image must have, or 0 for any multiples of the former. */
+  int64_t token_side, image_side;
+} qfuse_tower_info;
+
+/* Start from zeros, and set `size` to sizeof(qfuse_image). */
+typedef struct qfuse_image {
+  uint32_t size;
+  int64_t height, width;
+  /* [height, width, 3]: RGB, normalized as the model's preprocessor does. */
+  const float *pixels;
+  /* One row for each token, in reading order. */
+  float *embeddings; /* [tokens, embedding_size]. */
+  float *deepstack;  /* [tokens, deepstack_count, embedding_size], or NULL. */
+  int (*cancel)(void *context); /* As for a batch. */
+  void *cancel_context;
+} qfuse_image;
 
 /* Start from qfuse_default_batch(). Any pointer may be NULL. */
 typedef struct qfuse_batch {
@@ -96,12 +123,19 @@ typedef struct qfuse_batch {
    * must not call into the model. */
   int (*cancel)(void *context);
   void *cancel_context;
+  /* [count, 3], in place of `positions`: time, row and column, for multimodal
+   * RoPE. Later tokens' default positions go on from the highest so far. */
+  const int32_t *coordinates;
+  /* [count, deepstack_count, hidden_size]; the id -1 takes its row. */
+  const float *deepstack;
 } qfuse_batch;
 
 static inline qfuse_batch qfuse_default_batch(void) {
   qfuse_batch batch = {sizeof(qfuse_batch),
                        0,
                        0,
+                       NULL,
+                       NULL,
                        NULL,
                        NULL,
                        NULL,
@@ -170,7 +204,8 @@ qfuse_status qfuse_eval(qfuse_context *context, const int32_t *tokens,
 /* The same, with all inputs and outputs. */
 qfuse_status qfuse_eval_batch(qfuse_context *context, const qfuse_batch *batch);
 
-/* Keeps just the first `length` tokens, or none. */
+/* Keeps just the first `length` tokens, or none. A recurrent state can keep
+ * only all or none: copy the context to come back to it. */
 qfuse_status qfuse_context_rewind(qfuse_context *context, int64_t length);
 qfuse_status qfuse_context_reset(qfuse_context *context);
 
@@ -181,6 +216,12 @@ qfuse_status qfuse_context_copy(qfuse_context *to, const qfuse_context *from);
 /* The tokens that it holds, and the bytes that it takes when it is full. */
 int64_t qfuse_context_length(const qfuse_context *context);
 int64_t qfuse_context_bytes(const qfuse_context *context);
+
+/* For an object with a vision tower. */
+qfuse_status qfuse_tower_describe(const qfuse_model *model,
+                                  qfuse_tower_info *info);
+/* Takes memory in proportion to the image, for the length of the call. */
+qfuse_status qfuse_encode_image(qfuse_model *model, const qfuse_image *image);
 
 int64_t qfuse_model_layer_count(const qfuse_model *model);
 qfuse_status qfuse_model_layer(const qfuse_model *model, int64_t index,

@@ -34,16 +34,24 @@ qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
 /// What one call of a runtime::Forward takes from the caller.
 struct Chunk {
   int64_t rows, slots;
-  const int32_t *tokens, *positions;
-  const float *embeddings;
-  const uint8_t *visible;
-  uint8_t *cache;
+  const int32_t *tokens, *coordinates;
+  const float *embeddings, *deepstack;
+  const uint8_t *visible, *hasDeepstack;
+  uint8_t *cache, *state;
   int64_t extent, logitRows, hiddenStride;
   float *logits, *hidden;
   int (*cancel)(void *context);
   void *cancelContext;
 };
 qfuse_status runForward(Backend &backend, const Chunk &chunk);
+
+/// The rows that a runtime::Tower takes.
+struct Patches {
+  int64_t rows;
+  const int32_t *tokens, *coordinates;
+};
+qfuse_status runTower(Backend &backend, const qfuse_image &image,
+                      const Patches &patches);
 
 } // namespace qfuse::runtime
 

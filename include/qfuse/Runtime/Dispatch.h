@@ -34,6 +34,8 @@ struct Functions {
   decltype(&qfuse_context_copy) copy;
   decltype(&qfuse_context_length) length;
   decltype(&qfuse_context_bytes) bytes;
+  decltype(&qfuse_tower_describe) describeTower;
+  decltype(&qfuse_encode_image) encodeImage;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.
@@ -44,6 +46,22 @@ qfuse_status fail(qfuse_status status, Parts... parts) {
   const char *list[] = {parts..., nullptr};
   return failWith(status, list);
 }
+
+/// For such a message.
+struct Number {
+  explicit Number(int64_t value) {
+    uint64_t rest = value < 0 ? 0 - uint64_t(value) : value;
+    do
+      digits[--start] = char('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+      digits[--start] = '-';
+  }
+  const char *text() const { return digits + start; }
+
+  char digits[24] = {};
+  int start = sizeof(digits) - 1;
+};
 
 } // namespace qfuse::runtime
 

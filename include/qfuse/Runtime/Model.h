@@ -27,6 +27,10 @@ qfuse_status copyContext(qfuse_context *to, const qfuse_context *from);
 int64_t countTokens(const qfuse_context *context);
 int64_t countBytes(const qfuse_context *context);
 
+// And in Image.cpp.
+qfuse_status describeTower(const qfuse_model *model, qfuse_tower_info *info);
+qfuse_status encodeImage(qfuse_model *model, const qfuse_image *image);
+
 } // namespace qfuse::runtime
 
 #endif // QFUSE_RUNTIME_MODEL_H

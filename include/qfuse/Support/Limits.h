@@ -27,6 +27,8 @@ constexpr int64_t kMaxBits = 8, kMaxStoredBits = 32;
 
 /// Of a low-rank term, and of a rotation's blocks.
 constexpr int64_t kMaxRank = 4096, kMaxRotation = 8192;
+/// Of a causal convolution, whose kernel keeps them in registers.
+constexpr int64_t kMaxTaps = 16;
 
 } // namespace qfuse
 

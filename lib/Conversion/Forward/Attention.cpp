@@ -73,6 +73,8 @@ private:
   void start(Value query);
   void multiply(Buffer left, Value depth, Address right, Buffer into,
                 bool accumulates);
+  void multiplyColumns(Buffer left, Value depth, Address right, Buffer into,
+                       bool accumulates, int64_t first, int64_t end);
   Values findSlots(Value block);
   void weigh(Value query, ArrayRef<Value> slots);
   void finish(Value query);
@@ -83,7 +85,7 @@ private:
   int64_t lanes, group, window;
   /// The queries that are multiplied at once, and room for whole such tiles.
   int64_t tileQueries, capacity;
-  Value rows, count;
+  Value allRows, rows, count;
   Buffer queries, scores, sums, highest, rescale, totals;
 };
 
@@ -102,8 +104,9 @@ Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
   highest = allocate(1);
   rescale = allocate(1);
   totals = allocate(lanes);
-  Value all = memref::DimOp::create(b, op.getQueries(), b.index(0));
-  rows = b.min(b.sub(all, op.getFirstRow()), b.index(int64_t(op.getRows())));
+  allRows = memref::DimOp::create(b, op.getQueries(), b.index(0));
+  rows =
+      b.min(b.sub(allRows, op.getFirstRow()), b.index(int64_t(op.getRows())));
   count = b.mul(b.ceilDiv(b.mul(rows, group), tileQueries), tileQueries);
 }
 
@@ -145,8 +148,19 @@ void Attention::start(Value query) {
 /// `depth` rows as wide as `into`.
 void Attention::multiply(Buffer left, Value depth, Address right, Buffer into,
                          bool accumulates) {
-  int64_t size = std::gcd(lanes, into.width), vectors = kMostVectors;
-  while (into.width / size % vectors != 0 ||
+  // A head of 72 is four whole registers, and then half of one.
+  int64_t whole = into.width / (2 * lanes) * (2 * lanes);
+  if (whole != 0)
+    multiplyColumns(left, depth, right, into, accumulates, 0, whole);
+  if (whole != into.width)
+    multiplyColumns(left, depth, right, into, accumulates, whole, into.width);
+}
+
+void Attention::multiplyColumns(Buffer left, Value depth, Address right,
+                                Buffer into, bool accumulates, int64_t first,
+                                int64_t end) {
+  int64_t size = std::gcd(lanes, end - first), vectors = kMostVectors;
+  while ((end - first) / size % vectors != 0 ||
          vectors * tileQueries > b.isa.registers * 3 / 4)
     --vectors;
   auto halves = VectorType::get(size, b.getF16Type());
@@ -187,7 +201,7 @@ void Attention::multiply(Buffer left, Value depth, Address right, Buffer into,
       b.store(sum, cell(int64_t(index)));
   };
   b.loop(b.index(0), count, tileQueries, [&](Value query) {
-    b.loop(b.index(0), b.index(into.width), vectors * size,
+    b.loop(b.index(first), b.index(end), vectors * size,
            [&](Value column) { multiplyTile(query, column); });
   });
 }
@@ -200,25 +214,29 @@ static Value broadcastIndex(FloatBuilder &b, Value index) {
 /// The slots of a block's tokens. A masked one is later than any query.
 Values Attention::findSlots(Value block) {
   Value first = broadcastIndex(b, b.mul(block, kTokens));
-  Address flags = b.advance({op.getVisible()}, block, kTokens);
   Values slots;
   for (int64_t token = 0; token < kTokens; token += lanes) {
+    Value &own = slots.emplace_back(b.add(
+        first, b.constant(b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(
+                   int32_t(token), int32_t(token + lanes)))))));
+    if (!op.getVisible())
+      continue;
     Value visible =
-        b.load(VectorType::get(lanes, b.getI8Type()), flags + token);
+        b.load(VectorType::get(lanes, b.getI8Type()),
+               b.advance({op.getVisible()}, block, kTokens) + token);
     Value isMasked = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, visible,
                                            b.like(visible, 0));
-    Value own = b.add(
-        first, b.constant(b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(
-                   int32_t(token), int32_t(token + lanes))))));
-    slots.push_back(b.select(isMasked, b.like(own, INT32_MAX), own));
+    own = b.select(isMasked, b.like(own, INT32_MAX), own);
   }
   return slots;
 }
 
 /// Turns one query's scores into weights.
 void Attention::weigh(Value query, ArrayRef<Value> slots) {
-  Value own =
-      broadcastIndex(b, b.add(op.getFirstSlot(), findQuery(query).first));
+  // To see all rows is to stand in the last.
+  Value own = broadcastIndex(
+      b, op.getVisible() ? b.add(op.getFirstSlot(), findQuery(query).first)
+                         : b.sub(allRows, b.index(1)));
   Address row = locate(scores, query);
   Value before = loadScalar(locate(highest, query), lanes), top = before;
   Values seen;
@@ -261,7 +279,7 @@ void Attention::finish(Value query) {
 void Attention::build() {
   b.loop(b.index(0), count, 1, [&](Value query) { start(query); });
   Value first = b.add(op.getFirstSlot(), op.getFirstRow()),
-        end = b.add(first, rows);
+        end = op.getVisible() ? b.add(first, rows) : allRows;
   Value oldest = b.sub(first, b.min(first, b.index(window - 1)));
   Address head = b.advance({op.getCache()}, op.getHead(), layout.pieceBytes());
   Value firstBlock = b.div(oldest, kTokens);

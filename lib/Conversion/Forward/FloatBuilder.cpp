@@ -2,6 +2,7 @@
 
 #include "qfuse/Conversion/Forward/FloatBuilder.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -15,6 +16,12 @@ static constexpr int64_t kMantissaBits = 23, kExponentBias = 127;
 Value FloatBuilder::broadcast(Value scalar, int64_t count) {
   return vector::BroadcastOp::create(
       *this, VectorType::get(count, getElementTypeOrSelf(scalar)), scalar);
+}
+
+Value FloatBuilder::toFloat(Value index) {
+  return arith::SIToFPOp::create(
+      *this, getF32Type(),
+      arith::IndexCastOp::create(*this, getI64Type(), index));
 }
 
 Value FloatBuilder::read(Value memory, ValueRange at, int64_t count) {
@@ -39,6 +46,19 @@ void FloatBuilder::forEachVector(int64_t size,
                                  function_ref<void(Value, int64_t)> body) {
   Values none;
   forEachVector(size, none, body);
+}
+
+Value FloatBuilder::sumOver(int64_t size,
+                            function_ref<Value(Value, int64_t)> term) {
+  Values sums = {splat(floats(isa.lanes), 0)};
+  Value rest;
+  forEachVector(size, sums, [&](Value at, int64_t count) {
+    if (count == isa.lanes)
+      sums[0] = plus(sums[0], term(at, count));
+    else
+      rest = sum(term(at, count));
+  });
+  return rest ? plus(sum(sums[0]), rest) : sum(sums[0]);
 }
 
 Value FloatBuilder::plus(Value a, Value b) {
@@ -89,6 +109,10 @@ Value FloatBuilder::largest(Value vector) {
                       return lane ^ distance;
                     })));
   return vector::ExtractOp::create(*this, vector, 0);
+}
+
+Value FloatBuilder::invertRoot(Value x) {
+  return over(like(x, 1), LLVM::SqrtOp::create(*this, x));
 }
 
 Value FloatBuilder::polynomial(Value x, ArrayRef<double> coefficients) {

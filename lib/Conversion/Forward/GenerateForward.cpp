@@ -41,7 +41,8 @@ struct GenerateForward : qfuse::impl::GenerateForwardPassBase<GenerateForward> {
 
 void GenerateForward::runOnOperation() {
   SymbolTable symbols(getOperation());
-  llvm::DenseMap<std::pair<const InstructionSet *, Attribute>, func::FuncOp>
+  llvm::DenseMap<std::tuple<const InstructionSet *, Attribute, Type>,
+                 func::FuncOp>
       attentions;
   for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
     std::optional<CodeTarget> target = CodeTarget::of(function);
@@ -56,14 +57,17 @@ void GenerateForward::runOnOperation() {
         return;
       b.setInsertionPoint(op);
       llvm::TypeSwitch<Operation *>(op)
-          .Case<RmsNormOp, RotationOp, RotateOp, ColumnsOp, CombineOp,
-                AppendOp>([&](auto rowOp) {
+          .Case<RmsNormOp, LayerNormOp, RotationOp, RotateOp, ColumnsOp,
+                RepeatOp, MaskOp, ActivateOp, CombineOp, DecayOp, SoftmaxOp,
+                TopKOp, PickOp, MixOp, PatchesOp, CornersOp, NearnessOp,
+                ConvolveColumnsOp, DeltaColumnsOp, AppendOp>([&](auto rowOp) {
             generate(b, rowOp);
             op->erase();
           })
           .Case([&](AttendOp attend) {
             func::FuncOp &callee =
-                attentions[{&b.isa, op->getAttrDictionary()}];
+                attentions[{&b.isa, op->getAttrDictionary(),
+                            b.getTupleType(op->getOperandTypes())}];
             if (!callee) {
               callee = buildFunction(attend, b.isa);
               symbols.insert(callee, function->getIterator());

@@ -2,10 +2,8 @@
 
 #include "qfuse/Conversion/Forward/ForwardKernels.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-
-#include <numbers>
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -15,40 +13,58 @@ static void forEachPiece(FloatBuilder &b, Value row, int64_t size,
   b.loop(b.index(0), b.index(widthOf(row)), size, body);
 }
 
-void qfuse::generate(FloatBuilder &b, RmsNormOp op) {
-  int64_t size = widthOf(op.getGains()), lanes = b.isa.lanes;
+static void copy(FloatBuilder &b, Value input, Value from, Value into, Value to,
+                 int64_t size) {
+  b.forEachVector(size, [&](Value at, int64_t count) {
+    Value x = b.read(input, b.add(from, at), count);
+    b.write(x, into, b.add(to, at));
+  });
+}
+
+/// With `biases`, each piece is centred first.
+template <typename Op>
+static void normalize(FloatBuilder &b, Op op, Value biases) {
+  int64_t size = widthOf(op.getGains());
   forEachPiece(b, op.getInput(), size, [&](Value start) {
-    IndexBuilder::Values squares = {b.splat(b.floats(lanes), 0)};
-    Value rest = b.splat(b.getF32Type(), 0);
-    b.forEachVector(size, squares, [&](Value at, int64_t count) {
+    Value centre;
+    auto read = [&](Value at, int64_t count) {
       Value x = b.read(op.getInput(), b.add(start, at), count);
-      if (count == lanes)
-        squares[0] = b.fma(x, x, squares[0]);
-      else
-        rest = b.sum(b.times(x, x));
+      return centre ? b.minus(x, b.broadcast(centre, count)) : x;
+    };
+    auto average = [&](function_ref<Value(Value, int64_t)> term) {
+      Value total = b.sumOver(size, term);
+      return b.over(total, b.like(total, double(size)));
+    };
+    if (biases)
+      centre = average(read);
+    Value variance = average([&](Value at, int64_t count) {
+      Value x = read(at, count);
+      return b.times(x, x);
     });
-    Value total = b.plus(b.sum(squares[0]), rest);
-    Value mean = b.over(total, b.like(total, double(size)));
-    Value root =
-        LLVM::SqrtOp::create(b, b.plus(mean, b.constant(op.getEpsilonAttr())));
-    Value factor = b.over(b.like(root, 1), root);
+    Value factor =
+        b.invertRoot(b.plus(variance, b.constant(op.getEpsilonAttr())));
     b.forEachVector(size, [&](Value at, int64_t count) {
-      Value own = b.add(start, at), x = b.read(op.getInput(), own, count);
+      Value x = read(at, count);
       x = b.times(x, b.broadcast(factor, count));
-      b.write(b.times(x, b.read(op.getGains(), at, count)), op.getInto(), own);
+      x = b.times(x, b.read(op.getGains(), at, count));
+      if (biases)
+        x = b.plus(x, b.read(biases, at, count));
+      b.write(x, op.getInto(), b.add(start, at));
     });
   });
 }
 
-static Value convertToFloats(FloatBuilder &b, Value integer, int64_t count) {
-  return b.broadcast(arith::SIToFPOp::create(b, b.getF32Type(), integer),
-                     count);
+void qfuse::generate(FloatBuilder &b, RmsNormOp op) {
+  normalize(b, op, nullptr);
+}
+
+void qfuse::generate(FloatBuilder &b, LayerNormOp op) {
+  normalize(b, op, op.getBiases());
 }
 
 static Value stretch(FloatBuilder &b, RotationOp op, Value frequencies) {
   int64_t half = std::ssize(op.getFrequencies());
-  Value extent = convertToFloats(
-      b, arith::IndexCastOp::create(b, b.getI64Type(), op.getExtent()), 1);
+  Value extent = b.broadcast(b.toFloat(op.getExtent()), 1);
   Value limit = b.like(extent, double(op.getLimitAttr().getInt()));
   Value excess = b.over(b.minus(b.atLeast(extent, limit), limit), limit);
   Value ratio =
@@ -67,9 +83,15 @@ void qfuse::generate(FloatBuilder &b, RotationOp op) {
   Value frequencies = b.constant(b.getF32VectorAttr(op.getFrequencies()));
   if (op.getStretch())
     frequencies = stretch(b, op, frequencies);
-  Value position = memref::LoadOp::create(b, op.getPositions(), b.index(0));
-  auto [cos, sin] =
-      b.cosAndSin(b.times(convertToFloats(b, position, half), frequencies));
+  SmallVector<int64_t> axes(half);
+  llvm::copy(op.getAxes().value_or(ArrayRef<int32_t>()), axes.begin());
+  int64_t count = widthOf(op.getPositions());
+  Value positions = arith::SIToFPOp::create(
+      b, b.floats(count),
+      vector::LoadOp::create(b, VectorType::get(count, b.getI32Type()),
+                             op.getPositions(), b.index(0)));
+  positions = vector::ShuffleOp::create(b, positions, positions, axes);
+  auto [cos, sin] = b.cosAndSin(b.times(positions, frequencies));
   Value scale = b.like(cos, op.getScaleAttr().getValueAsDouble());
   b.write(b.times(cos, scale), op.getInto(), b.index(0));
   b.write(b.times(sin, scale), op.getInto(), b.index(half));
@@ -77,7 +99,10 @@ void qfuse::generate(FloatBuilder &b, RotationOp op) {
 
 void qfuse::generate(FloatBuilder &b, RotateOp op) {
   int64_t half = widthOf(op.getRotation()) / 2;
-  forEachPiece(b, op.getInput(), 2 * half, [&](Value start) {
+  auto size = int64_t(op.getHeadSize());
+  forEachPiece(b, op.getInput(), size, [&](Value start) {
+    Value rest = b.add(start, b.index(2 * half));
+    copy(b, op.getInput(), rest, op.getInto(), rest, size - 2 * half);
     b.forEachVector(half, [&](Value at, int64_t count) {
       Value low = b.add(start, at), high = b.add(low, b.index(half));
       Value cos = b.read(op.getRotation(), at, count);
@@ -97,48 +122,32 @@ void qfuse::generate(FloatBuilder &b, ColumnsOp op) {
          [&](Value run) {
            Value from = b.mul(run, period), to = b.mul(run, size);
            from = b.add(from, b.index(int64_t(op.getFirst())));
-           b.forEachVector(size, [&](Value at, int64_t count) {
-             Value x = b.read(op.getInput(), b.add(from, at), count);
-             b.write(x, op.getInto(), b.add(to, at));
-           });
+           copy(b, op.getInput(), from, op.getInto(), to, size);
          });
 }
 
-/// x * sigmoid(y), given -y.
-static Value gate(FloatBuilder &b, Value x, Value negated) {
-  Value odds = b.exp(b.noMoreThan(negated, b.like(x, 60)));
-  return b.over(x, b.plus(odds, b.like(x, 1)));
-}
-
-static Value combine(FloatBuilder &b, Combiner kind, Value x, Value other) {
-  switch (kind) {
-  case Combiner::Add:
-    return b.plus(x, other);
-  case Combiner::Silu:
-    return b.times(gate(b, x, arith::NegFOp::create(b, x)), other);
-  case Combiner::Gelu: {
-    // (1 + tanh(u)) / 2 is sigmoid(2u).
-    double slope = -2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    Value factor =
-        b.fma(b.times(x, x), b.like(x, 0.044715 * slope), b.like(x, slope));
-    return b.times(gate(b, x, b.times(x, factor)), other);
-  }
-  case Combiner::Relu:
-    return b.times(b.atLeast(x, b.like(x, 0)), other);
-  }
-  llvm_unreachable("an unknown combiner");
-}
-
-void qfuse::generate(FloatBuilder &b, CombineOp op) {
-  auto cover = [&](Value begin, Value end, int64_t count) {
-    b.loop(begin, end, count, [&](Value at) {
-      Value x = b.read(op.getInput(), at, count);
-      b.write(combine(b, op.getKind(), x, b.read(op.getOther(), at, count)),
-              op.getInto(), at);
+void qfuse::generate(FloatBuilder &b, RepeatOp op) {
+  int64_t width = widthOf(op.getInput()), size = widthOf(op.getInto()) / width;
+  b.loop(b.index(0), b.index(width), 1, [&](Value column) {
+    Value x = memref::LoadOp::create(b, op.getInput(), column);
+    Value start = b.mul(column, size);
+    b.forEachVector(size, [&](Value at, int64_t count) {
+      b.write(b.broadcast(x, count), op.getInto(), b.add(start, at));
     });
-  };
-  Value size = memref::DimOp::create(b, op.getInput(), b.index(0));
-  Value whole = b.sub(size, b.rem(size, b.isa.lanes));
-  cover(b.index(0), whole, b.isa.lanes);
-  cover(whole, size, 1);
+  });
+}
+
+void qfuse::generate(FloatBuilder &b, MaskOp op) {
+  int64_t size = widthOf(op.getInto());
+  Value flag = memref::LoadOp::create(b, op.getFlags(), b.index(0));
+  b.branch(
+      arith::CmpIOp::create(b, arith::CmpIPredicate::ne, flag, b.like(flag, 0)),
+      [&] {
+        copy(b, op.getInput(), b.index(0), op.getInto(), b.index(0), size);
+      },
+      [&] {
+        b.forEachVector(size, [&](Value at, int64_t count) {
+          b.write(b.splat(b.floats(count), 0), op.getInto(), at);
+        });
+      });
 }

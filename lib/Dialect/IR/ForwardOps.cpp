@@ -1,24 +1,38 @@
-//===- ForwardOps.cpp - A whole model's forward pass ----------------------===//
+//===- ForwardOps.cpp - Verifiers of the forward pass's ops ---------------===//
 
 #include "qfuse/Dialect/IR/Ops.h"
+
+#include "qfuse/Support/Limits.h"
 
 using namespace mlir;
 using namespace qfuse;
 
-ForwardOp ForwardOp::of(ModuleOp module) {
-  auto all = module.getOps<ForwardOp>();
+template <typename Op>
+static Op findFirst(ModuleOp module) {
+  auto all = module.getOps<Op>();
   return all.empty() ? nullptr : *all.begin();
 }
 
-LogicalResult ForwardOp::verify() {
-  if (of(getOperation()->getParentOfType<ModuleOp>()) != *this) // C1
-    return emitOpError() << "must be the module's only one";
+ForwardOp ForwardOp::of(ModuleOp module) {
+  return findFirst<ForwardOp>(module);
+}
+
+TowerOp TowerOp::of(ModuleOp module) { return findFirst<TowerOp>(module); }
+
+template <typename Op>
+static LogicalResult verifyAlone(Op op) {
+  if (Op::of(op->template getParentOfType<ModuleOp>()) != op) // C1
+    return op.emitOpError() << "must be the module's only one";
   return success();
 }
 
+LogicalResult ForwardOp::verify() { return verifyAlone(*this); }
+
+LogicalResult TowerOp::verify() { return verifyAlone(*this); }
+
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto array = symbols.lookupNearestSymbolFrom<ArrayOp>(*this, getArrayAttr());
-  if (!array || int64_t(array.getSize()) != widthOf(getResult())) // C1
+  if (!array || int64_t(array.getSize()) != getType().getNumElements()) // C1
     return emitOpError() << "expected a qfuse.array of this size";
   return success();
 }
@@ -27,65 +41,90 @@ LogicalResult EmbedOp::verify() {
   if (failed(verifyWeightType(getWeight().getType(),
                               [&] { return emitOpError(); })))
     return failure();
+  bool isOne = getTokens().getType().getRank() == 1;
   int64_t k = widthOf(getWeight());
-  if (k < 1 || widthOf(getGiven()) != k || widthOf(getResult()) != k) // C1
+  if (k < 1 || !divides(k, widthOf(getResult())) ||
+      widthOf(getResult()) / k != (isOne ? 1 : widthOf(getTokens())) || // C1
+      (getGiven() && (!isOne || widthOf(getGiven()) != k)))             // C2
     return emitOpError() << "expected rows as wide as the weight's";
   return success();
 }
 
-static bool divides(int64_t part, int64_t whole) {
-  return part > 0 && whole > 0 && whole % part == 0;
+LogicalResult MergeOp::verify() {
+  if (!divides(widthOf(getInput()), widthOf(getResult()))) // C1
+    return emitOpError() << "expected to join whole rows";
+  return success();
 }
+
+//===----------------------------------------------------------------------===//
+// Sequences
+//===----------------------------------------------------------------------===//
 
 LogicalResult AttentionOp::verify() {
   if (!divides(int64_t(getHeadSize()), widthOf(getKeys())) ||
       !divides(widthOf(getKeys()), widthOf(getQueries()))) // C1
     return emitOpError() << "expected whole heads, in groups of equal size";
+  if (getWindow() && !getVisible()) // C2
+    return emitOpError() << "can have a window only if it is causal";
   return success();
 }
 
-/// What every row op must meet.
-template <typename Op>
-static LogicalResult verifyOutput(Op op, int64_t width) {
-  if (bool(op.getInto()) == bool(op.getResult()))
-    return op.emitOpError() << "expected either a result or 'into'";
-  if (widthOf(op.getInto() ? Value(op.getInto()) : op.getResult()) != width)
-    return op.emitOpError() << "expected to give rows of " << width;
+LogicalResult ConvolveOp::verify() {
+  int64_t taps = widthOf(getTaps());
+  if (getTaps().getType().getDimSize(0) != widthOf(getInput()) || taps < 1 ||
+      taps > kMaxTaps) // C1
+    return emitOpError() << "expected 1 to " << kMaxTaps
+                         << " taps for each column";
   return success();
 }
 
-LogicalResult RmsNormOp::verify() {
-  if (!divides(widthOf(getGains()), widthOf(getInput()))) // C1
-    return emitOpError() << "expected rows of whole pieces";
-  return verifyOutput(*this, widthOf(getInput()));
+LogicalResult DeltaRuleOp::verify() {
+  auto size = int64_t(getKeySize());
+  int64_t heads = widthOf(getRates());
+  if (!divides(size, widthOf(getKeys())) ||
+      !divides(widthOf(getKeys()) / size, heads) ||
+      !divides(heads, widthOf(getValues()))) // C1
+    return emitOpError() << "expected whole heads, in groups of equal size";
+  return success();
 }
 
-LogicalResult RotationOp::verify() {
-  int64_t half = std::ssize(getFrequencies());
-  if (half < 1 ||
-      (getStretch() && (int64_t(getLimit().value_or(0)) < 1 || half < 2))) // C2
-    return emitOpError() << "expected frequencies, and to stretch them a limit";
-  return verifyOutput(*this, 2 * half); // C1
+//===----------------------------------------------------------------------===//
+// GroupedMatmulOp
+//===----------------------------------------------------------------------===//
+
+std::vector<ParamOp> GroupedMatmulOp::getParams(SymbolTable &symbols) {
+  std::vector<ParamOp> params;
+  for (auto name : getStacks().getAsRange<FlatSymbolRefAttr>())
+    params.push_back(symbols.lookup<ParamOp>(name.getAttr()));
+  return params;
 }
 
-LogicalResult RotateOp::verify() {
-  int64_t size = widthOf(getRotation());
-  if (!divides(2, size) || !divides(size, widthOf(getInput()))) // C1
-    return emitOpError() << "expected rows of whole heads, of even size";
-  return verifyOutput(*this, widthOf(getInput()));
+int64_t GroupedMatmulOp::countExperts() {
+  return widthOf(getExperts().getDefiningOp<TopKOp>().getScores());
 }
 
-LogicalResult ColumnsOp::verify() {
-  auto first = int64_t(getFirst()), count = int64_t(getCount()),
-       period = int64_t(getPeriod());
-  if (!divides(period, widthOf(getInput())) || first < 0 || count < 1 ||
-      count > period - first) // C1
-    return emitOpError() << "expected whole periods that hold the run";
-  return verifyOutput(*this, widthOf(getInput()) / period * count);
-}
-
-LogicalResult CombineOp::verify() {
-  if (widthOf(getOther()) != widthOf(getInput())) // C1
-    return emitOpError() << "expected operands of equal width";
-  return verifyOutput(*this, widthOf(getInput()));
+LogicalResult
+GroupedMatmulOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!getExperts().getDefiningOp<TopKOp>()) // C3
+    return emitOpError() << "expected its experts from a qfuse.top_k";
+  std::vector<int64_t> numbers;
+  int64_t pieces = widthOf(getExperts()), width = widthOf(getInput());
+  ArrayRef<int64_t> shape;
+  for (ParamOp stack : getParams(
+           symbols.getSymbolTable(SymbolTable::getNearestSymbolTable(*this)))) {
+    if (!stack || !stack.getNames().isStack() ||
+        (!shape.empty() && shape != stack.getType().getShape())) // C1
+      return emitOpError() << "expected stacks of one shape";
+    shape = stack.getType().getShape();
+    llvm::append_range(numbers, stack.getNames().numbers);
+  }
+  llvm::sort(numbers);
+  if (!llvm::equal(numbers, llvm::seq(countExperts()))) // C1, C3
+    return emitOpError() << "expected each of " << countExperts()
+                         << " experts once";
+  if (shape[1] < 1 || (width != shape[1] && width != pieces * shape[1]) ||
+      widthOf(getResult()) != pieces * shape[0]) // C2
+    return emitOpError() << "expected pieces of " << shape[1] << " in, and of "
+                         << shape[0] << " out";
+  return success();
 }

@@ -214,8 +214,8 @@ LogicalResult MatmulOp::verify() {
       (getBias() && getBias().getType().getDimSize(0) != n)) // C4
     return emitOpError() << "expected the input's rows and " << n
                          << " output features";
-  if (getEpilogue().has_value() != bool(getOther()) ||
-      (getOther() && getOther().getType() != getType())) // C5
+  if (getOther() ? !getEpilogue() || getOther().getType() != getType()
+                 : getEpilogue() == Combiner::Add) // C5
     return emitOpError()
            << "expected an epilogue's operand to be like the result";
   return success();

@@ -2,7 +2,7 @@
 
 #include "qfuse/Dialect/Transforms/Entries.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qfuse/Dialect/Transforms/Forward.h"
 #include "qfuse/Dialect/Transforms/Params.h"
 
 using namespace mlir;
@@ -33,9 +33,9 @@ qfuse::replaceLayers(ModuleOp module, const Target &target,
       module.getOps<ParamOp>(), [](ParamOp p) { return !p.getEntries(); });
   if (params.empty())
     return success();
-  if (ForwardOp forward = ForwardOp::of(module);
-      forward && !forward.getEntries())
-    return forward.emitOpError("must go first; run --qfuse-schedule-forward");
+  if (SmallVector<func::FuncOp> parts = getParts(module); !parts.empty())
+    return parts.back().emitOpError(
+        "must go first; run --qfuse-schedule-forward");
   for (ParamOp param : params) {
     WeightLayout layout = getLayout(param.getType());
     if (!param.getKernel() || layout.strip != target.stripChannels() ||

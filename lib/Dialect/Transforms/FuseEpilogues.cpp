@@ -12,16 +12,29 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-static bool fuse(CombineOp combine, Value product, Value other) {
+/// Waiting for anything but a matmul would part this one from the others of its
+/// input, and cost a barrier.
+static bool canWaitFor(MatmulOp matmul, Value other) {
+  Operation *producer = other.getDefiningOp();
+  return other.getType() == matmul.getType() &&
+         (!producer || isa<MatmulOp>(producer) ||
+          producer->getBlock() != matmul->getBlock() ||
+          producer->isBeforeInBlock(matmul));
+}
+
+/// `other` may be null.
+static bool fuse(Operation *op, Combiner kind, Value product, Value other) {
   auto matmul = product.getDefiningOp<MatmulOp>();
-  if (!matmul || matmul.getEpilogue() || !product.hasOneUse())
+  if (!matmul || matmul.getEpilogue() || !product.hasOneUse() ||
+      (other && !canWaitFor(matmul, other)))
     return false;
-  // Only there is `other` sure to exist.
-  matmul->moveBefore(combine);
-  matmul.setEpilogue(combine.getKind());
-  matmul.getOtherMutable().assign(other);
-  combine.getResult().replaceAllUsesWith(product);
-  combine.erase();
+  matmul.setEpilogue(kind);
+  if (other) {
+    matmul->moveBefore(op); // Only there is `other` sure to exist.
+    matmul.getOtherMutable().assign(other);
+  }
+  op->replaceAllUsesWith(matmul);
+  op->erase();
   return true;
 }
 
@@ -33,9 +46,12 @@ struct FuseEpilogues : qfuse::impl::FuseEpiloguesPassBase<FuseEpilogues> {
 } // namespace
 
 void FuseEpilogues::runOnOperation() {
+  getOperation().walk(
+      [](ActivateOp op) { fuse(op, op.getKind(), op.getInput(), nullptr); });
   getOperation().walk([](CombineOp op) {
-    if (!fuse(op, op.getInput(), op.getOther()) &&
-        op.getKind() == Combiner::Add)
-      fuse(op, op.getOther(), op.getInput());
+    Combiner kind = op.getKind();
+    if (!op.getLimit() && !fuse(op, kind, op.getInput(), op.getOther()) &&
+        kind == Combiner::Add)
+      fuse(op, kind, op.getOther(), op.getInput());
   });
 }

@@ -2,6 +2,8 @@
 
 #include "qfuse/Dialect/Transforms/IndexBuilder.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
 using namespace mlir;
 using namespace qfuse;
 
@@ -23,6 +25,28 @@ Value IndexBuilder::constant(TypedAttr value) {
     result = arith::ConstantOp::create(*this, value);
   }
   return result;
+}
+
+Value IndexBuilder::viewBytes(Value bytes, Value offset) {
+  Value rest = sub(memref::DimOp::create(*this, bytes, index(0)), offset);
+  return view(bytes, offset, ShapedType::kDynamic, getI8Type(), rest);
+}
+
+Value IndexBuilder::view(Value bytes, Value offset, ArrayRef<int64_t> shape,
+                         Type element, ValueRange sizes) {
+  return memref::ViewOp::create(*this, MemRefType::get(shape, element), bytes,
+                                offset, sizes);
+}
+
+Value IndexBuilder::loadIndex(Value integers, Value at) {
+  return arith::IndexCastOp::create(
+      *this, getIndexType(), memref::LoadOp::create(*this, integers, at));
+}
+
+void IndexBuilder::storeIndex(Value value, Value integers, Value at) {
+  memref::StoreOp::create(
+      *this, arith::IndexCastOp::create(*this, getI32Type(), value), integers,
+      at);
 }
 
 void IndexBuilder::branch(Value condition, function_ref<void()> then,

@@ -13,6 +13,10 @@ Params::Params(ModuleOp module)
     function.walk([&](WeightOp weight) {
       readers[weight.getParamAttr().getAttr()].insert(&function);
     });
+  module.walk([&](GroupedMatmulOp op) {
+    for (Attribute stack : op.getStacks())
+      listers[stack].push_back(op);
+  });
 }
 
 ParamOp Params::find(Value weight) const {
@@ -56,6 +60,12 @@ ParamOp Params::cloneFor(ParamOp param, ArrayRef<size_t> members) {
     (void)SymbolTable::replaceAllSymbolUses(param, copy.getSymNameAttr(), twin);
     readers[copy.getSymNameAttr()].insert(twin);
   }
+  for (GroupedMatmulOp op : listers.lookup(SymbolRefAttr::get(param))) {
+    SmallVector<Attribute> stacks(op.getStacks().getValue());
+    stacks.push_back(SymbolRefAttr::get(copy));
+    op.setStacksAttr(ArrayAttr::get(op.getContext(), stacks));
+    listers[stacks.back()].push_back(op);
+  }
   return copy;
 }
 
@@ -65,6 +75,11 @@ void Params::erase(ParamOp param) {
       readers[weight.getParamAttr().getAttr()].remove(function);
     });
     symbols.erase(function);
+  }
+  for (GroupedMatmulOp op : listers.lookup(SymbolRefAttr::get(param))) {
+    SmallVector<Attribute> stacks(op.getStacks().getValue());
+    llvm::erase(stacks, SymbolRefAttr::get(param));
+    op.setStacksAttr(ArrayAttr::get(op.getContext(), stacks));
   }
   symbols.erase(param);
 }

@@ -2,20 +2,18 @@
 
 #include "qfuse/Dialect/Transforms/PartScheduler.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "qfuse/Dialect/IR/CacheLayout.h"
-
 using namespace mlir;
 using namespace qfuse;
 
 /// Fewer rows take less time than the threads take to meet.
 static constexpr int64_t kRowsPerTask = 8;
-/// So many queries, with their scores and sums, stay in L1.
-static constexpr int64_t kQueriesPerTask = 24;
 
 KernelOp PartScheduler::getKernel(Value weight) {
-  auto param =
-      symbols.lookup<ParamOp>(weight.getDefiningOp<WeightOp>().getParam());
+  return getKernel(
+      symbols.lookup<ParamOp>(weight.getDefiningOp<WeightOp>().getParam()));
+}
+
+KernelOp PartScheduler::getKernel(ParamOp param) {
   return symbols.lookup<KernelOp>(param.getKernel().value_or(""));
 }
 
@@ -46,32 +44,56 @@ void PartScheduler::copyRow(Value from, Value to) {
 }
 
 /// One row of a matrix, one element of a vector of integers, or a whole array.
-Value PartScheduler::viewOperand(Value operand, Value row) {
-  auto type = dyn_cast<ShapedType>(operand.getType());
-  if (!type)
-    return values[operand];
-  if (operand.getDefiningOp<ReadOp>())
-    return viewRow({values[operand], nullptr, 0}, b.index(0), widthOf(operand));
+Value PartScheduler::viewOperand(Value operand, Value row, Value rows) {
+  if (!places.contains(operand))
+    return operand.getDefiningOp<ReadOp>()
+               ? b.view(values[operand], b.index(0),
+                        cast<ShapedType>(operand.getType()).getNumElements(),
+                        b.getF32Type())
+               : values[operand];
+  auto type = cast<ShapedType>(operand.getType());
   Place place = places[operand];
-  if (type.getRank() == 2)
-    return viewRow(place, row, widthOf(operand));
-  return memref::ViewOp::create(b, MemRefType::get(1, type.getElementType()),
-                                place.bytes, b.mul(row, place.stride),
-                                ValueRange());
+  if (type.getRank() == 1 && rows) // A longer vector ends with the chunk.
+    row = b.add(row, b.sub(place.rows, rows));
+  return b.view(place.bytes, b.mul(row, place.stride),
+                type.getRank() == 1 ? 1 : widthOf(operand),
+                type.getElementType());
+}
+
+Value PartScheduler::viewPiece(const Place &place, Value row, Value piece,
+                               int64_t width) {
+  return b.view(place.bytes,
+                b.add(b.mul(row, place.stride), b.mul(piece, 4 * width)), width,
+                b.getF32Type());
 }
 
 void PartScheduler::embed(EmbedOp op, Value row) {
-  Value id =
-      memref::LoadOp::create(b, viewOperand(op.getTokens(), row), b.index(0));
-  Value token = arith::IndexCastOp::create(b, b.getIndexType(), id);
-  Value into = viewOperand(op, row);
-  b.branch(
-      b.less(token, b.index(0)),
-      [&] { copyRow(viewOperand(op.getGiven(), row), into); },
-      [&] {
-        LookupOp::create(b, getKernel(op.getWeight()).getSymName(),
-                         values[op.getWeight()], token, into);
-      });
+  Value table = op.getWeight(), tokens = viewOperand(op.getTokens(), row);
+  int64_t k = widthOf(table);
+  b.loop(b.index(0), b.index(widthOf(op) / k), 1, [&](Value piece) {
+    Value token = b.loadIndex(tokens, piece);
+    Value into = viewPiece(places[op], row, piece, k);
+    auto lookUp = [&] {
+      if (table.getDefiningOp<ReadOp>())
+        copyRow(viewRow({values[table], nullptr, 4 * k}, token, k), into);
+      else
+        LookupOp::create(b, getKernel(table).getSymName(), values[table], token,
+                         into);
+    };
+    if (!op.getGiven())
+      return lookUp();
+    b.branch(
+        b.less(token, b.index(0)),
+        [&] { copyRow(viewOperand(op.getGiven(), row), into); }, lookUp);
+  });
+}
+
+void PartScheduler::merge(MergeOp op, Value row) {
+  int64_t width = widthOf(op.getInput()), count = widthOf(op) / width;
+  b.loop(b.index(0), b.index(count), 1, [&](Value piece) {
+    copyRow(viewOperand(op.getInput(), b.add(b.mul(row, count), piece)),
+            viewPiece(places[op], row, piece, width));
+  });
 }
 
 void PartScheduler::pack(PackActivationsOp op, Value row) {
@@ -86,11 +108,9 @@ void PartScheduler::pack(PackActivationsOp op, Value row) {
   }
   auto [kernel, packed] = targets.front();
   Place input = places[op.getInput()];
-  Value one = memref::ViewOp::create(
-      b,
-      MemRefType::get({ShapedType::kDynamic, widthOf(op.getInput())},
-                      b.getF32Type()),
-      input.bytes, b.mul(row, input.stride), b.index(1));
+  Value one = b.view(input.bytes, b.mul(row, input.stride),
+                     {ShapedType::kDynamic, widthOf(op.getInput())},
+                     b.getF32Type(), b.index(1));
 
   // The last row fills the last tile, so that no stale bytes are multiplied.
   Value slots, next = b.add(row, b.index(1));
@@ -108,26 +128,13 @@ void PartScheduler::pack(PackActivationsOp op, Value row) {
   });
 }
 
-/// Of the chunk's first token.
-Value PartScheduler::getFirstSlot(AttentionOp op) {
-  return b.sub(places[op.getVisible()].rows, places[op.getKeys()].rows);
-}
-
-void PartScheduler::append(AttentionOp op, Value row) {
-  Value slot = b.add(getFirstSlot(op), row);
-  Value block = viewBytes(values[op],
-                          b.mul(b.div(slot, CacheLayout::kTokens), blockBytes));
-  Value keys = viewOperand(op.getKeys(), row);
-  Value rowValues = viewOperand(op.getValues(), row);
-  AppendOp::create(b, keys, rowValues, block, b.rem(slot, CacheLayout::kTokens),
-                   op.getHeadSize());
-}
-
 void PartScheduler::runRows(ArrayRef<Operation *> ops, Value rows) {
   forEachRow(rows, [&](Value row) {
     for (Operation *op : ops) {
       if (auto lookup = dyn_cast<EmbedOp>(op)) {
         embed(lookup, row);
+      } else if (auto merging = dyn_cast<MergeOp>(op)) {
+        merge(merging, row);
       } else if (auto packing = dyn_cast<PackActivationsOp>(op)) {
         pack(packing, row);
       } else if (auto attention = dyn_cast<AttentionOp>(op)) {
@@ -135,7 +142,7 @@ void PartScheduler::runRows(ArrayRef<Operation *> ops, Value rows) {
       } else {
         OperationState state(op->getLoc(), op->getName());
         for (Value operand : op->getOperands())
-          state.addOperands(viewOperand(operand, row));
+          state.addOperands(viewOperand(operand, row, rows));
         state.addOperands(viewOperand(op->getResult(0), row));
         state.addAttributes(op->getAttrDictionary().getValue());
         b.create(state);
@@ -148,42 +155,56 @@ void PartScheduler::runRows(ArrayRef<Operation *> ops, Value rows) {
 // Panels
 //===----------------------------------------------------------------------===//
 
-/// The epilogue runs while the panel's products are still in the cache.
-void PartScheduler::runPanel(MatmulOp op, Value panel) {
-  KernelOp kernel = getKernel(op.getWeight());
+/// Any staging takes the start of the thread's scratch memory.
+void PartScheduler::runStrips(KernelOp kernel, Value weights, Value firstStrip,
+                              Value endStrip, Value packed, Value rows,
+                              Value into) {
   KernelPlan plan = getPlan(kernel);
-  Place products = places[op];
-  Value first = b.mul(panel, kPanelChannels);
-  Value end =
-      b.min(b.add(first, b.index(kPanelChannels)), b.index(widthOf(op)));
-  Value firstStrip = b.div(first, plan.layout.strip),
-        endStrip = b.ceilDiv(end, plan.layout.strip), into = viewRows(products);
-  chooseTile(b, plan, products.rows, [&](const Tile &tile) {
+  chooseTile(b, plan, rows, [&](const Tile &tile) {
     result.scratchBytes =
         std::max(result.scratchBytes, plan.scratchBytes(tile));
     Value scratch;
     if (tile.staging == Staging::Panel)
       scratch = ScratchOp::create(b, b.getBytesType());
-    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()),
-                  values[op.getWeight()], firstStrip, endStrip,
-                  findPacking(op.getInput(), kernel), products.rows, into,
-                  b.index(0), scratch);
+    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()), weights,
+                  firstStrip, endStrip, packed, rows, into, b.index(0),
+                  scratch);
   });
+}
+
+Value PartScheduler::viewRun(Value bytes, Value offset, Value first,
+                             Value count) {
+  return b.view(bytes, b.add(offset, b.mul(first, 4)), ShapedType::kDynamic,
+                b.getF32Type(), count);
+}
+
+/// The epilogue runs while the panel's products are still in the cache.
+void PartScheduler::runPanel(MatmulOp op, Value panel) {
+  KernelOp kernel = getKernel(op.getWeight());
+  int64_t strip = getPlan(kernel).layout.strip;
+  Place products = places[op];
+  Value first = b.mul(panel, kPanelChannels);
+  Value end =
+      b.min(b.add(first, b.index(kPanelChannels)), b.index(widthOf(op)));
+  Value firstStrip = b.div(first, strip), endStrip = b.ceilDiv(end, strip);
+  runStrips(kernel, values[op.getWeight()], firstStrip, endStrip,
+            findPacking(op.getInput(), kernel), products.rows,
+            viewRows(products));
 
   std::optional<Combiner> epilogue = op.getEpilogue();
   if (!epilogue)
     return;
   b.loop(b.index(0), products.rows, 1, [&](Value row) {
-    auto view = [&](const Place &place) -> Value {
-      Value offset = b.mul(row, place.stride);
-      offset = b.add(offset, b.mul(first, 4));
-      return memref::ViewOp::create(
-          b, MemRefType::get(ShapedType::kDynamic, b.getF32Type()), place.bytes,
-          offset, b.sub(end, first));
+    Value count = b.sub(end, first);
+    auto view = [&](const Place &place) {
+      return viewRun(place.bytes, b.mul(row, place.stride), first, count);
     };
     Value own = view(products);
-    CombineOp::create(b, Type(), *epilogue, own, view(places[op.getOther()]),
-                      own);
+    if (op.getOther())
+      CombineOp::create(b, Type(), *epilogue, own, view(places[op.getOther()]),
+                        /*limit=*/nullptr, own);
+    else
+      ActivateOp::create(b, Type(), *epilogue, own, own);
   });
 }
 
@@ -224,32 +245,4 @@ void PartScheduler::runPanels(ArrayRef<Operation *> ops, Value rows) {
     };
     runFrom(runFrom, 0, 0);
   });
-}
-
-//===----------------------------------------------------------------------===//
-// Heads
-//===----------------------------------------------------------------------===//
-
-void PartScheduler::attend(AttentionOp op) {
-  int64_t heads = widthOf(op.getKeys()) / int64_t(op.getHeadSize()),
-          group = widthOf(op.getQueries()) / widthOf(op.getKeys());
-  Value rows = places[op].rows, firstSlot = getFirstSlot(op);
-  Value queries = viewRows(places[op.getQueries()]),
-        into = viewRows(places[op]);
-  auto runTiles = [&](int64_t tileRows) {
-    Value tiles = b.ceilDiv(rows, tileRows);
-    b.parallelLoop(b.mul(tiles, heads), [&](Value task) {
-      // A head's tiles follow each other and share its keys in the cache. The
-      // last has the most work, and goes first, so that threads end together.
-      Value head = arith::DivUIOp::create(b, task, tiles);
-      Value later = arith::RemUIOp::create(b, task, tiles);
-      Value row = b.mul(b.sub(b.sub(tiles, b.index(1)), later), tileRows);
-      AttendOp::create(b, queries, head, row, values[op],
-                       places[op.getVisible()].bytes, firstSlot, into, tileRows,
-                       group, op.getHeadSize(), blockBytes, op.getWindowAttr());
-    });
-  };
-  b.branch(
-      b.atMost(rows, b.index(1)), [&] { runTiles(1); },
-      [&] { runTiles(ceilDiv(kQueriesPerTask, group)); });
 }

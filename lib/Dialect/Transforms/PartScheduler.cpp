@@ -2,8 +2,9 @@
 
 #include "qfuse/Dialect/Transforms/PartScheduler.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "qfuse/Dialect/IR/CacheLayout.h"
+#include "qfuse/Runtime/Abi.h"
+
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -28,11 +29,15 @@ Value PartScheduler::addArgument(Type type) {
 void PartScheduler::addArguments(func::FuncOp part) {
   Type bytes = b.getBytesType(), index = b.getIndexType();
   pool = addArgument(b.getType<PoolType>());
-  for (Value *memory : {&weights, &cache, &workspace})
+  for (Value *memory : {&weights, &cache, &state, &workspace})
     *memory = addArgument(bytes);
   for (Value argument : part.getArguments()) {
-    if (argument.getType().isIndex())
-      values[argument] = addArgument(index);
+    auto tensor = dyn_cast<RankedTensorType>(argument.getType());
+    if (!tensor)
+      values[argument] = addArgument(argument.getType());
+    else if (tensor.getRank() > 2)
+      values[argument] = addArgument(
+          MemRefType::get(tensor.getShape(), tensor.getElementType()));
     else
       places[argument] = {addArgument(bytes), addArgument(index),
                           strideOf(argument, !isEntry)};
@@ -42,25 +47,20 @@ void PartScheduler::addArguments(func::FuncOp part) {
     hidden = addArgument(bytes);
     hiddenStride = addArgument(index);
   }
-}
-
-Value PartScheduler::viewBytes(Value bytes, Value offset) {
-  Value rest = b.sub(memref::DimOp::create(b, bytes, b.index(0)), offset);
-  return memref::ViewOp::create(b, b.getBytesType(), bytes, offset, rest);
+  chunks = root.isTower ? b.ceilDiv(places[part.getArgument(0)].rows,
+                                    runtime::kChunkRows)
+                        : b.index(1);
 }
 
 Value PartScheduler::viewRow(const Place &place, Value row, int64_t width) {
-  return memref::ViewOp::create(b, MemRefType::get(width, b.getF32Type()),
-                                place.bytes, b.mul(row, place.stride),
-                                ValueRange());
+  return b.view(place.bytes, b.mul(row, place.stride), width, b.getF32Type());
 }
 
 /// With their padding.
 Value PartScheduler::viewRows(const Place &place) {
   constexpr int64_t kAny = ShapedType::kDynamic;
-  return memref::ViewOp::create(
-      b, MemRefType::get({kAny, kAny}, b.getF32Type()), place.bytes, b.index(0),
-      ValueRange{place.rows, b.index(place.stride / 4)});
+  return b.view(place.bytes, b.index(0), {kAny, kAny}, b.getF32Type(),
+                {place.rows, b.index(place.stride / 4)});
 }
 
 /// Null unless a placed parameter or array is read.
@@ -73,7 +73,7 @@ Value PartScheduler::locateWeights(Value read) {
     offset = symbols.lookup<ArrayOp>(array.getArray()).getOffset();
   if (!offset)
     return nullptr;
-  return viewBytes(weights, passOffset(int64_t(*offset)));
+  return b.viewBytes(weights, passOffset(int64_t(*offset)));
 }
 
 Value PartScheduler::passOffset(int64_t offset) {
@@ -85,16 +85,30 @@ Value PartScheduler::passOffset(int64_t offset) {
 
 Value PartScheduler::takeWorkspace(Value owner, int64_t bytes) {
   int64_t offset = owned[owner].emplace_back(arena.take(bytes));
-  return viewBytes(workspace, b.index(offset));
+  return b.viewBytes(workspace, b.mul(chunks, offset));
+}
+
+/// For the length of one phase: nothing else may be taken meanwhile.
+Value PartScheduler::borrowWorkspace(int64_t bytes) {
+  int64_t offset = arena.take(bytes);
+  arena.release(offset);
+  return b.viewBytes(workspace, b.mul(chunks, offset));
+}
+
+Value PartScheduler::takeState(int64_t bytes) {
+  int64_t end = result.stateBytes + roundUp(bytes, kCacheLineBytes);
+  return b.viewBytes(state, b.index(std::exchange(result.stateBytes, end)));
 }
 
 Value PartScheduler::takeCache(int64_t bytes) {
-  return viewBytes(cache, b.index(std::exchange(result.cacheBytes,
-                                                result.cacheBytes + bytes)));
+  return b.viewBytes(cache, b.index(std::exchange(result.cacheBytes,
+                                                  result.cacheBytes + bytes)));
 }
 
 void PartScheduler::allocate(Operation *op) {
   Value value = op->getResult(0), rows = places.lookup(op->getOperand(0)).rows;
+  if (mlir::isa<MergeOp>(op))
+    rows = b.div(rows, widthOf(value) / widthOf(op->getOperand(0)));
   if (!mlir::isa<PackActivationsOp>(op)) {
     int64_t stride = strideOf(value, value != returned || !isEntry);
     places[value] = {value == returned
@@ -117,20 +131,19 @@ void PartScheduler::allocate(Operation *op) {
 
 LogicalResult PartScheduler::call(func::CallOp op) {
   FailureOr<ScheduledPart> callee =
-      PartScheduler(symbols, forward, isa, blockBytes)
+      PartScheduler(symbols, root, isa)
           .run(symbols.lookup<func::FuncOp>(op.getCallee()));
   if (failed(callee))
     return failure();
   ScheduledPart part = callee.value_or(ScheduledPart());
-  int64_t lent = arena.take(part.workspaceBytes);
-  arena.release(lent);
   result.scratchBytes = std::max(result.scratchBytes, part.scratchBytes);
 
   IndexBuilder::Values operands = {pool, weights, takeCache(part.cacheBytes),
-                                   viewBytes(workspace, b.index(lent))};
+                                   takeState(part.stateBytes),
+                                   borrowWorkspace(part.workspaceBytes)};
   for (Value operand : op.getOperands()) {
     Place place = places.lookup(operand);
-    if (operand.getType().isIndex())
+    if (mlir::isa<BlockArgument>(operand) && !place.bytes)
       operands.push_back(values[operand]);
     else if (place.stride == strideOf(operand))
       operands.append({place.bytes, place.rows});
@@ -144,66 +157,91 @@ LogicalResult PartScheduler::call(func::CallOp op) {
   return success();
 }
 
+/// What IR from a file may get wrong.
+LogicalResult PartScheduler::check(Operation *op) {
+  if (!places.contains(op->getOperand(0)))
+    return op->emitOpError("must take the rows of tokens first");
+  if (!isEntry && mlir::isa<TailOp, MergeOp>(op))
+    return op->emitOpError("can change the number of rows only in an entry");
+  auto attention = dyn_cast<AttentionOp>(op);
+  if (root.isTower &&
+      (mlir::isa<ConvolveOp, DeltaRuleOp, GroupedMatmulOp>(op) ||
+       (attention && attention.getVisible())))
+    return op->emitOpError("cannot be part of a tower");
+  if (auto embed = dyn_cast<EmbedOp>(op))
+    if (Sides sides = getScheme(embed.getWeight().getType()).sides;
+        sides.order || sides.gains)
+      return emitError(op->getLoc())
+             << "tokens cannot be looked up in a weight with an order or "
+                "gains\nnote: --layers-only compiles the layers";
+  return success();
+}
+
 LogicalResult PartScheduler::schedule(const Phase &phase) {
   Operation *first = phase.ops.front();
-  Place input = places.lookup(first->getOperand(0));
   if (auto tail = dyn_cast<TailOp>(first)) {
+    if (failed(check(tail)))
+      return failure();
+    Place input = places[tail.getInput()];
     Value count = values[tail.getCount()];
     Value start = b.mul(b.sub(input.rows, count), input.stride);
-    places[tail] = {viewBytes(input.bytes, start), count, input.stride};
+    places[tail] = {b.viewBytes(input.bytes, start), count, input.stride};
     return success();
   }
   for (Operation *op : phase.ops) {
-    if (auto embed = dyn_cast<EmbedOp>(op))
-      if (Sides sides = getScheme(embed.getWeight().getType()).sides;
-          sides.order || sides.gains)
-        return emitError(op->getLoc())
-               << "tokens cannot be looked up in a weight with an order or "
-                  "gains\nnote: --layers-only compiles the layers";
+    if (failed(check(op)))
+      return failure();
     auto attention = dyn_cast<AttentionOp>(op);
     if (attention && phase.kind == Phase::Rows)
-      values[attention] = takeCache(cacheBytesOf(attention));
+      allocateCache(attention);
     else
       allocate(op);
   }
 
+  Value rows = places[mlir::isa<MergeOp>(first) ? first->getResult(0)
+                                                : first->getOperand(0)]
+                   .rows;
   if (phase.kind == Phase::Rows)
-    runRows(phase.ops, input.rows);
+    runRows(phase.ops, rows);
   else if (phase.kind == Phase::Panels)
-    runPanels(phase.ops, input.rows);
-  else if (phase.kind == Phase::Heads)
-    attend(cast<AttentionOp>(first));
+    runPanels(phase.ops, rows);
+  else if (auto callee = dyn_cast<func::CallOp>(first))
+    return call(callee);
   else
-    return call(cast<func::CallOp>(first));
+    llvm::TypeSwitch<Operation *>(first)
+        .Case<AttentionOp, ConvolveOp, DeltaRuleOp, GroupedMatmulOp>(
+            [&](auto op) { runAlone(op); });
   return success();
 }
 
-void PartScheduler::copyRows(Value from, Value to, Value rows) {
+void PartScheduler::copyRows(Value from, Value to, int64_t stride) {
   int64_t width = widthOf(from);
-  Place target = {to, rows, strideOf(from, !isEntry)};
-  forEachRow(rows, [&](Value row) {
+  Place target = {to, places[from].rows, stride};
+  forEachRow(target.rows, [&](Value row) {
     copyRow(viewRow(places[from], row, width), viewRow(target, row, width));
   });
 }
 
 void PartScheduler::storeResults(ValueRange results) {
-  if (!isEntry || forward.getLogits()) {
+  if (!isEntry || root.hasOutput) {
     if (!returned)
-      copyRows(results.front(), output, places[results.front()].rows);
+      copyRows(results.front(), output, strideOf(results.front(), !isEntry));
     results = results.drop_front();
   }
-  for (auto [index, state] : llvm::enumerate(results))
+  // A tower's lie side by side, as a forward pass takes them.
+  for (auto [index, rows] : llvm::enumerate(results))
     b.when(b.less(b.index(0), hiddenStride), [&] {
-      copyRows(state, viewBytes(hidden, b.mul(hiddenStride, int64_t(index))),
-               places[state].rows);
+      copyRows(rows, b.viewBytes(hidden, b.mul(hiddenStride, int64_t(index))),
+               strideOf(rows, false) * (root.isTower ? root.states : 1));
     });
 }
 
 FailureOr<ScheduledPart> PartScheduler::run(func::FuncOp part) {
-  isEntry = part.getName() == forward.getFunction();
-  size_t count = isEntry ? forward.getLogits() + forward.getHidden().size() : 1;
+  isEntry = part == root.function;
+  size_t count = isEntry ? root.hasOutput + root.states : 1;
   if (!isPart(part) || !part.getBody().hasOneBlock() ||
-      part.getNumResults() != count || count == 0)
+      part.getNumArguments() == 0 || part.getNumResults() != count ||
+      count == 0)
     return part.emitOpError("must be a qfuse.part of one block, with ")
            << count << " results";
   FailureOr<std::vector<Phase>> phases = findPhases(part.front());
@@ -218,7 +256,7 @@ FailureOr<ScheduledPart> PartScheduler::run(func::FuncOp part) {
   // The caller's logits have no padding, which only a matmul can do without.
   ValueRange results = part.front().getTerminator()->getOperands();
   Operation *producer = results.front().getDefiningOp();
-  if (isEntry ? forward.getLogits() && isa_and_present<MatmulOp>(producer) &&
+  if (isEntry ? root.hasOutput && isa_and_present<MatmulOp>(producer) &&
                     results.front().hasOneUse()
               : producer && !mlir::isa<TailOp>(producer))
     returned = results.front();
@@ -250,9 +288,4 @@ FailureOr<ScheduledPart> PartScheduler::run(func::FuncOp part) {
   }
   result.workspaceBytes = arena.peakBytes;
   return result;
-}
-
-int64_t qfuse::cacheBytesOf(AttentionOp op) {
-  auto size = int64_t(op.getHeadSize());
-  return widthOf(op.getKeys()) / size * CacheLayout{size}.pieceBytes();
 }

@@ -8,17 +8,16 @@
 using namespace mlir;
 using namespace qfuse;
 
-/// The `qfuse.tail` that decides how many rows `op` takes; null for all.
+/// The op that decides how many rows `op` gives; null for all.
 static Operation *findCut(Operation *op) {
-  do
+  while (op && !isa<TailOp, MergeOp>(op))
     op = op->getNumOperands() ? op->getOperand(0).getDefiningOp() : nullptr;
-  while (op && !isa<TailOp>(op));
   return op;
 }
 
 static void addTo(std::vector<Phase> &phases, Phase::Kind kind, Operation *op) {
-  bool joins = (kind == Phase::Rows || kind == Phase::Panels) &&
-               !phases.empty() && phases.back().kind == kind &&
+  bool joins = kind != Phase::Alone && !phases.empty() &&
+               phases.back().kind == kind &&
                findCut(phases.back().ops.front()) == findCut(op);
   if (!joins)
     phases.push_back({kind, {}});
@@ -35,17 +34,18 @@ static Value findOwner(Value value) {
 FailureOr<std::vector<Phase>> qfuse::findPhases(Block &body) {
   std::vector<Phase> phases;
   for (Operation &op : body.without_terminator()) {
-    if (isa<EmbedOp, RmsNormOp, RotationOp, RotateOp, ColumnsOp, CombineOp,
-            PackActivationsOp, AttentionOp>(op))
+    if (op.hasTrait<RowWise>() ||
+        isa<EmbedOp, MergeOp, PackActivationsOp, AttentionOp>(op))
       addTo(phases, Phase::Rows, &op);
     else if (isa<MatmulOp>(op))
       addTo(phases, Phase::Panels, &op);
-    else if (isa<func::CallOp, TailOp>(op))
-      addTo(phases, isa<TailOp>(op) ? Phase::Tail : Phase::Call, &op);
+    else if (isa<func::CallOp, TailOp, ConvolveOp, DeltaRuleOp,
+                 GroupedMatmulOp>(op))
+      addTo(phases, Phase::Alone, &op);
     else if (!isa<WeightOp, ReadOp>(op))
       return op.emitOpError("cannot be part of a forward pass");
     if (isa<AttentionOp>(op))
-      addTo(phases, Phase::Heads, &op);
+      addTo(phases, Phase::Alone, &op);
   }
 
   llvm::MapVector<Value, Phase *> lastReader;

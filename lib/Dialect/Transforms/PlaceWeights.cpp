@@ -1,5 +1,6 @@
 //===- PlaceWeights.cpp - Offsets in the weights file ---------------------===//
 
+#include "qfuse/Dialect/Transforms/Forward.h"
 #include "qfuse/Dialect/Transforms/Passes.h"
 
 namespace qfuse {
@@ -19,7 +20,7 @@ struct PlaceWeights : qfuse::impl::PlaceWeightsPassBase<PlaceWeights> {
 
 void PlaceWeights::runOnOperation() {
   ModuleOp module = getOperation();
-  if (!ForwardOp::of(module))
+  if (!hasForward(module))
     return;
   int64_t end = 0;
   for (ParamOp param : module.getOps<ParamOp>()) {

@@ -15,11 +15,15 @@ using namespace qfuse;
 
 /// What the scheduler takes for granted, and IR from a file may lack.
 static LogicalResult checkReady(Operation *op, SymbolTable &symbols) {
+  std::vector<ParamOp> params;
   if (auto weight = dyn_cast<WeightOp>(op))
-    if (!symbols.lookup<KernelOp>(symbols.lookup<ParamOp>(weight.getParam())
-                                      .getKernel()
-                                      .value_or("")))
-      return op->emitOpError("has no kernel; run --qfuse-layout");
+    params = {symbols.lookup<ParamOp>(weight.getParam())};
+  if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
+    params = grouped.getParams(symbols);
+  for (ParamOp param : params)
+    if (!symbols.lookup<KernelOp>(param.getKernel().value_or("")) ||
+        !param.getOffset())
+      return op->emitOpError("has no kernel or no offset; run --qfuse-layout");
   if (auto matmul = dyn_cast<MatmulOp>(op))
     if (!matmul.getInput().getDefiningOp<PackActivationsOp>() ||
         !matmul.getWeight().getDefiningOp<WeightOp>() || matmul.getBias())
@@ -33,7 +37,8 @@ static LogicalResult checkReady(Operation *op, SymbolTable &symbols) {
 /// Of one block of tokens: each call has its own.
 static int64_t countCacheBytes(func::FuncOp part, SymbolTable &symbols) {
   int64_t bytes = 0;
-  part.walk([&](AttentionOp op) { bytes += cacheBytesOf(op); });
+  part.walk(
+      [&](AttentionOp op) { bytes += op.getVisible() ? cacheBytesOf(op) : 0; });
   part.walk([&](func::CallOp op) {
     bytes +=
         countCacheBytes(symbols.lookup<func::FuncOp>(op.getCallee()), symbols);
@@ -41,25 +46,22 @@ static int64_t countCacheBytes(func::FuncOp part, SymbolTable &symbols) {
   return bytes;
 }
 
-static LogicalResult schedule(ModuleOp module, ForwardOp forward) {
-  std::optional<Target> target = Target::of(module);
-  SymbolTable symbols(module);
-  SmallVector<func::FuncOp> parts = getParts(module);
-  auto root = symbols.lookup<func::FuncOp>(forward.getFunction().value_or(""));
-  if (!target || !root || target->gpu)
-    return forward.emitOpError("needs its function, and a CPU as the target");
-  for (func::FuncOp part : parts)
-    for (Operation &op : part.getOps())
-      if (failed(checkReady(&op, symbols)))
-        return failure();
+/// Replaces the function of a `qfuse.forward` or `qfuse.tower` by its entries.
+/// Returns one of them, since all have the same cache and state.
+template <typename Op>
+static FailureOr<ScheduledPart> schedule(Op op, Root root, SymbolTable &symbols,
+                                         const Target &target) {
+  root.function = symbols.lookup<func::FuncOp>(op.getFunction().value_or(""));
+  if (!root.function || target.gpu)
+    return op.emitOpError("needs its function, and a CPU as the target");
+  root.blockBytes = countCacheBytes(root.function, symbols);
 
-  Builder builder(module);
-  QFuseDialect &dialect = getDialect(module);
-  int64_t cacheBytes = countCacheBytes(root, symbols);
+  Builder builder(op);
+  QFuseDialect &dialect = getDialect(op);
   SmallVector<Attribute> entries;
-  for (const InstructionSet &isa : target->variants) {
-    std::optional<ScheduledPart> entry =
-        PartScheduler(symbols, forward, isa, cacheBytes).run(root);
+  std::optional<ScheduledPart> entry;
+  for (const InstructionSet &isa : target.variants) {
+    entry = PartScheduler(symbols, root, isa).run(root.function);
     if (!entry)
       return failure();
     dialect.getWorkspaceAttrHelper().setAttr(
@@ -68,11 +70,40 @@ static LogicalResult schedule(ModuleOp module, ForwardOp forward) {
         entry->function, builder.getI64IntegerAttr(entry->scratchBytes));
     entries.push_back(SymbolRefAttr::get(entry->function));
   }
+  op.removeFunctionAttr();
+  op.setEntriesAttr(builder.getArrayAttr(entries));
+  return *entry;
+}
+
+static LogicalResult schedule(ModuleOp module) {
+  std::optional<Target> target = Target::of(module);
+  if (!target)
+    return failure();
+  SymbolTable symbols(module);
+  SmallVector<func::FuncOp> parts = getParts(module);
+  for (func::FuncOp part : parts)
+    for (Operation &op : part.getOps())
+      if (failed(checkReady(&op, symbols)))
+        return failure();
+
+  if (ForwardOp forward = ForwardOp::of(module)) {
+    std::optional<ScheduledPart> entry =
+        schedule(forward,
+                 {.hasOutput = forward.getLogits(),
+                  .states = std::ssize(forward.getHidden())},
+                 symbols, *target);
+    if (!entry)
+      return failure();
+    forward.setCacheBytes(entry->cacheBytes);
+    forward.setStateBytes(entry->stateBytes);
+  }
+  if (TowerOp tower = TowerOp::of(module))
+    if (failed(schedule(
+            tower, {.isTower = true, .states = int64_t(tower.getDeepstack())},
+            symbols, *target)))
+      return failure();
   for (func::FuncOp part : parts)
     part.erase();
-  forward.removeFunctionAttr();
-  forward.setEntriesAttr(builder.getArrayAttr(entries));
-  forward.setCacheBytes(cacheBytes);
   return success();
 }
 
@@ -84,8 +115,6 @@ struct ScheduleForward : qfuse::impl::ScheduleForwardPassBase<ScheduleForward> {
 } // namespace
 
 void ScheduleForward::runOnOperation() {
-  ForwardOp forward = ForwardOp::of(getOperation());
-  if (forward && !forward.getEntries() &&
-      failed(schedule(getOperation(), forward)))
+  if (!getParts(getOperation()).empty() && failed(schedule(getOperation())))
     signalPassFailure();
 }

@@ -4,6 +4,7 @@
 
 #include "qfuse/Dialect/Transforms/Forward.h"
 #include "qfuse/Driver/Run/KernelTimer.h"
+#include "qfuse/Driver/Run/LoadedModel.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -98,46 +99,63 @@ static void printTable(ArrayRef<Result> results, raw_ostream &out) {
   table.print(out);
 }
 
-/// The weights that decoding one token multiplies by; 0 once the IR is
-/// scheduled, and no longer says.
-static int64_t countStreamedBytes(mlir::ModuleOp module) {
-  int64_t bytes = 0;
-  for (mlir::func::FuncOp part : getParts(module))
-    part.walk([&](MatmulOp matmul) {
-      mlir::RankedTensorType weight = matmul.getWeight().getType();
-      bytes +=
-          getScheme(weight).bytes(weight.getDimSize(0), weight.getDimSize(1));
-    });
-  return bytes;
+static Expected<std::unique_ptr<LoadedModel>>
+loadRandomModel(Compilation &compilation) {
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  QFUSE_ASSIGN(ModelImage image, ModelImage::build(*compilation.module, target,
+                                                   compilation.getLayers(),
+                                                   compilation.getArrays()));
+  for (const Layer &layer : image.directory.layers) {
+    QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
+    image.replicate(layer);
+  }
+  for (const Array &array : image.directory.arrays) {
+    QFUSE_ASSIGN(std::vector<float> values, makeRandomArrays(0)(array));
+    encodeFloats(FloatKind::F32, values, &image.data()[array.offset]);
+  }
+  return LoadedModel::load(std::move(image));
 }
 
-/// Leaves just the layers. Null if there is no forward pass, or no room for it.
+/// Has "model" and "tower", as far as there are such and there is room for
+/// them.
 static Expected<Json> timeForward(Compilation &compilation,
                                   const InstructionSet &isa,
                                   const Probes &probes,
                                   const BenchOptions &options,
-                                  int64_t streamedBytes) {
+                                  const Work &token, const Work &image) {
   Json results;
+  if (!compilation.hasForward())
+    return results;
   auto size = int64_t(
       WeightsDirectory::place(compilation.getLayers()).header.fileBytes);
-  if (compilation.hasForward() &&
-      size > sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE)) {
+  if (size > sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE)) {
     compilation.log.warning(
         "the whole model takes " + humanBytes(size) +
         ", too much for this machine; timing just its kernels");
-  } else if (compilation.hasForward()) {
-    compilation.log.note("timing the whole model, which --layers-only skips");
-    QFUSE_ASSIGN(results,
-                 benchModel(compilation, isa, probes, options, streamedBytes));
+    return results;
   }
-  dropForward(*compilation.module);
+  compilation.log.note("timing the whole model, which --layers-only skips");
+  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
+               loadRandomModel(compilation));
+  QFUSE_TRY(model->open(isa.name, options.threads));
+  if (ForwardOp forward = ForwardOp::of(*compilation.module)) {
+    QFUSE_ASSIGN(results["model"],
+                 benchModel(*model, forward, token, probes, options));
+  }
+  if (TowerOp tower = TowerOp::of(*compilation.module)) {
+    QFUSE_ASSIGN(results["tower"],
+                 benchTower(*model, tower, image, probes, options));
+  }
   return results;
 }
 
 Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
                    const BenchOptions &options, raw_ostream &out) {
-  QFUSE_TRY(compilation.runThrough(Stage::Fuse, code));
-  int64_t streamedBytes = countStreamedBytes(*compilation.module);
+  QFUSE_TRY(compilation.runThrough(Stage::Legalize, code));
+  TowerOp tower = TowerOp::of(*compilation.module);
+  Work token = Work::ofToken(*compilation.module);
+  Work image = Work::ofImage(*compilation.module,
+                             tower ? chooseImageSide(tower, options) : 0);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,
@@ -158,8 +176,9 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
   compilation.log.note(
       "timing random weights, read from memory and not from a cache");
 
-  QFUSE_ASSIGN(Json model,
-               timeForward(compilation, *isa, probes, options, streamedBytes));
+  QFUSE_ASSIGN(Json root,
+               timeForward(compilation, *isa, probes, options, token, image));
+  dropForward(*compilation.module);
   std::vector<Layer> layers = chooseLayersToTime(compilation.getLayers());
   std::vector<Result> results;
   {
@@ -178,12 +197,15 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
               {{"target", isa->name.str()},
                {"cpu", cpu.str()},
                {"threads", options.threads},
-               {"model", model}},
+               {"model", root["model"]},
+               {"tower", root["tower"]}},
               out);
   else
     printTable(results, out << isa->name << " on " << cpu << ", "
                             << counted(options.threads, "thread") << "\n\n");
-  if (!options.json && !model.is_null())
-    printModelBench(model, out << "\n");
+  if (!options.json && !root["model"].is_null())
+    printModelBench(root["model"], out << "\n");
+  if (!options.json && !root["tower"].is_null())
+    printTowerBench(root["tower"], out << "\n");
   return Error::success();
 }

@@ -11,6 +11,7 @@
 #include "qfuse/Support/Text.h"
 
 #include <random>
+#include <set>
 
 using namespace qfuse;
 
@@ -29,10 +30,11 @@ public:
                           [&] { return int32_t(random() % vocabulary); });
   }
 
-  Expected<Json> run(int64_t streamedBytes);
+  Expected<Json> run(double streamedBytes);
 
 private:
-  /// The seconds that `count` tokens after `depth` take, `step` per call.
+  /// The seconds that `count` tokens take, `step` per call, after the `depth`
+  /// that are saved.
   Expected<double> time(int64_t depth, int64_t count, int64_t step);
 
   LoadedModel &model;
@@ -45,7 +47,7 @@ private:
 } // namespace
 
 Expected<double> ModelBench::time(int64_t depth, int64_t count, int64_t step) {
-  QFUSE_TRY(model.rewind(depth));
+  QFUSE_TRY(model.restore());
   Error error = Error::success();
   double seconds = secondsOf([&] {
     for (int64_t done = 0; !error && done < count; done += step)
@@ -68,7 +70,7 @@ static Json summarize(StringRef test, int64_t depth, ArrayRef<double> rates) {
           {"samples", rates.vec()}};
 }
 
-Expected<Json> ModelBench::run(int64_t streamedBytes) {
+Expected<Json> ModelBench::run(double streamedBytes) {
   QFUSE_TRY(model.createContext(std::ssize(tokens)));
   // The first call touches the workspace, and wakes the threads.
   QFUSE_TRY(time(0, options.prompt, options.prompt).takeError());
@@ -76,9 +78,10 @@ Expected<Json> ModelBench::run(int64_t streamedBytes) {
   Progress progress("timing the model",
                     std::ssize(options.depths) * options.repetitions);
   int64_t filled = 0;
-  for (int64_t depth : options.depths) {
-    int64_t kept = std::min(filled, depth);
-    QFUSE_TRY(time(kept, depth - kept, depth - kept).takeError());
+  for (int64_t depth :
+       std::multiset(options.depths.begin(), options.depths.end())) {
+    QFUSE_TRY(time(filled, depth - filled, depth - filled).takeError());
+    QFUSE_TRY(model.save());
     filled = depth;
     std::vector<double> prefill, decode, reads;
     for (int64_t turn = 0; turn < options.repetitions; ++turn) {
@@ -95,8 +98,7 @@ Expected<Json> ModelBench::run(int64_t streamedBytes) {
     Json result =
         summarize("tg" + std::to_string(options.generated), depth, decode);
     if (streamedBytes != 0) {
-      double rate =
-          result["tokens_per_s"].get<double>() * double(streamedBytes);
+      double rate = result["tokens_per_s"].get<double>() * streamedBytes;
       result["gb_per_s"] = rate / 1e9;
       result["share_of_limit"] = rate / medianOf(reads);
     }
@@ -105,28 +107,12 @@ Expected<Json> ModelBench::run(int64_t streamedBytes) {
   return results;
 }
 
-Expected<Json> qfuse::benchModel(Compilation &compilation,
-                                 const InstructionSet &isa,
-                                 const Probes &probes,
-                                 const BenchOptions &options,
-                                 int64_t streamedBytes) {
-  QFUSE_ASSIGN(Target target, compilation.getTarget());
-  QFUSE_ASSIGN(ModelImage image, ModelImage::build(*compilation.module, target,
-                                                   compilation.getLayers(),
-                                                   compilation.getArrays()));
-  for (const Layer &layer : image.directory.layers)
-    QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
-  for (const Array &array : image.directory.arrays) {
-    QFUSE_ASSIGN(std::vector<float> values, makeRandomArrays(0)(array));
-    encodeFloats(FloatKind::F32, values, &image.data()[array.offset]);
-  }
-  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
-               LoadedModel::load(std::move(image)));
-  QFUSE_TRY(model->open(isa.name, options.threads));
-  ForwardOp forward = ForwardOp::of(*compilation.module);
-  return ModelBench(*model, probes, options, int64_t(forward.getVocabulary()),
+Expected<Json> qfuse::benchModel(LoadedModel &model, ForwardOp forward,
+                                 const Work &work, const Probes &probes,
+                                 const BenchOptions &options) {
+  return ModelBench(model, probes, options, int64_t(forward.getVocabulary()),
                     forward.getLogits())
-      .run(streamedBytes);
+      .run(work.weightBytes);
 }
 
 void qfuse::printModelBench(const Json &results, raw_ostream &out) {

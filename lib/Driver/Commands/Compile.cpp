@@ -28,7 +28,8 @@ Expected<ArraySource> qfuse::chooseArrays(Compilation &compilation,
   if (seed)
     return makeRandomArrays(*seed);
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
-  return checkpoint ? readStoredArrays(*checkpoint) : ArraySource();
+  return checkpoint ? readStoredArrays(*checkpoint, compilation.getArrays())
+                    : ArraySource();
 }
 
 std::vector<const Tensor *>

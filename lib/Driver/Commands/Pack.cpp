@@ -64,7 +64,10 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
     source = file.getRows();
     arrays = file.getArrays();
   } else {
-    QFUSE_ASSIGN(compilation, Compilation::open(input, log));
+    // Only a forward pass has arrays, and knows how they are stored.
+    ImportOptions needed = input;
+    needed.layersOnly |= directory.arrays.empty() && input.outputs.empty();
+    QFUSE_ASSIGN(compilation, Compilation::open(needed, log));
     QFUSE_TRY(compilation->runThrough(Stage::Layout));
     available = compilation->getLayers();
     QFUSE_ASSIGN(source, chooseWeights(*compilation, options.randomSeed));

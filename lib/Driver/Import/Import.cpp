@@ -3,6 +3,7 @@
 #include "qfuse/Driver/Import/Import.h"
 
 #include "qfuse/Driver/Import/Sources.h"
+#include "qfuse/Support/Names.h"
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -98,15 +99,37 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
 }
 
 /// The layers that the format's own writer would leave alone.
-static void skipUnfitLayers(Imported &imported) {
+static void skipUnfitLayers(Imported &imported, Log &log) {
   QuantConfig &config = imported.config;
+  std::set<std::string> bare;
+  for (const auto &[name, layer] : imported.inventory.layers)
+    if (layer.codec == &kBareCodec)
+      bare.insert(withoutMemberIndex(name).str());
+  if (!bare.empty())
+    log.warning(
+        summarizeNames(std::vector(bare.begin(), bare.end())) +
+        " stay floats: no format stores fused experts under these names");
   std::vector<Rule> skips;
+  for (const std::string &name : bare)
+    skips.push_back(
+        {.action = RuleAction::Skip, .origin = "fused experts", .name = name});
   for (const auto &[name, layer] : imported.inventory.layers)
     if (config.leavesDense && config.leavesDense(layer.n, layer.k))
       skips.push_back({.action = RuleAction::Skip,
                        .origin = "the format's writer skips this shape",
                        .name = name});
   config.rules.insert(config.rules.begin(), skips.begin(), skips.end());
+}
+
+/// No config speaks of a tower's convolution, though its patterns may match it.
+static void skipPatches(const ChosenForward &forward, QuantConfig &config) {
+  for (auto [index, spelling] : forward.parts)
+    if (const ForwardPass &pass = forward.architecture.parts[index].forward;
+        pass.isTower())
+      config.rules.insert(config.rules.begin(),
+                          {.action = RuleAction::Skip,
+                           .origin = "the tower's convolution",
+                           .name = spelling.apply(pass.patches)});
 }
 
 static Error takeInventory(Imported &imported, const ImportOptions &options,
@@ -120,14 +143,15 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
     QFUSE_TRY(inventory.addListed(layers, "--layer"));
   }
 
-  llvm::StringSet<> mentions;
+  Storage storage{imported.checkpoint ? &*imported.checkpoint : nullptr};
   for (const Rule &rule : config.rules)
     if (rule.name)
-      mentions.insert(StringRef(*rule.name).rsplit(".weight").first);
+      storage.names.insert(StringRef(*rule.name).rsplit(".weight").first);
   std::vector<Architecture> architectures;
   for (const Document &model : models) {
-    QFUSE_ASSIGN(architectures.emplace_back(), readArchitecture(model));
-    QFUSE_TRY(inventory.addArchitecture(architectures.back(), mentions, log));
+    QFUSE_ASSIGN(architectures.emplace_back(),
+                 readArchitecture(model, storage));
+    QFUSE_TRY(inventory.addArchitecture(architectures.back(), storage, log));
   }
 
   if (imported.checkpoint && !imported.rounding)
@@ -137,14 +161,26 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
       return fail("{0}: {1}", imported.origin, toString(std::move(error)));
 
   // Both a scope and a record leave out layers that are not their own.
-  bool isWhole = options.only.empty() && config.scope.empty() &&
-                 llvm::none_of(inventory.layers, [&](const auto &layer) {
-                   return isExtra(config, layer.first, layer.second);
-                 });
-  if (!options.layersOnly && isWhole && !architectures.empty()) {
+  auto isForeign = [&](StringRef name) {
+    auto layer = inventory.layers.find(name.str());
+    return !name.starts_with(config.scope) ||
+           (layer != inventory.layers.end() &&
+            isExtra(config, name, layer->second));
+  };
+  if (!options.layersOnly && options.only.empty() && !architectures.empty()) {
+    // A model's own config knows its mathematics better than a preset.
+    auto isPreset = [](const Architecture &architecture) {
+      return StringRef(architecture.source).starts_with(Preset::kPathPrefix);
+    };
+    const Architecture &architecture =
+        *std::ranges::min_element(architectures, {}, isPreset);
     QFUSE_ASSIGN(imported.forward,
-                 ChosenForward::choose(architectures.front(), options.outputs,
-                                       inventory));
+                 ChosenForward::choose(architecture, options.outputs, inventory,
+                                       storage.checkpoint, isForeign));
+    if (imported.forward && imported.checkpoint && isPreset(architecture))
+      log.warning("the forward pass follows " + architecture.source +
+                  ", which the tensors cannot confirm; --model-config takes "
+                  "the model's own config.json");
   }
   if (!imported.forward && !options.outputs.empty())
     return fail(
@@ -193,7 +229,7 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     refuseConv1d(imported, sources.model->root);
   QFUSE_TRY(dropForeignLayers(imported, options));
   if (imported.rounding)
-    skipUnfitLayers(imported);
+    skipUnfitLayers(imported, log);
   else if (imported.checkpoint && config.codec && options.outputs.empty() &&
            !usesCodec(imported.inventory, config.codec))
     return fail(
@@ -204,6 +240,8 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   if (config.isRecord && !imported.checkpoint && !options.overrides.empty())
     log.note("--set overrides the widths that " + imported.origin + " records");
   config.rules.insert(config.rules.begin(), policy.begin(), policy.end());
+  if (imported.forward)
+    skipPatches(*imported.forward, config);
 
   if (sources.model)
     models.push_back(*sources.model);

@@ -109,7 +109,7 @@ Error Inventory::addListed(ArrayRef<ListedLayer> listed, StringRef source) {
 }
 
 Error Inventory::addArchitecture(const Architecture &architecture,
-                                 const llvm::StringSet<> &mentions, Log &log) {
+                                 const Storage &storage, Log &log) {
   std::set<std::string> undeclared;
   for (const auto &[name, layer] : layers)
     undeclared.insert(name);
@@ -120,7 +120,7 @@ Error Inventory::addArchitecture(const Architecture &architecture,
       return llvm::count_if(part.layers, [&](const DeclaredLayer &layer) {
         std::string name = spelling.apply(layer.name);
         return layers.contains(name) ||
-               (checkpointPath.empty() && mentions.contains(name));
+               (checkpointPath.empty() && storage.names.contains(name));
       });
     };
     const Spelling &spelling =
@@ -136,6 +136,8 @@ Error Inventory::addArchitecture(const Architecture &architecture,
         *name = name->empty() ? "" : spelling.apply(*name);
         undeclared.erase(*name);
       }
+      if (storage.checkpoint && !layers.contains(layer.name))
+        addBareLayer(layer.name, *storage.checkpoint);
       QFUSE_TRY(merge(layer, architecture.source, &log));
     }
     for (const std::string &name : part.others)

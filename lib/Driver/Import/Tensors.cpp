@@ -153,6 +153,46 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
   }
 }
 
+void Inventory::addBareLayer(const std::string &name,
+                             const Checkpoint &checkpoint) {
+  const Tensor *tensor = checkpoint.find(withoutMemberIndex(name));
+  if (!tensor)
+    return;
+  Layer &layer =
+      layers[name] = {{.kind = LayerKind::Linear, .codec = &kBareCodec}};
+  layer.problem =
+      toString(describe(checkpoint, name, {{"", tensor}}, {}, layer));
+}
+
+void Inventory::addConvolution(const std::string &name, const Shape &shape,
+                               const Checkpoint *checkpoint, StringRef source) {
+  bool isQuantized = layers.contains(name);
+  Layer &layer =
+      layers[name] = {{.kind = LayerKind::Convolution,
+                       .n = shape[0],
+                       .k = llvm::product_of(llvm::drop_begin(shape)),
+                       .bias = true}};
+  auto describeTensors = [&]() -> Error {
+    QFUSE_ASSIGN(Tensor weight, checkpoint->get(name, "weight"));
+    if (isQuantized)
+      return weight.reject(
+          "is quantized, which a vision tower's convolution must not be");
+    QFUSE_ASSIGN(Tensor bias, checkpoint->get(name, "bias"));
+    Shape channelsLast = shape;
+    std::rotate(&channelsLast[1], &channelsLast[2], channelsLast.end());
+    if (weight.shape != channelsLast)
+      QFUSE_TRY(weight.expectShape(shape, "as " + source + " implies"));
+    layer.codec =
+        weight.shape == shape ? &kChannelsFirstCodec : &kChannelsLastCodec;
+    return describe(*checkpoint, name, {{"weight", &weight}, {"bias", &bias}},
+                    {}, layer);
+  };
+  if (checkpoint)
+    layer.problem = toString(describeTensors());
+  if (!layer.problem.empty())
+    layer.problem += "\nnote: --outputs logits leaves the tower out";
+}
+
 static Expected<bool> areEqual(const Tensor &a, const Tensor &b) {
   constexpr int64_t kBatchBytes = 4 << 20;
   if (a.dtype != b.dtype || a.shape != b.shape)

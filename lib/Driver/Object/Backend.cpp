@@ -24,7 +24,8 @@ struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
   mlir::LogicalResult
   convertOperation(mlir::Operation *op, llvm::IRBuilderBase &,
                    mlir::LLVM::ModuleTranslation &) const final {
-    return mlir::success(mlir::isa<ParamOp, ArrayOp, ForwardOp, KernelOp>(op));
+    return mlir::success(
+        mlir::isa<ParamOp, ArrayOp, ForwardOp, TowerOp, KernelOp>(op));
   }
 };
 

@@ -146,17 +146,34 @@ static Constant *buildForwardTables(TableBuilder &b, ForwardOp forward) {
                             b.integers(forward.getHidden(), "hidden"),
                             b.integer(std::ssize(forward.getHidden())),
                             b.integers(forward.getStopTokens(), "stop_tokens"),
-                            b.integer(std::ssize(forward.getStopTokens()))}),
+                            b.integer(std::ssize(forward.getStopTokens())),
+                            b.integer(int64_t(forward.getStateBytes())),
+                            b.integer(forward.getMultimodal()),
+                            b.integer(int64_t(forward.getDeepstack()))}),
                   "forward_tables");
 }
 
+static Constant *buildTowerTables(TableBuilder &b, TowerOp tower) {
+  SmallVector<Constant *> fields;
+  for (uint64_t field : {tower.getPatchSize(), tower.getMerge(),
+                         tower.getImageSize(), uint64_t(tower.getClassToken()),
+                         tower.getEmbeddingSize(), tower.getDeepstack()})
+    fields.push_back(b.integer(int64_t(field)));
+  return b.global(b.record(fields), "tower_tables");
+}
+
 /// The forward pass has its weights' offsets built in.
-static Error checkForward(ForwardOp forward, const Target &target,
+static Error checkForward(mlir::ModuleOp module, const Target &target,
                           const WeightsDirectory &directory) {
-  if (!forward.getCacheBytes() || !forward.getEntriesAttr() ||
-      forward.getEntriesAttr().size() != target.variants.size())
+  auto lacksEntries = [&](auto op) {
+    return op && (!op.getEntriesAttr() ||
+                  op.getEntriesAttr().size() != target.variants.size());
+  };
+  ForwardOp forward = ForwardOp::of(module);
+  if (lacksEntries(forward) || lacksEntries(TowerOp::of(module)) ||
+      (forward && !forward.getCacheBytes()))
     return fail("the forward pass has no entry point for {0}", target.name());
-  auto arrays = forward->getParentOfType<mlir::ModuleOp>().getOps<ArrayOp>();
+  auto arrays = module.getOps<ArrayOp>();
   if (!llvm::all_of(directory.layers,
                     [](Layer layer) {
                       return layer.param.getOffset() == layer.offset;
@@ -169,44 +186,68 @@ static Error checkForward(ForwardOp forward, const Target &target,
   return Error::success();
 }
 
-/// `kernels` holds each kernel's entry points, one per variant, and so may
-/// `forward`.
+namespace {
+struct EntryPoint {
+  Constant *address;
+  int64_t workspaceBytes = 0, scratchBytes = 0;
+  std::optional<CodeTarget> target = {};
+};
+} // namespace
+
+/// Entry `index` of `entries`, which may be null.
+static Expected<EntryPoint> findEntry(llvm::Module &code,
+                                      mlir::SymbolTable &symbols,
+                                      mlir::ArrayAttr entries, size_t index) {
+  if (!entries)
+    return EntryPoint{TableBuilder(code).null()};
+  QFuseDialect &dialect = getDialect(symbols.getOp());
+  StringRef name =
+      mlir::cast<mlir::FlatSymbolRefAttr>(entries[index]).getValue();
+  mlir::Operation *entry = symbols.lookup(name);
+  Constant *address = code.getFunction(("_mlir_ciface_" + name).str());
+  if (!entry || !address ||
+      !dialect.getWorkspaceAttrHelper().isAttrPresent(entry) ||
+      !dialect.getScratchAttrHelper().isAttrPresent(entry))
+    return fail("'{0}' is not an entry point", name);
+  return EntryPoint{address,
+                    dialect.getWorkspaceAttrHelper().getAttr(entry).getInt(),
+                    dialect.getScratchAttrHelper().getAttr(entry).getInt(),
+                    CodeTarget::of(entry)};
+}
+
+/// `kernels` holds each kernel's entry points, one per variant. Either op may
+/// be null.
 static Expected<Constant *> buildVariant(llvm::Module &code,
                                          mlir::SymbolTable &symbols,
                                          ArrayRef<mlir::ArrayAttr> kernels,
-                                         mlir::ArrayAttr forward,
+                                         ForwardOp forward, TowerOp tower,
                                          size_t index) {
-  TableBuilder b(code);
-  QFuseDialect &dialect = getDialect(symbols.getOp());
+  QFUSE_ASSIGN(EntryPoint text,
+               findEntry(code, symbols,
+                         forward ? forward.getEntriesAttr() : nullptr, index));
+  QFUSE_ASSIGN(EntryPoint image,
+               findEntry(code, symbols,
+                         tower ? tower.getEntriesAttr() : nullptr, index));
   std::vector<Constant *> entries;
-  std::optional<CodeTarget> target;
-  int64_t workspace = 0, scratch = 0;
-  SmallVector<mlir::ArrayAttr> all(kernels);
-  if (forward)
-    all.push_back(forward);
-  for (mlir::ArrayAttr kernel : all) {
-    StringRef name =
-        mlir::cast<mlir::FlatSymbolRefAttr>(kernel[index]).getValue();
-    mlir::Operation *entry = symbols.lookup(name);
-    entries.push_back(code.getFunction(("_mlir_ciface_" + name).str()));
-    if (!entry || !entries.back() ||
-        !dialect.getWorkspaceAttrHelper().isAttrPresent(entry) ||
-        !dialect.getScratchAttrHelper().isAttrPresent(entry))
-      return fail("'{0}' is not an entry point", name);
-    workspace = std::max(
-        workspace, dialect.getWorkspaceAttrHelper().getAttr(entry).getInt());
-    scratch = std::max(scratch,
-                       dialect.getScratchAttrHelper().getAttr(entry).getInt());
-    target = CodeTarget::of(entry);
+  std::optional<CodeTarget> target = text.target;
+  int64_t workspace = text.workspaceBytes,
+          scratch = std::max(text.scratchBytes, image.scratchBytes);
+  for (mlir::ArrayAttr kernel : kernels) {
+    QFUSE_ASSIGN(EntryPoint entry, findEntry(code, symbols, kernel, index));
+    entries.push_back(entry.address);
+    workspace = std::max(workspace, entry.workspaceBytes);
+    scratch = std::max(scratch, entry.scratchBytes);
+    target = entry.target;
   }
   if (!target)
     return fail("an entry point names no instruction set");
-  return b.record(
-      {b.string(target->shape->name),
-       b.integer(target->machine->requiredFeatures), b.integer(workspace),
-       b.integer(roundUp(scratch, kCacheLineBytes)),
-       b.array(ArrayRef(entries).take_front(kernels.size()), "entries"),
-       forward ? entries.back() : b.null()});
+  TableBuilder b(code);
+  return b.record({b.string(target->shape->name),
+                   b.integer(target->machine->requiredFeatures),
+                   b.integer(workspace),
+                   b.integer(roundUp(scratch, kCacheLineBytes)),
+                   b.array(entries, "entries"), text.address, image.address,
+                   b.integer(image.workspaceBytes)});
 }
 
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
@@ -229,13 +270,13 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
   }
   mlir::SymbolTable symbols(module);
   ForwardOp forward = ForwardOp::of(module);
-  if (forward)
-    QFUSE_TRY(checkForward(forward, target, directory));
+  TowerOp tower = TowerOp::of(module);
+  if (forward || tower)
+    QFUSE_TRY(checkForward(module, target, directory));
   for (size_t index = 0; index < target.variants.size(); ++index) {
     QFUSE_ASSIGN(variants.emplace_back(),
                  buildVariant(code, symbols, llvm::to_vector(kernels.keys()),
-                              forward ? forward.getEntriesAttr() : nullptr,
-                              index));
+                              forward, tower, index));
   }
 
   StringRef header(reinterpret_cast<const char *>(&directory.header),
@@ -246,7 +287,8 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
            b.array(variants, "variants"), b.integer(std::ssize(variants)),
            target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
                       : b.null(),
-           forward ? buildForwardTables(b, forward) : b.null()}),
+           forward ? buildForwardTables(b, forward) : b.null(),
+           tower ? buildTowerTables(b, tower) : b.null()}),
       runtime::kTablesSymbol);
   tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
   tables->setDSOLocal(false);

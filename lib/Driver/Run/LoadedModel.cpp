@@ -19,6 +19,7 @@ LoadedModel::LoadedModel(ModelImage image, LoadedLibrary library)
 
 LoadedModel::~LoadedModel() {
   QFUSE_FIND(qfuse_context_destroy)(context);
+  QFUSE_FIND(qfuse_context_destroy)(saved);
   QFUSE_FIND(qfuse_model_close)(model);
 }
 
@@ -44,11 +45,20 @@ Error LoadedModel::linear(const std::string &layer, const float *x,
 }
 
 Error LoadedModel::createContext(int64_t maxTokens) {
+  QFUSE_TRY(check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &saved)));
   return check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &context));
 }
 
-Error LoadedModel::rewind(int64_t length) {
-  return check(QFUSE_FIND(qfuse_context_rewind)(context, length));
+Error LoadedModel::save() {
+  return check(QFUSE_FIND(qfuse_context_copy)(saved, context));
+}
+
+Error LoadedModel::restore() {
+  return check(QFUSE_FIND(qfuse_context_copy)(context, saved));
+}
+
+Error LoadedModel::encode(const qfuse_image &picture) {
+  return check(QFUSE_FIND(qfuse_encode_image)(model, &picture));
 }
 
 Error LoadedModel::eval(ArrayRef<int32_t> tokens, float *logits) {

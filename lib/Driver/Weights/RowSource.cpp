@@ -95,13 +95,23 @@ static Error readAndRound(const Codec &target, const RowRequest &request,
   return Error::success();
 }
 
-ArraySource qfuse::readStoredArrays(const Checkpoint &checkpoint) {
-  return [&checkpoint](const Array &array) -> Expected<std::vector<float>> {
-    auto [module, part] = StringRef(array.name).rsplit('.');
-    QFUSE_ASSIGN(Tensor tensor, checkpoint.get(module, part));
+ArraySource qfuse::readStoredArrays(const Checkpoint &checkpoint,
+                                    std::vector<Array> arrays) {
+  return [&checkpoint, arrays = std::move(arrays)](
+             const Array &wanted) -> Expected<std::vector<float>> {
+    QFUSE_ASSIGN(Tensor tensor, checkpoint.get(wanted.name, ""));
+    auto array = std::ranges::find(arrays, wanted.name, &Array::name);
+    if (array == arrays.end())
+      return tensor.reject(
+          "is wanted, but is no part of this input's forward pass");
     QFUSE_TRY(tensor.expectFloat().takeError());
-    QFUSE_TRY(tensor.expectShape(array.size, "as planned"));
-    return tensor.readFloats(0, array.size);
+    if (llvm::product_of(tensor.shape) != wanted.size)
+      QFUSE_TRY(tensor.expectShape(wanted.size, "as planned"));
+    QFUSE_ASSIGN(std::vector<float> values, tensor.readFloats(0, wanted.size));
+    if (array->isLessOne)
+      for (float &value : values)
+        value += 1;
+    return values;
   };
 }
 

@@ -39,27 +39,27 @@ func.func @rms_norm_c1(%x: tensor<?x8xf32>, %g: tensor<3xf32>) {
 
 // -----
 
-func.func @rotation_c1(%p: tensor<?xi32>, %i: index) {
+func.func @rotation_c1(%p: tensor<?x3xi32>, %i: index) {
   // expected-error @+1 {{expected to give rows of 2}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0>, scale = 1.0 : f32}
-      : (tensor<?xi32>, index) -> tensor<?x4xf32>
+      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
   return
 }
 
 // -----
 
-func.func @rotation_c2(%p: tensor<?xi32>, %i: index) {
+func.func @rotation_c2(%p: tensor<?x3xi32>, %i: index) {
   // expected-error @+1 {{to stretch them a limit}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32, stretch = 2.0 : f32}
-      : (tensor<?xi32>, index) -> tensor<?x4xf32>
+      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
   return
 }
 
 // -----
 
 func.func @rotate_c1(%x: tensor<?x6xf32>, %r: tensor<?x3xf32>) {
-  // expected-error @+1 {{expected rows of whole heads, of even size}}
-  %0 = qfuse.rotate %x by %r : (tensor<?x6xf32>, tensor<?x3xf32>) -> tensor<?x6xf32>
+  // expected-error @+1 {{expected rows of whole heads, of which an even part turns}}
+  %0 = qfuse.rotate %x by %r {head_size = 3} : (tensor<?x6xf32>, tensor<?x3xf32>) -> tensor<?x6xf32>
   return
 }
 
@@ -84,5 +84,132 @@ func.func @combine_c1(%x: tensor<?x8xf32>, %y: tensor<?x4xf32>) {
 func.func @no_output(%x: tensor<?x8xf32>) {
   // expected-error @+1 {{expected either a result or 'into'}}
   qfuse.combine add %x, %x : (tensor<?x8xf32>, tensor<?x8xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func @attention_c2(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{can have a window only if it is causal}}
+  %0 = qfuse.attention %x, %x, %x {head_size = 4, window = 2 : i32} : tensor<?x8xf32>, tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @convolve_c1(%x: tensor<?x8xf32>, %t: tensor<7x4xf32>) {
+  // expected-error @+1 {{taps for each column}}
+  %0 = qfuse.convolve %x, %t : tensor<?x8xf32>, tensor<7x4xf32>
+  return
+}
+
+// -----
+
+func.func @delta_rule_c1(%x: tensor<?x8xf32>, %r: tensor<?x3xf32>) {
+  // expected-error @+1 {{expected whole heads, in groups of equal size}}
+  %0 = qfuse.delta_rule %x, %x, %x, %r, %r {key_size = 4} : tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x3xf32>
+  return
+}
+
+// -----
+
+func.func @layer_norm_c1(%x: tensor<?x8xf32>, %g: tensor<4xf32>, %b: tensor<8xf32>) {
+  // expected-error @+1 {{expected rows of whole pieces}}
+  %0 = qfuse.layer_norm %x, %g, %b {epsilon = 0.5 : f32}
+      : (tensor<?x8xf32>, tensor<4xf32>, tensor<8xf32>) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @rotation_c3(%p: tensor<?x3xi32>, %i: index) {
+  // expected-error @+1 {{an axis of the positions for each frequency}}
+  %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0>, axes = array<i32: 3>, scale = 1.0 : f32}
+      : (tensor<?x3xi32>, index) -> tensor<?x2xf32>
+  return
+}
+
+// -----
+
+func.func @repeat_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{to repeat each column equally often}}
+  %0 = qfuse.repeat %x : (tensor<?x8xf32>) -> tensor<?x12xf32>
+  return
+}
+
+// -----
+
+func.func @activate_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{a function of one operand}}
+  %0 = qfuse.activate add %x : (tensor<?x8xf32>) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @top_k_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{no more columns than there are scores}}
+  %0 = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x9xi32>
+  return
+}
+
+// -----
+
+func.func @mix_c1(%x: tensor<?x8xf32>, %w: tensor<?x3xf32>) {
+  // expected-error @+1 {{a piece for each weight}}
+  %0 = qfuse.mix %x, %w : (tensor<?x8xf32>, tensor<?x3xf32>) -> tensor<?x2xf32>
+  return
+}
+
+// -----
+
+qfuse.param @"e.{0..6}.weight" linear : tensor<4x8xf16>
+func.func @grouped_matmul_c1(%x: tensor<?x8xf32>) {
+  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
+  // expected-error @+1 {{expected each of 8 experts once}}
+  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..6}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+qfuse.param @"e.{0..7}.weight" linear : tensor<4x8xf16>
+func.func @grouped_matmul_c2(%x: tensor<?x8xf32>) {
+  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
+  // expected-error @+1 {{expected pieces of 8 in, and of 4 out}}
+  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..7}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x4xf32>
+  return
+}
+
+// -----
+
+qfuse.param @"e.{0..7}.weight" linear : tensor<4x8xf16>
+func.func @grouped_matmul_c3(%x: tensor<?x8xf32>, %e: tensor<?x2xi32>) {
+  // expected-error @+1 {{expected its experts from a qfuse.top_k}}
+  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..7}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @patches_c1(%p: tensor<?x3xi32>, %x: tensor<?x?x4xf32>) {
+  // expected-error @+1 {{three coordinates and three colours}}
+  %0 = qfuse.patches %p of %x {size = 2, frames = 1} : (tensor<?x3xi32>, tensor<?x?x4xf32>) -> tensor<?x12xf32>
+  return
+}
+
+// -----
+
+func.func @corners_c1(%p: tensor<?x3xi32>, %i: index) {
+  // expected-error @+1 {{expected to give rows of 4}}
+  %0 = qfuse.corners %p in %i, %i {side = 2} : (tensor<?x3xi32>, index, index) -> tensor<?x3xi32>
+  return
+}
+
+// -----
+
+func.func @merge_c1(%x: tensor<?x8xf32>) {
+  // expected-error @+1 {{expected to join whole rows}}
+  %0 = qfuse.merge %x : tensor<?x8xf32> -> tensor<?x12xf32>
   return
 }

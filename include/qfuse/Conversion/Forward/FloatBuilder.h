@@ -23,6 +23,7 @@ public:
   /// A constant of `like`'s type.
   Value like(Value like, double value) { return splat(like.getType(), value); }
   Value broadcast(Value scalar, int64_t count);
+  Value toFloat(Value index);
 
   /// `count` floats of a memref.
   Value read(Value memory, mlir::ValueRange at, int64_t count);
@@ -31,6 +32,8 @@ public:
   void forEachVector(int64_t size, Values &carried,
                      function_ref<void(Value at, int64_t count)> body);
   void forEachVector(int64_t size, function_ref<void(Value, int64_t)> body);
+  /// Likewise, and adds up all lanes of what it gives.
+  Value sumOver(int64_t size, function_ref<Value(Value, int64_t)> term);
 
   Value plus(Value a, Value b);
   Value minus(Value a, Value b);
@@ -46,13 +49,13 @@ public:
   Value sum(Value vector);
   Value largest(Value vector);
 
+  Value invertRoot(Value x);
   /// For x up to 60. It is exactly 0 below -60, so products stay normal.
   Value exp(Value x);
   /// For x from 1 on.
   Value log(Value x);
   std::pair<Value, Value> cosAndSin(Value angles);
 
-private:
   /// Lowest power first.
   Value polynomial(Value x, ArrayRef<double> coefficients);
 };

@@ -57,7 +57,10 @@ def QFuse_Combiner : QFuse_Enum<"Combiner", "way to combine two rows", [
   I32EnumAttrCase<"Add", 0, "add">,
   I32EnumAttrCase<"Silu", 1, "silu">,
   I32EnumAttrCase<"Gelu", 2, "gelu">,
-  I32EnumAttrCase<"Relu", 3, "relu">
+  I32EnumAttrCase<"Relu", 3, "relu">,
+  I32EnumAttrCase<"GeluErf", 4, "gelu_erf">,
+  I32EnumAttrCase<"Sigmoid", 5, "sigmoid">,
+  I32EnumAttrCase<"Multiply", 6, "multiply">
 ]>;
 
 // How much of the weights is unpacked to memory before it is multiplied.

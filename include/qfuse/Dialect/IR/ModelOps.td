@@ -9,6 +9,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 defvar InModule = HasParent<"::mlir::ModuleOp">;
 defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+def QFuse_Count : ConfinedAttr<I64Attr, [IntPositive]>;
 
 def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
   let summary = "One of a config's decisions, not yet applied";
@@ -208,7 +209,8 @@ def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
         result[m, n] = bias[n] + sum over k of input[m, k] * W[n, k]
 
     The input is floats, or what `qfuse.pack_activations` made of them. An
-    `epilogue` then does what `qfuse.combine` would, with `other`.
+    `epilogue` then does what `qfuse.combine` would with `other`, or without
+    that what `qfuse.activate` would.
 
         %h = qfuse.matmul %a, %gate then silu %up : ...
 
@@ -217,7 +219,8 @@ def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
     (C3) Packed activations are cut into the weight's blocks, and if its sides
          work on the input, packed for it.
     (C4) `result` is M x N, and `bias` is N.
-    (C5) There is `other`, of the result's type, exactly with an `epilogue`.
+    (C5) `other` is of the result's type, and comes with an `epilogue`. `add`
+         needs it.
   }];
   let arguments = (ins TensorRankOf<[AnyType], [2]>:$input,
                        AnyRankedTensor:$weight,
@@ -232,7 +235,7 @@ def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
     }]>
   ];
   let assemblyFormat = [{
-    $input `,` $weight (`bias` $bias^)? (`then` $epilogue^ $other)? attr-dict
+    $input `,` $weight (`bias` $bias^)? (`then` $epilogue^ ($other^)?)? attr-dict
     `:` type($input) `,` type($weight) (`,` type($bias)^)?
     (`then` type($other)^)? `->` type($result)
   }];

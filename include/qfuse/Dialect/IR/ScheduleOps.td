@@ -8,7 +8,6 @@ include "qfuse/Dialect/IR/ModelOps.td"
 def QFuse_Bytes : MemRefRankOf<[I8], [1]>;
 def QFuse_Floats : MemRefRankOf<[F32], [1]>;
 def QFuse_Matrix : MemRefRankOf<[F32], [2]>;
-def QFuse_Count : ConfinedAttr<I64Attr, [IntPositive]>;
 
 def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
   let summary = "One distinct matmul, shared by all layers like it";
@@ -117,20 +116,54 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
     Takes the `group` heads of queries that share the keys of `head`, in up to
     `rows` rows from `first_row` on. Row 0 is in slot `first_slot`. The cache's
     blocks are `block_bytes` apart, and `visible` must hold whole blocks.
+    Without it, each row sees as many slots as there are rows.
   }];
   let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries, Index:$head,
                        Index:$first_row, Arg<QFuse_Bytes, "", [MemRead]>:$cache,
-                       Arg<QFuse_Bytes, "", [MemRead]>:$visible,
+                       Arg<Optional<QFuse_Bytes>, "", [MemRead]>:$visible,
                        Index:$first_slot,
                        Arg<QFuse_Matrix, "", [MemWrite]>:$into,
                        QFuse_Count:$rows, QFuse_Count:$group,
                        QFuse_Count:$head_size, QFuse_Count:$block_bytes,
                        OptionalAttr<I32Attr>:$window);
   let assemblyFormat = [{
-    $queries `[` $first_row `,` $head `]` `to` $cache `,` $visible `from`
-    $first_slot `into` $into attr-dict `:` type($queries) `,` type($cache) `,`
-    type($visible) `,` type($into)
+    $queries `[` $first_row `,` $head `]` `to` $cache (`,` $visible^)? `from`
+    $first_slot `into` $into attr-dict `:` type($queries) `,` type($cache)
+    (`,` type($visible)^)? `into` type($into)
   }];
+}
+
+def QFuse_ConvolveColumnsOp : QFuse_Op<"convolve_columns"> {
+  let summary = "One task of a `qfuse.convolve`";
+  let description = [{
+    Takes `count` columns from `first` on, through all rows. For each column,
+    `state` holds the inputs of the last tokens, one fewer than the `taps`.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$input,
+                       Arg<QFuse_Floats, "", [MemRead]>:$weights, Index:$first,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$state,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       QFuse_Count:$count, QFuse_Count:$taps);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+}
+
+def QFuse_DeltaColumnsOp : QFuse_Op<"delta_columns"> {
+  let summary = "One task of a `qfuse.delta_rule`";
+  let description = [{
+    Takes `count` columns of one head's values from `first` on, through all
+    rows. `state` holds `key_size` x `count` floats for each such task in turn,
+    and `group` heads of `value_size` share their keys.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$keys,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$values,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$decays,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$rates, Index:$first,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$state,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       QFuse_Count:$count, QFuse_Count:$key_size,
+                       QFuse_Count:$value_size, QFuse_Count:$group);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
 }
 
 def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
@@ -138,8 +171,8 @@ def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
   let description = [{
     Multiplies the first `rows` rows of `packed` by strips `first_strip` to
     `end_strip` of `weights`, and stores the products in `output` from row
-    `first_row` on. It neither allocates nor starts threads. `packed` must hold
-    whole tiles of rows.
+    `first_row` on. It neither allocates nor starts threads, and reads nothing
+    of `weights` but those strips. `packed` must hold whole tiles of rows.
 
     (C1) `kernel` names a kernel.
     (C2) There is `scratch` exactly if the tile stages a panel.

@@ -12,6 +12,9 @@ namespace qfuse {
 bool isPart(mlir::func::FuncOp function);
 SmallVector<mlir::func::FuncOp> getParts(mlir::ModuleOp module);
 
+/// Whether there is a `qfuse.forward` or a `qfuse.tower`.
+bool hasForward(mlir::ModuleOp module);
+
 /// Leaves just the layers. Works at any stage.
 void dropForward(mlir::ModuleOp module);
 

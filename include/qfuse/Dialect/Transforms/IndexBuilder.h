@@ -38,6 +38,9 @@ public:
   Value mul(Value a, int64_t b) {
     return createOrFold<mlir::arith::MulIOp>(a, index(b));
   }
+  Value mul(Value a, Value b) {
+    return createOrFold<mlir::arith::MulIOp>(a, b);
+  }
   Value ceilDiv(Value a, int64_t b) { return div(add(a, index(b - 1)), b); }
   Value div(Value a, int64_t b) {
     return createOrFold<mlir::arith::DivUIOp>(a, index(b));
@@ -57,6 +60,14 @@ public:
   Value select(Value condition, Value yes, Value no) {
     return mlir::arith::SelectOp::create(*this, condition, yes, no);
   }
+
+  /// Bytes from `offset` on, and values of a type there.
+  Value viewBytes(Value bytes, Value offset);
+  Value view(Value bytes, Value offset, llvm::ArrayRef<int64_t> shape,
+             mlir::Type element, mlir::ValueRange sizes = {});
+  /// An element of a memref of i32, as an index.
+  Value loadIndex(Value integers, Value at);
+  void storeIndex(Value value, Value integers, Value at);
 
   void branch(Value condition, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise);

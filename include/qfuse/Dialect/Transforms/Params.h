@@ -26,10 +26,11 @@ public:
   /// Edits what the parameter's type says about its layout.
   void editLayout(ParamOp param, function_ref<void(WeightLayout &)> edit) const;
 
-  /// Copies a stack and its functions for just these members.
+  /// Copies a stack and its functions for just these members. Grouped matmuls
+  /// list the copy too.
   ParamOp cloneFor(ParamOp param, ArrayRef<size_t> members);
 
-  /// Erases a parameter and the functions that read it.
+  /// Erases a parameter and the functions that read it, and unlists it.
   void erase(ParamOp param);
 
 private:
@@ -37,6 +38,7 @@ private:
   SmallVector<ParamOp> params;
   /// The module-level ops that read each parameter, by its symbol.
   llvm::DenseMap<mlir::StringAttr, llvm::SetVector<mlir::Operation *>> readers;
+  llvm::DenseMap<mlir::Attribute, SmallVector<GroupedMatmulOp, 1>> listers;
 };
 
 /// An error that starts with the layer's name, and does not dump the op.

@@ -117,8 +117,8 @@ def InlineLayersPass : QFuse_Pass<"inline-layers"> {
 def FuseEpiloguesPass : QFuse_Pass<"fuse-epilogues"> {
   let summary = "Make residuals and gated activations part of their matmuls";
   let description = [{
-    A `qfuse.combine` of a product that has no other use becomes that matmul's
-    epilogue.
+    A `qfuse.combine` or `qfuse.activate` of a product that has no other use
+    becomes that matmul's epilogue, unless that would delay the matmul.
   }];
 }
 

@@ -19,9 +19,7 @@ struct Phase {
   enum Kind : uint8_t {
     Rows,   ///< Row ops, packing, and appending to the cache.
     Panels, ///< Matmuls, with their epilogues.
-    Heads,  ///< One attention.
-    Call,
-    Tail,
+    Alone,  ///< One op that has loops of its own, or none.
   };
 
   Kind kind;

@@ -1,4 +1,4 @@
-//===- Forward.h - Choosing a model's forward pass ------------------------===//
+//===- Forward.h - Choosing and building the forward passes ---------------===//
 
 #ifndef QFUSE_DRIVER_IMPORT_FORWARD_H
 #define QFUSE_DRIVER_IMPORT_FORWARD_H
@@ -11,24 +11,28 @@ namespace qfuse {
 /// Parses `--outputs`. Hidden states may still count from the end.
 Expected<Outputs> parseOutputs(StringRef flag);
 
-/// A part that has a forward pass, and how this checkpoint spells its names.
+/// The parts whose forward passes are wanted.
 struct ChosenForward {
-  /// Null if the architecture has none, or the checkpoint lacks its part.
-  /// Turns the layers that no output needs into other modules.
+  /// Without a `flag`, takes each part that is there and has no layer that
+  /// `isForeign`; null if there is none. Turns the layers that no output needs
+  /// into other modules, and a tower's convolution into a layer.
   static Expected<std::optional<ChosenForward>>
-  choose(const Architecture &architecture, StringRef outputs,
-         Inventory &inventory);
+  choose(const Architecture &architecture, StringRef flag, Inventory &inventory,
+         const Checkpoint *checkpoint,
+         function_ref<bool(StringRef layer)> isForeign);
 
-  /// Adds it to a module that holds the layers, and checks its arrays against
+  /// Adds them to a module that holds the layers, and checks them against
   /// `checkpoint`, which may be null.
   Error build(mlir::ModuleOp module, const Checkpoint *checkpoint,
               Log &log) const;
+  /// That each array is stored, and that no tensor is left that would matter.
+  Error check(mlir::ModuleOp module, const Checkpoint &checkpoint,
+              Log &log) const;
 
-  /// Keeps the config alive.
   Architecture architecture;
-  ForwardPass pass;
-  Spelling spelling;
   Outputs outputs;
+  /// By their index in the architecture, with how this checkpoint spells them.
+  SmallVector<std::pair<size_t, Spelling>, 2> parts = {};
   /// Those of generation_config.json.
   std::vector<int32_t> stopTokens = {};
 };

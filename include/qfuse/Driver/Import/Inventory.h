@@ -41,9 +41,12 @@ public:
   void addTensors(const Checkpoint &checkpoint, const QuantConfig &config);
   Error addListed(ArrayRef<ListedLayer> listed, StringRef source);
 
-  /// `mentions` are names from the config, which help to choose a spelling.
   Error addArchitecture(const Architecture &architecture,
-                        const llvm::StringSet<> &mentions, Log &log);
+                        const Storage &storage, Log &log);
+  /// A dense one with a bias, whose `shape` has the channels first. Without
+  /// `checkpoint` it has no tensors.
+  void addConvolution(const std::string &name, const Shape &shape,
+                      const Checkpoint *checkpoint, StringRef source);
 
   /// Keeps one copy of a tied weight that is stored under both of its names.
   Error dropTwins(const Checkpoint &checkpoint, Log &log);
@@ -66,6 +69,8 @@ public:
 private:
   /// For a layer that no architecture declares.
   static LayerKind guessKind(StringRef name);
+  /// If a tensor of just that name holds it.
+  void addBareLayer(const std::string &name, const Checkpoint &checkpoint);
   Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
   void noteMissing(const DeclaredLayer &declared, StringRef source);
 

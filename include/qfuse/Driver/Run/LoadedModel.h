@@ -22,8 +22,12 @@ public:
 
   /// These work on one context. It must go before the model is opened again.
   Error createContext(int64_t maxTokens);
-  Error rewind(int64_t length);
+  /// Keeps a copy of the context, and goes back to that.
+  Error save();
+  Error restore();
   Error eval(ArrayRef<int32_t> tokens, float *logits);
+
+  Error encode(const qfuse_image &picture);
 
   Error run(const RunVariant &variant, const Layer &layer,
             MutableArrayRef<LinearCall> calls) override;
@@ -34,7 +38,7 @@ private:
   LoadedLibrary library;
   decltype(&qfuse_linear) runLinear;
   qfuse_model *model = nullptr;
-  qfuse_context *context = nullptr;
+  qfuse_context *context = nullptr, *saved = nullptr;
 };
 
 } // namespace qfuse

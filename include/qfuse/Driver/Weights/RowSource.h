@@ -13,7 +13,9 @@ using RowSource = std::function<Expected<Rows>(
     const Layer &layer, size_t member, int64_t first, int64_t count)>;
 
 using ArraySource = std::function<Expected<std::vector<float>>(const Array &)>;
-ArraySource readStoredArrays(const Checkpoint &checkpoint);
+/// Gives those of `arrays`, which say how they are stored.
+ArraySource readStoredArrays(const Checkpoint &checkpoint,
+                             std::vector<Array> arrays);
 /// Gains near 1.
 ArraySource makeRandomArrays(uint64_t seed);
 

@@ -1,0 +1,24 @@
+//===- Work.h - What a forward pass has to do -----------------------------===//
+
+#ifndef QFUSE_DRIVER_RUN_WORK_H
+#define QFUSE_DRIVER_RUN_WORK_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace qfuse {
+
+/// For a benchmark to compare with the machine's limits. Operations are those
+/// of matmuls and of attention, and count a multiply-add as two.
+struct Work {
+  /// These count IR that is legalized. Once it is scheduled, they give zeros.
+  static Work ofToken(mlir::ModuleOp module);
+  static Work ofImage(mlir::ModuleOp module, int64_t side);
+
+  /// Of the weights as they are stored; for experts, on average.
+  double weightBytes = 0;
+  double int8Operations = 0, floatOperations = 0;
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_DRIVER_RUN_WORK_H

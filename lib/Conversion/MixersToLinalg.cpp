@@ -1,0 +1,187 @@
+//===- MixersToLinalg.cpp - The reference of the ops that mix -------------===//
+//
+// It has no memory, so it sees just the tokens of one chunk.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Conversion/ForwardToLinalg.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term d = n[op.getHeadSizeAttr().getInt()];
+    Term query = n / d * d;
+    Term key = n / d / n[widthOf(op.getQueries()) / widthOf(op.getKeys())] * d;
+    auto cached = [&](Term x) {
+      Value half = arith::TruncFOp::create(m.b, m.b.getF16Type(), x.value);
+      return m.make<arith::ExtFOp>(m.b.getF32Type(), half);
+    };
+    auto score = [&](Term j) {
+      Term dot = d.sum([&](Term i) {
+        return m.in(op.getQueries(), query + i) *
+               cached(j.in(op.getKeys(), key + i));
+      });
+      Term seen =
+          (m - j < n[op.getWindow().value_or(INT32_MAX)])
+              .choose(op.getVisible() ? j.in(op.getVisible()) : n[1], n[0]);
+      return (n[0] < seen).choose(dot / d.toFloat().sqrt(), m(-INFINITY));
+    };
+    Term slots = op.getVisible() ? m + n[1] : m.rowsOf(op.getKeys());
+    Term top =
+        slots.fold(m(std::numeric_limits<float>::lowest()),
+                   [&](Term most, Term j) { return most.max(score(j)); });
+    auto weight = [&](Term j) { return (score(j) - top).exp(); };
+    return slots.sum([&](Term j) {
+      return weight(j) * cached(j.in(op.getValues(), key + n % d));
+    }) / slots.sum(weight).max(m(1));
+  });
+}
+
+static LogicalResult lowerConvolve(ConvolveOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term taps = n[widthOf(op.getTaps())];
+    return taps.sum([&](Term j) {
+      Term token = m - taps + n[1] + j;
+      return (token < n[0])
+          .choose(m(0),
+                  n.in(op.getTaps(), j) * token.max(n[0]).in(op.getInput(), n));
+    });
+  });
+}
+
+// S is a sum of one term for each token, so column n of the result needs only
+// their "changes": rate * (value - S k).
+static LogicalResult lowerDeltaRule(DeltaRuleOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    int64_t heads = widthOf(op.getRates());
+    Term d = n[op.getKeySizeAttr().getInt()], head = n / n[widthOf(op) / heads];
+    Term first = head * (n[widthOf(op.getKeys())] / d) / n[heads] * d;
+    auto dot = [&](Value left, Term i, Value right, Term j) {
+      return d.sum([&](Term k) {
+        return i.in(left, first + k) * j.in(right, first + k);
+      });
+    };
+    auto length = [&](Value rows, Term i) {
+      return (dot(rows, i, rows, i) + m(DeltaRuleOp::kEpsilon)).sqrt();
+    };
+    // S, after `count` tokens, times row i of `rows` at unit length.
+    auto apply = [&](Term changes, Term count, Value rows, Term i) {
+      return count.fold(m(0), [&](Term total, Term j) {
+        return total * j.in(op.getDecays(), head) +
+               j.in(changes.value) * dot(op.getKeys(), j, rows, i) /
+                   length(op.getKeys(), j);
+      }) / length(rows, i);
+    };
+    Term count = m + n[1];
+    Term empty = m.make<tensor::EmptyOp>(ArrayRef<OpFoldResult>{count.value},
+                                         m.b.getF32Type());
+    Term changes = count.fold(empty, [&](Term known, Term j) {
+      Term recalled =
+          j.in(op.getDecays(), head) * apply(known, j, op.getKeys(), j);
+      Term change =
+          j.in(op.getRates(), head) * (j.in(op.getValues(), n) - recalled);
+      return m.make<tensor::InsertOp>(change.value, known.value, j.value);
+    });
+    return apply(changes, count, op.getQueries(), m) / d.toFloat().sqrt();
+  });
+}
+
+static LogicalResult lowerSoftmax(SoftmaxOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    return m(1) / n[widthOf(op.getInput())].sum([&](Term j) {
+      return (m.in(op.getInput(), j) - m.in(op.getInput(), n)).exp();
+    });
+  });
+}
+
+// Place n has the column that just n others come before.
+static LogicalResult lowerTopK(TopKOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term columns = n[widthOf(op.getScores())];
+    auto findPlace = [&](Term i) {
+      return columns.fold(n[0], [&](Term place, Term j) {
+        Term own = m.in(op.getScores(), i), other = m.in(op.getScores(), j);
+        Term tie = (j < i).choose(n[1], n[0]);
+        return place +
+               (own < other).choose(n[1], (other < own).choose(n[0], tie));
+      });
+    };
+    return columns
+        .fold(n[0],
+              [&](Term found, Term i) {
+                Term place = findPlace(i);
+                return (place.min(n) < place.max(n)).choose(found, i);
+              })
+        .toInteger();
+  });
+}
+
+static LogicalResult lowerPick(PickOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    auto score = [&](Term j) {
+      return m.in(op.getScores(), m.in(op.getColumns(), j));
+    };
+    Term total = op.getNormalize() ? n[widthOf(op.getColumns())].sum(score) +
+                                         m(PickOp::kEpsilon)
+                                   : m(1);
+    return m(op.getScaleAttr().getValueAsDouble()) * score(n) / total;
+  });
+}
+
+static LogicalResult lowerMix(MixOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    return n[widthOf(op.getWeights())].sum([&](Term j) {
+      return m.in(op.getWeights(), j) *
+             m.in(op.getPieces(), j * n[widthOf(op.getResult())] + n);
+    });
+  });
+}
+
+// Each element comes from a `qfuse.matmul` of its own, with each stack.
+static LogicalResult lowerGroupedMatmul(GroupedMatmulOp op,
+                                        PatternRewriter &rewriter) {
+  SymbolTable symbols(SymbolTable::getNearestSymbolTable(op));
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    ImplicitLocOpBuilder &b = m.b;
+    Value result = m(0).value;
+    for (ParamOp stack : op.getParams(symbols)) {
+      int64_t width = stack.getType().getDimSize(0),
+              k = stack.getType().getDimSize(1);
+      std::vector<int32_t> members(op.countExperts(), -1);
+      NameTemplate names = stack.getNames();
+      for (auto [member, number] : llvm::enumerate(names.numbers))
+        members[number] = int32_t(member);
+      Term member =
+          m.in(op.getExperts(), n / n[width])
+              .in(arith::ConstantOp::create(b, b.getI32TensorAttr(members)));
+      Value own = member.max(n[0]).value, bias;
+      Term first = n / n[width] * n[k] % n[widthOf(op.getInput())];
+      OpFoldResult one = b.getIndexAttr(1);
+      Value row = tensor::ExtractSliceOp::create(
+          b, op.getInput(), ArrayRef<OpFoldResult>{m.value, first.value},
+          ArrayRef<OpFoldResult>{one, b.getIndexAttr(k)}, ArrayRef{one, one});
+      if (stack.getBias())
+        bias = BiasOp::create(b, RankedTensorType::get(width, b.getF32Type()),
+                              stack.getSymName(), own);
+      Value weight =
+          WeightOp::create(b, stack.getType(), stack.getSymName(), own);
+      Value product =
+          MatmulOp::create(b, RankedTensorType::get({1, width}, b.getF32Type()),
+                           row, weight, bias);
+      result = (member < n[0])
+                   .choose({b, result}, n[0].in(product, n % n[width]))
+                   .value;
+    }
+    return Term{b, result};
+  });
+}
+
+void qfuse::populateMixersToLinalgPatterns(RewritePatternSet &patterns) {
+  patterns.add(lowerAttention)
+      .add(lowerConvolve)
+      .add(lowerDeltaRule)
+      .add(lowerSoftmax);
+  patterns.add(lowerTopK).add(lowerPick).add(lowerMix).add(lowerGroupedMatmul);
+}

@@ -1,0 +1,81 @@
+//===- Experts.cpp - Mixtures of experts ----------------------------------===//
+
+#include "qfuse/Models/Experts.h"
+
+using namespace qfuse;
+using mlir::Value;
+
+Experts::Naming Experts::findNaming(const Storage &storage) {
+  if (storage.mentions(".switch_mlp."))
+    return Mlx;
+  if (storage.findTensor(".experts.gate_up_proj"))
+    return Fused;
+  return storage.findTensor(".moe.up_proj.") ? Beside : Apart;
+}
+
+std::string Experts::getName(int64_t expert, StringRef projection) const {
+  static constexpr const char *kPatterns[] = {
+      "{0}experts.{1}.{2}", "{0}switch_mlp.{2}[{1}]", "{0}{2}[{1}]",
+      "{0}experts.{2}[{1}]"};
+  return formatv(kPatterns[naming], prefix, expert, projection);
+}
+
+Experts::Experts(Decoder &decoder, std::string prefix, Naming naming,
+                 int64_t count, int64_t width)
+    : config(decoder.config), prefix(std::move(prefix)), naming(naming),
+      count(count), width(width) {
+  ModelPart &part = decoder.part;
+  for (int64_t expert : llvm::seq(count)) {
+    if (naming == Fused) {
+      part.linear(getName(expert, "gate_up_proj"), 2 * width, decoder.hidden);
+    } else {
+      part.linear(getName(expert, "gate_proj"), width, decoder.hidden);
+      part.linear(getName(expert, "up_proj"), width, decoder.hidden);
+    }
+    part.linear(getName(expert, "down_proj"), decoder.hidden, width);
+  }
+}
+
+Value Experts::apply(Graph &graph, Value x, const Routing &routing,
+                     double limit) const {
+  int64_t chosen = Keys(config).integer(routing.countKey, 1, count);
+  Value experts =
+      graph.row<TopKOp>(graph.rowsOf(chosen, graph.getI32Type()),
+                        routing.ranks ? routing.ranks : routing.scores);
+  Value weights =
+      graph.row<PickOp>(graph.rowsOf(chosen), routing.scores, experts,
+                        routing.normalize ? graph.getUnitAttr() : nullptr,
+                        graph.real(routing.scale));
+  auto project = [&](StringRef projection, Value input) {
+    return graph.groupedLinear(getName(0, projection), input, experts);
+  };
+  Value both = naming == Fused ? project("gate_up_proj", x) : nullptr;
+  Value gates =
+      both ? graph.columns(both, 0, width, 2 * width) : project("gate_proj", x);
+  Value values = both ? graph.columns(both, width, width, 2 * width)
+                      : project("up_proj", x);
+  Value outputs = project(
+      "down_proj", graph.combine(readActivation(config), gates, values, limit));
+  return graph.row<MixOp>(x.getType(), outputs, weights);
+}
+
+Step qfuse::addQwenExperts(Decoder &decoder, const std::string &prefix,
+                           Experts::Naming naming, bool normalizesByDefault) {
+  Keys config = decoder.config;
+  // transformers saves the count under another name than Qwen does.
+  StringRef key =
+      config.has("num_local_experts") ? "num_local_experts" : "num_experts";
+  int64_t count = config.integer(key, 1, kMaxRepeats);
+  config.restates("num_experts", count, ("'" + key + "'").str());
+  Step router = decoder.linear(prefix + "gate", count, decoder.hidden);
+  Experts experts(decoder, prefix, naming, count,
+                  config.dimension("moe_intermediate_size"));
+  decoder.reserve({"num_experts_per_tok", "norm_topk_prob"});
+  return [=](Graph &graph, Value x) mutable {
+    return experts.apply(
+        graph, x,
+        {.scores = graph.row<SoftmaxOp>(graph.rowsOf(count), router(graph, x)),
+         .countKey = "num_experts_per_tok",
+         .normalize = config.boolean("norm_topk_prob", normalizesByDefault)});
+  };
+}

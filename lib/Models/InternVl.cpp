@@ -1,0 +1,115 @@
+//===- InternVl.cpp - InternViT in front of a language model --------------===//
+
+#include "qfuse/Models/Tower.h"
+
+using namespace qfuse;
+using mlir::Value;
+
+/// The projector makes one token of so many patches each way.
+static constexpr int64_t kMerge = 2;
+
+static Step addBlock(Tower &tower, const std::string &block) {
+  Keys config = tower.config;
+  int64_t hidden = tower.hidden;
+  PartBuilder::Epsilon epsilon = {"layer_norm_eps", 1e-6};
+  bool isRms = config.refuseOtherThan("norm_type",
+                                      {"layer_norm", "rms_norm"}) == "rms_norm";
+  auto addNorm = [&](const std::string &name) {
+    return isRms ? tower.rmsNorm(name, hidden, epsilon)
+                 : tower.layerNorm(name, hidden, epsilon);
+  };
+  Tower::Attention options{.headsKey = "num_attention_heads",
+                           .inputBias = config.boolean("qkv_bias", false)};
+  if (config.boolean("qk_normalization", false)) {
+    options.queryNorm = tower.rmsNorm(block + "attn.q_norm", hidden, epsilon);
+    options.keyNorm = tower.rmsNorm(block + "attn.k_norm", hidden, epsilon);
+  }
+  Step first = addNorm(block + "norm1"),
+       attention = tower.addAttention(block + "attn.", options);
+  Step second = addNorm(block + "norm2");
+  Step mlp = tower.addMlp({block + "mlp.fc1", block + "mlp.fc2"}, hidden,
+                          config.dimension("intermediate_size"), hidden,
+                          [config] { return readActivation(config, "gelu"); });
+  return [=](Graph &graph, Value x) {
+    auto addScaled = [&](Value input, Value change, const char *scales) {
+      Value gains = graph.array(block + scales, hidden);
+      return graph.add(graph.combine(Combiner::Multiply, change, gains), input);
+    };
+    return graph.call(block + "forward", x, [&](Value input) {
+      input = addScaled(input, attention(graph, first(graph, input)), "ls1");
+      return addScaled(input, mlp(graph, second(graph, input)), "ls2");
+    });
+  };
+}
+
+/// Returns how many of the tower's `blocks` the projector follows.
+static int64_t readProjection(Keys &outer, int64_t blocks, int64_t imageSize) {
+  if (outer.real("downsample_ratio", 1.0 / kMerge) != 1.0 / kMerge)
+    outer.reject("downsample_ratio", "must be 0.5");
+  if (outer.string("ps_version", "v1") != "v2")
+    outer.reject("ps_version",
+                 "must be \"v2\"; qfuse does not support the transposed v1");
+  outer.restates("force_image_size", imageSize, "'vision_config.image_size'");
+  int64_t state = outer.integer("select_layer", -blocks - 1, blocks, -1);
+  return state < 0 ? state + blocks + 1 : state;
+}
+
+static ModelPart declareTower(Keys outer, int64_t textHidden) {
+  Keys config = outer.object("vision_config");
+  Tower tower(config, {{"", ""}});
+  int64_t hidden = tower.hidden, merged = kMerge * kMerge * hidden;
+  std::string embeddings = "vision_model.embeddings.";
+  Step patches =
+      tower.addPatches(embeddings + "patch_embedding",
+                       config.integer("patch_size", 1, kMaxRepeats, 14));
+  std::vector<Step> blocks;
+  for (int64_t index :
+       llvm::seq(config.integer("num_hidden_layers", 1, kMaxRepeats)))
+    blocks.push_back(
+        addBlock(tower, formatv("vision_model.encoder.layers.{0}.", index)));
+  Step norm = tower.layerNorm("mlp1.0", merged, {"", 1e-5});
+  Step projector = tower.addMlp({"mlp1.1", "mlp1.3"}, merged, textHidden,
+                                textHidden, [] { return Combiner::GeluErf; });
+
+  tower.part.forward.build = [=, patchSize = tower.patchSize](
+                                 Graph &graph,
+                                 const ForwardPass::Setting &setting) mutable {
+    config.oneOf("num_channels", {3}, 3);
+    int64_t imageSize = config.integer("image_size", patchSize, 1 << 15, 224);
+    if (imageSize % (kMerge * patchSize) != 0)
+      config.reject("image_size", "must be an even number of patches");
+    int64_t side = imageSize / patchSize;
+
+    graph.startTower();
+    Value x = patches(graph, graph.pixels);
+    x = EmbedOp::create(
+        graph, x.getType(), graph.tokens, x,
+        graph.array(embeddings + "class_embedding", {1, hidden}));
+    Value table = graph.array(embeddings + "position_embedding",
+                              {side * side + 1, hidden});
+    x = addPositions(graph, x, table, side, /*hasClassToken=*/true);
+    for (const Step &block : ArrayRef(blocks).take_front(
+             readProjection(outer, std::ssize(blocks), imageSize)))
+      x = block(graph, x);
+    x = projector(graph,
+                  norm(graph, MergeOp::create(graph, graph.rowsOf(merged), x)));
+    TowerOp::create(graph, graph.finish(x), patchSize, kMerge, imageSize,
+                    /*class_token=*/true, widthOf(x), /*deepstack=*/0,
+                    /*entries=*/nullptr);
+    checkUnreadKeys(config, setting.source, setting.log);
+  };
+  return tower.part;
+}
+
+std::vector<ModelPart> qfuse::declareInternVl(Keys config,
+                                              const Storage &storage) {
+  Keys text = config.object("llm_config");
+  std::string type = text.refuseOtherThan(
+      "model_type", {"internlm2", "llama", "qwen2", "qwen3"});
+  std::vector<ModelPart> parts =
+      (type == "internlm2" ? declareInternLm2 : declareLlama)(text, storage);
+  parts.front().spellings = {{"", "language_model."}, {"", ""}};
+  if (config.has("vision_config"))
+    parts.push_back(declareTower(config, text.dimension("hidden_size")));
+  return parts;
+}

@@ -1,0 +1,79 @@
+//===- Tower.cpp - What vision transformers share -------------------------===//
+
+#include "qfuse/Models/Tower.h"
+
+using namespace qfuse;
+using mlir::Value;
+
+Tower::Tower(Keys keys, SmallVector<Spelling> spellings)
+    : PartBuilder{std::move(keys), {"vision tower", std::move(spellings)}},
+      hidden(config.dimension("hidden_size")) {}
+
+Step Tower::addPatches(const std::string &name, int64_t size,
+                       std::optional<int64_t> frames) {
+  patchSize = size;
+  part.others.push_back(name);
+  part.forward.patches = name;
+  Shape &shape = part.forward.patchesShape = {hidden, 3, size, size};
+  if (frames)
+    shape.insert(&shape[2], *frames);
+  return [name, size, frames = frames.value_or(1)](Graph &graph, Value pixels) {
+    Value patches =
+        graph.row<PatchesOp>(graph.rowsOf(3 * frames * size * size),
+                             graph.coordinates, pixels, size, frames);
+    return graph.linear(graph.findLayer(name), patches);
+  };
+}
+
+Step Tower::addAttention(const std::string &prefix,
+                         const Attention &attention) {
+  Step input = linear(prefix + "qkv", 3 * hidden, hidden, attention.inputBias);
+  Step output = linear(prefix + "proj", hidden, hidden, /*bias=*/true);
+  return [input, output, attention, hidden = hidden,
+          config = config](Graph &graph, Value x) mutable {
+    int64_t heads = config.integer(attention.headsKey, 1, kMaxRepeats),
+            size = hidden / heads;
+    if (hidden % heads != 0 || (attention.buildRotation && size % 4 != 0))
+      config.reject(attention.headsKey,
+                    attention.buildRotation
+                        ? "must cut 'hidden_size' into multiples of 4"
+                        : "must divide 'hidden_size'");
+    Value all = input(graph, x);
+    auto take = [&](int64_t third, const Step &norm, bool turns) {
+      Value rows = graph.columns(all, third * hidden, hidden);
+      if (norm)
+        rows = norm(graph, rows);
+      return turns ? graph.rotate(rows, attention.buildRotation(graph, size),
+                                  size)
+                   : rows;
+    };
+    Value queries = take(0, attention.queryNorm, bool(attention.buildRotation));
+    Value keys = take(1, attention.keyNorm, bool(attention.buildRotation));
+    return output(graph, AttentionOp::create(
+                             graph, queries, keys, take(2, {}, false),
+                             /*visible=*/nullptr, size, /*window=*/nullptr));
+  };
+}
+
+Step Tower::addMlp(std::array<std::string, 2> names, int64_t input,
+                   int64_t width, int64_t output,
+                   const std::function<Combiner()> &readKind) {
+  Step first = linear(names[0], width, input, /*bias=*/true);
+  Step second = linear(names[1], output, width, /*bias=*/true);
+  return [=](Graph &graph, Value x) {
+    return second(graph, graph.activate(readKind(), first(graph, x)));
+  };
+}
+
+Value qfuse::addPositions(Graph &graph, Value x, Value table, int64_t side,
+                          bool hasClassToken) {
+  Value corners = graph.row<CornersOp>(graph.rowsOf(4, graph.getI32Type()),
+                                       graph.coordinates, graph.patchRows,
+                                       graph.patchColumns, side, hasClassToken);
+  Value weights =
+      graph.row<NearnessOp>(graph.rowsOf(4), graph.coordinates, graph.patchRows,
+                            graph.patchColumns, side, hasClassToken);
+  Value entries = EmbedOp::create(graph, graph.rowsOf(4 * widthOf(x)), corners,
+                                  /*given=*/nullptr, table);
+  return graph.add(x, graph.row<MixOp>(x.getType(), entries, weights));
+}

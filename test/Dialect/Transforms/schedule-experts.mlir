@@ -1,0 +1,47 @@
+// RUN: qfuse-opt %s --qfuse-resolve | FileCheck %s --check-prefix=SPLIT
+// RUN: qfuse-opt %s --qfuse-resolve --convert-qfuse-to-linalg | FileCheck %s --check-prefix=LINALG
+// RUN: qfuse-opt %s --qfuse-resolve --qfuse-fuse --qfuse-legalize=target=x86-64-avx2 --qfuse-layout \
+// RUN:   --qfuse-schedule-forward | FileCheck %s
+
+!rows = tensor<?x64xf32>
+qfuse.rule quantize name = "experts.1.w" bits = 3 from "one is narrower"
+qfuse.rule quantize bits = 4 group = 64 from "default"
+
+qfuse.param @"experts.{0..63}.w.weight" linear : tensor<32x64xf32>
+func.func @"experts.{0..63}.w"(%x: !rows, %expert: index, %zeros: tensor<?x32xf32>) -> tensor<?x32xf32> {
+  %w = qfuse.weight @"experts.{0..63}.w.weight"[%expert] : tensor<32x64xf32>
+  %y = linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                                      affine_map<(m, n, k) -> (m, n)>]
+      ins(%x, %w : !rows, tensor<32x64xf32>) outs(%zeros : tensor<?x32xf32>) -> tensor<?x32xf32>
+  return %y : tensor<?x32xf32>
+}
+
+qfuse.forward @forward {hidden = array<i32>, hidden_size = 64, logits, max_positions = 9,
+                        stop_tokens = array<i32>, vocabulary = 64}
+
+// SPLIT: qfuse.grouped_matmul {{.*}} in [@"experts.{0,2..63}.w.weight", @"experts.{1}.w.weight"]
+
+// LINALG-LABEL: func.func @forward
+// LINALG-NOT:     qfuse.grouped_matmul
+// LINALG-COUNT-2: linalg.matmul
+
+// One loop chooses, one sorts, one gathers and one multiplies. The last two have code for each
+// stack, and none for each expert.
+// CHECK-LABEL: func.func @"forward.x86-64-avx2"
+// CHECK:         qfuse.top_k
+// CHECK:         memref.get_global @experts
+// CHECK:         scf.forall
+// CHECK:           memref.store
+// CHECK:         scf.forall
+// CHECK-COUNT-2:   qfuse.pack_row
+// CHECK-NOT:       qfuse.pack_row
+// CHECK:         scf.forall
+// CHECK:           qfuse.run @i4_
+// CHECK:           qfuse.run @i3_
+// CHECK:       memref.global "private" constant @experts : memref<64xi32> = dense<[0, 64, 1, 2,
+func.func @forward(%ids: tensor<?xi32>, %x: !rows) -> !rows attributes {qfuse.part} {
+  %experts = qfuse.top_k %x : (!rows) -> tensor<?x2xi32>
+  %y = qfuse.grouped_matmul %x by %experts in [@"experts.{0..63}.w.weight"]
+      : !rows, tensor<?x2xi32> -> !rows
+  return %y : !rows
+}
