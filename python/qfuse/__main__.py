@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import time
@@ -11,8 +12,11 @@ from pathlib import Path
 from .cache import find_checkpoint, load
 from .capi import Context, Error, Model, Status
 from .generation import Generator, Speed, measure_perplexity
+from .images import read_image
+from .processor import Processor
 from .sampling import Sampler
-from .text import Message, Tokenizer, read_settings, read_text
+from .settings import read_settings, read_text
+from .text import Message
 
 _DEFAULT_CONTEXT = 16384
 
@@ -34,6 +38,10 @@ def _parse_arguments() -> argparse.Namespace:
     talking.add_argument("--system", help="the system prompt")
     talking.add_argument("--max-tokens", type=_count, default=1024, help="of each answer")
     talking.add_argument("--context", type=_count, help=f"default: at most {_DEFAULT_CONTEXT}")
+    talking.add_argument(
+        "--image", type=read_image, action="append", default=[], metavar="FILE", help="repeatable"
+    )
+    talking.add_argument("--max-pixels", type=_count, help="shrink larger images to this area")
     sampling = talking.add_argument_group("sampling", "by default, as generation_config.json says")
     sampling.add_argument("--temperature", type=float, help="0 takes the likeliest token")
     sampling.add_argument("--top-k", type=int, help="0 is off")
@@ -84,18 +92,31 @@ def _show(pieces: Iterable[str], generator: Generator) -> str:
 
 
 def _talk(
-    options: argparse.Namespace, model: Model, tokenizer: Tokenizer, sampler: Sampler
+    options: argparse.Namespace, model: Model, processor: Processor, sampler: Sampler
 ) -> None:
+    tokenizer = processor.tokenizer
     context = Context(model, options.context or min(model.max_positions, _DEFAULT_CONTEXT))
     ends = [] if tokenizer.end_token is None else [tokenizer.end_token]
     generator = Generator(context, sampler, {*model.stop_tokens, *ends})
     messages: list[Message] = []
     if options.system:
         messages.append({"role": "system", "content": options.system})
+    start = time.perf_counter()
+    if images := processor.encode_images(model, options.image):
+        count = sum(len(tile.embeddings) for image in images for tile in image)
+        print(f"[images: {Speed(count, time.perf_counter() - start)}]", file=sys.stderr)
 
     def answer(question: str) -> None:
+        if not any(message["role"] == "user" for message in messages):
+            question = processor.mark_images(question, len(images))
         messages.append({"role": "user", "content": question})
-        tokens = generator.generate(tokenizer.encode_chat(messages), options.max_tokens)
+        ids, unshared = tokenizer.encode_chat(messages), None
+        if options.command == "chat":
+            # Templates may start an answer in another way once it is history.
+            history = tokenizer.encode_chat(messages, start_answer=False)
+            unshared = len(ids) - len(os.path.commonprefix([ids, history]))
+        prompt = processor.make_prompt(model, ids, images)
+        tokens = generator.generate(prompt, options.max_tokens, unshared)
         text = _show(tokenizer.decode_stream(tokens), generator)
         messages.append({"role": "assistant", "content": text})
 
@@ -106,9 +127,9 @@ def _talk(
     elif options.system or (tokenizer.chat_template and not options.raw):
         answer(options.prompt)
     else:
-        prompt = tokenizer.encode(options.prompt)
-        tokens = generator.generate(prompt, options.max_tokens)
-        _show(tokenizer.decode_stream(tokens, after=prompt), generator)
+        ids = tokenizer.encode(processor.mark_images(options.prompt, len(images)))
+        tokens = generator.generate(processor.make_prompt(model, ids, images), options.max_tokens)
+        _show(tokenizer.decode_stream(tokens, after=ids), generator)
 
 
 def _score(options: argparse.Namespace, model: Model, tokens: list[int]) -> None:
@@ -123,12 +144,12 @@ def _score(options: argparse.Namespace, model: Model, tokens: list[int]) -> None
 
 def _run(options: argparse.Namespace) -> None:
     folder = find_checkpoint(options.model)
-    tokenizer = Tokenizer(folder)
+    processor = Processor(folder, getattr(options, "max_pixels", None))
+    tokenizer = processor.tokenizer
 
-    def open_model() -> Model:
-        return load(
-            folder, threads=options.threads, activations=options.activations, config=options.config
-        )
+    def open_model(outputs: str = "logits") -> Model:
+        flags = {name: getattr(options, name) for name in ("threads", "activations", "config")}
+        return load(folder, outputs=outputs, **flags)
 
     # Compiling takes a while, so other mistakes come to light first.
     if options.command == "perplexity":
@@ -138,7 +159,9 @@ def _run(options: argparse.Namespace) -> None:
         raise Error("--system needs the chat template, which --raw turns off")
     else:
         sampler = _make_sampler(options, folder)
-        _talk(options, open_model(), tokenizer, sampler)
+        _talk(
+            options, open_model("logits,image" if options.image else "logits"), processor, sampler
+        )
 
 
 def main() -> None:

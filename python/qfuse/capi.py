@@ -5,16 +5,18 @@ import enum
 import os
 import weakref
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
-from dataclasses import dataclass
+from ctypes import byref, c_char_p, c_int64, c_void_p
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import structs
+
 Floats = NDArray[np.float32]
-_Cancel = ctypes.CFUNCTYPE(c_int, c_void_p)
+Cancel = Callable[[], bool]
 
 
 class Status(enum.IntEnum):
@@ -38,54 +40,37 @@ class Error(Exception):
         self.status = status
 
 
-class _Options(ctypes.Structure):
-    _fields_ = (
-        ("size", c_uint32),
-        ("threads", c_int32),
-        ("parallel_for", c_void_p),
-        ("parallel_for_context", c_void_p),
-        ("variant", c_char_p),
-    )
-
-
-class _Info(ctypes.Structure):
-    _fields_ = (
-        ("size", c_uint32),
-        ("has_logits", c_int32),
-        ("vocabulary_size", c_int64),
-        ("hidden_size", c_int64),
-        ("max_positions", c_int64),
-        ("bytes_per_token", c_int64),
-        ("hidden_states", POINTER(c_int32)),
-        ("hidden_state_count", c_int64),
-        ("stop_tokens", POINTER(c_int32)),
-        ("stop_token_count", c_int64),
-    )
-
-
-class _Batch(ctypes.Structure):
-    _fields_ = (
-        ("size", c_uint32),
-        ("all_logits", c_int32),
-        ("count", c_int64),
-        ("tokens", c_void_p),
-        ("embeddings", c_void_p),
-        ("positions", c_void_p),
-        ("mask", c_void_p),
-        ("logits", c_void_p),
-        ("hidden", c_void_p),
-        ("cancel", _Cancel),
-        ("cancel_context", c_void_p),
-    )
-
-
 def _release_with(owner: object, release: Callable[[c_void_p], object], handle: c_void_p) -> None:
     finalizer: Any = weakref.finalize(owner, release, handle)
     finalizer.atexit = False  # Another thread may then still be inside a call.
 
 
+@dataclass(frozen=True)
+class Tower:
+    """As `qfuse_tower_info`."""
+
+    deepstack_count: int
+    embedding_size: int
+    token_side: int
+    image_side: int
+
+
+@dataclass
+class ImageFeatures:
+    """A row for each token in reading order, in the shapes that `Context.eval` takes."""
+
+    embeddings: Floats
+    deepstack: Floats
+    rows: int
+    columns: int
+
+
 class Model:
-    """A library with a forward pass. It closes once nothing refers to it, or to a context of it."""
+    """A library with a language model, a vision tower or both.
+
+    It closes once nothing refers to it, or to a context of it. Without a language model, the sizes
+    that describe one are 0.
+    """
 
     def __init__(self, library: str | Path, threads: int = 0, variant: str | None = None) -> None:
         """Takes NAME.so, beside which NAME.qfw lies."""
@@ -95,15 +80,23 @@ class Model:
         self._library.qfuse_context_length.restype = c_int64
         self._library.qfuse_context_bytes.restype = c_int64
         self._handle = c_void_p()
-        options = _Options(ctypes.sizeof(_Options), threads)
+        options = structs.Options(ctypes.sizeof(structs.Options), threads)
         options.variant = variant.encode() if variant else None
         module = getattr(self._library, f"{path.stem}_module")
         weights = os.fsencode(path.with_suffix(".qfw"))
         self._call("qfuse_model_open", module, weights, byref(options), byref(self._handle))
         _release_with(self, self._library.qfuse_model_close, self._handle)
 
-        info = _Info(ctypes.sizeof(_Info))
-        self._call("qfuse_model_describe", self._handle, byref(info))
+        tower = structs.TowerInfo(ctypes.sizeof(structs.TowerInfo))
+        self.tower: Tower | None = None
+        if self._library.qfuse_tower_describe(self._handle, byref(tower)) == Status.OK:
+            self.tower = Tower(*(getattr(tower, field.name) for field in fields(Tower)))
+
+        info = structs.ModelInfo(ctypes.sizeof(structs.ModelInfo))
+        status = self._library.qfuse_model_describe(self._handle, byref(info))
+        self.has_language_model: bool = status == Status.OK
+        if not self.tower:
+            self._check(status)
         self.has_logits = bool(info.has_logits)
         self.vocabulary_size: int = info.vocabulary_size
         self.hidden_size: int = info.hidden_size
@@ -111,10 +104,69 @@ class Model:
         self.bytes_per_token: int = info.bytes_per_token
         self.hidden_states: list[int] = info.hidden_states[: info.hidden_state_count]
         self.stop_tokens: list[int] = info.stop_tokens[: info.stop_token_count]
+        self.state_bytes: int = info.state_bytes
+        self.has_coordinates = bool(info.has_coordinates)
+        self.deepstack_count: int = info.deepstack_count
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise Error(os.fsdecode(self._library.qfuse_last_error()), status)
 
     def _call(self, function: str, *arguments: object) -> None:
-        if status := getattr(self._library, function)(*arguments):
-            raise Error(os.fsdecode(self._library.qfuse_last_error()), status)
+        self._check(getattr(self._library, function)(*arguments))
+
+    def _submit(
+        self,
+        function: str,
+        handle: c_void_p,
+        request: structs.Batch | structs.Image,
+        arrays: dict[str, NDArray[Any]],
+        cancel: Cancel | None,
+    ) -> None:
+        for name, array in arrays.items():
+            setattr(request, name, array.ctypes.data)
+        raised: list[BaseException] = []
+
+        # An exception cannot pass through C, so it cancels the call and is raised after it.
+        def ask(_data: object) -> bool:
+            try:
+                return bool(cancel and cancel())
+            except BaseException as error:
+                raised.append(error)
+                return True
+
+        if cancel:
+            request.cancel = structs.Cancel(ask)
+        try:
+            self._call(function, handle, byref(request))
+        finally:
+            if raised:
+                raise raised[0] from None
+
+    def require_tower(self) -> Tower:
+        if not self.tower:
+            message = "the model has no vision tower, or 'image' is not among its outputs"
+            raise Error(message, Status.NO_FORWARD_PASS)
+        return self.tower
+
+    def encode_image(self, pixels: ArrayLike, *, cancel: Cancel | None = None) -> ImageFeatures:
+        """Takes normalized RGB of the shape [height, width, 3], as `qfuse_encode_image` does."""
+        tower, given = self.require_tower(), np.asarray(pixels)
+        if given.shape[2:] != (3,):
+            raise Error(f"'pixels' has the shape {given.shape}, expected (height, width, 3)")
+        if given.dtype.kind != "f":
+            raise Error(f"'pixels' holds {given.dtype}, expected normalized floats")
+        height, width, _ = given.shape
+        rows, columns = height // tower.token_side, width // tower.token_side
+        count, size = rows * columns, tower.embedding_size
+        outputs = {
+            "embeddings": np.empty((count, size), np.float32),
+            "deepstack": np.empty((count, tower.deepstack_count, size), np.float32),
+        }
+        image = structs.Image(ctypes.sizeof(structs.Image), height, width)
+        arrays = {"pixels": np.ascontiguousarray(given, np.float32), **outputs}
+        self._submit("qfuse_encode_image", self._handle, image, arrays, cancel)
+        return ImageFeatures(**outputs, rows=rows, columns=columns)
 
 
 @dataclass
@@ -163,12 +215,14 @@ class Context:
         *,
         embeddings: ArrayLike | None = None,
         positions: ArrayLike | None = None,
+        coordinates: ArrayLike | None = None,
+        deepstack: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         all_logits: bool = False,
-        cancel: Callable[[], bool] | None = None,
+        cancel: Cancel | None = None,
     ) -> Output:
         """Appends tokens, as `qfuse_eval_batch` does."""
-        model = self.model
+        model, depth = self.model, self.model.deepstack_count
         count = len(np.atleast_1d(np.asarray(embeddings if tokens is None else tokens)))
         inputs = {
             name: _convert(name, values, dtype, shape)
@@ -176,6 +230,8 @@ class Context:
                 ("tokens", tokens, np.int32, (count,)),
                 ("embeddings", embeddings, np.float32, (count, model.hidden_size)),
                 ("positions", positions, np.int32, (count,)),
+                ("coordinates", coordinates, np.int32, (count, 3)),
+                ("deepstack", deepstack, np.float32, (count, depth, model.hidden_size)),
                 ("mask", mask, np.bool_, (count,)),
             )
             if values is not None
@@ -183,24 +239,8 @@ class Context:
         rows = (count if all_logits else 1) if model.has_logits else 0
         logits = np.empty((rows, model.vocabulary_size), np.float32)
         hidden = np.empty((len(model.hidden_states), count, model.hidden_size), np.float32)
-        batch = _Batch(ctypes.sizeof(_Batch), all_logits, count)
-        for name, array in (*inputs.items(), ("logits", logits), ("hidden", hidden)):
-            setattr(batch, name, array.ctypes.data if array.size else None)
-        raised: list[BaseException] = []
-
-        # An exception cannot pass through C, so it cancels the call and is raised after it.
-        def ask(_data: object) -> bool:
-            try:
-                return bool(cancel and cancel())
-            except BaseException as error:
-                raised.append(error)
-                return True
-
-        if cancel:
-            batch.cancel = _Cancel(ask)
-        try:
-            model._call("qfuse_eval_batch", self._handle, byref(batch))
-        finally:
-            if raised:
-                raise raised[0] from None
+        batch = structs.Batch(ctypes.sizeof(structs.Batch), all_logits, count)
+        arrays = inputs | {"logits": logits, "hidden": hidden}
+        arrays = {name: array for name, array in arrays.items() if array.size}
+        model._submit("qfuse_eval_batch", self._handle, batch, arrays, cancel)
         return Output(logits, dict(zip(model.hidden_states, hidden, strict=True)))

@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .capi import Context, Error, Model
+from .capi import Context, Error, Floats, Model
+from .prompts import Prompt
 from .sampling import Sampler
 
 # Logits for so many tokens at once take some hundred megabytes.
@@ -30,25 +32,63 @@ class Generator:
         self.context, self.sampler, self.stop_tokens = context, sampler, stop_tokens
         self.prefill, self.decoding = Speed(), Speed()
         self.ended_by = ""
-        self._tokens: list[int] = []
+        self._held: list[int] = []  # As `Prompt.identify` gives them.
+        # A copy of the context when it held the first of those, if it cannot be rewound.
+        self._snapshot: Context | None = None
 
-    def _advance(self, tokens: Sequence[int], speed: Speed) -> int:
+    def _go_back(self, length: int) -> None:
+        """To at most so many tokens."""
+        if length == len(self.context) or not self.context.model.state_bytes:
+            self.context.rewind(length)
+        elif self._snapshot is not None and len(self._snapshot) <= length:
+            self.context.copy_from(self._snapshot)
+        else:
+            self._snapshot = None
+            self.context.rewind()
+        del self._held[len(self.context) :]
+
+    def _append(self, inputs: dict[str, Any], identities: list[int], speed: Speed) -> Floats:
         start = time.perf_counter()
-        logits = self.context.eval(tokens).logits[0]
-        self._tokens += tokens
-        following = self.sampler(logits, self._tokens)
-        speed.tokens += len(tokens)
+        logits: Floats = self.context.eval(**inputs).logits[0]
+        self._held += identities
+        speed.tokens += len(identities)
         speed.seconds += time.perf_counter() - start
-        return following
+        return logits
 
-    def generate(self, prompt: Sequence[int], max_tokens: int) -> Iterator[int]:
+    def _sample(self, logits: Floats, speed: Speed) -> int:
+        start = time.perf_counter()
+        token = self.sampler(logits, self._held)
+        speed.seconds += time.perf_counter() - start
+        return token
+
+    def _read(self, prompt: Prompt, unshared: int | None) -> Floats:
+        identities = prompt.identify()
+        self._go_back(len(os.path.commonprefix([self._held, identities[:-1]])))
+
+        def read_to(end: int) -> Floats:
+            start = len(self.context)
+            return self._append(prompt.cut(start, end), identities[start:end], self.prefill)
+
+        if unshared is not None and self.context.model.state_bytes:
+            kept = len(prompt) - max(unshared, 1)
+            if kept > len(self.context):
+                read_to(kept)
+                snapshot = Context(self.context.model, kept)
+                snapshot.copy_from(self.context)
+                self._snapshot = snapshot
+        return read_to(len(prompt))
+
+    def generate(
+        self, prompt: Prompt | Sequence[int], max_tokens: int, unshared: int | None = None
+    ) -> Iterator[int]:
+        """If the next prompt may differ in the last `unshared` tokens of this one, or in the
+        answer, a recurrent model keeps a copy of its state before them."""
+        if not isinstance(prompt, Prompt):
+            prompt = Prompt(self.context.model, prompt)
         if not prompt:
             raise Error("the prompt has no tokens")
-        shared = len(os.path.commonprefix([self._tokens, list(prompt[:-1])]))
-        self.context.rewind(shared)
-        del self._tokens[shared:]
         self.prefill, self.decoding = Speed(), Speed()
-        token = self._advance(prompt[shared:], self.prefill)
+        token = self._sample(self._read(prompt, unshared), self.prefill)
         while token not in self.stop_tokens:
             yield token
             if self.decoding.tokens + 1 >= max_tokens:
@@ -57,7 +97,8 @@ class Generator:
             if len(self.context) == self.context.max_tokens:
                 self.ended_by = "a full context"
                 return
-            token = self._advance([token], self.decoding)
+            logits = self._append({"tokens": [token]}, [token], self.decoding)
+            token = self._sample(logits, self.decoding)
         self.ended_by = "a stop token"
 
 

@@ -27,8 +27,10 @@ class Sampler:
         self._random = np.random.default_rng(seed)
 
     def __call__(self, logits: Floats, seen: Sequence[int] = ()) -> int:
+        """Negative numbers in `seen` stand for images, and are not penalized."""
         if (penalty := self.repetition_penalty) != 1:
             logits, repeats = logits.copy(), np.array(seen, np.intp)
+            repeats = repeats[repeats >= 0]
             logits[repeats] *= np.where(logits[repeats] < 0, penalty, 1 / penalty)
         best = int(np.argmax(logits))
         if not np.isfinite(logits[best]):

@@ -5,30 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jinja2
 import jinja2.sandbox
 import tokenizers
 
 from .capi import Error
+from .settings import read_settings, read_text
 
 Message = dict[str, str]
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise Error(f"{path} is not UTF-8: {error}") from error
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        return dict(json.loads(read_text(path))) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise Error(f"{path} is not a JSON object: {error}") from error
 
 
 def _refuse(message: str) -> NoReturn:
@@ -55,9 +41,7 @@ class Tokenizer:
             for name, value in settings.items()
             if name.endswith("_token") and isinstance(value, dict | str)
         }
-        self.end_token: int | None = self._tokenizer.token_to_id(
-            self._specials.get("eos_token", "")
-        )
+        self.end_token, self.pad_token = map(self._find_special, ("eos_token", "pad_token"))
 
         settings |= read_settings(folder / "chat_template.json")
         template = settings.get("chat_template")
@@ -66,6 +50,20 @@ class Tokenizer:
         own = folder / "chat_template.jinja"
         self.chat_template: str | None = read_text(own) if own.exists() else template
 
+    def _find_special(self, name: str) -> int | None:
+        token: int | None = self._tokenizer.token_to_id(self._specials.get(name, ""))
+        return token
+
+    def find_id(self, text: str) -> int:
+        if (token := self._tokenizer.token_to_id(text)) is None:
+            raise Error(f"the tokenizer of {self._folder} has no token '{text}'")
+        return int(token)
+
+    def find_text(self, token: int) -> str:
+        if (text := self._tokenizer.id_to_token(token)) is None:
+            raise Error(f"the tokenizer of {self._folder} has no token {token}")
+        return str(text)
+
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
             text.encode()
@@ -73,8 +71,8 @@ class Tokenizer:
             raise Error(f"the text is not UTF-8, at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """Up to the start of the assistant's next turn."""
+    def encode_chat(self, messages: Sequence[Message], start_answer: bool = True) -> list[int]:
+        """By default, up to the start of the assistant's next turn."""
         if not self.chat_template:
             raise Error(f"{self._folder} has no chat template")
         # These settings are the dialect that templates are written for.
@@ -89,7 +87,7 @@ class Tokenizer:
         try:
             text = environment.from_string(source).render(
                 messages=messages,
-                add_generation_prompt=True,
+                add_generation_prompt=start_answer,
                 tools=None,
                 documents=None,
                 raise_exception=_refuse,

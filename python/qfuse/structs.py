@@ -1,0 +1,75 @@
+"""The structs of Api.h, field for field."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
+
+Cancel = ctypes.CFUNCTYPE(c_int, c_void_p)
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("threads", c_int32),
+        ("parallel_for", c_void_p),
+        ("parallel_for_context", c_void_p),
+        ("variant", c_char_p),
+    )
+
+
+class ModelInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("has_logits", c_int32),
+        ("vocabulary_size", c_int64),
+        ("hidden_size", c_int64),
+        ("max_positions", c_int64),
+        ("bytes_per_token", c_int64),
+        ("hidden_states", POINTER(c_int32)),
+        ("hidden_state_count", c_int64),
+        ("stop_tokens", POINTER(c_int32)),
+        ("stop_token_count", c_int64),
+        ("state_bytes", c_int64),
+        ("has_coordinates", c_int32),
+        ("deepstack_count", c_int32),
+    )
+
+
+class TowerInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("deepstack_count", c_int32),
+        ("embedding_size", c_int64),
+        ("token_side", c_int64),
+        ("image_side", c_int64),
+    )
+
+
+class Image(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("height", c_int64),
+        ("width", c_int64),
+        ("pixels", c_void_p),
+        ("embeddings", c_void_p),
+        ("deepstack", c_void_p),
+        ("cancel", Cancel),
+        ("cancel_context", c_void_p),
+    )
+
+
+class Batch(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("all_logits", c_int32),
+        ("count", c_int64),
+        ("tokens", c_void_p),
+        ("embeddings", c_void_p),
+        ("positions", c_void_p),
+        ("mask", c_void_p),
+        ("logits", c_void_p),
+        ("hidden", c_void_p),
+        ("cancel", Cancel),
+        ("cancel_context", c_void_p),
+        ("coordinates", c_void_p),
+        ("deepstack", c_void_p),
+    )
