@@ -1,0 +1,63 @@
+"""Makes tiny random models, quantizes them, and has their reference implementations run them.
+
+For every case, OUT_DIR/NAME is the checkpoint and OUT_DIR/NAME/expected.npz its inputs and results,
+which test/Support/references.py describes. The folder is replaced if it exists.
+"""
+
+import argparse
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import torch
+from families import internvl, qwen3_moe, qwen3_vl, qwen35, step35
+
+# Each writes a checkpoint into a new folder, and may use the working directory as it likes.
+CASES = {
+    "qwen3.5-mlx": qwen35.by_mlx,
+    "qwen3.5-vision": qwen35.with_tower,
+    "qwen3.5-moe-mlx": qwen35.experts_by_mlx,
+    "qwen3.5-moe-fused": qwen35.fused_experts,
+    "qwen3-moe-mixed": qwen3_moe.mixed_widths,
+    "step3.5-autoround": step35.by_auto_round,
+    "step3.5-mlx": step35.by_mlx,
+    "qwen3-vl-sdnq": qwen3_vl.by_sdnq,
+    "qwen3-vl-tower": qwen3_vl.tower_alone,
+    "internvl-int8": internvl.int8,
+    "internvl-rms-tower": internvl.rms_tower,
+}
+KEPT_FILES = ("config.json", "*quant*_config.json", "*.safetensors")
+
+
+def produce(name: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        checkpoint = Path(scratch, "checkpoint")
+        expected = CASES[name](checkpoint)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for pattern in KEPT_FILES:
+            for file in checkpoint.glob(pattern):
+                shutil.copyfile(file, folder / file.name)
+    np.savez_compressed(folder / "expected.npz", **expected)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out_dir", metavar="OUT_DIR", type=Path)
+    parser.add_argument("names", metavar="NAME", nargs="*", help=f"of {', '.join(CASES)}")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in CASES]:
+        parser.error(f"unknown case '{unknown[0]}', expected one of {', '.join(CASES)}")
+
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    mx.disable_compile()
+    for name in args.names or CASES:
+        produce(name, args.out_dir.resolve() / name)
+
+
+if __name__ == "__main__":
+    main()
