@@ -44,6 +44,7 @@ qfuse_library(Target
 qfuse_library(Transforms
   Dialect/Transforms/AssignLayouts.cpp
   Dialect/Transforms/CheckStored.cpp
+  Dialect/Transforms/ChooseTiles.cpp
   Dialect/Transforms/Entries.cpp
   Dialect/Transforms/FindUnmatched.cpp
   Dialect/Transforms/Forward.cpp

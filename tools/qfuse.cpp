@@ -45,9 +45,21 @@ struct Flags {
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
       cl::desc(
-          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avx512, or "
-          "x86-64 for all three; aarch64-neon, aarch64-dotprod, aarch64-i8mm, "
+          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
+          "x86-64-avx512, or "
+          "x86-64 for all four; aarch64-neon, aarch64-dotprod, aarch64-i8mm, "
           "or aarch64 for all three; cuda-sm80 or cuda-sm90")};
+  cl::opt<std::string> cpu{
+      "cpu", cl::sub(all), under, cl::value_desc("name"),
+      cl::desc("The CPU to choose tiles for, such as znver4 (default: for "
+               "--target host this one, and else generic)")};
+  cl::opt<std::string> int8Tiles{
+      "int8-tiles", cl::sub(all), under, cl::value_desc("tiles"),
+      cl::desc("In the place of that CPU's: "
+               "'rows=1,chains=4;rows=6,strips=4,staging=panel'")};
+  cl::opt<std::string> f32Tiles{"f32-tiles", cl::sub(all), under,
+                                cl::value_desc("tiles"),
+                                cl::desc("The same for f32 activations")};
   cl::opt<std::string> triple{
       "triple", cl::sub(all), under, cl::value_desc("triple"),
       cl::desc("The system, if not Linux: such as aarch64-linux-android, "
@@ -160,6 +172,8 @@ static Error checkMachine(const CodeOptions &code) {
   if (!code.target.empty()) {
     QFUSE_ASSIGN(target, Target::parse(code.target));
   }
+  if (!code.cpu.empty() && code.cpu != "generic")
+    QFUSE_TRY(findCpuModel(code.cpu).takeError());
   if (code.triple.empty())
     return Error::success();
   QFUSE_ASSIGN(const Platform *platform, Platform::parse(code.triple));
@@ -209,7 +223,8 @@ static bool wantsForward(const Flags &flags, const ImportOptions &input) {
 
 static Expected<Request> readFlags(const Flags &flags) {
   Request request{
-      .code = {flags.target, std::nullopt, flags.emulate, flags.triple},
+      .code = {flags.target, std::nullopt, flags.emulate, flags.triple,
+               flags.cpu, flags.int8Tiles, flags.f32Tiles},
       .compile = {flags.output, flags.name, flags.emit,
                   parseStage(flags.stopAfter), std::nullopt, flags.sample},
       .verify = {flags.qemu}};

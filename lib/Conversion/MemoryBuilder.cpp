@@ -92,8 +92,9 @@ Address MemoryBuilder::allocateOnStack(int64_t size) {
                                    getI64IntegerAttr(kCacheLineBytes))};
 }
 
-void MemoryBuilder::prefetch(Address address) {
+void MemoryBuilder::prefetch(Address address, bool intoL1) {
   memref::PrefetchOp::create(*this, address.buffer, indexOf(address),
-                             /*isWrite=*/false, /*localityHint=*/3,
+                             /*isWrite=*/false,
+                             /*localityHint=*/intoL1 ? 3 : 2,
                              /*isDataCache=*/true);
 }

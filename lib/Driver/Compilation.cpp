@@ -134,6 +134,12 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
       return fail("{0}: already legalized for {1}", options.input,
                   built.getValue());
   }
+  StringAttr cpu = getDialect(*module).getCpuAttrHelper().getAttr(*module);
+  if (!code.cpu.empty() && code.cpu != (cpu ? cpu.getValue() : "generic"))
+    return fail("{0}: already legalized for another CPU", options.input);
+  if (getStage() >= Stage::Schedule &&
+      !(code.int8Tiles + code.f32Tiles).empty())
+    return fail("{0}: its tiles are already chosen", options.input);
   auto conflicts = [&](Type weight, Activations activations) {
     return code.activations.value_or(activations) != activations &&
            (isHalf(activations) || getScheme(weight).fitsInt8());

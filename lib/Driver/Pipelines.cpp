@@ -73,7 +73,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createFuseEpiloguesPass());
     break;
   case Stage::Legalize:
-    passes.addPass(createSetTargetPass({options.target}));
+    passes.addPass(createSetTargetPass({options.target, options.cpu}));
     passes.addPass(createLegalizeWidthsPass());
     passes.addPass(createLegalizeGroupsPass());
     passes.addPass(createLegalizeActivationsPass(
@@ -87,6 +87,8 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createPlaceWeightsPass());
     break;
   case Stage::Schedule:
+    passes.addPass(
+        createChooseTilesPass({options.int8Tiles, options.f32Tiles}));
     passes.addPass(createScheduleForwardPass());
     passes.addPass(createScheduleKernelsPass());
     passes.addPass(func::createDuplicateFunctionEliminationPass());
@@ -117,6 +119,7 @@ namespace {
 struct LegalizeOptions : PassPipelineOptions<LegalizeOptions> {
   Option<std::string> target{*this, "target",
                              llvm::cl::desc("What to generate code for")};
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The CPU to tune for")};
   Option<Activations> activations{
       *this, "activations", llvm::cl::desc("By default int8, or on a GPU f16"),
       activationsValues()};
@@ -132,10 +135,12 @@ void qfuse::registerPassesAndStages() {
       "Stage: fit widths, groups and activations to the target",
       [](OpPassManager &passes, const LegalizeOptions &options) {
         buildStage(passes, Stage::Legalize,
-                   {options.target,
-                    options.activations.hasValue()
-                        ? std::optional<Activations>(options.activations)
-                        : std::nullopt});
+                   {.target = options.target,
+                    .activations =
+                        options.activations.hasValue()
+                            ? std::optional<Activations>(options.activations)
+                            : std::nullopt,
+                    .cpu = options.cpu});
       });
   for (auto [stage, summary] :
        {std::pair(Stage::Resolve,

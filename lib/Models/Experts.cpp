@@ -5,12 +5,15 @@
 using namespace qfuse;
 using mlir::Value;
 
-Experts::Naming Experts::findNaming(const Storage &storage) {
-  if (storage.mentions(".switch_mlp."))
+// Block by block, since a quantizer may leave some as it found them.
+Experts::Naming Experts::findNaming(const ModelPart &part,
+                                    const Storage &storage) const {
+  if (storage.expectsMlxNames ||
+      storage.hasTensorUnder(part, prefix + "switch_mlp."))
     return Mlx;
-  if (storage.findTensor(".experts.gate_up_proj"))
+  if (storage.hasTensorUnder(part, prefix + "experts.gate_up_proj"))
     return Fused;
-  return storage.findTensor(".moe.up_proj.") ? Beside : Apart;
+  return storage.hasTensorUnder(part, prefix + "up_proj.") ? Beside : Apart;
 }
 
 std::string Experts::getName(int64_t expert, StringRef projection) const {
@@ -20,10 +23,10 @@ std::string Experts::getName(int64_t expert, StringRef projection) const {
   return formatv(kPatterns[naming], prefix, expert, projection);
 }
 
-Experts::Experts(Decoder &decoder, std::string prefix, Naming naming,
+Experts::Experts(Decoder &decoder, std::string prefix, const Storage &storage,
                  int64_t count, int64_t width)
-    : config(decoder.config), prefix(std::move(prefix)), naming(naming),
-      count(count), width(width) {
+    : config(decoder.config), prefix(std::move(prefix)),
+      naming(findNaming(decoder.part, storage)), count(count), width(width) {
   ModelPart &part = decoder.part;
   for (int64_t expert : llvm::seq(count)) {
     if (naming == Fused) {
@@ -60,7 +63,7 @@ Value Experts::apply(Graph &graph, Value x, const Routing &routing,
 }
 
 Step qfuse::addQwenExperts(Decoder &decoder, const std::string &prefix,
-                           Experts::Naming naming, bool normalizesByDefault) {
+                           const Storage &storage, bool normalizesByDefault) {
   Keys config = decoder.config;
   // transformers saves the count under another name than Qwen does.
   StringRef key =
@@ -68,7 +71,7 @@ Step qfuse::addQwenExperts(Decoder &decoder, const std::string &prefix,
   int64_t count = config.integer(key, 1, kMaxRepeats);
   config.restates("num_experts", count, ("'" + key + "'").str());
   Step router = decoder.linear(prefix + "gate", count, decoder.hidden);
-  Experts experts(decoder, prefix, naming, count,
+  Experts experts(decoder, prefix, storage, count,
                   config.dimension("moe_intermediate_size"));
   decoder.reserve({"num_experts_per_tok", "norm_topk_prob"});
   return [=](Graph &graph, Value x) mutable {

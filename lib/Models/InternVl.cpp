@@ -50,7 +50,9 @@ static int64_t readProjection(Keys &outer, int64_t blocks, int64_t imageSize) {
     outer.reject("ps_version",
                  "must be \"v2\"; qfuse does not support the transposed v1");
   outer.restates("force_image_size", imageSize, "'vision_config.image_size'");
-  int64_t state = outer.integer("select_layer", -blocks - 1, blocks, -1);
+  int64_t state = outer.integer("select_layer", -blocks, blocks, -1);
+  if (state == 0)
+    outer.reject("select_layer", "must come after a block");
   return state < 0 ? state + blocks + 1 : state;
 }
 
@@ -75,6 +77,13 @@ static ModelPart declareTower(Keys outer, int64_t textHidden) {
                                  Graph &graph,
                                  const ForwardPass::Setting &setting) mutable {
     config.oneOf("num_channels", {3}, 3);
+    config.refuse("use_moe", "experts in a vision tower");
+    config.provenance({"capacity_factor", "eval_capacity_factor",
+                       "laux_allreduce", "moe_coeff_ratio",
+                       "moe_intermediate_size", "moe_output_scale",
+                       "noisy_gate_policy", "num_experts", "num_routed_experts",
+                       "num_shared_experts", "shared_expert_intermediate_size",
+                       "use_residual", "use_rts", "use_weighted_residual"});
     int64_t imageSize = config.integer("image_size", patchSize, 1 << 15, 224);
     if (imageSize % (kMerge * patchSize) != 0)
       config.reject("image_size", "must be an even number of patches");
@@ -103,12 +112,26 @@ static ModelPart declareTower(Keys outer, int64_t textHidden) {
 
 std::vector<ModelPart> qfuse::declareInternVl(Keys config,
                                               const Storage &storage) {
-  Keys text = config.object("llm_config");
+  Keys text = config.object(
+      config.has("text_config") && !config.has("llm_config") ? "text_config"
+                                                             : "llm_config");
   std::string type = text.refuseOtherThan(
       "model_type", {"internlm2", "llama", "qwen2", "qwen3"});
   std::vector<ModelPart> parts =
       (type == "internlm2" ? declareInternLm2 : declareLlama)(text, storage);
   parts.front().spellings = {{"", "language_model."}, {"", ""}};
+  checkOuterKeys(parts.front(), config, text);
+  // The tower reads these, or they are for preparing images and prompts.
+  config.provenance({"downsample_ratio", "force_image_size", "ps_version",
+                     "select_layer", "dynamic_image_size", "max_dynamic_patch",
+                     "min_dynamic_patch", "pad2square", "system_message",
+                     "template", "use_thumbnail"});
+  for (StringRef key : {"use_backbone_lora", "use_llm_lora"}) {
+    if (const Json *rank = config.peek(key); rank && *rank == 0)
+      config.provenance({key});
+    else
+      config.refuse(key, "adapters that are not merged");
+  }
   if (config.has("vision_config"))
     parts.push_back(declareTower(config, text.dimension("hidden_size")));
   return parts;

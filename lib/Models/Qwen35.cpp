@@ -58,9 +58,9 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
 }
 
 static Step addMixture(Decoder &decoder, const std::string &prefix,
-                       Experts::Naming naming) {
+                       const Storage &storage) {
   Step routed =
-      addQwenExperts(decoder, prefix, naming, /*normalizesByDefault=*/true);
+      addQwenExperts(decoder, prefix, storage, /*normalizesByDefault=*/true);
   Step shared = decoder.addMlp(
       prefix + "shared_expert.",
       {decoder.config.dimension("shared_expert_intermediate_size")});
@@ -111,7 +111,7 @@ static void declareText(const Storage &storage, bool hasExperts,
   if (config.boolean("attn_output_gate", true))
     attention.gates = Decoder::Attention::PerValue;
   std::vector<std::string> types = readBlockTypes(decoder);
-  Experts::Naming naming = Experts::findNaming(storage);
+  decoder.part.spares = {"mtp."};
   config.refuse("mlp_only_layers", "it in this architecture");
   decoder.reserve({"intermediate_size"});
 
@@ -125,7 +125,7 @@ static void declareText(const Storage &storage, bool hasExperts,
                           addDeltaNet(decoder, block + "linear_attn."));
     decoder.addResidual(
         block + "mlp",
-        hasExperts ? addMixture(decoder, block + "mlp.", naming)
+        hasExperts ? addMixture(decoder, block + "mlp.", storage)
                    : decoder.addMlp(block + "mlp.",
                                     {config.dimension("intermediate_size")}));
   });

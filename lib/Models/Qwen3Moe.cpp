@@ -7,7 +7,6 @@ using namespace qfuse;
 std::vector<ModelPart> qfuse::declareQwen3Moe(Keys config,
                                               const Storage &storage) {
   Decoder decoder(config, /*defaultMaxPositions=*/32768);
-  Experts::Naming naming = Experts::findNaming(storage);
   int64_t interval = config.integer("decoder_sparse_step", 1, kMaxRepeats, 1);
   std::vector<int64_t> dense =
       config.integers("mlp_only_layers", 0, kMaxRepeats);
@@ -19,7 +18,7 @@ std::vector<ModelPart> qfuse::declareQwen3Moe(Keys config,
         if ((index + 1) % interval != 0 || llvm::is_contained(dense, index))
           return decoder.addMlp(prefix,
                                 {config.dimension("intermediate_size")});
-        return addQwenExperts(decoder, prefix, naming,
+        return addQwenExperts(decoder, prefix, storage,
                               /*normalizesByDefault=*/false);
       });
   return {decoder.finish()};

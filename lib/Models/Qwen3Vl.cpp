@@ -123,8 +123,11 @@ qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
                                           "tie_word_embeddings", false)));
 
   std::vector<ModelPart> parts = {decoder.finish()};
-  if (isNested) // The default becomes "model.language_model.".
+  if (isNested) {
+    // The default becomes "model.language_model.".
     std::ranges::reverse(parts.front().spellings);
+    checkOuterKeys(parts.front(), config, decoder.config);
+  }
   if (!vision.json().empty())
     parts.push_back(declareTower(vision, taps));
   return parts;

@@ -24,11 +24,14 @@ const Tensor *Storage::findTensor(StringRef piece) const {
   return nullptr;
 }
 
-bool Storage::mentions(StringRef piece) const {
-  if (checkpoint)
-    return findTensor(piece) != nullptr;
-  return llvm::any_of(names.keys(),
-                      [&](StringRef name) { return name.contains(piece); });
+bool Storage::hasTensorUnder(const ModelPart &part, StringRef start) const {
+  return checkpoint &&
+         llvm::any_of(part.spellings, [&](const Spelling &spelling) {
+           std::string own = spelling.apply(start);
+           auto next = checkpoint->tensors.lower_bound(own);
+           return next != checkpoint->tensors.end() &&
+                  next->first.starts_with(own);
+         });
 }
 
 static Declare *findArchitecture(const Json &config) {

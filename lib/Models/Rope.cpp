@@ -104,6 +104,8 @@ static int64_t readTurnedSize(Keys &config, Keys &keys, int64_t headSize,
                               const RopeSetting &setting) {
   StringRef key = "partial_rotary_factor";
   double share = keys.real(key, config.real(key, setting.share.value_or(1)));
+  if (setting.theta && share != setting.share)
+    config.reject(key, "contradicts the setting for each layer");
   for (Keys *owner : {&config, &keys})
     if (!setting.share && owner->real(key, 1) != 1)
       owner->refuse(key, "rotating only part of a head in this architecture");
@@ -116,19 +118,22 @@ static int64_t readTurnedSize(Keys &config, Keys &keys, int64_t headSize,
   return 4;
 }
 
+Keys qfuse::findRopeKeys(Keys config) {
+  const Json *old = config.any("rope_scaling");
+  return config.object(old && !old->empty() ? "rope_scaling"
+                                            : "rope_parameters");
+}
+
 mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
                                  int64_t maxPositions,
                                  const RopeSetting &setting) {
-  const Json *old = config.any("rope_scaling");
-  config.any("rope_parameters");
-  Keys keys = config.object(setting.isScaled && old && !old->empty()
-                                ? "rope_scaling"
-                                : "rope_parameters");
+  Keys keys =
+      setting.isScaled ? findRopeKeys(config) : config.object(/*key=*/"");
   int64_t half = readTurnedSize(config, keys, headSize, setting) / 2;
-  Rope rope{keys.real("rope_theta",
-                      setting.theta
-                          ? *setting.theta
-                          : config.real("rope_theta", setting.defaultTheta))};
+  Rope rope{setting.theta
+                ? *setting.theta
+                : keys.real("rope_theta",
+                            config.real("rope_theta", setting.defaultTheta))};
   if (rope.theta <= 1)
     config.reject("rope_theta", "must be over 1");
   rope.frequencies = listFrequencies(rope.theta, half);

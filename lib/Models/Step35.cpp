@@ -67,24 +67,38 @@ static void checkConstants(Keys &config) {
     config.refuse(key, "it in this architecture");
   config.refuseOtherThan("moe_router_activation", {"sigmoid"});
   config.refuseOtherThan("att_impl_type", {"GQA"});
+  Keys sliding = config.object("attention_other_setting");
+  sliding.refuseOtherThan("attention_type", {"sliding_attention"});
+  sliding.restates(
+      "true_head_dim",
+      sliding.dimension("head_dim", config.dimension("head_dim", 128)),
+      "'head_dim'");
+  for (const std::string &key : sliding.findUnread())
+    sliding.refuse(key, "it in this architecture");
   config.provenance({"need_fp32_gate", "max_seq_len", "moe_layer_offset",
                      "moe_every_n_layer"});
 }
 
 static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
-  checkConstants(config);
+  if (block == 0)
+    checkConstants(config);
   // The references disagree on what a config without the types means.
   std::vector<std::string> types = config.strings("layer_types");
   if (std::ssize(types) < blocks) {
     config.reject("layer_types", "must have an entry for each layer");
-    return {.theta = 10000};
+    return {};
   }
   if (types[block] != "full_attention" && types[block] != "sliding_attention")
     config.reject("layer_types",
                   "has \"" + types[block] +
                       "\", which this model has no settings for");
   std::vector<std::string> scaled = config.strings("yarn_only_types");
-  return {.theta = readForBlock(config, "rope_theta", block, 10000),
+  // Saved by transformers 5, the list moves in with the scaling.
+  Keys inner = findRopeKeys(config);
+  if (const Json *outer = config.peek("rope_theta"))
+    inner.restates("rope_theta", *outer, "'rope_theta'");
+  return {.theta = readForBlock(config.has("rope_theta") ? config : inner,
+                                "rope_theta", block, 10000),
           .share = readForBlock(config, "partial_rotary_factors", block, 1),
           .isScaled =
               scaled.empty() || llvm::is_contained(scaled, types[block])};
@@ -93,15 +107,15 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
 /// MLX moves all of it under `mlp`. vLLM nests the shared expert in `moe`, and
 /// configs use either name for that.
 static Step addMixture(Decoder &decoder, const std::string &block,
-                       int64_t index, Experts::Naming naming,
+                       int64_t index, const Storage &storage,
                        Decoder::Mlp mlp) {
   Keys config = decoder.config;
-  bool isMlx = naming == Experts::Mlx;
+  bool isMlx = !decoder.hasGainsLessOne;
   std::string prefix = block + (isMlx ? "mlp." : "moe."),
               routing = isMlx ? prefix + "gate." : prefix;
   int64_t count = config.integer("moe_num_experts", 1, kMaxRepeats);
   Step router = decoder.linear(routing + "gate", count, decoder.hidden);
-  Experts experts(decoder, prefix, naming, count,
+  Experts experts(decoder, prefix, storage, count,
                   config.dimension("moe_intermediate_size"));
   mlp.width = config.dimension("share_expert_dim");
   mlp.alias = prefix + "share_expert.";
@@ -126,10 +140,10 @@ static Step addMixture(Decoder &decoder, const std::string &block,
 std::vector<ModelPart> qfuse::declareStep35(Keys config,
                                             const Storage &storage) {
   Decoder decoder(config, /*defaultMaxPositions=*/262144);
-  Experts::Naming naming = Experts::findNaming(storage);
   decoder.epsilon.byDefault = 1e-5;
+  // MLX adds the one as it renames the tensors.
   decoder.hasGainsLessOne =
-      naming != Experts::Mlx; // MLX adds it as it renames.
+      !storage.expectsMlxNames && !storage.findTensor(".mlp.gate.gate.");
   Decoder::Heads full = readHeads(config, 128), sliding = full;
   if (config.has("attention_other_setting"))
     sliding = readHeads(config.object("attention_other_setting"), full.size);
@@ -163,7 +177,7 @@ std::vector<ModelPart> qfuse::declareStep35(Keys config,
                                          "swiglu_limits_shared", index, 0)};
     decoder.addResidual(block + "mlp",
                         expertBlocks.contains(index)
-                            ? addMixture(decoder, block, index, naming, mlp)
+                            ? addMixture(decoder, block, index, storage, mlp)
                             : decoder.addMlp(block + "mlp.", mlp));
   });
   for (int64_t index :

@@ -31,7 +31,7 @@ Step Tower::addAttention(const std::string &prefix,
   Step output = linear(prefix + "proj", hidden, hidden, /*bias=*/true);
   return [input, output, attention, hidden = hidden,
           config = config](Graph &graph, Value x) mutable {
-    int64_t heads = config.integer(attention.headsKey, 1, kMaxRepeats),
+    int64_t heads = config.integer(attention.headsKey, 1, kMaxRepeats, 16),
             size = hidden / heads;
     if (hidden % heads != 0 || (attention.buildRotation && size % 4 != 0))
       config.reject(attention.headsKey,

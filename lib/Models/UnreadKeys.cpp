@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Models/PartBuilder.h"
+#include "qfuse/Models/Decoder.h"
 
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
@@ -40,6 +40,21 @@ static constexpr StringLiteral kOnByDefault =
 static bool matches(StringRef pattern, StringRef key) {
   return llvm::expectedToOptional(cantFail(Regex::compile(pattern)).search(key))
       .value_or(false);
+}
+
+void qfuse::checkOuterKeys(ModelPart &part, Keys outer, Keys inner) {
+  part.forward.build =
+      [build = std::move(part.forward.build), outer = std::move(outer),
+       inner = std::move(inner)](Graph &graph,
+                                 const ForwardPass::Setting &setting) mutable {
+        build(graph, setting);
+        // Some tools repeat the inner keys outside.
+        for (const std::string &key : outer.findUnread())
+          if (outer.has(key) && inner.has(key) &&
+              *outer.peek(key) == *inner.peek(key))
+            outer.any(key);
+        checkUnreadKeys(outer, setting.source, setting.log);
+      };
 }
 
 void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {

@@ -36,5 +36,9 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
   bool hasV4Vnni = hasAll(saved, kZmmState) && hasAll(ecx, bit_AVX512VNNI) &&
                    hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
                                    bit_AVX512DQ | bit_AVX512VL);
-  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0);
+  // Leaf 7 has just given the last of its sub-leaves.
+  bool hasAvxVnni = eax >= 1 &&
+                    __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) &&
+                    hasAll(eax, bit_AVXVNNI);
+  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0) | (hasAvxVnni ? kX86AvxVnni : 0);
 }

@@ -55,6 +55,14 @@ const char *mapFile(const char *path, Pages &pages) {
   return problem;
 }
 
+void posix::readText(const char *path, char *text, int capacity) {
+  int descriptor = open(path, kReadOnly | kCloseOnExec);
+  long size = descriptor < 0 ? 0 : read(descriptor, text, capacity - 1);
+  text[size > 0 ? size : 0] = '\0';
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
 void releasePages(Pages pages) {
   if (pages.data)
     munmap(pages.data, pages.size);

@@ -4,6 +4,7 @@
 
 #include "qfuse/Runtime/Cpu.h"
 #include "qfuse/Target/CUDA/Cuda.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
 using namespace mlir;
@@ -70,6 +71,33 @@ StringRef Target::name() const {
 
 int64_t Target::stripChannels() const {
   return gpu ? kMmaChannels : family->stripChannels;
+}
+
+Expected<const CpuModel *> qfuse::findCpuModel(StringRef name) {
+  llvm::SetVector<StringRef> known;
+  for (const CpuFamily *family : getCpuFamilies()) {
+    for (const CpuModel &model : family->models) {
+      if (model.name == name)
+        return &model;
+      known.insert(model.name);
+    }
+  }
+  return fail(
+      "no description of the CPU '{0}'\nnote: the CPUs are generic, {1}", name,
+      llvm::join(known, ", "));
+}
+
+ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
+                                    Activations activations) {
+  auto choose = [&](const auto &row) {
+    return activations == Activations::Int8 ? row.int8Tiles : row.f32Tiles;
+  };
+  for (const CpuFamily *family : getCpuFamilies())
+    for (const CpuModel &model : family->models)
+      if (model.name == cpu && model.instructionSet == isa.name &&
+          !choose(model).empty())
+        return choose(model);
+  return choose(isa);
 }
 
 bool Target::isGpu(ModuleOp module) {

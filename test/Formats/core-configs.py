@@ -41,11 +41,18 @@ assert len(select(2, r"moe\.gate$|share_expert", quantized=False)) == 168
 respelled = scratch / "respelled.json"
 respelled.write_text(files[2].read_text().replace("moe.share_expert", "share_expert"))
 assert plan(respelled, *FLAGS[2]) == plans[2]
+
+
+def count_ops(*flags):
+    generic = ["--stop-after=resolve", "--mlir-print-op-generic"]
+    ir = qfuse("compile", files[2], *FLAGS[2], *flags, *generic).stdout
+    return len(re.findall(r'^\s*(%\S+ = )?"\w+\.\w+"\(', ir, re.M))
+
+
+# There is no op for each expert: neither among the layers, nor in the 45 blocks.
 for more in ([], ["--set", r"layers\.7\.moe\.experts\.5\.up_proj=bits:3"]):
-    ir = qfuse(
-        "compile", files[2], *FLAGS[2], *more, "--stop-after=resolve", "--mlir-print-op-generic"
-    ).stdout
-    assert 1000 < len(re.findall(r'^\s*(%\S+ = )?"\w+\.\w+"\(', ir, re.M)) < 10_000
+    layers = count_ops(*more, "--layers-only")
+    assert 1000 < layers < 10_000 and 45 * 20 < count_ops(*more) - layers < 45 * 60
 
 assert len(select(3)) == 89 and all("visual" in name for name in plans[3]["layers"])
 assert len(select(3, r"blocks\..*linear_fc2", quantized=False)) == 27

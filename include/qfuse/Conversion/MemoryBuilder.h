@@ -46,7 +46,7 @@ public:
   /// These are a CPU's.
   Value viewFloats(Address address, ArrayRef<int64_t> shape);
   Address allocateOnStack(int64_t size);
-  void prefetch(Address address);
+  void prefetch(Address address, bool intoL1 = true);
 };
 
 } // namespace qfuse

@@ -39,6 +39,8 @@ struct CodeOptions {
   bool emulate = false;
   /// Empty for the module's, or else Linux.
   std::string triple = {};
+  /// As the options of `--qfuse-set-target` and `--qfuse-choose-tiles`.
+  std::string cpu = {}, int8Tiles = {}, f32Tiles = {};
 };
 
 /// Appends the passes of a stage after import.

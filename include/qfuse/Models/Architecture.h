@@ -85,12 +85,17 @@ struct ModelPart {
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
-  /// The starts of names that a checkpoint may have and nothing needs.
+  /// The starts of the names of prediction layers, which nothing runs.
   std::vector<std::string> spares = {};
   ForwardPass forward = {};
 
   void linear(const Twine &name, int64_t n, int64_t k, bool bias = false) {
     layers.push_back({name.str(), LayerKind::Linear, n, k, bias});
+  }
+  bool isSpare(StringRef name, const Spelling &spelling) const {
+    return llvm::any_of(spares, [&](StringRef start) {
+      return name.starts_with(start) || name.starts_with(spelling.apply(start));
+    });
   }
   void other(const Twine &prefix, ArrayRef<StringRef> names) {
     for (StringRef name : names)
@@ -102,12 +107,14 @@ struct ModelPart {
 struct Storage {
   /// The first tensor that has `piece` in its name, or null.
   const Tensor *findTensor(StringRef piece) const;
-  /// Whether there is one, or without tensors such a name in a config.
-  bool mentions(StringRef piece) const;
+  /// Whether a tensor's name starts so, in any of the part's spellings.
+  bool hasTensorUnder(const ModelPart &part, StringRef start) const;
 
   const Checkpoint *checkpoint = nullptr;
   /// Those that the quantization config has.
   llvm::StringSet<> names = {};
+  /// There are no tensors yet, and they will come from MLX.
+  bool expectsMlxNames = false;
 };
 
 struct Architecture {

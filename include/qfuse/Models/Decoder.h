@@ -10,17 +10,18 @@ namespace qfuse {
 /// What an architecture says about RoPE, beside the usual keys.
 struct RopeSetting {
   double defaultTheta = 10000;
-  /// In the place of `rope_theta`.
+  /// A block's own. With it, no key overrides this or the `share`.
   std::optional<double> theta = {};
   /// Allows `partial_rotary_factor`, and is its default.
   std::optional<double> share = {};
-  /// Whether `rope_scaling` applies.
+  /// Whether the object of RoPE's keys applies.
   bool isScaled = true;
   /// Makes it multimodal, and is the default of `mrope_section`.
   SmallVector<int64_t, 3> sections = {};
 };
 
-/// Reads RoPE's keys, in their old form or their new.
+/// The object of RoPE's keys, under its old name or its new.
+Keys findRopeKeys(Keys config);
 mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
                           int64_t maxPositions, const RopeSetting &setting);
 
@@ -105,6 +106,10 @@ private:
   std::vector<Step> pendingNorms;
   std::vector<Residual> residuals;
 };
+
+/// Has the forward pass of `part`, whose keys are `inner`, also check the
+/// unread keys of the object around those.
+void checkOuterKeys(ModelPart &part, Keys outer, Keys inner);
 
 /// Declares the MLP of a block, given "model.layers.N.mlp." and N.
 using MlpDeclarer = function_ref<Step(const std::string &, int64_t)>;

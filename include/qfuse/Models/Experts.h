@@ -10,17 +10,9 @@ namespace qfuse {
 /// The gated MLPs that a router chooses among.
 class Experts {
 public:
-  /// Their names follow the block's prefix, such as "model.layers.3.mlp.".
-  enum Naming : uint8_t {
-    Apart,  ///< experts.7.up_proj
-    Mlx,    ///< switch_mlp.up_proj[7]
-    Beside, ///< up_proj[7]
-    Fused,  ///< experts.gate_up_proj[7], and experts.down_proj[7]
-  };
-  static Naming findNaming(const Storage &storage);
-
-  Experts(Decoder &decoder, std::string prefix, Naming naming, int64_t count,
-          int64_t width);
+  /// Their names follow `prefix`, such as "model.layers.3.mlp.".
+  Experts(Decoder &decoder, std::string prefix, const Storage &storage,
+          int64_t count, int64_t width);
 
   struct Routing {
     mlir::Value scores;
@@ -36,6 +28,13 @@ public:
                     double limit = 0) const;
 
 private:
+  enum Naming : uint8_t {
+    Apart,  ///< experts.7.up_proj
+    Mlx,    ///< switch_mlp.up_proj[7]
+    Beside, ///< up_proj[7]
+    Fused,  ///< experts.gate_up_proj[7], and experts.down_proj[7]
+  };
+  Naming findNaming(const ModelPart &part, const Storage &storage) const;
   std::string getName(int64_t expert, StringRef projection) const;
 
   Keys config;
@@ -46,7 +45,7 @@ private:
 
 /// The router and the experts of Qwen's models, which weigh by a softmax.
 Step addQwenExperts(Decoder &decoder, const std::string &prefix,
-                    Experts::Naming naming, bool normalizesByDefault);
+                    const Storage &storage, bool normalizesByDefault);
 
 } // namespace qfuse
 

@@ -18,6 +18,8 @@ enum CpuFeature : uint8_t {
   kArmDotProd = 1 << 2,
   /// smmla.
   kArmI8mm = 1 << 3,
+  /// vpdpbusd without AVX-512.
+  kX86AvxVnni = 1 << 4,
 };
 
 uint32_t detectCpuFeatures();

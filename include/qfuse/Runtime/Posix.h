@@ -15,6 +15,9 @@ extern const int kCloseOnExec, kAnonymous;
 
 int getErrno();
 
+/// Reads the start of a file as a string; an empty one if it cannot.
+void readText(const char *path, char *text, int capacity);
+
 } // namespace qfuse::runtime::posix
 
 #endif // QFUSE_RUNTIME_POSIX_H

@@ -94,10 +94,6 @@ struct KernelPlan {
     return isInteger ? int64_t(slices.size()) * span() : kStepSize;
   }
 
-  ArrayRef<Tile> tiles() const {
-    return isInteger ? isa.int8Tiles : isa.f32Tiles;
-  }
-
   /// The bytes of a packed row that are loaded at once, for instructions to
   /// pick lanes from; 4 if each lane is loaded and broadcast by itself.
   int64_t valueLoadBytes() const;

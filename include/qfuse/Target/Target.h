@@ -17,19 +17,20 @@ struct Tile {
   int64_t rows;
   int64_t strips = 1;
   Staging staging = Staging::None;
-  int64_t repeat = 1, chains = 1, unroll = 1, prefetch = 0;
+  int64_t repeat = 1, chains = 1, unroll = 1, prefetch = 0, l2Bits = 0,
+          tail = 0;
 
-  /// Unless it stages a panel, which takes any number.
+  /// Unless it is a kernel's last, which takes any number.
   int64_t maxRows() const { return rows * repeat; }
 
   static Tile of(TileAttr tile) {
-    return {tile.getRows(),    tile.getStrips(), tile.getStaging(),
-            tile.getRepeat(),  tile.getChains(), tile.getUnroll(),
-            tile.getPrefetch()};
+    return {tile.getRows(),     tile.getStrips(), tile.getStaging(),
+            tile.getRepeat(),   tile.getChains(), tile.getUnroll(),
+            tile.getPrefetch(), tile.getL2Bits(), tile.getTail()};
   }
   TileAttr getAttr(mlir::MLIRContext *context) const {
     return TileAttr::get(context, rows, strips, staging, repeat, chains, unroll,
-                         prefetch);
+                         prefetch, l2Bits, tail);
   }
 };
 
@@ -87,10 +88,20 @@ struct InstructionSet {
   /// The inline assembly constraint that ties a vector to one register.
   StringRef pinConstraint;
 
-  /// Loop nests by rising row count. The last stages a panel.
+  /// Loop nests by rising row count, for any CPU.
   ArrayRef<Tile> int8Tiles, f32Tiles;
 
   bool runsOnHost() const;
+};
+
+/// What `--cpu` knows of one CPU with one instruction set. Its first row has
+/// the best set.
+struct CpuModel {
+  /// As LLVM spells it.
+  StringRef name;
+  StringRef instructionSet;
+  /// Where they were measured to beat the instruction set's.
+  ArrayRef<Tile> int8Tiles = {}, f32Tiles = {};
 };
 
 /// Instruction sets that share a weight layout, and so can share an object.
@@ -101,6 +112,7 @@ struct CpuFamily {
   int64_t stripChannels;
   /// Best first. The last runs on every CPU of the family.
   ArrayRef<InstructionSet> instructionSets;
+  ArrayRef<CpuModel> models;
 
   bool isHost() const;
 };
@@ -126,6 +138,13 @@ struct Target {
   StringRef name() const;
   int64_t stripChannels() const;
 };
+
+/// The first row of that name.
+Expected<const CpuModel *> findCpuModel(StringRef name);
+
+/// Those for `cpu`, which may be empty or not of this family.
+ArrayRef<Tile> getUsualTiles(const InstructionSet &isa, StringRef cpu,
+                             Activations activations);
 
 /// The instruction set of generated code.
 struct CodeTarget {

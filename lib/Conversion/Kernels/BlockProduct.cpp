@@ -20,9 +20,10 @@ namespace {
 class BlockProduct {
 public:
   BlockProduct(KernelBuilder &b, BlockWeights &weights, int64_t blockSize,
-               Address records)
+               Address records, int64_t rows)
       : b(b), plan(b.plan), tile(plan.tile), weights(weights),
-        activations(b, records, blockSize), cells(tile.rows * weights.columns) {
+        activations(b, records, blockSize), cells(rows * weights.columns) {
+    tile.rows = rows;
   }
 
   Values integerDots();
@@ -46,7 +47,7 @@ private:
 
   KernelBuilder &b;
   const KernelPlan &plan;
-  const Tile &tile;
+  Tile tile;
   BlockWeights &weights;
   BlockActivations activations;
   int64_t cells;
@@ -182,9 +183,9 @@ void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
 }
 
 void qfuse::buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
-                              int64_t blockSize, Address record,
-                              Address totals) {
-  BlockProduct product(b, weights, blockSize, record);
+                              int64_t blockSize, Address record, Address totals,
+                              int64_t rows) {
+  BlockProduct product(b, weights, blockSize, record, rows);
   product.addTo(totals,
                 b.plan.isInteger ? product.integerDots() : product.floatDots());
 }

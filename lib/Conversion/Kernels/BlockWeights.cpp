@@ -41,12 +41,20 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
   current = starts;
+  // Near its end, a strip goes on in the next tile and not in its neighbour.
+  if (plan.tile.strips > 1) {
+    int64_t stripBytes = plan.layout.stripBytes();
+    Value done = b.indexOf(
+        b.locateBlock({nullptr, nullptr, plan.layout.headBytes()}, at, sizes));
+    Value ahead = b.add(done, b.index(plan.tile.prefetch));
+    skip = b.mul(b.div(ahead, stripBytes), (plan.tile.strips - 1) * stripBytes);
+  }
   // A codebook is too long to ask for at once.
   if (plan.tile.prefetch == 0 || plan.decoding == KernelPlan::Gather)
     return;
   for (Address header : headers)
     for (int64_t line = 0; line < sizes.headerBytes; line += kCacheLineBytes)
-      b.prefetch(header + plan.tile.prefetch + line);
+      prefetchAhead(header + line);
 }
 
 int64_t PackedWeights::period() const {
@@ -76,7 +84,14 @@ void PackedWeights::prefetch(int64_t step) {
   for (Address strip : current)
     for (int64_t line :
          llvm::seq(linesBefore(step), linesBefore(step + plan.span())))
-      b.prefetch(strip + plan.tile.prefetch + line * kCacheLineBytes);
+      prefetchAhead(strip + line * kCacheLineBytes);
+}
+
+void PackedWeights::prefetchAhead(Address address) {
+  const Scheme &scheme = plan.layout.scheme;
+  int64_t bits = scheme.isDense() ? 8 * bytesOf(scheme.floats) : scheme.bits;
+  b.prefetch(b.advance(address + plan.tile.prefetch, skip, 1),
+             bits > plan.tile.l2Bits);
 }
 
 /// This column's share of the `vector`th run of one float per channel.

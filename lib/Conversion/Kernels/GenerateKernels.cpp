@@ -72,7 +72,7 @@ func::FuncOp Generator::build(RunOp op, const InstructionSet &isa) {
   Tile tile = Tile::of(op.getTile());
   KernelPlan plan = getPlan(op.getKernelAttr(), isa, tile);
   bool isStaged = tile.staging != Staging::None;
-  if (isStaged && tile.rows % plan.rowsPerStream() != 0) {
+  if (isStaged && (tile.rows | tile.tail) % plan.rowsPerStream() != 0) {
     op.emitOpError() << "expected an even number of rows, since " << isa.name
                      << " packs them in pairs";
     return nullptr;

@@ -33,7 +33,9 @@ private:
   Address locateRecord(Value row, const BlockPosition &at);
 
   void startTotals(Value strip, Address totals, Value row, int64_t rows);
-  void prefetchOutput(Value strip, Value row);
+  void forEachRowTile(function_ref<void(Value row, int64_t rows)> body);
+  void prefetchOutput(Value strip, Value row, int64_t rows);
+  void prefetchNextPanel(Value strip, Value row, const BlockPosition &at);
   void storeTotals(Value strip, Address totals, Value row, Value rows);
 
   KernelBuilder &b;
@@ -81,9 +83,20 @@ void LoopNest::startTotals(Value strip, Address totals, Value row,
     b.store(start, totals + int64_t(cell) * plan.vectorBytes());
 }
 
+/// Tails take what is left, unless they would do a whole tile's work.
+void LoopNest::forEachRowTile(function_ref<void(Value, int64_t)> body) {
+  Value end = run.rows;
+  if (tile.tail != 0)
+    end = b.mul(b.div(b.add(run.rows, b.index(tile.tail - 1)), tile.rows),
+                tile.rows);
+  b.loop(b.index(0), end, tile.rows, [&](Value row) { body(row, tile.rows); });
+  if (tile.tail != 0)
+    b.loop(end, run.rows, tile.tail, [&](Value row) { body(row, tile.tail); });
+}
+
 /// A tile's rows lie far apart, where the hardware does not expect them.
-void LoopNest::prefetchOutput(Value strip, Value row) {
-  for (int64_t next : llvm::seq(tile.rows)) {
+void LoopNest::prefetchOutput(Value strip, Value row, int64_t rows) {
+  for (int64_t next : llvm::seq(rows)) {
     Value line = b.add(b.add(run.firstRow, row), b.index(next));
     for (int64_t column : llvm::seq(tile.strips)) {
       Value channel = b.mul(b.add(strip, b.index(column)), plan.layout.strip);
@@ -92,6 +105,26 @@ void LoopNest::prefetchOutput(Value strip, Value row) {
                                  /*isDataCache=*/true);
     }
   }
+}
+
+/// Staging alone would wait for memory, so the first few tiles of rows each ask
+/// for a share of the strips that take this tile's place in the next panel.
+void LoopNest::prefetchNextPanel(Value strip, Value row,
+                                 const BlockPosition &at) {
+  constexpr int64_t kShares = 4;
+  StreamSizes sizes = plan.layout.sizes();
+  int64_t share = ceilDiv(tile.strips * plan.layout.stripBytes(), kShares);
+  int64_t lines =
+      ceilDiv(tile.strips * (sizes.headerBytes + sizes.blockBytes(at.size)),
+              kShares * kCacheLineBytes);
+  b.when(b.less(row, b.index(kShares * tile.rows)), [&] {
+    Value done = b.indexOf(b.locateBlock({}, at, sizes));
+    Address start = b.advance(b.locateStrip(run.weights, strip),
+                              b.div(row, tile.rows), share);
+    start = b.advance(start, b.div(b.mul(done, tile.strips), kShares), 1);
+    for (int64_t line : llvm::seq(lines))
+      b.prefetch(start + line * kCacheLineBytes, /*intoL1=*/false);
+  });
 }
 
 void LoopNest::storeTotals(Value strip, Address totals, Value row, Value rows) {
@@ -131,7 +164,8 @@ void LoopNest::unpackInRegisters() {
     SmallVector<Address> strips = locateStrips(strip);
     b.forEachBlock([&](const BlockPosition &at) {
       PackedWeights weights(b, strips, at);
-      buildBlockProduct(b, weights, at.size, locateRecord(nullptr, at), totals);
+      buildBlockProduct(b, weights, at.size, locateRecord(nullptr, at), totals,
+                        tile.rows);
     });
     storeTotals(strip, totals, b.index(0), run.rows);
   });
@@ -149,9 +183,9 @@ void LoopNest::stageBlocks() {
       PackedWeights packed(b, strips, at);
       StagedWeights staged(b, stage, at.size);
       staged.fillFrom(packed);
-      b.loop(b.index(0), run.rows, tile.rows, [&](Value row) {
+      forEachRowTile([&](Value row, int64_t count) {
         buildBlockProduct(b, staged, at.size, locateRecord(row, at),
-                          b.advance(totals, row, totalsRowBytes));
+                          b.advance(totals, row, totalsRowBytes), count);
       });
     });
     storeTotals(strip, totals, b.index(0), run.rows);
@@ -178,16 +212,18 @@ void LoopNest::stagePanels() {
       });
     });
 
-    b.loop(b.index(0), run.rows, tile.rows, [&](Value row) {
+    forEachRowTile([&](Value row, int64_t rows) {
       b.loop(first, end, width, [&](Value strip) {
-        prefetchOutput(strip, row);
-        startTotals(strip, totals, row, tile.rows);
+        prefetchOutput(strip, row, rows);
+        startTotals(strip, totals, row, rows);
         b.forEachBlock([&](const BlockPosition &at) {
+          prefetchNextPanel(b.add(strip, b.sub(end, first)), row, at);
           StagedWeights staged = getStaged(strip, at);
-          buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals);
+          buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals,
+                            rows);
         });
         storeTotals(strip, totals, row,
-                    b.min(b.sub(run.rows, row), b.index(tile.rows)));
+                    b.min(b.sub(run.rows, row), b.index(rows)));
       });
     });
   });

@@ -92,13 +92,18 @@ LogicalResult StoredAttr::verify(EmitError emitError, int64_t bits, int64_t k,
 }
 
 LogicalResult TileAttr::verify(EmitError emitError, int64_t rows,
-                               int64_t strips, Staging, int64_t repeat,
-                               int64_t chains, int64_t unroll, int64_t) {
+                               int64_t strips, Staging staging, int64_t repeat,
+                               int64_t chains, int64_t unroll, int64_t prefetch,
+                               int64_t, int64_t tail) {
   auto isSmall = [](int64_t count) { return count >= 1 && count <= 32; };
   if (!llvm::all_of(ArrayRef{rows, strips, repeat, chains, unroll}, isSmall) ||
       !llvm::isPowerOf2_64(unroll)) // C1
     return emitError()
            << "expected counts from 1 to 32, and a power of two to unroll";
+  if ((tail != 0 && (!divides(tail, rows) || staging == Staging::None)) ||
+      prefetch < 0 || prefetch > 1 << 20) // C2
+    return emitError() << "expected a tail that divides a staged tile's rows, "
+                          "and to prefetch from 0 to 1 MiB ahead";
   return success();
 }
 

@@ -28,7 +28,15 @@ static LogicalResult verifyAlone(Op op) {
 
 LogicalResult ForwardOp::verify() { return verifyAlone(*this); }
 
-LogicalResult TowerOp::verify() { return verifyAlone(*this); }
+LogicalResult TowerOp::verify() {
+  ForwardOp forward =
+      ForwardOp::of(getOperation()->getParentOfType<ModuleOp>());
+  if (forward && forward.getHiddenSize() != getEmbeddingSize()) // C2
+    return mlir::emitError(getLoc())
+           << "the vision tower gives embeddings of " << getEmbeddingSize()
+           << ", but the language model takes " << forward.getHiddenSize();
+  return verifyAlone(*this);
+}
 
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto array = symbols.lookupNearestSymbolFrom<ArrayOp>(*this, getArrayAttr());
@@ -60,10 +68,19 @@ LogicalResult MergeOp::verify() {
 // Sequences
 //===----------------------------------------------------------------------===//
 
+/// A task keeps its queries and their sums on the stack.
+static constexpr int64_t kMaxHeadSize = 1024, kMaxGroupQueries = 32768;
+
 LogicalResult AttentionOp::verify() {
   if (!divides(int64_t(getHeadSize()), widthOf(getKeys())) ||
       !divides(widthOf(getKeys()), widthOf(getQueries()))) // C1
     return emitOpError() << "expected whole heads, in groups of equal size";
+  if (int64_t(getHeadSize()) > kMaxHeadSize ||
+      widthOf(getQueries()) / widthOf(getKeys()) * int64_t(getHeadSize()) >
+          kMaxGroupQueries) // C3
+    return emitOpError() << "expected heads of at most " << kMaxHeadSize
+                         << ", and at most " << kMaxGroupQueries
+                         << " columns of queries for each head of keys";
   if (getWindow() && !getVisible()) // C2
     return emitOpError() << "can have a window only if it is causal";
   return success();

@@ -7,6 +7,30 @@
 using namespace mlir;
 using namespace qfuse;
 
+static bool areOrderedTiles(Attribute attribute, int64_t strip) {
+  auto tiles = dyn_cast<ArrayAttr>(attribute);
+  if (!tiles || tiles.empty() || !llvm::all_of(tiles, llvm::IsaPred<TileAttr>))
+    return false;
+  int64_t covered = 0;
+  for (auto [index, tile] : llvm::enumerate(tiles.getAsRange<TileAttr>())) {
+    bool isLast = index + 1 == tiles.size();
+    int64_t rows = tile.getRows() * tile.getRepeat();
+    Staging staging = tile.getStaging();
+    if (tile.getStrips() * strip > kPanelChannels ||
+        staging == (isLast ? Staging::Block : Staging::Panel) ||
+        (staging != Staging::Panel &&
+         (rows <= std::exchange(covered, rows) || rows > kMaxTileRows))) // C4
+      return false;
+    bool endsInPanel =
+        cast<TileAttr>(tiles.getValue().back()).getStaging() == Staging::Panel;
+    if (staging == Staging::None && (isLast || tile.getRepeat() > 1) &&
+        (tile.getRows() % 2 != 0 ||
+         index + 1 + endsInPanel != tiles.size())) // C5
+      return false;
+  }
+  return true;
+}
+
 LogicalResult KernelOp::verify() {
   if (failed(verifyWeightType(getType(), [&] { return emitOpError(); })))
     return failure();
@@ -19,6 +43,14 @@ LogicalResult KernelOp::verify() {
   if (layout.fragments != isHalf(getActivations())) // C3
     return emitOpError()
            << "expected 16-bit activations with fragments, and only with them";
+  if (DictionaryAttr lists = getTilesAttr())
+    for (NamedAttribute list : lists)
+      if (!areOrderedTiles(list.getValue(), layout.strip))
+        return emitOpError()
+               << "expected tiles of at most " << kPanelChannels
+               << " channels for ever more rows, up to 64. The last must stage "
+                  "a panel, or repeat an even number of rows; before a panel, "
+                  "so may one more";
   return success();
 }
 

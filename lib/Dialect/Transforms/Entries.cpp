@@ -11,19 +11,92 @@ using namespace qfuse;
 /// A staged panel should stay in L2, beside the activations.
 static constexpr int64_t kPanelBytes = 256 << 10;
 
-void qfuse::chooseTile(IndexBuilder &b, const KernelPlan &plan, Value rows,
-                       function_ref<void(const Tile &)> body) {
-  auto chooseAmong = [&](auto &self, ArrayRef<Tile> tiles) -> void {
-    Tile tile = tiles.front();
-    if (int64_t bytes = plan.scratchBytes(tile); bytes > kPanelBytes)
-      tile.repeat = std::max<int64_t>(1, tile.repeat * kPanelBytes / bytes);
-    if (tiles.size() == 1)
-      return body(tile);
-    b.branch(
-        b.atMost(rows, b.index(tile.maxRows())), [&] { body(tile); },
-        [&] { self(self, tiles.drop_front()); });
+/// Fewer rows take less time than the threads take to meet.
+static constexpr int64_t kRowsPerTask = 8;
+
+SmallVector<Tile> qfuse::getTiles(KernelOp kernel, const InstructionSet &isa) {
+  if (DictionaryAttr lists = kernel.getTilesAttr())
+    if (auto own = lists.getAs<ArrayAttr>(isa.name))
+      return llvm::map_to_vector(own.getAsRange<TileAttr>(), Tile::of);
+  StringAttr cpu =
+      getDialect(kernel).getCpuAttrHelper().getAttr(kernel->getParentOp());
+  SmallVector<Tile> tiles(
+      getUsualTiles(isa, cpu ? cpu.getValue() : "", kernel.getActivations()));
+  Tile &panel = tiles.back();
+  KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
+  if (int64_t bytes = plan.scratchBytes(panel); bytes > kPanelBytes)
+    panel.repeat = std::max<int64_t>(1, panel.repeat * kPanelBytes / bytes);
+  return tiles;
+}
+
+Value qfuse::countSlots(IndexBuilder &b, ArrayRef<Tile> tiles, Value rows) {
+  const Tile &tile = tiles.front();
+  Value filled = b.mul(b.ceilDiv(rows, tile.rows), tile.rows);
+  if (tiles.size() == 1)
+    return filled;
+  Value later = countSlots(b, tiles.drop_front(), rows);
+  return b.select(b.atMost(rows, b.index(tile.maxRows())), filled, later);
+}
+
+void qfuse::forEachRow(IndexBuilder &b, Value rows,
+                       function_ref<void(Value)> body) {
+  b.parallelLoop(b.ceilDiv(rows, kRowsPerTask), [&](Value task) {
+    Value first = b.mul(task, kRowsPerTask);
+    b.loop(first, b.min(b.add(first, b.index(kRowsPerTask)), rows), 1, body);
+  });
+}
+
+/// Runs the first tile that takes the rows, or else the last.
+static void runOneTile(IndexBuilder &b, KernelOp kernel, ArrayRef<Tile> tiles,
+                       const Strips &strips) {
+  const Tile &tile = tiles.front();
+  auto run = [&] {
+    Value scratch;
+    if (tile.staging == Staging::Panel)
+      scratch = ScratchOp::create(b, b.getBytesType());
+    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()),
+                  strips.weights, strips.first, strips.end, strips.packed,
+                  strips.rows, strips.output, strips.firstRow, scratch);
   };
-  chooseAmong(chooseAmong, plan.tiles());
+  if (tiles.size() == 1)
+    return run();
+  b.branch(b.atMost(strips.rows, b.index(tile.maxRows())), run,
+           [&] { runOneTile(b, kernel, tiles.drop_front(), strips); });
+}
+
+int64_t qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
+                         const InstructionSet &isa, const Strips &strips) {
+  KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
+  SmallVector<Tile> tiles = getTiles(kernel, isa);
+  int64_t scratchBytes = plan.scratchBytes(tiles.back());
+  Tile *repeated = llvm::find_if(tiles, [&](const Tile &tile) {
+    return tile.staging == Staging::None &&
+           (tile.repeat > 1 || &tile == &tiles.back());
+  });
+  if (repeated == tiles.end()) {
+    runOneTile(b, kernel, tiles, strips);
+    return scratchBytes;
+  }
+
+  // Its last pass has fewer rows, which one of the tiles before it may suit.
+  int64_t mostRows = repeated->maxRows();
+  repeated->repeat = 1;
+  auto runPass = [&](Value row) {
+    Strips pass = strips;
+    pass.packed = b.viewBytes(strips.packed, b.mul(row, plan.packedRowBytes()));
+    pass.rows = b.min(b.sub(strips.rows, row), b.index(repeated->rows));
+    pass.firstRow = b.add(strips.firstRow, row);
+    runOneTile(b, kernel, {tiles.begin(), repeated + 1}, pass);
+  };
+  auto runPasses = [&] {
+    b.loop(b.index(0), strips.rows, repeated->rows, runPass);
+  };
+  if (repeated == &tiles.back())
+    runPasses();
+  else
+    b.branch(b.atMost(strips.rows, b.index(mostRows)), runPasses,
+             [&] { runOneTile(b, kernel, tiles.back(), strips); });
+  return scratchBytes;
 }
 
 LogicalResult

@@ -59,6 +59,18 @@ void IndexBuilder::branch(Value condition, function_ref<void()> then,
   otherwise();
 }
 
+void IndexBuilder::dispatch(Value value, ArrayRef<int64_t> starts,
+                            function_ref<void(size_t, Value)> body) {
+  auto runLast = [&] {
+    body(starts.size() - 1, sub(value, index(starts.back())));
+  };
+  if (starts.size() == 1)
+    return runLast();
+  branch(
+      less(value, index(starts.back())),
+      [&] { dispatch(value, starts.drop_back(), body); }, runLast);
+}
+
 void IndexBuilder::when(Value condition, function_ref<void()> then) {
   auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
   InsertionGuard guard(*this);

@@ -99,7 +99,7 @@ void MergeKernels::runOnOperation() {
       kernel =
           KernelOp::create(builder, matmul.getLoc(),
                            getKernelName(layout) + (isNarrow ? "_narrow" : ""),
-                           activations, type, isNarrow);
+                           activations, type, isNarrow, /*tiles=*/nullptr);
       symbols.insert(kernel, top);
     }
     param.setKernel(kernel.getSymName());

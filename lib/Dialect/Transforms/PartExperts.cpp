@@ -62,7 +62,6 @@ PartScheduler::Grouping::Grouping(PartScheduler &part, GroupedMatmulOp op)
   std::vector<ParamOp> params = op.getParams(part.symbols);
   n = params.front().getType().getDimSize(0);
   k = params.front().getType().getDimSize(1);
-  int64_t overhang = 0;
   for (ParamOp param : params) {
     KernelOp kernel = part.getKernel(param);
     KernelPlan plan = part.getPlan(kernel);
@@ -73,10 +72,8 @@ PartScheduler::Grouping::Grouping(PartScheduler &part, GroupedMatmulOp op)
          plan.layout.bytes(n)});
     slotUnit = std::max(slotUnit, plan.rowsPerStream());
     slotBytes = std::max(slotBytes, plan.packedRowBytes());
-    for (const Tile &tile : plan.tiles()) {
-      overhang = std::max(overhang, tile.maxRows());
-      stagingBytes = std::max(stagingBytes, plan.scratchBytes(tile));
-    }
+    stagingBytes = std::max(
+        stagingBytes, plan.scratchBytes(getTiles(kernel, part.isa).back()));
   }
   if (params.size() > 1)
     directory = buildDirectory(params);
@@ -84,7 +81,7 @@ PartScheduler::Grouping::Grouping(PartScheduler &part, GroupedMatmulOp op)
 
   // An expert's last tile runs on into whatever follows, and stores none of it.
   int64_t slots =
-      runtime::kChunkRows * chosen + experts * (slotUnit - 1) + overhang;
+      runtime::kChunkRows * chosen + experts * (slotUnit - 1) + kMaxTileRows;
   int64_t vectorBytes =
       roundUp(4 * std::max(slots, experts + 1), kCacheLineBytes);
   std::array vectors = {&counts, &firstSlots, &slotOf, &choiceOf, &active};
@@ -122,19 +119,14 @@ Value PartScheduler::Grouping::buildDirectory(ArrayRef<ParamOp> params) {
 void PartScheduler::Grouping::withWeights(
     Value expert, function_ref<void(KernelOp, Value)> body) {
   Value entry = directory ? b.loadIndex(directory, expert) : expert;
-  auto chooseFrom = [&](auto &self, int64_t index) -> void {
+  auto starts =
+      llvm::map_to_vector(llvm::seq(std::ssize(stacks)),
+                          [&](int64_t stack) { return stack * experts; });
+  b.dispatch(entry, starts, [&](size_t index, Value member) {
     const Stack &stack = stacks[index];
-    auto run = [&] {
-      Value member = b.sub(entry, b.index(index * experts));
-      body(stack.kernel,
-           b.viewBytes(stack.weights, b.mul(member, stack.memberBytes)));
-    };
-    if (index + 1 == std::ssize(stacks))
-      return run();
-    b.branch(b.less(entry, b.index((index + 1) * experts)), run,
-             [&] { self(self, index + 1); });
-  };
-  chooseFrom(chooseFrom, 0);
+    body(stack.kernel,
+         b.viewBytes(stack.weights, b.mul(member, stack.memberBytes)));
+  });
 }
 
 Value PartScheduler::Grouping::getExpert(Value choice) {
@@ -174,7 +166,7 @@ void PartScheduler::Grouping::sort() {
 void PartScheduler::Grouping::gather() {
   Place input = part.places[op.getInput()];
   int64_t pieceBytes = widthOf(op.getInput()) == k ? 0 : 4 * k;
-  part.forEachRow(choices, [&](Value choice) {
+  forEachRow(b, choices, [&](Value choice) {
     Value expert = getExpert(choice), slot = b.loadIndex(slotOf, choice);
     b.storeIndex(choice, choiceOf,
                  b.add(b.loadIndex(firstSlots, expert), slot));
@@ -197,9 +189,7 @@ void PartScheduler::Grouping::gather() {
 // if the panel were all of the layer.
 void PartScheduler::Grouping::multiply() {
   constexpr int64_t kAny = ShapedType::kDynamic, kRowBytes = 4 * kPanelChannels;
-  int64_t &scratchBytes = part.result.scratchBytes;
-  scratchBytes =
-      std::max(scratchBytes, stagingBytes + runtime::kChunkRows * kRowBytes);
+  part.needScratch(stagingBytes + runtime::kChunkRows * kRowBytes);
   Place output = part.places[op];
   int64_t panels = ceilDiv(n, kPanelChannels);
   Value zero = b.index(0);
@@ -216,8 +206,9 @@ void PartScheduler::Grouping::multiply() {
       WeightLayout layout = getLayout(kernel.getType());
       weights = b.viewBytes(
           weights, b.mul(b.div(first, layout.strip), layout.stripBytes()));
-      part.runStrips(kernel, weights, zero, b.ceilDiv(channels, layout.strip),
-                     inputs, rows, into);
+      runStrips(b, kernel, part.isa,
+                {weights, zero, b.ceilDiv(channels, layout.strip), inputs, rows,
+                 into, zero});
     });
 
     Value firstSlot = b.loadIndex(firstSlots, expert);

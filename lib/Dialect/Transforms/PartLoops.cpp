@@ -5,9 +5,6 @@
 using namespace mlir;
 using namespace qfuse;
 
-/// Fewer rows take less time than the threads take to meet.
-static constexpr int64_t kRowsPerTask = 8;
-
 KernelOp PartScheduler::getKernel(Value weight) {
   return getKernel(
       symbols.lookup<ParamOp>(weight.getDefiningOp<WeightOp>().getParam()));
@@ -31,13 +28,6 @@ Value PartScheduler::findPacking(Value packed, KernelOp kernel) {
 //===----------------------------------------------------------------------===//
 // Rows
 //===----------------------------------------------------------------------===//
-
-void PartScheduler::forEachRow(Value rows, function_ref<void(Value)> body) {
-  b.parallelLoop(b.ceilDiv(rows, kRowsPerTask), [&](Value task) {
-    Value first = b.mul(task, kRowsPerTask);
-    b.loop(first, b.min(b.add(first, b.index(kRowsPerTask)), rows), 1, body);
-  });
-}
 
 void PartScheduler::copyRow(Value from, Value to) {
   ColumnsOp::create(b, Type(), from, 0, widthOf(from), widthOf(from), to);
@@ -113,13 +103,8 @@ void PartScheduler::pack(PackActivationsOp op, Value row) {
                      b.getF32Type(), b.index(1));
 
   // The last row fills the last tile, so that no stale bytes are multiplied.
-  Value slots, next = b.add(row, b.index(1));
-  for (const Tile &tile : llvm::reverse(getPlan(kernel).tiles())) {
-    Value filled = b.mul(b.ceilDiv(input.rows, tile.rows), tile.rows);
-    slots = slots ? b.select(b.atMost(input.rows, b.index(tile.maxRows())),
-                             filled, slots)
-                  : filled;
-  }
+  Value slots = countSlots(b, getTiles(kernel, isa), input.rows),
+        next = b.add(row, b.index(1));
   Value end = b.select(b.less(next, input.rows), next, slots);
   b.loop(row, end, 1, [&](Value slot) {
     PackRowOp::create(b, kernel.getSymName(), one, b.index(0), packed, slot,
@@ -129,7 +114,7 @@ void PartScheduler::pack(PackActivationsOp op, Value row) {
 }
 
 void PartScheduler::runRows(ArrayRef<Operation *> ops, Value rows) {
-  forEachRow(rows, [&](Value row) {
+  forEachRow(b, rows, [&](Value row) {
     for (Operation *op : ops) {
       if (auto lookup = dyn_cast<EmbedOp>(op)) {
         embed(lookup, row);
@@ -155,23 +140,6 @@ void PartScheduler::runRows(ArrayRef<Operation *> ops, Value rows) {
 // Panels
 //===----------------------------------------------------------------------===//
 
-/// Any staging takes the start of the thread's scratch memory.
-void PartScheduler::runStrips(KernelOp kernel, Value weights, Value firstStrip,
-                              Value endStrip, Value packed, Value rows,
-                              Value into) {
-  KernelPlan plan = getPlan(kernel);
-  chooseTile(b, plan, rows, [&](const Tile &tile) {
-    result.scratchBytes =
-        std::max(result.scratchBytes, plan.scratchBytes(tile));
-    Value scratch;
-    if (tile.staging == Staging::Panel)
-      scratch = ScratchOp::create(b, b.getBytesType());
-    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()), weights,
-                  firstStrip, endStrip, packed, rows, into, b.index(0),
-                  scratch);
-  });
-}
-
 Value PartScheduler::viewRun(Value bytes, Value offset, Value first,
                              Value count) {
   return b.view(bytes, b.add(offset, b.mul(first, 4)), ShapedType::kDynamic,
@@ -187,9 +155,10 @@ void PartScheduler::runPanel(MatmulOp op, Value panel) {
   Value end =
       b.min(b.add(first, b.index(kPanelChannels)), b.index(widthOf(op)));
   Value firstStrip = b.div(first, strip), endStrip = b.ceilDiv(end, strip);
-  runStrips(kernel, values[op.getWeight()], firstStrip, endStrip,
-            findPacking(op.getInput(), kernel), products.rows,
-            viewRows(products));
+  needScratch(runStrips(b, kernel, isa,
+                        {values[op.getWeight()], firstStrip, endStrip,
+                         findPacking(op.getInput(), kernel), products.rows,
+                         viewRows(products), b.index(0)}));
 
   std::optional<Combiner> epilogue = op.getEpilogue();
   if (!epilogue)
@@ -212,10 +181,8 @@ void PartScheduler::runPanels(ArrayRef<Operation *> ops, Value rows) {
   // A matmul whose epilogue reads another's products follows it, panel by
   // panel. Such chains take the loop's iterations one after the other.
   std::vector<SmallVector<MatmulOp, 2>> chains;
+  SmallVector<int64_t> starts;
   int64_t total = 0;
-  auto countPanels = [](MatmulOp op) {
-    return ceilDiv(widthOf(op), kPanelChannels);
-  };
   for (Operation *op : ops) {
     auto matmul = cast<MatmulOp>(op);
     auto chain = llvm::find_if(chains, [&](ArrayRef<MatmulOp> chain) {
@@ -227,22 +194,15 @@ void PartScheduler::runPanels(ArrayRef<Operation *> ops, Value rows) {
       continue;
     }
     chains.push_back({matmul});
-    total += countPanels(matmul);
+    starts.push_back(total);
+    total += ceilDiv(widthOf(matmul), kPanelChannels);
   }
 
   Value count = b.select(b.less(b.index(0), rows), b.index(total), b.index(0));
   b.parallelLoop(count, [&](Value iteration) {
-    auto runFrom = [&](auto &self, size_t chain, int64_t start) -> void {
-      int64_t end = start + countPanels(chains[chain].front());
-      auto runChain = [&] {
-        for (MatmulOp op : chains[chain])
-          runPanel(op, b.sub(iteration, b.index(start)));
-      };
-      if (end == total)
-        return runChain();
-      b.branch(b.less(iteration, b.index(end)), runChain,
-               [&] { self(self, chain + 1, end); });
-    };
-    runFrom(runFrom, 0, 0);
+    b.dispatch(iteration, starts, [&](size_t chain, Value panel) {
+      for (MatmulOp op : chains[chain])
+        runPanel(op, panel);
+    });
   });
 }

@@ -123,7 +123,7 @@ void PartScheduler::allocate(Operation *op) {
     if (findPacking(value, kernel))
       continue;
     KernelPlan plan = getPlan(kernel);
-    int64_t slots = roundUp(runtime::kChunkRows, plan.tiles().back().rows);
+    int64_t slots = runtime::kChunkRows + kMaxTileRows; // Whatever its tiles.
     packings[value].push_back(
         {kernel, takeWorkspace(value, slots * plan.packedRowBytes())});
   }
@@ -136,7 +136,7 @@ LogicalResult PartScheduler::call(func::CallOp op) {
   if (failed(callee))
     return failure();
   ScheduledPart part = callee.value_or(ScheduledPart());
-  result.scratchBytes = std::max(result.scratchBytes, part.scratchBytes);
+  needScratch(part.scratchBytes);
 
   IndexBuilder::Values operands = {pool, weights, takeCache(part.cacheBytes),
                                    takeState(part.stateBytes),
@@ -217,7 +217,7 @@ LogicalResult PartScheduler::schedule(const Phase &phase) {
 void PartScheduler::copyRows(Value from, Value to, int64_t stride) {
   int64_t width = widthOf(from);
   Place target = {to, places[from].rows, stride};
-  forEachRow(target.rows, [&](Value row) {
+  forEachRow(b, target.rows, [&](Value row) {
     copyRow(viewRow(places[from], row, width), viewRow(target, row, width));
   });
 }

@@ -28,17 +28,19 @@ class EntryBuilder {
 public:
   EntryBuilder(KernelOp kernel, const InstructionSet &isa)
       : b(kernel.getLoc(), kernel.getContext()), kernel(kernel),
-        plan(getLayout(kernel.getType()), kernel.getActivations(), isa) {}
+        plan(getLayout(kernel.getType()), kernel.getActivations(), isa),
+        tiles(getTiles(kernel, isa)) {}
 
   func::FuncOp build();
 
 private:
-  void packRows(const Tile &tile, Value firstRow, Value rows);
-  void runPanels(const Tile &tile, Value firstRow, Value rows);
+  void packRows(Value firstRow, Value rows);
+  void runPanels(Value firstRow, Value rows);
 
   IndexBuilder b;
   KernelOp kernel;
   KernelPlan plan;
+  SmallVector<Tile> tiles;
   Value weights, input, output, workspace, strips;
   int64_t scratchBytes = 0;
 };
@@ -62,59 +64,48 @@ func::FuncOp EntryBuilder::build() {
 
   int64_t chunkRows = roundUp(std::clamp(kChunkBytes / plan.packedRowBytes(),
                                          kMinChunkRows, kMaxChunkRows),
-                              plan.tiles().back().rows);
+                              tiles.back().rows);
   Value rows = memref::DimOp::create(b, input, b.index(0));
   strips = b.ceilDiv(memref::DimOp::create(b, output, b.index(1)),
                      plan.layout.strip);
   b.loop(b.index(0), rows, chunkRows, [&](Value firstRow) {
     Value count = b.min(b.sub(rows, firstRow), b.index(chunkRows));
-    chooseTile(b, plan, count, [&](const Tile &tile) {
-      packRows(tile, firstRow, count);
-      runPanels(tile, firstRow, count);
-    });
+    packRows(firstRow, count);
+    runPanels(firstRow, count);
   });
   func::ReturnOp::create(b);
 
   QFuseDialect &dialect = getDialect(kernel);
   dialect.getIsaAttrHelper().setAttr(entry, b.getStringAttr(plan.isa.name));
   dialect.getWorkspaceAttrHelper().setAttr(
-      entry, b.getI64IntegerAttr(chunkRows * plan.packedRowBytes()));
+      entry,
+      b.getI64IntegerAttr((chunkRows + kMaxTileRows) * plan.packedRowBytes()));
   dialect.getScratchAttrHelper().setAttr(entry,
                                          b.getI64IntegerAttr(scratchBytes));
   return entry;
 }
 
-void EntryBuilder::packRows(const Tile &tile, Value firstRow, Value rows) {
+void EntryBuilder::packRows(Value firstRow, Value rows) {
   // The last row fills the last tile, so that no stale bytes are multiplied.
-  Value slots = b.mul(b.ceilDiv(rows, tile.rows), tile.rows);
+  Value slots = countSlots(b, tiles, rows);
   Value last = b.sub(rows, b.index(1));
-  auto pack = [&](Value slot) {
+  forEachRow(b, slots, [&](Value slot) {
     PackRowOp::create(b, kernel.getSymName(), input,
                       b.add(firstRow, b.min(slot, last)), workspace, slot,
                       /*other_kernels=*/nullptr, ValueRange(),
                       plan.layout.scheme.sides.preparesInput() ? weights
                                                                : nullptr);
-  };
-  // A few rows take less time than the threads take to meet.
-  if (tile.staging == Staging::Panel)
-    b.parallelLoop(slots, pack);
-  else
-    b.loop(b.index(0), slots, 1, pack);
+  });
 }
 
-void EntryBuilder::runPanels(const Tile &tile, Value firstRow, Value rows) {
-  int64_t panelStrips = tile.staging == Staging::Panel
-                            ? tile.repeat * tile.strips
-                            : kPanelChannels / plan.layout.strip;
-  scratchBytes = std::max(scratchBytes, plan.scratchBytes(tile));
+void EntryBuilder::runPanels(Value firstRow, Value rows) {
+  int64_t panelStrips = kPanelChannels / plan.layout.strip;
   b.parallelLoop(b.ceilDiv(strips, panelStrips), [&](Value panel) {
     Value first = b.mul(panel, panelStrips);
     Value end = b.min(b.add(first, b.index(panelStrips)), strips);
-    Value scratch;
-    if (tile.staging == Staging::Panel)
-      scratch = ScratchOp::create(b, b.getBytesType());
-    RunOp::create(b, kernel.getSymName(), tile.getAttr(b.getContext()), weights,
-                  first, end, workspace, rows, output, firstRow, scratch);
+    scratchBytes =
+        runStrips(b, kernel, plan.isa,
+                  {weights, first, end, workspace, rows, output, firstRow});
   });
 }
 

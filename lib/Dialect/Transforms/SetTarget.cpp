@@ -5,6 +5,8 @@
 
 #include "qfuse/Target/Platform.h"
 
+#include "llvm/TargetParser/Host.h"
+
 namespace qfuse {
 #define GEN_PASS_DEF_SETTARGETPASS
 #include "qfuse/Dialect/Transforms/Passes.h.inc"
@@ -25,11 +27,27 @@ static Expected<StringRef> chooseDefault(ModuleOp module) {
   return platform->isHost() ? "host" : platform->getFamily().name;
 }
 
-static Error setTarget(ModuleOp module, StringRef name) {
+static Error setTarget(ModuleOp module, StringRef name, StringRef cpu) {
+  const CpuModel *model = nullptr;
+  if (!cpu.empty() && cpu != "generic") {
+    QFUSE_ASSIGN(model, findCpuModel(cpu));
+  }
   if (name.empty()) {
-    QFUSE_ASSIGN(name, chooseDefault(module));
+    QFUSE_ASSIGN(name, model ? model->instructionSet : chooseDefault(module));
   }
   QFUSE_ASSIGN(Target target, Target::parse(name));
+  if (model &&
+      (target.gpu ||
+       cantFail(Target::parse(model->instructionSet)).family != target.family))
+    return fail("the CPU {0} does not run {1}", cpu, target.name());
+  if (cpu.empty() && name == "host")
+    model = llvm::expectedToOptional(findCpuModel(llvm::sys::getHostCPUName()))
+                .value_or(nullptr);
+  if (model)
+    getDialect(module).getCpuAttrHelper().setAttr(
+        module, StringAttr::get(module.getContext(), model->name));
+  else if (!cpu.empty())
+    getDialect(module).getCpuAttrHelper().removeAttr(module);
   // "host" must not mean another machine later.
   getDialect(module).getTargetAttrHelper().setAttr(
       module, StringAttr::get(module.getContext(), target.name()));
@@ -42,7 +60,7 @@ namespace {
 struct SetTarget : qfuse::impl::SetTargetPassBase<SetTarget> {
   using Base::Base;
   void runOnOperation() override {
-    if (Error error = setTarget(getOperation(), target)) {
+    if (Error error = setTarget(getOperation(), target, cpu)) {
       emitError(getOperation().getLoc(), toString(std::move(error)));
       signalPassFailure();
     }

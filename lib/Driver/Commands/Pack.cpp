@@ -30,6 +30,11 @@ static Expected<RowSource> matchLayers(const WeightsDirectory &wanted,
       byName[layer.names[member]] = {&layer, member};
 
   int64_t unused = byName.size();
+  for (const Layer &layer : available)
+    if (ParamOp param = layer.param; param && param.getAliasesAttr())
+      for (StringRef alias :
+           param.getAliasesAttr().getAsValueRange<mlir::StringAttr>())
+        byName.try_emplace(alias, &layer, 0);
   for (const Layer &layer : wanted.layers) {
     for (size_t member = 0; member < layer.names.size(); ++member, --unused) {
       std::string name = layer.names[member];

@@ -10,7 +10,7 @@
 using namespace qfuse;
 
 /// They fill, and fall short of, the tiles of a CPU's every loop nest.
-static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19};
+static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19, 41, 67};
 /// What N is cut to: more than one thread's panel, or one block's channels.
 static constexpr int64_t kChannels = 192, kGpuChannels = 320,
                          kNarrowGpuChannels = 128;

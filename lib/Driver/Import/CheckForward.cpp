@@ -39,6 +39,7 @@ struct Places {
   /// The module of a tensor that has none; else empty.
   StringRef findStray(StringRef tensor) const;
 
+  /// Whole names, and modules.
   llvm::StringSet<> arrays, layers;
 };
 } // namespace
@@ -49,15 +50,15 @@ Places::Places(mlir::ModuleOp module) {
   for (ParamOp param : module.getOps<ParamOp>()) {
     NameTemplate names = param.getNames();
     for (size_t member : llvm::seq(names.size()))
-      layers.insert(withoutMemberIndex(names[member]));
+      (param.getCodec() == kBareCodec.name ? arrays : layers)
+          .insert(withoutMemberIndex(names[member]));
   }
 }
 
 StringRef Places::findStray(StringRef tensor) const {
   auto [owner, part] = tensor.rsplit('.');
   // Old checkpoints store RoPE's frequencies.
-  if (part == "inv_freq" || isActivationScale(part) ||
-      arrays.contains(tensor) || layers.contains(tensor))
+  if (part == "inv_freq" || isActivationScale(part) || arrays.contains(tensor))
     return "";
   // A format may keep tensors under the weight's name.
   owner = owner.split(".weight").first;
@@ -97,15 +98,17 @@ static void warnOfStrays(const ModelPart &part, Spelling spelling,
   for (const std::string &name : part.others)
     declare(spelling.apply(name));
 
-  std::string prefix = spelling.apply("model.");
+  std::set<std::string> roots;
+  for (const DeclaredLayer &layer : part.layers)
+    roots.insert(
+        spelling.apply((StringRef(layer.name).split('.').first + ".").str()));
   std::set<std::string> strays;
   for (const auto &[name, tensor] : checkpoint.tensors) {
     StringRef owner = places.findStray(name);
-    auto isSpare = [&](StringRef start) {
-      return name.starts_with(spelling.apply(start));
-    };
-    if (!owner.empty() && owner.starts_with(prefix) &&
-        !declared.contains(owner) && llvm::none_of(part.spares, isSpare))
+    if (!owner.empty() && !declared.contains(owner) &&
+        !part.isSpare(name, spelling) &&
+        llvm::any_of(roots,
+                     [&](StringRef root) { return owner.starts_with(root); }))
       strays.insert(owner.str());
   }
   if (!strays.empty())
@@ -119,13 +122,21 @@ Error ChosenForward::check(mlir::ModuleOp module, const Checkpoint &checkpoint,
                            Log &log) const {
   Places places(module);
   StringRef source = architecture.source;
-  for (auto function : module.getOps<mlir::func::FuncOp>())
+  mlir::SymbolTable symbols(module);
+  for (auto function : module.getOps<mlir::func::FuncOp>()) {
     for (ReadOp read : function.getOps<ReadOp>())
       QFUSE_TRY(checkArray(read, places.arrays, checkpoint, source));
+    for (GroupedMatmulOp grouped : function.getOps<GroupedMatmulOp>())
+      for (ParamOp stack : grouped.getParams(symbols))
+        if (NameTemplate names = stack.getNames();
+            names.numbers.back() >= grouped.countExperts())
+          return fail("{0}: '{1}' is not among the {2} experts that {3} gives",
+                      checkpoint.path, names[names.size() - 1],
+                      grouped.countExperts(), source);
+  }
   QFUSE_TRY(checkBlocks(module, places, checkpoint, source));
   for (auto [index, spelling] : parts)
-    if (const ModelPart &part = architecture.parts[index];
-        !part.forward.isTower())
-      warnOfStrays(part, spelling, places, checkpoint, source, log);
+    warnOfStrays(architecture.parts[index], spelling, places, checkpoint,
+                 source, log);
   return Error::success();
 }

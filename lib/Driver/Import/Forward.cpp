@@ -67,14 +67,18 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
       continue;
     }
 
-    for (const DeclaredLayer &layer : part.layers) {
-      if (isWanted &&
-          (pass.isTower() || layer.depth <= outputs.getDepth(pass.blocks)))
-        continue;
-      for (const std::string &name : {layer.name, layer.alias})
-        if (inventory.layers.erase(spelling->second.apply(name)))
-          inventory.others.insert(spelling->second.apply(name));
-    }
+    std::vector<std::string> unneeded;
+    for (const DeclaredLayer &layer : part.layers)
+      if (!isWanted ||
+          (!pass.isTower() && layer.depth > outputs.getDepth(pass.blocks)))
+        for (const std::string &name : {layer.name, layer.alias})
+          unneeded.push_back(spelling->second.apply(name));
+    for (const std::string &name : llvm::make_first_range(inventory.layers))
+      if (part.isSpare(name, spelling->second))
+        unneeded.push_back(name);
+    for (const std::string &name : unneeded)
+      if (inventory.layers.erase(name))
+        inventory.others.insert(name);
     if (isWanted && pass.isTower())
       inventory.addConvolution(spelling->second.apply(pass.patches),
                                pass.patchesShape, checkpoint,

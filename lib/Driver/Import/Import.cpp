@@ -143,7 +143,9 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
     QFUSE_TRY(inventory.addListed(layers, "--layer"));
   }
 
-  Storage storage{imported.checkpoint ? &*imported.checkpoint : nullptr};
+  Storage storage{
+      .checkpoint = imported.checkpoint ? &*imported.checkpoint : nullptr,
+      .expectsMlxNames = !imported.checkpoint && config.format == "mlx"};
   for (const Rule &rule : config.rules)
     if (rule.name)
       storage.names.insert(StringRef(*rule.name).rsplit(".weight").first);

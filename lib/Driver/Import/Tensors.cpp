@@ -26,8 +26,8 @@ using Parts = std::map<StringRef, const Tensor *>;
 static const Codec *classify(StringRef module, const Parts &parts,
                              const Codec *quantized) {
   // Any other weight with three axes is a convolution.
-  bool holdsExperts =
-      module.contains("experts") || module.contains("switch_mlp");
+  bool holdsExperts = module.contains("experts") ||
+                      module.contains("switch_mlp") || module.contains(".moe.");
   bool hasMatrix = llvm::any_of(
       parts, [](const auto &part) { return part.second->shape.size() >= 2; });
   const Codec *found = nullptr;

@@ -88,12 +88,18 @@ static constexpr InstructionSet kInstructionSets[] = {
      .int8Tiles = kNeonInt8, .f32Tiles = kF32},
 };
 
+static constexpr CpuModel kModels[] = {
+    {"apple-m1", "aarch64-dotprod"}, {"apple-m2", "aarch64-i8mm"},
+    {"cortex-a53", "aarch64-neon"},  {"cortex-a55", "aarch64-dotprod"},
+    {"neoverse-n1", "aarch64-dotprod"}, {"neoverse-v2", "aarch64-i8mm"},
+};
 // clang-format on
 
 const CpuFamily &qfuse::getAArch64Family() {
   static constexpr CpuFamily kFamily = {.name = "aarch64",
                                         .arch = llvm::Triple::aarch64,
                                         .stripChannels = 8,
-                                        .instructionSets = kInstructionSets};
+                                        .instructionSets = kInstructionSets,
+                                        .models = kModels};
   return kFamily;
 }

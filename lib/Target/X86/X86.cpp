@@ -9,35 +9,64 @@ using enum Staging;
 
 // clang-format off
 
-// 32 registers hold 6 x 4 sums, four vectors of codes and the activations.
-// vpdpbusd has a latency of 4 or 5, so few rows need several chains each.
+// vpdpbusd has a latency of 4 or 5, so few rows need several chains each. Eight
+// rows outrun a panel until its staging has some dozens of rows to pay for it.
+// There, 32 registers hold 6 x 4 sums, four vectors of codes and the activations.
 static constexpr Tile kAvx512Int8[] = {
     {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
-    {.rows = 2, .chains = 4, .unroll = 16, .prefetch = 8192},
-    {.rows = 4, .chains = 2, .unroll = 16, .prefetch = 8192},
-    {.rows = 8, .unroll = 16, .prefetch = 8192},
-    {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048},
+    {.rows = 2, .chains = 4, .unroll = 16, .prefetch = 8192, .l2Bits = 2},
+    {.rows = 4, .chains = 2, .unroll = 16, .prefetch = 8192, .l2Bits = 6},
+    {.rows = 6, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 8, .repeat = 6, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048, .tail = 2},
 };
 static constexpr Tile kAvx512F32[] = {
     {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
-    {.rows = 4, .chains = 2, .prefetch = 8192},
-    {.rows = 8, .prefetch = 8192},
-    {.rows = 6, .strips = 4, .staging = Panel, .prefetch = 2048},
+    {.rows = 4, .chains = 2, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 8, .prefetch = 8192, .l2Bits = 32},
+    {.rows = 6, .strips = 4, .staging = Panel, .prefetch = 2048, .tail = 2},
+};
+
+// Zen 4 multiplies one register per cycle, and unpacks in the pipes that this
+// leaves free. So it never pays to stage.
+static constexpr Tile kZen4Int8[] = {
+    kAvx512Int8[0], kAvx512Int8[1], kAvx512Int8[2], kAvx512Int8[3],
+    {.rows = 8, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
 };
 
 // A strip is two vectors, and 16 registers hold at most 6 x 2 sums. Eight rows
-// do not fit, so they share one unpacked block between two tiles.
+// do not fit, so they share one unpacked block between tiles.
 static constexpr Tile kAvx2Int8[] = {
-    {.rows = 1, .unroll = 16, .prefetch = 2048},
-    {.rows = 2, .unroll = 8, .prefetch = 2048},
-    {.rows = 4, .staging = Block, .repeat = 2, .prefetch = 2048},
-    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048},
+    {.rows = 1, .unroll = 16, .prefetch = 8192},
+    {.rows = 2, .unroll = 8, .prefetch = 8192},
+    {.rows = 4, .staging = Block, .repeat = 6, .unroll = 16, .prefetch = 8192, .tail = 1},
+    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 16, .prefetch = 2048, .tail = 2},
 };
 static constexpr Tile kAvx2F32[] = {
-    {.rows = 1, .chains = 4, .prefetch = 2048},
+    {.rows = 1, .chains = 4, .prefetch = 8192},
     {.rows = 4, .staging = Block, .repeat = 2, .prefetch = 2048},
-    {.rows = 6, .staging = Panel, .repeat = 4, .prefetch = 2048},
+    {.rows = 6, .staging = Panel, .repeat = 4, .prefetch = 2048, .tail = 2},
 };
+
+// Zen 3 streams best from nearer.
+static constexpr Tile kZen3Int8[] = {
+    {.rows = 1, .unroll = 16, .prefetch = 2048},
+    {.rows = 2, .unroll = 8, .prefetch = 2048},
+    {.rows = 4, .staging = Block, .repeat = 6, .prefetch = 2048, .tail = 1},
+    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
+};
+
+// The same registers, with vpdpbusd's latency.
+static constexpr Tile kAvxVnniInt8[] = {
+    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
+    {.rows = 2, .chains = 2, .unroll = 8, .prefetch = 8192},
+    {.rows = 4, .repeat = 6, .unroll = 8, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
+};
+
+static constexpr PermuteInstructions kAvx2Permute = {
+    .bytes = "llvm.x86.avx2.pshuf.b", .tableBytes = 32,
+    .floats = "llvm.x86.avx2.permps"};
 
 // A strip is four vectors.
 static constexpr Tile kBaseline[] = {
@@ -58,14 +87,21 @@ static constexpr InstructionSet kInstructionSets[] = {
                  .floats = "llvm.x86.avx512.permvar.sf.512"},
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
      .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32},
+    {.name = "x86-64-avxvnni", .cpu = "x86-64-v3", .features = "+avxvnni",
+     .requiredFeatures = runtime::kX86V3 | runtime::kX86AvxVnni,
+     .lanes = 8, .registers = 16,
+     .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.256",
+             .accumulates = true},
+     .permute = kAvx2Permute,
+     .convertsF16 = true, .pinConstraint = "=x,0",
+     .int8Tiles = kAvxVnniInt8, .f32Tiles = kAvx2F32},
     {.name = "x86-64-avx2", .cpu = "x86-64-v3",
      .requiredFeatures = runtime::kX86V3, .qemuCpu = "Haswell",
      .lanes = 8, .registers = 16,
      .dot = {.products = 2, .intrinsic = "llvm.x86.avx2.pmadd.ub.sw",
              .widenIntrinsic = "llvm.x86.avx2.pmadd.wd",
              .widenMultiplies = true},
-     .permute = {.bytes = "llvm.x86.avx2.pshuf.b", .tableBytes = 32,
-                 .floats = "llvm.x86.avx2.permps"},
+     .permute = kAvx2Permute,
      .convertsF16 = true, .pinConstraint = "=x,0",
      .int8Tiles = kAvx2Int8, .f32Tiles = kAvx2F32},
     {.name = "x86-64-baseline", .cpu = "x86-64",
@@ -76,12 +112,21 @@ static constexpr InstructionSet kInstructionSets[] = {
      .int8Tiles = kBaseline, .f32Tiles = kBaseline},
 };
 
+static constexpr CpuModel kModels[] = {
+    {"alderlake", "x86-64-avxvnni"},
+    {"haswell", "x86-64-avx2"},
+    {"icelake-server", "x86-64-avx512"},
+    {"znver3", "x86-64-avx2", kZen3Int8},
+    {"znver4", "x86-64-avx512", kZen4Int8},
+    {"znver5", "x86-64-avx512"},
+};
 // clang-format on
 
 const CpuFamily &qfuse::getX86Family() {
   static constexpr CpuFamily kFamily = {.name = "x86-64",
                                         .arch = llvm::Triple::x86_64,
                                         .stripChannels = 16,
-                                        .instructionSets = kInstructionSets};
+                                        .instructionSets = kInstructionSets,
+                                        .models = kModels};
   return kFamily;
 }

@@ -62,18 +62,18 @@ qfuse.forward @forward {hidden = array<i32: 1>, hidden_size = 8, max_positions =
 
 // CHECK-LABEL: func.func @forward
 func.func @forward(%ids: tensor<?xi32>, %given: !rows, %seen: tensor<?xi8>, %i: index,
-                   %w: tensor<8x8xf16>) -> !rows {
+                   %w: tensor<8x8xf16>, %places: tensor<?x3xi32>) -> !rows {
   // CHECK: %[[X:.+]] = qfuse.embed %arg0, %arg1, %arg4
   %x = qfuse.embed %ids, %given, %w : (tensor<?xi32>, !rows, tensor<8x8xf16>) -> !rows
   // CHECK: %[[G:.+]] = qfuse.read @norm.weight
   %g = qfuse.read @norm.weight : tensor<8xf32>
   // CHECK: %[[N:.+]] = qfuse.rms_norm %[[X]], %[[G]] {epsilon
   %n = qfuse.rms_norm %x, %g {epsilon = 0.5 : f32} : (!rows, tensor<8xf32>) -> !rows
-  // CHECK: %[[R:.+]] = qfuse.rotation %arg0, %arg3 {frequencies
-  %r = qfuse.rotation %ids, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32}
-      : (tensor<?xi32>, index) -> tensor<?x4xf32>
+  // CHECK: %[[R:.+]] = qfuse.rotation %arg5, %arg3 {frequencies
+  %r = qfuse.rotation %places, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32}
+      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
   // CHECK: %[[Q:.+]] = qfuse.rotate %[[N]] by %[[R]]
-  %q = qfuse.rotate %n by %r : (!rows, tensor<?x4xf32>) -> !rows
+  %q = qfuse.rotate %n by %r {head_size = 4} : (!rows, tensor<?x4xf32>) -> !rows
   // CHECK: %[[K:.+]] = qfuse.columns %[[Q]][1 for 2 every 4]
   %k = qfuse.columns %q[1 for 2 every 4] : (!rows) -> tensor<?x4xf32>
   // CHECK: %[[A:.+]] = qfuse.attention %[[Q]], %[[K]], %[[K]], %arg2 {head_size = 4 : i64, window = 3

@@ -22,11 +22,10 @@ RESCALE = r"\tscvtf\t"
 
 
 def find_loops(function, dot):
-    """The blocks that branch to themselves and hold the dot instruction."""
-    for block in re.split(r"^(?=\.LBB)", function, flags=re.M)[1:]:
-        label = re.escape(block.split(":")[0])
-        loop = re.match(rf".*?, {label}\n|.*?\t{label}\n", block, re.S)
-        if loop and re.search(dot, loop[0]):
+    """From each block that holds the dot instruction to the next branch back to it."""
+    for block in re.finditer(r"^(\.LBB\w+):.*?(?=^\.LBB|\Z)", function, re.M | re.S):
+        loop = re.match(rf".*?[ \t]{re.escape(block[1])}\n", function[block.start() :], re.S)
+        if loop and re.search(dot, block[0]):
             yield loop[0]
 
 

@@ -26,7 +26,7 @@ BY_FLOAT_TYPE = {
         "dense": (16, 260, "skip"),
     },
 }
-ROWS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13)
+ROWS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 19, 50)
 BEST_VARIANTS = {
     "cortex-a53": "aarch64-neon",
     "neoverse-n1": "aarch64-dotprod",

@@ -69,8 +69,11 @@ private:
   Value matrixHalf(int64_t step, int64_t half, int64_t column);
   Value floatPart(int64_t step, int64_t part, int64_t column);
   int64_t bytesPerStep() const;
+  void prefetchAhead(Address address);
 
   int64_t size;
+  /// The bytes of other strips that prefetching passes over; may be null.
+  Value skip;
   /// For each strip.
   SmallVector<Address, 4> heads, headers, starts, current;
   /// For each column, what a step's first part leaves for its others.

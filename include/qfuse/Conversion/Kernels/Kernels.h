@@ -39,10 +39,11 @@ void buildLookup(KernelBuilder &b, const LookupOperands &operands);
 void buildLoopNest(KernelBuilder &b, const RunOperands &operands);
 
 /// The heart of a loop nest: multiplies one block of `weights` by the records
-/// of the tile's rows from `record` on, and adds the result to `totals`,
+/// of so many rows from `record` on, and adds the result to `totals`,
 /// which holds a register per row and column.
 void buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
-                       int64_t blockSize, Address record, Address totals);
+                       int64_t blockSize, Address record, Address totals,
+                       int64_t rows);
 
 } // namespace qfuse
 

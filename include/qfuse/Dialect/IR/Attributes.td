@@ -142,23 +142,32 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
 
     `staging` says where it finds its weights:
 
-    - `none`: packed, and unpacked in registers. One tile covers all rows.
+    - `none`: packed, and unpacked in registers. For more rows than one tile,
+      the nest runs again on weights that stay cached: up to `repeat` times, or
+      if it is a kernel's last, as often as it takes.
     - `block`: one block is unpacked to the stack, for up to `repeat` tiles of
       rows.
     - `panel`: `repeat` tiles of strips are unpacked to the thread's scratch
       memory, for any number of rows.
 
-    Packed weights are prefetched `prefetch` bytes ahead. Where the target has
+    Rows that do not fill a last staged tile go `tail` at a time, if that is
+    set and saves work. Packed weights are prefetched `prefetch`
+    bytes ahead. Those of up to `l2_bits` come only as far as L2, which keeps
+    the activations in L1. Wider ones are bound by memory, and come into L1.
+    Where the target has
     a `qfuse.matrix_dot`, an even number of rows uses it.
 
     (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
          and `unroll` is a power of two.
+    (C2) A `tail` divides `rows`, and comes with staging. `prefetch` is from 0
+         to 1 MiB.
   }];
   let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips,
                         DefaultValuedParameter<"::qfuse::Staging",
                             "::qfuse::Staging::None">:$staging,
                         QFuse_Int<1>:$repeat, QFuse_Int<1>:$chains,
-                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$prefetch);
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$prefetch,
+                        QFuse_Int<0>:$l2_bits, QFuse_Int<0>:$tail);
   let genVerifyDecl = 1;
 }
 

@@ -31,6 +31,7 @@ def QFuse_Dialect : Dialect {
     | `qfuse.unmatched` | Config entries that name no module |
     | `qfuse.unreproduced` | The config's settings for activations, which kernels do not follow |
     | `qfuse.target` | What to generate code for |
+    | `qfuse.cpu` | The CPU to choose tiles for; none in particular if absent |
     | `qfuse.triple` | The object's operating system; Linux if absent |
     | `qfuse.emulated` | Instruction sets to replace by their definitions |
 
@@ -49,6 +50,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::ArrayAttr":$unmatched,
     "::mlir::ArrayAttr":$unreproduced,
     "::mlir::StringAttr":$target,
+    "::mlir::StringAttr":$cpu,
     "::mlir::StringAttr":$triple,
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,

@@ -13,7 +13,8 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
   let summary = "One distinct matmul, shared by all layers like it";
   let description = [{
     A kernel is specialised to everything about a weight but its N. It is
-    `narrow` if it serves layers with too few channels to fill a GPU.
+    `narrow` if it serves layers with too few channels to fill a GPU. On a CPU,
+    `tiles` lists for each instruction set its loop nests, by rising row count.
 
         qfuse.kernel @u4_g64_bias_f16_k2048 int8
             : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
@@ -22,9 +23,15 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
     (C2) Only a weight whose values are bytes takes int8 activations.
     (C3) The activations are 16-bit floats exactly if the layout is in
          fragments.
+    (C4) In each list, tiles take ever more rows, up to 64, and none is wider
+         than a panel. The last takes any number, so it stages a panel or
+         nothing.
+    (C5) Only the last, or one before a panel, repeats without staging. Its
+         `rows` are even, since some targets pack them in pairs.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, QFuse_Activations:$activations,
-                       TypeAttrOf<AnyRankedTensor>:$type, UnitAttr:$narrow);
+                       TypeAttrOf<AnyRankedTensor>:$type, UnitAttr:$narrow,
+                       OptionalAttr<DictionaryAttr>:$tiles);
   let assemblyFormat = [{
     $sym_name $activations (`narrow` $narrow^)? `:` $type attr-dict
   }];

@@ -26,6 +26,7 @@ def QFuse_AttentionOp
 
     (C1) Keys are whole heads, and queries a whole number of times as wide.
     (C2) A `window` comes with `visible`.
+    (C3) d is at most 1024, and a head of keys has at most 32768 / d queries.
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_Rows:$keys, QFuse_Rows:$values,
                        Optional<1DTensorOf<[I8]>>:$visible,

@@ -25,6 +25,7 @@ def QFuse_TowerOp : QFuse_Op<"tower", [InModule]> {
     for `qfuse.forward`.
 
     (C1) A module has at most one.
+    (C2) Its embeddings are as wide as those of any `qfuse.forward`.
   }];
   let arguments = (ins OptionalAttr<FlatSymbolRefAttr>:$function,
                        QFuse_Count:$patch_size, QFuse_Count:$merge,

@@ -51,6 +51,8 @@ constexpr int64_t kMaxBlockSize = 128;
 constexpr int64_t kCacheLineBytes = 64;
 /// What one task multiplies on a CPU. No tile is wider.
 constexpr int64_t kPanelChannels = 64;
+/// The most rows that a tile reads, however few it has.
+constexpr int64_t kMaxTileRows = 64;
 
 inline int64_t ceilDiv(int64_t value, int64_t unit) {
   return llvm::divideCeilSigned(value, unit);

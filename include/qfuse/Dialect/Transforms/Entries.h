@@ -15,10 +15,26 @@ mlir::LogicalResult
 replaceLayers(mlir::ModuleOp module, const Target &target,
               function_ref<SmallVector<mlir::Operation *>(KernelOp)> build);
 
-/// Branches on `rows`, and builds `body` for each of the plan's tiles, with
-/// panels cut to fit the cache.
-void chooseTile(IndexBuilder &b, const KernelPlan &plan, mlir::Value rows,
-                function_ref<void(const Tile &)> body);
+/// The kernel's own, or else the usual ones for the module's CPU, with panels
+/// cut to fit the cache.
+SmallVector<Tile> getTiles(KernelOp kernel, const InstructionSet &isa);
+
+/// How many packed rows the tiles read, for so many `rows`.
+mlir::Value countSlots(IndexBuilder &b, ArrayRef<Tile> tiles, mlir::Value rows);
+
+/// A parallel loop, in tasks of a few rows.
+void forEachRow(IndexBuilder &b, mlir::Value rows,
+                function_ref<void(mlir::Value)> body);
+
+/// The operands of a `qfuse.run`.
+struct Strips {
+  mlir::Value weights, first, end, packed, rows, output, firstRow;
+};
+
+/// Runs the tiles that suit the rows. Returns how much of the thread's scratch
+/// memory they take, from its start on.
+int64_t runStrips(IndexBuilder &b, KernelOp kernel, const InstructionSet &isa,
+                  const Strips &strips);
 
 } // namespace qfuse
 

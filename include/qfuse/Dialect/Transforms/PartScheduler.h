@@ -91,7 +91,6 @@ private:
   KernelOp getKernel(ParamOp param);
   KernelPlan getPlan(KernelOp kernel) const;
   Value findPacking(Value packed, KernelOp kernel);
-  void forEachRow(Value rows, function_ref<void(Value)> body);
   void copyRow(Value from, Value to);
   Value viewOperand(Value operand, Value row, Value rows = nullptr);
   Value viewPiece(const Place &place, Value row, Value piece, int64_t width);
@@ -101,8 +100,9 @@ private:
   void merge(MergeOp op, Value row);
   void pack(PackActivationsOp op, Value row);
   void runRows(ArrayRef<mlir::Operation *> ops, Value rows);
-  void runStrips(KernelOp kernel, Value weights, Value firstStrip,
-                 Value endStrip, Value packed, Value rows, Value into);
+  void needScratch(int64_t bytes) {
+    result.scratchBytes = std::max(result.scratchBytes, bytes);
+  }
   void runPanel(MatmulOp op, Value panel);
   void runPanels(ArrayRef<mlir::Operation *> ops, Value rows);
 

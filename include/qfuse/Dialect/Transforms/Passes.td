@@ -132,8 +132,12 @@ def SetTargetPass : QFuse_Pass<"set-target"> {
     Sets `qfuse.target`. Without the option it keeps the module's. Failing that
     it takes the host's, or for another system's `qfuse.triple` all variants of
     that family. For a GPU it drops the forward pass.
+
+    It sets `qfuse.cpu` likewise, to the host's only if that is the target. A
+    `cpu` brings its best instruction set as the default.
   }];
-  let options = [Option<"target", "target", "std::string", "", "Its name">];
+  let options = [Option<"target", "target", "std::string", "", "Its name">,
+                 Option<"cpu", "cpu", "std::string", "", "The CPU to tune for">];
 }
 
 def LegalizeWidthsPass : QFuse_Pass<"legalize-widths"> {
@@ -209,6 +213,21 @@ def PlaceWeightsPass : QFuse_Pass<"place-weights"> {
 //===----------------------------------------------------------------------===//
 // Schedule
 //===----------------------------------------------------------------------===//
+
+def ChooseTilesPass : QFuse_Pass<"choose-tiles"> {
+  let summary = "List each CPU kernel's loop nests";
+  let description = [{
+    Sets `tiles` on each kernel, for each instruction set: to what an option
+    gives, or else to those that it has, or else to those of the module's CPU.
+    An option has the fields of each `#qfuse.tile`, with `;` between the tiles:
+
+        rows=1,chains=4;rows=4;rows=6,strips=4,staging=panel
+  }];
+  let options = [
+    Option<"int8Tiles", "int8", "std::string", "", "For int8 activations">,
+    Option<"f32Tiles", "f32", "std::string", "", "For f32 activations">
+  ];
+}
 
 def ScheduleForwardPass : QFuse_Pass<"schedule-forward"> {
   let summary = "Turn the forward pass into parallel loops over one workspace";
