@@ -57,6 +57,7 @@ def parse_options() -> argparse.Namespace:
     add("compiler")
     add("folder", type=Path, help="for the tables, the JSON and the plot")
     add("--sections", nargs="+", choices=[*SECTIONS, "all"], default=["kernels"])
+    add("--sweep", dest="sections", action="store_const", const=["sweep"], help="that section")
     add("--isa", nargs="+", choices=host.ISAS, default=host.ISAS)
     add("--sides", nargs="+", choices=["qfuse", *RIVALS], help="qfuse is always one of them")
     add("--bits", nargs="+", type=int, choices=range(1, 9), default=[2, 3, 4, 5, 6, 8])

@@ -31,6 +31,11 @@ class Build:
     flags: tuple[str, ...] = ()
     threads: int = 1
 
+    def flags_for(self, isa: str) -> list[str]:
+        if any(flag.startswith("--target") for flag in self.flags):
+            return [*self.flags]
+        return [*self.flags, f"--target={host.qfuse_target(isa)}"]
+
 
 class _Options(ctypes.Structure):
     _fields_ = (("size", ctypes.c_uint32), ("threads", ctypes.c_int32))
@@ -40,13 +45,13 @@ def _name(layer: Layer, copy: int | str) -> str:
     return f"w{layer.n}x{layer.k}_{layer.bits}_{max(layer.group, 0)}.{copy}"
 
 
-def _describe(layer: Layer, copies: int | str) -> list[str]:
+def describe_layer(layer: Layer, copies: int | str) -> list[str]:
     scheme = f"bits:{layer.bits},group:{layer.group},offset:{layer.offset}"
     prefix = _name(layer, "").replace(".", r"\.")
     return [f"--layer={_name(layer, copies)}={layer.n}x{layer.k}", f"--set=^{prefix}={scheme}"]
 
 
-def _run(compiler: str, command: str, flags: Sequence[str], output: Path) -> None:
+def run_compiler(compiler: str, command: str, flags: Sequence[str], output: Path) -> None:
     config = output.with_name("config.json")
     config.write_text(json.dumps({"quantization": {"bits": 4, "group_size": 64}}))
     arguments = [command, str(config), "--scale-type=f16", "--random-weights=1", *flags]
@@ -60,7 +65,7 @@ def dequantize(compiler: str, layer: Layer) -> Floats:
     """A side's reference. Random weights depend only on the seed and on a layer's name."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "weights.safetensors"
-        _run(compiler, "dequantize", _describe(layer, layer.copies - 1), path)
+        run_compiler(compiler, "dequantize", describe_layer(layer, layer.copies - 1), path)
         start = path.stat().st_size - 4 * layer.n * layer.k
         weights = np.memmap(path, np.float32, "r", start, (layer.n, layer.k))
         return np.array(weights[layer.checked_columns])
@@ -71,14 +76,12 @@ class Model:
 
     def __init__(self, build: Build, isa: str, layers: Sequence[Layer]) -> None:
         self.build, self.handle = build, c_void_p()
-        flags = [*build.flags]
-        if not any(flag.startswith("--target") for flag in flags):
-            flags.append(f"--target={host.qfuse_target(isa)}")
+        flags = build.flags_for(isa)
         for layer in layers:
-            flags += _describe(layer, f"{{0..{layer.copies - 1}}}")
+            flags += describe_layer(layer, f"{{0..{layer.copies - 1}}}")
         with tempfile.TemporaryDirectory() as folder:
             library, weights = Path(folder) / "model.so", Path(folder) / "model.qfw"
-            _run(build.compiler, "compile", flags, library)
+            run_compiler(build.compiler, "compile", flags, library)
             self.api = api = ctypes.CDLL(str(library))
             self.weights = allocate(weights.stat().st_size)
             with weights.open("rb") as file:

@@ -12,6 +12,7 @@ from .probes import PEAK_STEPS, time_peak
 from .qfuse_side import Build, Model, QfuseSide, dequantize
 from .results import Result, summarize
 from .side import Layer, Side
+from .tiles import list_candidates, read_tiles
 from .timing import Cell, Clock, Entry
 
 # N and K of a layer that every block of the model has.
@@ -29,6 +30,7 @@ NEIGHBOURS = {
     (4096, 2048, 32): (4096, 2048, 64),
 }
 CLIFF_ROWS = range(1, 129)
+SWEEP_ROWS = (1, 4, 8, 16, 512)
 Rival = Callable[[Layer], Iterable[Side]]
 
 
@@ -173,4 +175,26 @@ def f32(plan: Plan) -> Iterator[Result]:
             yield from plan.race(isa, sides, (1, 512))
 
 
-SECTIONS = {section.__name__: section for section in (kernels, cliff, irregular, threads, f32)}
+def sweep(plan: Plan) -> Iterator[Result]:
+    """The usual tiles, against the best of those that differ from them in one choice."""
+    usual = plan.builds[0]
+    flag = "--f32-tiles" if "--activations=f32" in usual.flags else "--int8-tiles"
+    for isa, layer in product(plan.rivals, plan.list_layers(["step-3.5"], [64])):
+        tiles, alone = read_tiles(usual, isa, layer), replace(plan, rivals={isa: []})
+        own = QfuseSide(alone.compile([usual], [layer])[isa][0], layer)
+        for rows in plan.rows or SWEEP_ROWS:
+            candidates = list_candidates(tiles, rows)
+            builds = [
+                Build("candidates", usual.compiler, (*usual.flags, f"{flag}={value}"))
+                for value in candidates.values()
+            ]
+            sides = [QfuseSide(model, layer) for model in alone.compile(builds, [layer])[isa]]
+            for side, tile in zip(sides, candidates, strict=True):
+                side.name = str(tile)
+            entries = [plan.clock.enter(side, rows) for side in (own, *sides)]
+            yield from plan.time([Cell(isa, layer, rows, entries)])
+
+
+SECTIONS = {
+    section.__name__: section for section in (kernels, cliff, irregular, threads, f32, sweep)
+}
