@@ -21,7 +21,7 @@ static constexpr Tile kAvx512Int8[] = {
     {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048, .tail = 2},
 };
 static constexpr Tile kAvx512F32[] = {
-    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
+    {.rows = 1, .chains = 4, .unroll = 4, .prefetch = 8192, .l2Bits = 8},
     {.rows = 4, .chains = 2, .prefetch = 8192, .l2Bits = 8},
     {.rows = 8, .prefetch = 8192, .l2Bits = 32},
     {.rows = 6, .strips = 4, .staging = Panel, .prefetch = 2048, .tail = 2},
@@ -39,7 +39,7 @@ static constexpr Tile kZen4Int8[] = {
 static constexpr Tile kAvx2Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 8192},
     {.rows = 2, .unroll = 8, .prefetch = 8192},
-    {.rows = 4, .staging = Block, .repeat = 6, .unroll = 16, .prefetch = 8192, .tail = 1},
+    {.rows = 4, .staging = Block, .repeat = 6, .unroll = 8, .prefetch = 4096, .l2Bits = 8, .tail = 1},
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 16, .prefetch = 2048, .tail = 2},
 };
 static constexpr Tile kAvx2F32[] = {
