@@ -6,23 +6,33 @@
 
 using namespace qfuse::runtime;
 
-/// Some tens of microseconds.
-static constexpr int kSpins = 2000;
+/// Some tens of microseconds, and a few.
+static constexpr int kSpins = 2000, kFewestSpins = 125;
 
 uint32_t Signal::waitWhile(uint32_t value) {
-  for (int spin = 0;; ++spin) {
+  int patience = kSpins;
+  return waitWhile(value, patience);
+}
+
+// Where threads share a core, spinning only keeps the awaited one from running.
+// So patience halves each time it runs out, and returns once it has paid.
+uint32_t Signal::waitWhile(uint32_t value, int &patience) {
+  for (int spin = 0; spin < patience; ++spin) {
+    if (uint32_t now = load(); now != value) {
+      patience = spin == 0 ? patience : kSpins;
+      return now;
+    }
+    relaxCpu();
+  }
+  patience = patience > kFewestSpins ? patience / 2 : patience;
+  for (;;) {
     if (uint32_t now = load(); now != value)
       return now;
-    if (spin < kSpins) {
-      relaxCpu();
-      continue;
-    }
     // Either add() sees this sleeper, or this load sees its change.
     __atomic_fetch_add(&sleepers, 1, __ATOMIC_SEQ_CST);
     if (__atomic_load_n(&word, __ATOMIC_SEQ_CST) == value)
       sleepWhile(word, value);
     __atomic_fetch_sub(&sleepers, 1, __ATOMIC_SEQ_CST);
-    spin = kSpins;
   }
 }
 
@@ -90,8 +100,9 @@ void Pool::drain(int32_t index) {
 }
 
 void Pool::serve(int32_t index) {
+  int patience = kSpins;
   for (uint32_t seen = 0;;) {
-    seen = round.waitWhile(seen);
+    seen = round.waitWhile(seen, patience);
     if (seen % 2 == 0)
       continue;
     // Once we count as busy, a round that is still open cannot be followed by

@@ -14,7 +14,9 @@ namespace qfuse::runtime {
 class Signal {
 public:
   uint32_t load() const { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
-  /// Returns the new value.
+  /// Returns the new value. A thread that waits often keeps its own `patience`,
+  /// which says how long it spins before it sleeps.
+  uint32_t waitWhile(uint32_t value, int &patience);
   uint32_t waitWhile(uint32_t value);
   void add(int32_t amount);
   /// Changes `from` to `to`, if that is what the word holds.
