@@ -111,7 +111,9 @@ check_refused(change(FUSED, tensors={down + ".bias": [4]}), "has no place in the
 
 # The original Step-3.5 stacks its floats beside the router, here in just one block.
 config = json.loads((INPUTS / STEP / "config.json").read_text())
-count, width, size = (config[k] for k in ("moe_num_experts", "moe_intermediate_size", "hidden_size"))
+count, width, size = (
+    config[k] for k in ("moe_num_experts", "moe_intermediate_size", "hidden_size")
+)
 stacked = dict.fromkeys(names_in(STEP, r"model\.layers\.1\.moe\.experts\."))
 for name, shape in (("gate", [width, size]), ("up", [width, size]), ("down", [size, width])):
     stacked[f"model.layers.1.moe.{name}_proj.weight"] = [count, *shape]

@@ -47,10 +47,11 @@ LogicalResult RotationOp::verify() {
     return axis >= 0 && axis < widthOf(getPositions());
   };
   std::optional<ArrayRef<int32_t>> axes = getAxes();
-  return verifyRows(
-      *this, 2 * half,
-      axes ? std::ssize(*axes) == half && llvm::all_of(*axes, exists) : exists(0), // C3
-      "an axis of the positions for each frequency");
+  return verifyRows(*this, 2 * half,
+                    axes ? std::ssize(*axes) == half &&
+                               llvm::all_of(*axes, exists)
+                         : exists(0), // C3
+                    "an axis of the positions for each frequency");
 }
 
 LogicalResult RotateOp::verify() {
