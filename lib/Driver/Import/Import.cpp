@@ -110,6 +110,7 @@ static void skipUnfitLayers(Imported &imported, Log &log) {
         summarizeNames(std::vector(bare.begin(), bare.end())) +
         " stay floats: no format stores fused experts under these names");
   std::vector<Rule> skips;
+  skips.reserve(bare.size());
   for (const std::string &name : bare)
     skips.push_back(
         {.action = RuleAction::Skip, .origin = "fused experts", .name = name});
