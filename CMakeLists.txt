@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
+
+# The runtime needs this Clang anyway, and pip gives no chance to name it.
+if(SKBUILD AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_C_COMPILER NAMES clang-22 cc)
+  find_program(CMAKE_CXX_COMPILER NAMES clang++-22 c++)
+endif()
 project(qfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -11,6 +17,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 option(QFUSE_WERROR "Treat compiler warnings as errors" OFF)
+option(QFUSE_TESTS "Build the tests" ON)
+option(QFUSE_SANITIZE "Build with ASan, UBSan, assertions and the fuzzers" OFF)
 
 include(cmake/Dependencies.cmake)
 include(cmake/QFuse.cmake)
@@ -18,4 +26,7 @@ include(cmake/QFuse.cmake)
 add_subdirectory(include/qfuse)
 add_subdirectory(lib)
 add_subdirectory(tools)
-add_subdirectory(test)
+if(QFUSE_TESTS)
+  add_subdirectory(test)
+endif()
+include(cmake/Install.cmake)

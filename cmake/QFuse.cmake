@@ -9,6 +9,12 @@ if(NOT LLVM_ENABLE_RTTI)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
 endif()
 
+if(QFUSE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link
+    -fno-sanitize-recover=all -O1 -gline-tables-only -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined -fuse-ld=lld)
+endif()
+
 # Parsing these would be most of the build. Each file still includes what it
 # needs, which -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON checks.
 file(CONFIGURE OUTPUT Upstream.cpp CONTENT "")

@@ -2,6 +2,7 @@ add_subdirectory(Runtime)
 add_subdirectory(Simulator)
 
 qfuse_library(Support
+  Support/Error.cpp
   Support/Files.cpp
   Support/Floats.cpp
   Support/Names.cpp
@@ -12,6 +13,8 @@ target_include_directories(QFuseSupport SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
 
 qfuse_library(Checkpoint
   Checkpoint/Checkpoint.cpp
+  Checkpoint/Document.cpp
+  Checkpoint/Foreign.cpp
   Checkpoint/Json.cpp
   Checkpoint/Keys.cpp
   Checkpoint/Safetensors.cpp
@@ -165,6 +168,7 @@ qfuse_library(Models
 set(programs bench.c bench.h bench_cuda.py calls.c)
 list(TRANSFORM programs PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/Driver/Run/Programs/)
 qfuse_embed(EmbeddedPrograms.cpp getProgramFile ${programs}
+  ${CMAKE_CURRENT_SOURCE_DIR}/Driver/Commands/Plan.html
   $<TARGET_FILE:qfuse-cuda-simulator>)
 
 qfuse_library(Driver
@@ -178,8 +182,10 @@ qfuse_library(Driver
   Driver/Commands/Compile.cpp
   Driver/Commands/Dequantize.cpp
   Driver/Commands/Digests.cpp
+  Driver/Commands/Inputs.cpp
   Driver/Commands/Pack.cpp
   Driver/Commands/Plan.cpp
+  Driver/Commands/PlanHtml.cpp
   Driver/Commands/PlanJson.cpp
   Driver/Commands/PlanText.cpp
   Driver/Commands/Quantize.cpp

@@ -5,6 +5,15 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_executable(qfuse-test-fragments Simulator/Fragments.cpp)
 target_link_libraries(qfuse-test-fragments PRIVATE MLIR LLVM)
 
+# These need libFuzzer, which only the sanitized build asks for.
+foreach(fuzzer Config Safetensors Weights)
+  string(TOLOWER qfuse-fuzz-${fuzzer} name)
+  add_executable(${name} Fuzz/${fuzzer}.cpp)
+  target_link_libraries(${name} PRIVATE QFuseDriver)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${QFUSE_SANITIZE}>>)
+endforeach()
+
 if(QFUSE_LIT)
   add_custom_target(check-qfuse
     COMMAND ${QFUSE_LIT} -sv --show-unsupported ${CMAKE_CURRENT_BINARY_DIR}

@@ -11,12 +11,16 @@ config.name = "qfuse"
 config.test_format = lit.formats.ShTest()
 config.test_source_root = str(source)
 config.suffixes = [".c", ".mlir", ".py", ".test"]
-config.excludes = ["Inputs", "Support", "lit.cfg.py"]
+config.excludes = ["Fuzz", "Inputs", "Support", "lit.cfg.py"]
 
 path = os.pathsep.join([config.tools_dir, *config.llvm_dirs, os.environ["PATH"]])
 config.environment["PATH"] = path
 config.environment["PYTHONPATH"] = f"{source / 'Support'}{os.pathsep}{source.parent / 'python'}"
 config.environment["PYTHONDONTWRITEBYTECODE"] = "1"
+config.environment["QFUSE"] = str(Path(config.tools_dir, "qfuse"))
+
+for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "QFUSE_SEED"):
+    config.environment[name] = os.environ.get(name, "")
 
 shared = source.parent.parent / "shared" / "configs"
 family, baseline = {
@@ -29,6 +33,7 @@ config.substitutions += [
     ("%tools", config.tools_dir),
     ("%shared", str(shared)),
     ("%root", str(source.parent)),
+    ("%build", str(Path(config.tools_dir).parent)),
     ("%python", config.python),
     ("%cc", shutil.which("cc") or config.c_compiler),
     ("%cxx", config.cxx_compiler),
@@ -71,6 +76,7 @@ offer(
     can_import("huggingface_hub, jinja2, numpy, tokenizers", full_python),
     "--param python=PATH, with scripts/python-requirements.txt",
 )
+offer("torch", can_import("diffusers, sdnq", full_python), "what ./dev conformance installs")
 for arch in ("aarch64", "x86_64"):
     tools = [f"qemu-{arch}", f"{arch}-linux-gnu-gcc"]
     offer(tools[0], has(*tools), " and ".join(tools))
@@ -80,5 +86,6 @@ offer("ptxas", has("ptxas"), "the CUDA toolkit's ptxas")
 cuda_include = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 config.substitutions.append(("%cuda-include", str(cuda_include)))
 offer("cuda-header", (cuda_include / "cuda.h").is_file(), "cuda.h under CUDA_HOME")
+offer("unsanitized", not config.is_sanitized, "a build with no sanitizer, to watch its memory")
 offer("mlir-runner", has("mlir-runner"), "mlir-runner")
 offer("shared", shared.is_dir(), f"the configs in {shared}")

@@ -6,8 +6,14 @@
 #include "qfuse/Driver/Commands.h"
 #include "qfuse/Driver/ImportFlags.h"
 #include "qfuse/Support/Text.h"
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BuryPointer.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Signals.h"
+
+#include <csignal>
+#include <unistd.h>
 
 using namespace qfuse;
 namespace cl = llvm::cl;
@@ -32,8 +38,8 @@ struct Flags {
   cl::SubCommandGroup all{&plan,  &compile,    &pack,     &verify,
                           &bench, &dequantize, &quantize, &compare};
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
-  cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &quantize,
-                                 &bench};
+  cl::SubCommandGroup withOutput{&compile,  &pack,  &dequantize,
+                                 &quantize, &bench, &plan};
   cl::SubCommandGroup reporters{&plan, &bench, &compare};
   cl::SubCommandGroup timers{&bench, &compare};
   cl::SubCommandGroup emulators{&compile, &verify, &bench};
@@ -44,11 +50,10 @@ struct Flags {
 
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
-      cl::desc(
-          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
-          "x86-64-avx512, or "
-          "x86-64 for all four; aarch64-neon, aarch64-dotprod, aarch64-i8mm, "
-          "or aarch64 for all three; cuda-sm80 or cuda-sm90")};
+      cl::desc("host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
+               "x86-64-avx512, or x86-64 for all four; x86-64-avx512bf16; "
+               "aarch64-neon, aarch64-dotprod, aarch64-i8mm, or aarch64 for "
+               "all three; cuda-sm80 or cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),
       cl::desc("The CPU to choose tiles for, such as znver4 (default: for "
@@ -111,6 +116,11 @@ struct Flags {
       cl::value_desc("object"),
       cl::desc("The object or library that will read the weights")};
   cl::opt<bool> json{"json", cl::sub(reporters), under, cl::desc("Print JSON")};
+  cl::opt<bool> html{"html", cl::sub(plan), under,
+                     cl::desc("Print a page with a map of the layers")};
+  cl::opt<std::string> depfile{
+      "depfile", cl::sub(compile), under, cl::value_desc("file"),
+      cl::desc("List the files that were read, for Make or Ninja")};
   cl::opt<bool> keys{"keys", cl::sub(plan), under,
                      cl::desc("Show what is done with each key of the config")};
   cl::opt<int32_t> threads{"threads", cl::sub(timers), under, cl::init(1),
@@ -142,6 +152,7 @@ struct Flags {
 struct Request {
   ImportOptions input;
   CodeOptions code;
+  PlanOptions plan;
   CompileOptions compile;
   VerifyOptions verify;
   BenchOptions bench;
@@ -225,6 +236,7 @@ static Expected<Request> readFlags(const Flags &flags) {
   Request request{
       .code = {flags.target, std::nullopt, flags.emulate, flags.triple,
                flags.cpu, flags.int8Tiles, flags.f32Tiles},
+      .plan = {flags.json, flags.keys, flags.html},
       .compile = {flags.output, flags.name, flags.emit,
                   parseStage(flags.stopAfter), std::nullopt, flags.sample},
       .verify = {flags.qemu}};
@@ -232,7 +244,10 @@ static Expected<Request> readFlags(const Flags &flags) {
   QFUSE_TRY(checkMachine(request.code));
   QFUSE_TRY(readTimingFlags(flags, request));
   request.compile.layersOnly = request.input.layersOnly;
+  request.compile.depfile = flags.depfile;
   request.input.layersOnly |= !wantsForward(flags, request.input);
+  request.input.parametersOnly =
+      flags.plan && !flags.html && request.input.layersOnly;
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
   if (flags.seed.getNumOccurrences())
@@ -241,7 +256,11 @@ static Expected<Request> readFlags(const Flags &flags) {
     return fail("--stop-after '{0}': expected one of {1}",
                 flags.stopAfter.getValue(), llvm::join(getStageNames(), ", "));
 
-  bool writesText = request.compile.stopAfter || flags.emit != Emit::Object;
+  if (flags.html && (flags.json || flags.keys))
+    return fail("--html goes with neither --json nor --keys");
+
+  bool writesText =
+      flags.plan || request.compile.stopAfter || flags.emit != Emit::Object;
   if (writesText && flags.output.empty())
     request.compile.output = "-";
   if ((flags.compile || flags.dequantize) && !writesText &&
@@ -273,14 +292,22 @@ static Error run(const Flags &flags, const Request &request,
   mlir::TimingScope root = timing.getRootScope();
   QFUSE_ASSIGN(std::unique_ptr<Compilation> compilation,
                Compilation::open(request.input, log));
+  // Freeing a large module op by op would take a tenth of a plan's time.
+  llvm::scope_exit keep([&] { llvm::BuryPointer(std::move(compilation)); });
   compilation->configurePasses = [&](mlir::PassManager &passes) {
     (void)mlir::applyPassManagerCLOptions(passes);
     passes.enableTiming(root);
   };
-  if (flags.plan)
-    return printPlan(*compilation, {flags.json, flags.keys}, llvm::outs());
-  if (writing.stopAfter != Stage::Import)
+  QFUSE_TRY(protectInputs(*compilation, writing.output));
+  if (flags.plan ? request.plan.html : writing.stopAfter != Stage::Import)
     QFUSE_TRY(compilation->requireLayers(command));
+  if (flags.plan) {
+    OutputFiles files;
+    QFUSE_TRY(files.write(writing.output, [&](raw_ostream &out) {
+      return printPlan(*compilation, request.code, request.plan, out);
+    }));
+    return files.commit();
+  }
   if (flags.compile)
     return compile(*compilation, request.code, writing);
   if (flags.verify)
@@ -306,8 +333,24 @@ static std::string quoteCommand(ArrayRef<char *> arguments) {
   return llvm::join(words, " ");
 }
 
+/// Running out of memory, threads or room is an error like any other, and
+/// neither a crash nor a reason to leave partial files behind.
+static void reportExhaustion() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  auto stop = [](void *, const char *reason, bool) {
+    llvm::errs() << "error: " << reason << "\n";
+    llvm::sys::RunInterruptHandlers();
+    _exit(kExitBadInput);
+  };
+  llvm::install_fatal_error_handler(stop);
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) {
+    llvm::reportFatalUsageError("out of memory");
+  });
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  reportExhaustion();
   static Flags flags;
   cl::HideUnrelatedOptions({&flags.category, &flags.input.category});
   registerPassesAndStages(); // So that MLIR's flags know their names.

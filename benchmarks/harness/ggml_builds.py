@@ -20,15 +20,16 @@ AVX2_OPTIONS = {"NATIVE": "OFF"} | dict.fromkeys(
 FEATURES = {
     "AVX2": "avx2",
     "LLAMAFILE": "avx2",
+    "AVX_VNNI": "avx_vnni",
     "AVX512_VNNI": "avx512_vnni",
     "DOTPROD": "asimddp",
     "MATMUL_INT8": "i8mm",
 }
 
 
-def _build_avx2(version: str, folder: Path) -> None:
+def _build_older(isa: str, version: str, folder: Path) -> None:
     """From the native build's own sources. The rest of llama.cpp has no vector code."""
-    print(f"building {PACKAGE} {version}'s ggml for AVX2 in {folder}", file=sys.stderr)
+    print(f"building {PACKAGE} {version}'s ggml for {isa} in {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         work = Path(name)
@@ -45,6 +46,7 @@ def _build_avx2(version: str, folder: Path) -> None:
             "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
             "-DBUILD_SHARED_LIBS=ON",
             "-DLLAMA_BUILD_COMMON=OFF",
+            f"-DGGML_AVX_VNNI={isa == 'avxvnni'}",
             *(f"-DGGML_{option}={value}" for option, value in AVX2_OPTIONS.items()),
         ]
         build = ["--build", f"{work / 'build'}", "--target=ggml-cpu", f"-j{os.cpu_count()}"]
@@ -71,11 +73,11 @@ def load_backend(isa: str) -> tuple[ctypes.CDLL, str]:
     if host.is_native(isa):
         folder = Path(str(package.locate_file("llama_cpp/lib")))
     elif not (folder := Path(sys.prefix) / f"ggml-{package.version}-{isa}").exists():
-        _build_avx2(package.version, folder)
+        _build_older(isa, package.version, folder)
     library = ctypes.CDLL(str(folder / "libggml-cpu.so"))
 
     features = _list_features(library)
-    flags = host.CPU_FLAGS if host.is_native(isa) else {"avx2"}
+    flags = host.CPU_FLAGS if host.is_native(isa) else {"avx2", host.FLAGS[isa]}
     for name in ["REPACK", *(name for name, flag in FEATURES.items() if flag in flags)]:
         if name not in features:
             sys.exit(f"error: {folder} was built without {name}, which would not be fair")

@@ -6,7 +6,8 @@ from pathlib import Path
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 CPU_FLAGS = frozenset(CPU_INFO.split())
 # The instruction sets that it has, best first.
-ISAS = [isa for isa, flag in (("avx512", "avx512_vnni"), ("avx2", "avx2")) if flag in CPU_FLAGS]
+FLAGS = {"avx512": "avx512_vnni", "avxvnni": "avx_vnni", "avx2": "avx2"}
+ISAS = [isa for isa, flag in FLAGS.items() if flag in CPU_FLAGS]
 
 
 def is_native(isa: str) -> bool:

@@ -18,4 +18,12 @@ mlir_tablegen(Dialect/Transforms/Passes.h.inc -gen-pass-decls -name Transform)
 set(LLVM_TARGET_DEFINITIONS Conversion/Passes.td)
 mlir_tablegen(Conversion/Passes.h.inc -gen-pass-decls -name Conversion)
 
+# For docs/reference.
+set(LLVM_TARGET_DEFINITIONS Dialect/IR/Ops.td)
+mlir_tablegen(Dialect/IR/Dialect.md -gen-dialect-doc -dialect=qfuse)
+foreach(folder Dialect/Transforms Conversion)
+  set(LLVM_TARGET_DEFINITIONS ${folder}/Passes.td)
+  mlir_tablegen(${folder}/Passes.md -gen-pass-doc)
+endforeach()
+
 add_public_tablegen_target(QFuseIncGen)

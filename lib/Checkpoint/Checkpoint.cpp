@@ -2,6 +2,7 @@
 
 #include "qfuse/Checkpoint/Checkpoint.h"
 
+#include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Checkpoint/Json.h"
 #include "qfuse/Support/Limits.h"
 #include "qfuse/Support/Names.h"
@@ -32,6 +33,8 @@ Expected<std::vector<std::string>> qfuse::listFiles(StringRef folder,
 
 static Error addFile(Checkpoint &checkpoint, StringRef path) {
   QFUSE_ASSIGN(std::vector<Tensor> tensors, readSafetensors(path));
+  if (checkpoint.tensors.size() + tensors.size() > kMaxTensors)
+    return fail("{0}: over {1:N} tensors", checkpoint.path, kMaxTensors);
   for (Tensor &tensor : tensors) {
     if (const Tensor *twin = checkpoint.find(tensor.name))
       return tensor.reject("is also in " + twin->file->path);
@@ -50,6 +53,7 @@ static Error addShards(Checkpoint &checkpoint, StringRef indexPath) {
   QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(indexPath));
   if (file->size > kMaxJsonBytes)
     return fail("{0}: over {1:N} bytes", indexPath, kMaxJsonBytes);
+  QFUSE_TRY(refuseForeignFile(*file));
   QFUSE_ASSIGN(std::string text, file->readString(0, file->size));
   QFUSE_ASSIGN(SortedJson index, parseSortedJson(text, indexPath));
   const SortedJson &map = index["weight_map"];
@@ -75,12 +79,32 @@ static Error addShards(Checkpoint &checkpoint, StringRef indexPath) {
   return Error::success();
 }
 
+/// With no index, only names such as model-00001-of-00003.safetensors tell that
+/// a shard is missing.
+static Error checkNumbering(ArrayRef<std::string> files) {
+  std::map<std::pair<StringRef, uint32_t>, std::vector<StringRef>> sets;
+  for (StringRef file : files) {
+    auto [front, back] = file.rsplit("-of-");
+    StringRef stem = front.rtrim("0123456789");
+    uint32_t count = 0;
+    if (stem != front && !back.consumeInteger(10, count) && !back.contains('/'))
+      sets[{stem, count}].push_back(file);
+  }
+  for (const auto &[set, shards] : sets)
+    if (shards.size() < set.second)
+      return fail("{0}: only {1} of its {2} shards are here\nnote: finish the "
+                  "download, or name one file to take just that",
+                  shards.front(), shards.size(), set.second);
+  return Error::success();
+}
+
 Expected<Checkpoint> Checkpoint::open(StringRef path) {
   Checkpoint checkpoint{path.str(), {}};
   if (!fs::is_directory(path)) {
     QFUSE_TRY(addFile(checkpoint, path));
     return checkpoint;
   }
+  QFUSE_TRY(refuseForeignFolder(path));
   QFUSE_ASSIGN(std::vector<std::string> indices,
                listFiles(path, ".safetensors.index.json"));
   if (indices.size() > 1)
@@ -91,6 +115,7 @@ Expected<Checkpoint> Checkpoint::open(StringRef path) {
     return checkpoint;
   }
   QFUSE_ASSIGN(std::vector<std::string> files, listFiles(path, ".safetensors"));
+  QFUSE_TRY(checkNumbering(files));
   for (const std::string &file : files)
     QFUSE_TRY(addFile(checkpoint, file));
   return checkpoint;

@@ -1,131 +1,161 @@
-//===- Json.cpp - JSON documents, as people save them ---------------------===//
+//===- Json.cpp - Strict JSON, within limits ------------------------------===//
 
 #include "qfuse/Checkpoint/Json.h"
 
 #include "qfuse/Support/Limits.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace qfuse;
 
+/// What people and their editors do to JSON. The parser stopped at `place`.
+static StringRef explainSyntax(StringRef text, size_t place) {
+  StringRef before = text.take_front(place);
+  if (before.consume_back("}") || before.consume_back("]"))
+    if (before.rtrim().ends_with(","))
+      return "\nnote: JSON allows no trailing comma";
+  StringRef line =
+      text.substr(text.rfind('\n', place - 1) + 1).split('\n').first;
+  if (line.contains("\u201C") || line.contains("\u201D"))
+    return "\nnote: that line has curly quotes, and JSON needs straight ones";
+  if (line.contains("\u00A0"))
+    return "\nnote: that line has no-break spaces, and JSON needs plain ones";
+  return "";
+}
+
 namespace {
 
-/// Finds what the DOM parser would throw for, or accept silently: bad syntax,
-/// deep nesting and repeated keys.
-struct Checker : nlohmann::json_sax<SortedJson> {
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t &) override { return true; }
-  bool string(string_t &) override { return true; }
-  bool binary(binary_t &) override { return true; }
-  bool start_object(size_t) override { return enter(); }
-  bool start_array(size_t) override { return enter(); }
+/// In the place of the library's own builder, which accepts any depth and
+/// repeated keys, and for a Json searches all keys to add one.
+template <typename Dom>
+struct Builder : nlohmann::json_sax<Dom> {
+  /// Takes a member of the outermost object in its place; false stops parsing.
+  using Taker = llvm::function_ref<bool(std::string key, const Dom &value)>;
+
+  Builder(StringRef text, Taker take) : text(text), take(take) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string &) override {
+    return add(value);
+  }
+  bool string(std::string &value) override { return add(value); }
+  bool binary(typename Dom::binary_t &) override { return false; }
+  bool start_object(size_t) override { return enter(Dom::object()); }
+  bool start_array(size_t) override { return enter(Dom::array()); }
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
 
-  bool key(string_t &name) override {
-    return keys.back().insert(name).second ||
+  bool key(std::string &name) override {
+    open.back().key = name;
+    return open.back().keys.insert(name).second ||
            stop(formatv("key '{0}' appears twice", name));
   }
 
-  bool parse_error(size_t, const std::string &,
-                   const SortedJson::exception &error) override {
-    StringRef text = StringRef(error.what()).split("] ").second;
-    text.consume_front("parse error ");
-    return stop("not valid JSON " + text.take_front(300).str());
+  bool parse_error(size_t place, const std::string &,
+                   const typename Dom::exception &error) override {
+    StringRef why = StringRef(error.what()).split("] ").second;
+    why.consume_front("parse error ");
+    return stop("not valid JSON " + why.take_front(300) +
+                explainSyntax(text, place));
   }
 
-  bool enter() {
-    keys.emplace_back();
-    return keys.size() <= kMaxJsonDepth ||
-           stop(formatv("nested more than {0} deep", kMaxJsonDepth));
-  }
-  bool leave() {
-    keys.pop_back();
+  bool add(Dom value) {
+    if (take && open.size() == 1 && open.back().value.is_object())
+      return take(std::move(open.back().key), value);
+    if (open.empty())
+      root = std::move(value);
+    else
+      open.back().members.emplace_back(std::move(open.back().key),
+                                       std::move(value));
     return true;
   }
-  bool stop(std::string why) {
-    problem = std::move(why);
+
+  bool enter(Dom empty) {
+    open.push_back({std::move(empty)});
+    return open.size() <= kMaxJsonDepth ||
+           stop(formatv("nested more than {0} deep", kMaxJsonDepth));
+  }
+
+  bool leave() {
+    Container container = std::move(open.back());
+    open.pop_back();
+    auto members = std::make_move_iterator(container.members.begin());
+    if (container.value.is_object())
+      return add(typename Dom::object_t(
+          members, members + std::ssize(container.members)));
+    for (auto &[key, member] : container.members)
+      container.value.push_back(std::move(member));
+    return add(std::move(container.value));
+  }
+
+  bool stop(const Twine &why) {
+    problem = why.str();
     return false;
   }
 
-  std::vector<llvm::StringSet<>> keys;
+  /// An object or array whose end is still to come.
+  struct Container {
+    Dom value;
+    std::vector<std::pair<std::string, Dom>> members;
+    llvm::StringSet<> keys;
+    std::string key;
+  };
+
+  StringRef text;
+  Taker take;
+  std::vector<Container> open;
+  Dom root;
   std::string problem;
 };
 
 } // namespace
 
 template <typename Dom>
-static Expected<Dom> parseObject(StringRef text, const Twine &origin) {
+static Expected<Dom> parseObject(StringRef text, const Twine &origin,
+                                 typename Builder<Dom>::Taker take = nullptr) {
   if (!llvm::json::isUTF8(text) || text.contains('\0'))
     return fail("{0}: not UTF-8 text", origin.str());
-  Checker checker;
-  if (!SortedJson::sax_parse(text.begin(), text.end(), &checker))
-    return fail("{0}: {1}", origin.str(), checker.problem);
-  Dom root = Dom::parse(text.begin(), text.end());
-  if (!root.is_object())
+  Builder<Dom> builder(text, take);
+  if (!Dom::sax_parse(text.begin(), text.end(), &builder))
+    return fail("{0}: {1}", origin.str(), builder.problem);
+  if (!builder.root.is_object())
     return fail("{0}: expected a JSON object, found {1}", origin.str(),
-                root.type_name());
-  return root;
+                builder.root.type_name());
+  return std::move(builder.root);
 }
 
-/// Drops what surrounds pasted JSON, keeping each line at its number. No line
-/// of JSON can start or end with a pipe or a backtick, so JSON is unchanged.
-static std::string withoutPasteMarks(StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  std::string result;
-  bool started = false;
-  for (StringRef line : llvm::split(text, '\n')) {
-    if (line.ltrim().starts_with("|")) {
-      line = line.trim("| \t\r");
-      if (line.find_first_not_of("-:| ") == StringRef::npos)
-        line = "";
-    }
-    if (line.ltrim().starts_with("```"))
-      line = "";
-    started = started || line.ltrim().find_first_of("{[\"") == 0;
-    result += started ? line : "";
-    result += '\n';
-  }
-  result.pop_back();
-  return started ? result : text.str();
-}
-
-/// Python writes these words bare; no key that we read may hold them.
-static void nullifyNonFinite(std::string &text) {
-  bool inString = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"')
-      inString = !inString;
-    else if (text[at] == '\\')
-      ++at;
-    else if (!inString)
-      for (StringRef word : {"-Infinity", "Infinity", "NaN"})
-        if (StringRef(text).substr(at).starts_with(word))
-          text.replace(at, word.size(), "null");
-  }
-}
-
-Expected<Document> Document::load(StringRef path) {
-  auto buffer = llvm::MemoryBuffer::getFile(path);
-  if (!buffer)
-    return fail("{0}: {1}", path, buffer.getError().message());
-  if ((*buffer)->getBufferSize() > kMaxJsonBytes)
-    return fail("{0}: over {1:N} bytes, too large for a config", path,
-                kMaxJsonBytes);
-  std::string text = withoutPasteMarks((*buffer)->getBuffer());
-  nullifyNonFinite(text);
-  QFUSE_ASSIGN(Json root, parseObject<Json>(text, path));
-  return Document{path.str(), std::move(root)};
+Expected<Json> qfuse::parseJson(StringRef text, const Twine &origin) {
+  return parseObject<Json>(text, origin);
 }
 
 Expected<SortedJson> qfuse::parseSortedJson(StringRef text,
                                             const Twine &origin) {
   return parseObject<SortedJson>(text, origin);
+}
+
+Error qfuse::parseMembers(
+    StringRef text, const Twine &origin,
+    llvm::function_ref<Error(std::string, const SortedJson &)> take) {
+  std::optional<Error> refusal;
+  Expected<SortedJson> parsed = parseObject<SortedJson>(
+      text, origin, [&](std::string key, const SortedJson &value) {
+        if (Error error = take(std::move(key), value))
+          refusal.emplace(std::move(error));
+        return !refusal;
+      });
+  if (!refusal)
+    return parsed.takeError();
+  consumeError(parsed.takeError());
+  return std::move(*refusal);
+}
+
+void qfuse::printJson(const Json &value, raw_ostream &out) {
+  out << value.dump(1, ' ', /*ensure_ascii=*/true,
+                    Json::error_handler_t::replace)
+      << "\n";
 }
 
 std::string qfuse::excerpt(const Json &value) {

@@ -39,7 +39,13 @@ const Json *Keys::peek(StringRef key) const {
   if (entryName)
     return value->is_null() ? nullptr : value;
   auto found = value->find(key.str());
-  return found == value->end() || found->is_null() ? nullptr : &*found;
+  if (found != value->end())
+    return found->is_null() ? nullptr : &*found;
+  // As a mere unknown key, it would leave this one at its default.
+  for (const auto &entry : value->items())
+    if (key.equals_insensitive(entry.key()))
+      Keys(*this).reject(entry.key(), "must be spelled '" + key + "'");
+  return nullptr;
 }
 
 Keys Keys::as(KeyUse newUse) const {

@@ -7,8 +7,10 @@
 
 #include "qfuse/Checkpoint/Safetensors.h"
 
+#include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Checkpoint/Json.h"
 #include "qfuse/Support/Limits.h"
+#include "qfuse/Support/Names.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/EndianStream.h"
@@ -124,6 +126,8 @@ static Error readEntry(const SortedJson &entry, uint64_t dataStart,
   if (!shape || !range || range->size() != 2 || dtype == entry.end() ||
       !dtype->is_string())
     return tensor.reject("needs a dtype, a shape and two data_offsets");
+  if (std::ssize(*shape) > kMaxAxes)
+    return tensor.reject(formatv("has over {0} axes", kMaxAxes));
   tensor.dtype = dtype->get<std::string>();
   tensor.shape = *shape;
   tensor.offset = dataStart + range->front();
@@ -160,22 +164,26 @@ static Error checkCoverage(MutableArrayRef<Tensor> tensors, uint64_t end,
 
 Expected<std::vector<Tensor>> qfuse::readSafetensors(StringRef path) {
   QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
+  QFUSE_TRY(refuseForeignFile(*file));
   QFUSE_ASSIGN(std::string start, file->readString(0, kLengthBytes));
   uint64_t length = llvm::support::endian::read64le(start.data());
   if (length > kMaxJsonBytes)
-    return fail("{0}: not a safetensors file{1}", path,
-                start == "version " ? ", but a Git LFS pointer to one" : "");
+    return fail(
+        "{0}: not a safetensors file, or its header has over {1:N} bytes", path,
+        kMaxJsonBytes);
   QFUSE_ASSIGN(std::string text, file->readString(kLengthBytes, length));
-  QFUSE_ASSIGN(SortedJson header, parseSortedJson(text, path + ": header"));
-  header.erase("__metadata__");
 
   std::vector<Tensor> tensors;
-  for (const auto &entry : header.items()) {
+  auto add = [&](std::string name, const SortedJson &entry) -> Error {
+    if (name == "__metadata__")
+      return Error::success();
+    QFUSE_TRY(checkName(name, path));
     Tensor &tensor = tensors.emplace_back();
-    tensor.name = entry.key();
+    tensor.name = std::move(name);
     tensor.file = file;
-    QFUSE_TRY(readEntry(entry.value(), kLengthBytes + length, tensor));
-  }
+    return readEntry(entry, kLengthBytes + length, tensor);
+  };
+  QFUSE_TRY(parseMembers(text, path + ": header", add));
   QFUSE_TRY(checkCoverage(tensors, kLengthBytes + length, *file));
   return tensors;
 }

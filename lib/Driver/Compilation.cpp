@@ -75,7 +75,7 @@ Error Compilation::import() {
   }
 
   QFUSE_ASSIGN(Imported imported, importModel(options, log));
-  module = buildGraph(context, imported);
+  module = buildGraph(context, imported, options.parametersOnly);
   keys = std::move(imported.keys);
   checkpoint = std::move(imported.checkpoint);
   rounding = std::move(imported.rounding);
@@ -141,6 +141,9 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
       !(code.int8Tiles + code.f32Tiles).empty())
     return fail("{0}: its tiles are already chosen", options.input);
   auto conflicts = [&](Type weight, Activations activations) {
+    // On a CPU, bf16 stands in for int8.
+    if (activations == Activations::BF16 && !Target::isGpu(*module))
+      return code.activations.value_or(Activations::Int8) != Activations::Int8;
     return code.activations.value_or(activations) != activations &&
            (isHalf(activations) || getScheme(weight).fitsInt8());
   };
@@ -230,7 +233,7 @@ std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {
   for (const Preset &preset : getPresets()) {
     ImportOptions trial = options;
     trial.model = preset.name;
-    trial.layersOnly = true;
+    trial.layersOnly = trial.parametersOnly = true;
     trial.outputs.clear();
     Expected<std::unique_ptr<Compilation>> opened =
         Compilation::open(trial, quiet);

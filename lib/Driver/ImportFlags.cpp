@@ -39,6 +39,6 @@ int qfuse::report(Error error, int status) {
   if (!error)
     return 0;
   llvm::outs().flush();
-  llvm::errs() << "error: " << toString(std::move(error)) << "\n";
+  Log(llvm::errs()).error(toString(std::move(error)));
   return status;
 }

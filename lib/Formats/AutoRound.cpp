@@ -223,10 +223,11 @@ Error qfuse::recordAutoRound(Written &written) {
   Json settings = written.policy, extra = Json::object();
   KeyLedger ledger("");
   Keys keys(ledger, written.policy);
-  SmallVector<std::string> patterns;
-  for (const Rule &rule : readBlocks(keys))
-    patterns.push_back(rule.pattern.value_or(""));
-  QFUSE_ASSIGN(Regex blocks, Regex::compile(llvm::join(patterns, "|")));
+  SmallVector<Regex> blocks;
+  for (const Rule &rule : readBlocks(keys)) {
+    QFUSE_ASSIGN(Regex block, Regex::compile(rule.pattern.value_or("")));
+    blocks.push_back(std::move(block));
+  }
   settings["quant_method"] = "auto-round";
   settings.emplace("packing_format", "auto_round:auto_gptq");
   settings.emplace("sym", true);
@@ -236,7 +237,11 @@ Error qfuse::recordAutoRound(Written &written) {
 
   for (const Written::Layer &layer : written.layers) {
     const Scheme &scheme = layer.scheme;
-    QFUSE_ASSIGN(bool isInBlock, blocks.search(layer.name));
+    bool isInBlock = blocks.empty();
+    for (const Regex &block : blocks) {
+      QFUSE_ASSIGN(bool isInThis, block.search(layer.name));
+      isInBlock |= isInThis;
+    }
     Json own = {{"bits", scheme.bits},
                 {"group_size", scheme.group},
                 {"sym", scheme.offset == OffsetKind::None}};

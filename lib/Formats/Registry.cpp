@@ -16,7 +16,9 @@ enum class Marker : uint8_t {
   Method,
   List,
   Quantization,
-  Legacy
+  Legacy,
+  /// One of those keys in another letter case, which is an error.
+  Misspelled
 };
 
 struct Format {
@@ -108,7 +110,26 @@ const Json &qfuse::findSettings(const Json &root) {
   return *follow(root, locateSettings(root));
 }
 
+/// What to say of a key that would give a format away in another letter case.
+static std::optional<std::string> findMisspelling(const Json &root) {
+  for (const Json *object :
+       {&root, &findSettings(root), findObject(root, "quantization"),
+        findObject(root, "text_config"), findObject(root, "llm_config")}) {
+    if (!object || !object->is_object())
+      continue;
+    for (const auto &entry : object->items())
+      for (StringRef key :
+           {"method", "quant_method", "quantization", "quantization_config",
+            "quantized", "resolvedMap", "schemaVersion"})
+        if (key != entry.key() && key.equals_insensitive(entry.key()))
+          return formatv("'{0}' must be spelled '{1}'", entry.key(), key);
+  }
+  return std::nullopt;
+}
+
 static std::optional<Marker> findMarker(const Json &root) {
+  if (findMisspelling(root))
+    return Marker::Misspelled;
   const Json &settings = findSettings(root);
   const Json *quantization = findObject(root, "quantization");
   if (root.contains("schemaVersion") && quantization &&
@@ -176,6 +197,8 @@ static std::string listFormats() {
 
 static Expected<const Format *> chooseFormat(const Document &document,
                                              StringRef forced) {
+  if (std::optional<std::string> message = findMisspelling(document.root))
+    return fail("{0}: {1}", document.path, *message);
   std::optional<Marker> marker = findMarker(document.root);
   const char *key = getMethodKey(marker);
   Json method = findSettings(document.root).value(key, Json());

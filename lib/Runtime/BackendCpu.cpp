@@ -72,6 +72,7 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
   MemRef<uint8_t, 1> workspace = {
       work, work, 0, {backend.variant->workspaceBytes}, {1}};
   Lock lock(backend.turn);
+  backend.pool.moveTo(lock.process);
   backend.variant->entries[run.kernel](&backend.pool, &weights, &input, &output,
                                        &workspace);
   return QFUSE_OK;
@@ -91,6 +92,7 @@ template <typename Run>
 static qfuse_status runCancellable(Backend &backend, const char *function,
                                    Pool::Cancellation cancellation, Run run) {
   Lock lock(backend.turn);
+  backend.pool.moveTo(lock.process);
   backend.pool.cancellation = cancellation;
   run();
   bool isCancelled = backend.pool.cancellation.hasHappened;

@@ -37,8 +37,10 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
                    hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
                                    bit_AVX512DQ | bit_AVX512VL);
   // Leaf 7 has just given the last of its sub-leaves.
-  bool hasAvxVnni = eax >= 1 &&
-                    __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) &&
-                    hasAll(eax, bit_AVXVNNI);
-  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0) | (hasAvxVnni ? kX86AvxVnni : 0);
+  uint32_t newer = 0;
+  if (eax >= 1)
+    __get_cpuid_count(7, 1, &newer, &ebx, &ecx, &edx);
+  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0) |
+         (hasAll(newer, bit_AVXVNNI) ? kX86AvxVnni : 0) |
+         (hasAll(newer, bit_AVX512BF16) ? kX86Avx512Bf16 : 0);
 }

@@ -48,8 +48,13 @@ bool Signal::replace(uint32_t from, uint32_t to) {
 }
 
 Lock::Lock(Signal &signal) : signal(signal) {
-  while (!signal.replace(0, 1))
-    signal.waitWhile(1);
+  for (;;) {
+    uint32_t holder = signal.load();
+    if (holder == process)
+      signal.waitWhile(holder);
+    else if (signal.replace(holder, process))
+      return;
+  }
 }
 
 bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
@@ -62,7 +67,20 @@ bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
   if (!memory.data)
     return false;
   workers = reinterpret_cast<Worker *>(memory.data + threads * scratchBytes);
+  return startWorkers();
+}
 
+void Pool::moveTo(uint32_t caller) {
+  if (caller == process)
+    return;
+  process = caller;
+  started = 0;
+  round = busy = {};
+  cancellation = {};
+  startWorkers();
+}
+
+bool Pool::startWorkers() {
   for (; !parallelFor && started < threads - 1; ++started) {
     auto main = [](void *opaque) {
       auto *worker = static_cast<Worker *>(opaque);

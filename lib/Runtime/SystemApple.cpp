@@ -8,7 +8,7 @@
 #include "qfuse/Runtime/Posix.h"
 #include "qfuse/Runtime/System.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(clang-diagnostic-reserved-*, readability-identifier-naming)
 extern "C" {
 int *__error();
 int sysctlbyname(const char *name, void *value, size_t *size, void *newValue,
@@ -18,7 +18,7 @@ int os_sync_wait_on_address(const void *address, uint64_t value, size_t size,
 int os_sync_wake_by_address_all(const void *address, size_t size,
                                 uint32_t flags);
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(clang-diagnostic-reserved-*, readability-identifier-naming)
 
 namespace qfuse::runtime {
 

@@ -2,7 +2,13 @@
 
 #include "qfuse/Support/Files.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Path.h"
+
+#include <cerrno>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 using namespace qfuse;
 namespace fs = llvm::sys::fs;
@@ -11,6 +17,8 @@ Expected<std::shared_ptr<InputFile>> InputFile::open(StringRef path) {
   fs::file_status status;
   if (std::error_code code = fs::status(path, status))
     return fail("{0}: {1}", path, code.message());
+  if (!fs::is_regular_file(status))
+    return fail("{0}: not a regular file", path);
   Expected<fs::file_t> handle = fs::openNativeFileForRead(path);
   if (!handle)
     return fail("{0}: {1}", path, toString(handle.takeError()));
@@ -112,6 +120,19 @@ Error OutputFiles::write(StringRef path, StringRef contents) {
 }
 
 Error OutputFiles::commit() {
+  if (pending.empty())
+    return Error::success();
+  // Two commands that write the same files take turns, and the last one wins
+  // whole. A file system with no locks leaves that to the weights' fingerprint.
+  StringRef last = pending.back().first;
+  StringRef parent = llvm::sys::path::parent_path(last);
+  int folder = ::open(parent.empty() ? "." : parent.str().c_str(), O_RDONLY);
+  llvm::scope_exit unlock([&] { ::close(folder); });
+  if (pending.size() > 1 && ::flock(folder, LOCK_EX | LOCK_NB) != 0 &&
+      errno == EWOULDBLOCK) {
+    Log(llvm::errs()).note(last + ": waiting for the lock on its folder");
+    ::flock(folder, LOCK_EX);
+  }
   while (!pending.empty()) {
     auto [path, file] = std::move(pending.front());
     pending.pop_front();

@@ -104,6 +104,15 @@ std::string NameTemplate::str() const {
          escape(suffix);
 }
 
+Error qfuse::checkName(StringRef name, StringRef file) {
+  if (std::ssize(name) > kMaxNameBytes)
+    return fail("{0}: the name '{1}...' has over {2:N} bytes", file,
+                name.take_front(60), kMaxNameBytes);
+  if (name.contains('\0'))
+    return fail("{0}: the name '{1}' holds a null character", file, name);
+  return Error::success();
+}
+
 StringRef qfuse::withoutMemberIndex(StringRef name) {
   return name.ends_with("]") ? name.rsplit('[').first : name;
 }

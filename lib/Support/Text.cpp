@@ -3,7 +3,9 @@
 #include "qfuse/Support/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Format.h"
+#include "llvm/Support/Unicode.h"
 
 using namespace qfuse;
 
@@ -27,6 +29,31 @@ std::string qfuse::humanBytes(int64_t bytes) {
 
 std::string qfuse::counted(int64_t count, StringRef noun) {
   return formatv("{0:N} {1}{2}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string qfuse::printable(StringRef text) {
+  std::string result;
+  for (const llvm::UTF8 *next = text.bytes_begin(); next != text.bytes_end();) {
+    const llvm::UTF8 *first = next;
+    llvm::UTF32 character = 0;
+    if (llvm::convertUTF8Sequence(&next, text.bytes_end(), &character,
+                                  llvm::strictConversion) !=
+        llvm::conversionOK) {
+      result += formatv("\\x{0:X-2}", *first);
+      next = first + 1;
+    } else if (llvm::sys::unicode::isPrintable(int(character))) {
+      result.append(first, next);
+    } else {
+      result += formatv("\\u{0:X-4}", character);
+    }
+  }
+  return result;
+}
+
+void TextTable::add(std::vector<std::string> row) {
+  for (std::string &cell : row)
+    cell = printable(cell);
+  rows.push_back(std::move(row));
 }
 
 TextTable::TextTable(std::vector<std::string> headings) {

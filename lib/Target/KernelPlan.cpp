@@ -7,7 +7,8 @@ using namespace qfuse;
 KernelPlan::KernelPlan(WeightLayout weights, Activations activations,
                        const InstructionSet &isa, const Tile &tile)
     : layout(std::move(weights)), isa(isa), tile(tile),
-      isInteger(activations == Activations::Int8), bits(layout.scheme.bits) {
+      activations(activations), isInteger(activations == Activations::Int8),
+      bits(layout.scheme.bits) {
   const Scheme &scheme = layout.scheme;
   if (scheme.isDense())
     return;
@@ -86,7 +87,7 @@ int64_t KernelPlan::valueLoadBytes() const {
 
 KernelPlan::Record KernelPlan::record(int64_t blockSize) const {
   int64_t steps = stepsIn(blockSize), unit = valueLoadBytes();
-  int64_t starts = roundUp(steps * kStepSize * (isInteger ? 1 : 4), unit);
+  int64_t starts = roundUp(steps * kStepSize * valueBytes(), unit);
   int64_t scale = starts + (sliceCentre ? 4 * ceilDiv(steps, runSteps) : 0);
   return {starts, scale, scale + 4, roundUp(scale + 8, unit)};
 }
@@ -138,9 +139,8 @@ bool KernelPlan::packsLike(const KernelPlan &other) const {
 int64_t KernelPlan::scratchBytes(const Tile &other) const {
   if (other.staging != Staging::Panel)
     return 0;
-  KernelPlan plan(layout, isInteger ? Activations::Int8 : Activations::F32, isa,
-                  other);
-  return other.repeat * plan.stagedBytes();
+  return other.repeat *
+         KernelPlan(layout, activations, isa, other).stagedBytes();
 }
 
 int64_t KernelPlan::stagedHeaderBytes() const {

@@ -22,7 +22,7 @@ bool CpuFamily::isHost() const {
 SmallVector<StringRef> qfuse::getInstructionSetNames() {
   SmallVector<StringRef> names;
   for (const CpuFamily *family : getCpuFamilies())
-    for (const InstructionSet &isa : family->instructionSets)
+    for (const InstructionSet &isa : family->allSets())
       names.push_back(isa.name);
   for (const GpuArchitecture &gpu : getCudaArchitectures())
     names.push_back(gpu.name);
@@ -32,11 +32,22 @@ SmallVector<StringRef> qfuse::getInstructionSetNames() {
 bool InstructionSet::runsOnHost() const {
   auto isOursAndHost = [this](const CpuFamily *family) {
     return family->isHost() &&
-           llvm::is_contained(llvm::make_pointer_range(family->instructionSets),
-                              this);
+           llvm::any_of(family->allSets(), [this](const InstructionSet &isa) {
+             return &isa == this;
+           });
   };
   return llvm::any_of(getCpuFamilies(), isOursAndHost) &&
          (requiredFeatures & ~runtime::detectCpuFeatures()) == 0;
+}
+
+/// An extension must be in this CPU's description.
+static Target findHostTarget(const CpuFamily &family) {
+  const CpuModel *model = findHostModel();
+  for (const InstructionSet &isa : family.extensions)
+    if (model && model->instructionSet == isa.name && isa.runsOnHost())
+      return {&family, isa};
+  return {&family, *llvm::find_if(family.instructionSets,
+                                  std::mem_fn(&InstructionSet::runsOnHost))};
 }
 
 Expected<Target> Target::parse(StringRef name) {
@@ -44,9 +55,11 @@ Expected<Target> Target::parse(StringRef name) {
   for (const CpuFamily *family : getCpuFamilies()) {
     if (name == family->name)
       return Target{family, family->instructionSets};
+    if (name == "host" && family->isHost())
+      return findHostTarget(*family);
     known.push_back(family->name);
-    for (const InstructionSet &isa : family->instructionSets) {
-      if (name == isa.name || (name == "host" && isa.runsOnHost()))
+    for (const InstructionSet &isa : family->allSets()) {
+      if (name == isa.name)
         return Target{family, isa};
       known.push_back(isa.name);
     }
@@ -87,6 +100,11 @@ Expected<const CpuModel *> qfuse::findCpuModel(StringRef name) {
       llvm::join(known, ", "));
 }
 
+const CpuModel *qfuse::findHostModel() {
+  return llvm::expectedToOptional(findCpuModel(llvm::sys::getHostCPUName()))
+      .value_or(nullptr);
+}
+
 ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
                                     Activations activations) {
   auto choose = [&](const auto &row) {
@@ -100,10 +118,13 @@ ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
   return choose(isa);
 }
 
-bool Target::isGpu(ModuleOp module) {
+std::optional<Target> Target::find(ModuleOp module) {
   StringAttr name = getDialect(module).getTargetAttrHelper().getAttr(module);
-  std::optional<Target> target =
-      name ? llvm::expectedToOptional(parse(name)) : std::nullopt;
+  return name ? llvm::expectedToOptional(parse(name)) : std::nullopt;
+}
+
+bool Target::isGpu(ModuleOp module) {
+  std::optional<Target> target = find(module);
   return target && target->gpu;
 }
 

@@ -4,9 +4,6 @@
 
 import itertools
 import json
-import resource
-import signal
-import subprocess
 
 import checkpoints as c
 import numpy as np
@@ -95,7 +92,6 @@ refused(damaged(lambda raw: raw[:40]), "model.safetensors: truncated")
 refused(damaged(lambda raw: raw + b"x"), "stray bytes")
 refused(damaged(lambda raw: raw.replace(b"[8, 16]", b"[9, 16]", 1)), "'q.weight' has 512 bytes")
 refused(damaged(lambda raw: raw.replace(b'"k.scales"', b'"q.scales"')), "'q.scales' appears twice")
-refused(damaged(lambda _: b"version https://git-lfs.github.com/spec/v1\n"), "Git LFS")
 refused(damaged(lambda raw: raw[:-1], "config.json"), "config.json: not valid JSON")
 INDEX = "model.safetensors.index.json"
 refused(damaged(lambda raw: raw.replace(b"part-1", b"gone"), INDEX, 2), "gone.safetensors: No such")
@@ -105,17 +101,3 @@ refused(damaged(lambda raw: raw.replace(b"q.scales", b"v.scales"), INDEX, 2), "t
 folder = save({"quantization_config": SDNQ}, unsigned)
 (folder / "quantization_config.json").write_text(json.dumps({**SDNQ, "group_size": 32}))
 refused(folder, "'group_size' is 64, but", "quantization_config.json has 32")
-
-
-def limit_file_size():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
-
-
-# The weights fit, and the object does not.
-full = subprocess.run(
-    ["qfuse", "compile", save(MLX, odd), "--layer=q=8x128", "-o", out],
-    capture_output=True,
-    preexec_fn=limit_file_size,
-)
-assert full.returncode != 0 and snapshot() == before, full

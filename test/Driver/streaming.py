@@ -1,5 +1,5 @@
 # Packing takes no more memory for a large checkpoint than for a small one.
-# REQUIRES: numpy
+# REQUIRES: numpy, unsanitized
 # RUN: %python %s %t
 
 import json

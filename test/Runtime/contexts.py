@@ -99,4 +99,5 @@ with ThreadPoolExecutor(4) as threads:
     list(threads.map(continue_copy, [1, 2, 5, 13]))
 
 qfuse("compile", folder, "--layers-only", "-o", scratch / "layers.so")
-check_fails(Status.NO_FORWARD_PASS, "no forward pass", lambda: Model(scratch / "layers.so"))
+layers = Model(scratch / "layers.so")
+check_fails(Status.NO_FORWARD_PASS, "no forward pass", lambda: Context(layers, 8))

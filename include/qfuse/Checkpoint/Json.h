@@ -26,8 +26,20 @@ struct Document {
   static Expected<Document> load(StringRef path);
 };
 
-/// Parses a strict JSON object with unique keys. Errors start with `origin`.
+/// These parse a strict JSON object with unique keys, in linear time. Errors
+/// start with `origin`.
+Expected<Json> parseJson(StringRef text, const Twine &origin);
 Expected<SortedJson> parseSortedJson(StringRef text, const Twine &origin);
+
+/// The same, but hands over each of the object's members in turn. A whole
+/// header, built and freed, would leave the heap in pieces for all that
+/// follows.
+Error parseMembers(
+    StringRef text, const Twine &origin,
+    llvm::function_ref<Error(std::string key, const SortedJson &value)> take);
+
+/// A command's result, in ASCII, so that no name can act on a terminal.
+void printJson(const Json &value, raw_ostream &out);
 
 /// `value` on one short line, for a diagnostic.
 std::string excerpt(const Json &value);

@@ -17,9 +17,11 @@ class LoadedModel;
 
 struct PlanOptions {
   bool json = false, keys = false;
+  /// Needs layers, and names their kernels.
+  bool html = false;
 };
-Error printPlan(Compilation &compilation, const PlanOptions &options,
-                raw_ostream &out);
+Error printPlan(Compilation &compilation, const CodeOptions &code,
+                const PlanOptions &options, raw_ostream &out);
 
 struct CompileOptions {
   /// "-" is stdout.
@@ -32,9 +34,17 @@ struct CompileOptions {
   /// Keep one layer per kernel, and cut the largest.
   bool sample = false;
   bool layersOnly = false;
+  /// If set, a Make rule with the files that were read is written here.
+  std::string depfile;
 };
 Error compile(Compilation &compilation, const CodeOptions &code,
               const CompileOptions &options);
+
+/// Fails if writing `output` would destroy a file that is read.
+Error protectInputs(Compilation &compilation, StringRef output);
+
+/// The Make rule for `output`.
+Expected<std::string> makeDepfile(Compilation &compilation, StringRef output);
 
 struct PackOptions {
   std::string object;

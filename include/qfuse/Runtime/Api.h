@@ -63,7 +63,7 @@ typedef struct qfuse_layer_info {
   const char *name; /* Valid until the model is closed. */
   int64_t n, k;
   int64_t group_size;      /* -1 if per channel, or dense. */
-  const char *activations; /* "int8" or "f32"; on a GPU, "f16" or "bf16". */
+  const char *activations; /* "int8", "f32" or "bf16"; on a GPU, also "f16". */
 } qfuse_layer_info;
 
 /* Set `size` to sizeof(qfuse_model_info) before asking for one. */

@@ -20,6 +20,8 @@ enum CpuFeature : uint8_t {
   kArmI8mm = 1 << 3,
   /// vpdpbusd without AVX-512.
   kX86AvxVnni = 1 << 4,
+  /// vdpbf16ps.
+  kX86Avx512Bf16 = 1 << 5,
 };
 
 uint32_t detectCpuFeatures();

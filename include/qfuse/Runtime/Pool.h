@@ -26,13 +26,16 @@ private:
   uint32_t word = 0, sleepers = 0;
 };
 
-/// Holds a Signal as a mutex.
+/// Holds a Signal as a mutex. Its value is the holder's process, so a forked
+/// child can take it from a thread that was left behind.
 class Lock {
 public:
   explicit Lock(Signal &signal);
   Lock(const Lock &) = delete;
   Lock &operator=(const Lock &) = delete;
-  ~Lock() { signal.add(-1); }
+  ~Lock() { signal.add(-int32_t(process)); }
+
+  const uint32_t process = uint32_t(getProcessId());
 
 private:
   Signal &signal;
@@ -46,6 +49,9 @@ public:
   /// On failure, stop() is still due.
   bool start(const qfuse_options &options, int64_t scratchBytes);
   void stop();
+
+  /// In a forked child, starts afresh with as many threads as it can get.
+  void moveTo(uint32_t caller);
 
   void run(Task task, void *captures, int64_t count);
 
@@ -65,11 +71,12 @@ private:
     int32_t index;
   };
 
+  bool startWorkers();
   void serve(int32_t index);
   void drain(int32_t index);
 
   int32_t threads = 0, started = 0;
-  int64_t process = 0;
+  uint32_t process = 0;
   qfuse_parallel_for parallelFor = nullptr;
   void *parallelForContext = nullptr;
   /// Each thread's scratch memory, then the workers.

@@ -14,7 +14,8 @@ namespace qfuse {
 /// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc" or "TRIPLE-cuda.bc".
 std::string_view getRuntimeFile(std::string_view name);
 
-/// A source file from Driver/Run/Programs, or the simulator's library.
+/// A source file from Driver/Run/Programs, the simulator's library, or
+/// "Plan.html".
 std::string_view getProgramFile(std::string_view name);
 
 } // namespace qfuse

@@ -35,15 +35,18 @@ Error fail(const char *format, Args &&...args) {
       formatv(format, std::forward<Args>(args)...).str());
 }
 
-/// Where warnings and notes go.
+/// Where diagnostics go. Control characters from the input are escaped.
 class Log {
 public:
   explicit Log(raw_ostream &stream) : stream(stream) {}
 
-  void warning(const Twine &text) { stream << "warning: " << text << "\n"; }
-  void note(const Twine &text) { stream << "note: " << text << "\n"; }
+  void error(const Twine &text) { print("error: ", text); }
+  void warning(const Twine &text) { print("warning: ", text); }
+  void note(const Twine &text) { print("note: ", text); }
 
 private:
+  void print(StringRef label, const Twine &text);
+
   raw_ostream &stream;
 };
 

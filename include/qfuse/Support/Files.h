@@ -64,6 +64,7 @@ public:
   /// Makes missing folders. The path "-" is stdout, which is written at once.
   Error write(StringRef path, function_ref<Error(llvm::raw_fd_ostream &)> body);
   Error write(StringRef path, StringRef contents);
+  /// Takes turns with other processes in the last file's folder.
   Error commit();
 
 private:

@@ -12,9 +12,19 @@
 
 namespace qfuse {
 
-/// A JSON file or a safetensors header.
-constexpr int64_t kMaxJsonBytes = 100'000'000;
+/// A config; and a safetensors header, a shard index or a weights directory.
+constexpr int64_t kMaxConfigBytes = 50'000'000, kMaxJsonBytes = 100'000'000;
 constexpr int64_t kMaxJsonDepth = 64;
+
+/// The tensors of one checkpoint, and a tensor's axes.
+constexpr int64_t kMaxTensors = 1 << 21, kMaxAxes = 32;
+
+/// The name of a tensor or a layer.
+constexpr int64_t kMaxNameBytes = 1024;
+
+/// The steps of regular expressions: in one search, and in one pass over all
+/// rules and names.
+constexpr int64_t kMaxSearchSteps = 1 << 20, kMaxMatchingSteps = 1 << 29;
 
 /// N, K or a group size.
 constexpr int64_t kMaxDimension = 1 << 24;

@@ -38,6 +38,9 @@ struct NameTemplate {
   std::string str() const;
 };
 
+/// Refuses a name that is too long, or that C would cut short.
+Error checkName(StringRef name, StringRef file);
+
 /// The tensor's module for `P[e]`, which is `P`; any other name itself.
 StringRef withoutMemberIndex(StringRef name);
 

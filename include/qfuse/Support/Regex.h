@@ -19,8 +19,8 @@ public:
   static std::string quote(StringRef text);
 
   /// Whether the pattern matches anywhere in `subject`. Fails if that takes
-  /// more backtracking than PCRE2 allows.
-  Expected<bool> search(StringRef subject) const;
+  /// over kMaxSearchSteps. Adds its steps to `*totalSteps`.
+  Expected<bool> search(StringRef subject, int64_t *totalSteps = nullptr) const;
 
 private:
   struct Compiled;

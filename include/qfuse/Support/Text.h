@@ -18,11 +18,16 @@ std::string humanBytes(int64_t bytes);
 /// "1 layer", "2 layers".
 std::string counted(int64_t count, StringRef noun);
 
-/// Aligned columns. A heading that starts with '>' aligns its column right.
+/// For a name from the input: what a terminal would act on, such as an escape
+/// or a change of direction, becomes "\u001B", and a stray byte "\xFF".
+std::string printable(StringRef text);
+
+/// Aligned columns of printable text. A heading that starts with '>' aligns its
+/// column right.
 class TextTable {
 public:
   explicit TextTable(std::vector<std::string> headings);
-  void add(std::vector<std::string> row) { rows.push_back(std::move(row)); }
+  void add(std::vector<std::string> row);
   void print(raw_ostream &out) const;
 
 private:

@@ -60,6 +60,7 @@ struct KernelPlan {
   WeightLayout layout;
   const InstructionSet &isa;
   Tile tile;
+  Activations activations;
   bool isInteger;
 
   Decoding decoding = Convert;
@@ -75,6 +76,8 @@ struct KernelPlan {
   int64_t runSteps = kMaxBlockSize / kStepSize;
 
   bool hasOffsetTerm() const;
+  /// Of one packed activation.
+  int64_t valueBytes() const { return isInteger ? 1 : usesPairDot() ? 2 : 4; }
   int64_t vectorBytes() const { return 4 * isa.lanes; }
   int64_t vectorsPerStrip() const { return layout.strip / isa.lanes; }
 
@@ -85,13 +88,16 @@ struct KernelPlan {
   bool usesMatrixDot() const {
     return rowsPerStream() == 2 && tile.rows % 2 == 0;
   }
+  bool usesPairDot() const { return activations == Activations::BF16; }
   /// The steps that one instruction multiplies, and also the rows.
   int64_t span() const { return usesMatrixDot() ? 2 : 1; }
 
   /// The weight vectors that one span of steps multiplies per vector of
-  /// channels: one for each slice or half of integers, or for each k of floats.
+  /// channels: one for each slice or half of integers, or for each lane that a
+  /// step's floats fill.
   int64_t parts() const {
-    return isInteger ? int64_t(slices.size()) * span() : kStepSize;
+    return isInteger ? int64_t(slices.size()) * span()
+                     : kStepSize * valueBytes() / 4;
   }
 
   /// The bytes of a packed row that are loaded at once, for instructions to

@@ -54,6 +54,8 @@ struct DotInstruction {
 
   /// For `qfuse.matrix_dot`, which is generated only if there is one.
   StringRef matrixIntrinsic = {};
+  /// For `qfuse.pair_dot`. With one, dense bf16 layers round their inputs.
+  StringRef pairIntrinsic = {};
 
   int64_t sumBits() const { return products == 4 ? 32 : 16; }
 };
@@ -112,7 +114,14 @@ struct CpuFamily {
   int64_t stripChannels;
   /// Best first. The last runs on every CPU of the family.
   ArrayRef<InstructionSet> instructionSets;
+  /// Sets that round differently, or that pay on only some of the CPUs that
+  /// have them. So each is an object's only variant.
+  ArrayRef<InstructionSet> extensions = {};
   ArrayRef<CpuModel> models;
+
+  auto allSets() const {
+    return llvm::concat<const InstructionSet>(instructionSets, extensions);
+  }
 
   bool isHost() const;
 };
@@ -132,6 +141,9 @@ struct Target {
   /// From the module's `qfuse.target`; emits an error if there is none.
   static std::optional<Target> of(mlir::ModuleOp module);
 
+  /// The same, with no error.
+  static std::optional<Target> find(mlir::ModuleOp module);
+
   /// Whether the module names a target, and that is a GPU.
   static bool isGpu(mlir::ModuleOp module);
 
@@ -141,6 +153,8 @@ struct Target {
 
 /// The first row of that name.
 Expected<const CpuModel *> findCpuModel(StringRef name);
+/// Null if this CPU has no description.
+const CpuModel *findHostModel();
 
 /// Those for `cpu`, which may be empty or not of this family.
 ArrayRef<Tile> getUsualTiles(const InstructionSet &isa, StringRef cpu,

@@ -8,7 +8,7 @@ using namespace mlir;
 using namespace qfuse;
 
 static int64_t bytesPerStep(const KernelPlan &plan) {
-  return kStepSize * (plan.isInteger ? 1 : 4);
+  return kStepSize * plan.valueBytes();
 }
 
 int64_t BlockActivations::stepsPerLoad() const {
@@ -41,9 +41,8 @@ Value BlockActivations::values(int64_t row, int64_t step, Value skipped,
   int64_t byte = step * bytesPerStep(plan);
   if (plan.usesMatrixDot())
     return loadOnce(b.bytes(), row, byte, skipped);
-  if (plan.isInteger)
-    return broadcast(b.getI8Type(), row, byte, skipped, plan.valueLoadBytes());
-  return broadcast(b.getF32Type(), row, byte + 4 * part, skipped,
+  return broadcast(b.operands().getElementType(), row,
+                   byte + (plan.isInteger ? 0 : 4 * part), skipped,
                    plan.valueLoadBytes());
 }
 

@@ -150,7 +150,7 @@ Values BlockProduct::floatDots() {
   weights.forEachStep(
       0, weights.steps, tile.unroll, sums, [&](int64_t step, Value skipped) {
         weights.prefetch(step);
-        for (int64_t part : llvm::seq(kStepSize))
+        for (int64_t part : llvm::seq(plan.parts()))
           multiply(
               step, skipped, part,
               MutableArrayRef(sums).slice(part % tile.chains * cells, cells));

@@ -95,14 +95,28 @@ void PackedWeights::prefetchAhead(Address address) {
 }
 
 /// This column's share of the `vector`th run of one float per channel.
+Address PackedWeights::locateFloats(ArrayRef<Address> strips, int64_t vector,
+                                    int64_t column) const {
+  int64_t perStrip = plan.vectorsPerStrip(), run = plan.layout.floatsBytes();
+  return strips[column / perStrip] + vector * run +
+         column % perStrip * (run / perStrip);
+}
+
 Value PackedWeights::loadFloats(ArrayRef<Address> strips, int64_t vector,
                                 int64_t column) {
-  int64_t perStrip = plan.vectorsPerStrip(), run = plan.layout.floatsBytes();
   Type stored = getFloatType(b.getContext(), plan.layout.scheme.floats);
   Value values = b.load(VectorType::get(plan.isa.lanes, stored),
-                        strips[column / perStrip] + vector * run +
-                            column % perStrip * (run / perStrip));
+                        locateFloats(strips, vector, column));
   return stored.isF32() ? values : arith::ExtFOp::create(b, b.floats(), values);
+}
+
+/// Each channel's dense weights at `k` and the next, in its lane.
+Value PackedWeights::loadPairs(int64_t k, int64_t column) {
+  auto halves = VectorType::get(plan.isa.lanes, b.getI16Type());
+  Value first = b.load(halves, locateFloats(current, k, column));
+  Value second = b.load(halves, locateFloats(current, k + 1, column));
+  return b.bitcast(vector::InterleaveOp::create(b, first, second),
+                   b.getBF16Type());
 }
 
 Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
@@ -164,6 +178,8 @@ Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
 }
 
 Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
+  if (plan.usesPairDot())
+    return loadPairs(step * kStepSize + 2 * part, column);
   if (plan.layout.scheme.isDense())
     return loadFloats(current, step * kStepSize + part, column);
   if (!plan.isInteger)
@@ -223,8 +239,7 @@ Address StagedWeights::locateOffset(int64_t column) const {
 }
 
 Value StagedWeights::operand(int64_t step, int64_t part, int64_t column) {
-  return b.load(plan.isInteger ? b.bytes() : b.floats(),
-                locate(step, part, column));
+  return b.load(b.operands(), locate(step, part, column));
 }
 
 Value StagedWeights::scale(int64_t column) {

@@ -13,6 +13,12 @@ VectorType KernelBuilder::registerOf(Type element) const {
   return vectorOf(plan.vectorBytes(), element);
 }
 
+VectorType KernelBuilder::operands() {
+  if (plan.usesPairDot())
+    return registerOf(getBF16Type());
+  return plan.isInteger ? bytes() : floats();
+}
+
 VectorType KernelBuilder::sums() {
   const DotInstruction &dot = plan.isa.dot;
   return VectorType::get(plan.vectorBytes() / dot.products,
@@ -65,6 +71,8 @@ Value KernelBuilder::dot(Value sums, Value codes, Value values) {
 }
 
 Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
+  if (plan.usesPairDot())
+    return PairDotOp::create(*this, sums, weights, values);
   if (!plan.isInteger)
     return vector::FMAOp::create(*this, weights, values, sums);
   if (plan.usesMatrixDot())

@@ -105,7 +105,7 @@ Values BlockPacker::loadPieces(int64_t length) {
 }
 
 void BlockPacker::storeValues(ArrayRef<Value> pieces) {
-  int64_t valueBytes = plan.isInteger ? 1 : 4;
+  int64_t valueBytes = plan.valueBytes();
   int64_t padded = record.starts / valueBytes,
           length = lengthOf(pieces.front());
   int64_t unit = plan.rowsPerStream() == 2 ? kInterleaveBytes : length;
@@ -116,6 +116,11 @@ void BlockPacker::storeValues(ArrayRef<Value> pieces) {
 
 void BlockPacker::copyFloats() {
   Values pieces = loadPieces(plan.isa.lanes);
+  auto halves = VectorType::get(plan.isa.lanes, b.getBF16Type());
+  if (plan.usesPairDot())
+    for (Value &piece : pieces)
+      piece =
+          b.bitcast(arith::TruncFOp::create(b, halves, piece), b.getI16Type());
   storeValues(pieces);
   if (plan.hasOffsetTerm())
     store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,

@@ -51,12 +51,14 @@ static int64_t buildRead(KernelBuilder &b, Address buffer, Value count) {
 static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
   const KernelPlan &plan = b.plan;
   VectorType sums = plan.isInteger ? b.sums() : b.floats();
-  VectorType operands = plan.isInteger ? b.bytes() : b.floats();
+  VectorType operands = b.operands();
   int64_t chains = plan.isa.registers * 3 / 4 * bitsIn(operands) / bitsIn(sums);
   Value operand = b.load(operands, buffer);
   // Each product takes the chain's own sum, or it would leave the loop.
   iterate(b, buffer, count, sums, chains,
           [&](Value sum, int64_t, Value) -> Value {
+            if (plan.usesPairDot())
+              return b.multiplyAdd(sum, operand, operand);
             if (!plan.isInteger)
               return vector::FMAOp::create(b, sum, operand, operand);
             Value codes =
@@ -72,9 +74,11 @@ ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
       ->loadDialect<arith::ArithDialect, func::FuncDialect,
                     memref::MemRefDialect, scf::SCFDialect,
                     vector::VectorDialect>();
-  KernelPlan plan(
-      {}, probe == Probe::Int8Peak ? Activations::Int8 : Activations::F32, isa,
-      {.rows = 2});
+  Activations activations = Activations::F32;
+  for (Activations other : {Activations::Int8, Activations::BF16})
+    if (getPeakProbe(other) == probe)
+      activations = other;
+  KernelPlan plan({}, activations, isa, {.rows = 2});
   KernelBuilder b(module.getLoc(), plan);
   std::string name =
       formatv("probe{0}", module.getBody()->getOperations().size());

@@ -87,6 +87,20 @@ Value Definitions::defineMatrixDot(Value sums, Value codes, Value values) {
   return sums;
 }
 
+Value Definitions::definePairDot(Value sums, Value weights, Value values) {
+  auto extend = [&](Value pairs, bool high) -> Value {
+    Value bits = high ? apply<arith::AndIOp>(as(32, pairs), 0xffff0000)
+                      : apply<arith::ShLIOp>(as(32, pairs), 16);
+    return vector::BitCastOp::create(*this, cast<VectorType>(sums.getType()),
+                                     bits);
+  };
+  for (bool high : {true, false}) {
+    Value wide = extend(weights, high);
+    sums = vector::FMAOp::create(*this, wide, extend(values, high), sums);
+  }
+  return sums;
+}
+
 Value Definitions::definePermute(Value table, Value codes) {
   auto type = cast<VectorType>(codes.getType());
   Value low = apply<arith::AndIOp>(codes, 15);
@@ -141,6 +155,21 @@ Value Definitions::roundToF16(Value vector) {
       *this, floats.clone(getF16Type()),
       arith::TruncIOp::create(*this, floats.clone(getI16Type()),
                               arith::OrIOp::create(*this, sign, size)));
+}
+
+Value Definitions::roundToBF16(Value vector) {
+  auto floats = cast<VectorType>(vector.getType());
+  Value bits = as(32, vector), rest = apply<arith::AndIOp>(bits, INT32_MAX);
+  Value odd = apply<arith::AndIOp>(apply<arith::ShRUIOp>(bits, 16), 1);
+  Value rounded = apply<arith::ShRUIOp>(
+      apply<arith::AddIOp>(arith::AddIOp::create(*this, bits, odd), 0x7fff),
+      16);
+  // Rounding could carry a NaN over into infinity or zero.
+  rounded = chooseBelow(rest, llvm::bit_cast<int32_t>(INFINITY) + 1, rounded,
+                        splat(bits.getType(), 0x7fc0));
+  return vector::BitCastOp::create(
+      *this, floats.clone(getBF16Type()),
+      arith::TruncIOp::create(*this, floats.clone(getI16Type()), rounded));
 }
 
 /// From the bits of f16 values, zero-extended, to the bits of f32 ones.

@@ -33,6 +33,7 @@ public:
   Value lower(PermuteOp op);
   Value lower(DotOp op);
   Value lower(MatrixDotOp op);
+  Value lower(PairDotOp op);
   Value lower(WidenOp op);
   Value lower(RescaleOp op);
   Value lower(arith::ExtFOp op);
@@ -238,6 +239,12 @@ Value Lowering::lower(MatrixDotOp op) {
                        op->getOperands());
 }
 
+Value Lowering::lower(PairDotOp op) {
+  if (isa.dot.pairIntrinsic.empty() || registersIn(op) != 1)
+    return definePairDot(op.getSums(), op.getWeights(), op.getValues());
+  return callIntrinsic(isa.dot.pairIntrinsic, op.getType(), op->getOperands());
+}
+
 Value Lowering::lower(WidenOp op) {
   const DotInstruction &dot = isa.dot;
   int64_t shift = op.getShiftAttr().getInt();
@@ -274,11 +281,14 @@ Value Lowering::lower(arith::ExtFOp op) {
 
 Value Lowering::lower(arith::TruncFOp op) {
   auto halves = dyn_cast<VectorType>(op.getType());
-  if (isa.convertsF16 || !halves || halves.getRank() != 1 ||
-      !halves.getElementType().isF16() ||
+  if (!halves || halves.getRank() != 1 ||
       !getElementTypeOrSelf(op.getIn()).isF32())
     return nullptr;
-  return roundToF16(op.getIn());
+  if (halves.getElementType().isBF16())
+    return roundToBF16(op.getIn());
+  return halves.getElementType().isF16() && !isa.convertsF16
+             ? roundToF16(op.getIn())
+             : nullptr;
 }
 
 namespace {
@@ -299,8 +309,8 @@ void LowerTiles::runOnOperation() {
       lowering.setInsertionPoint(op);
       Value replacement =
           llvm::TypeSwitch<Operation *, Value>(op)
-              .Case<UnpackOp, PermuteOp, DotOp, MatrixDotOp, WidenOp, RescaleOp,
-                    arith::ExtFOp, arith::TruncFOp>(
+              .Case<UnpackOp, PermuteOp, DotOp, MatrixDotOp, PairDotOp, WidenOp,
+                    RescaleOp, arith::ExtFOp, arith::TruncFOp>(
                   [&](auto tileOp) { return lowering.lower(tileOp); })
               .Default(Value());
       if (!replacement)

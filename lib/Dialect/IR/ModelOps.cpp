@@ -236,8 +236,9 @@ LogicalResult PackActivationsOp::verify() {
   if (!blocks || (!isInt8 && !getFloatKind(getType().getElementType())))
     return emitOpError() << "expected float or int8 values in #qfuse.blocks";
   Blocking cut{blocks.getK(), blocks.getGroup(), blocks.getBlock()};
-  int64_t padded =
-      cut.paddedK(isHalf(getActivations()) ? cut.block : kStepSize);
+  int64_t padded = cut.paddedK(kStepSize);
+  if (isHalf(getActivations()) && getType().getDimSize(1) != padded)
+    padded = cut.paddedK(cut.block);
   ArrayRef<int64_t> shape = getInput().getType().getShape();
   if (blocks.getK() != shape[1] ||
       getType().getShape() != ArrayRef{shape[0], padded}) // C1

@@ -40,9 +40,11 @@ LogicalResult KernelOp::verify() {
   if (!layout.scheme.fitsInt8() && getActivations() == Activations::Int8) // C2
     return emitOpError() << "expected float activations for a dense weight, or "
                             "for a table that is not bytes";
-  if (layout.fragments != isHalf(getActivations())) // C3
-    return emitOpError()
-           << "expected 16-bit activations with fragments, and only with them";
+  bool isPaired =
+      layout.scheme.isDenseBF16() && getActivations() == Activations::BF16;
+  if (layout.fragments != isHalf(getActivations()) && !isPaired) // C3
+    return emitOpError() << "expected 16-bit activations with fragments, and "
+                            "else only bf16 with dense bf16";
   if (DictionaryAttr lists = getTilesAttr())
     for (NamedAttribute list : lists)
       if (!areOrderedTiles(list.getValue(), layout.strip))

@@ -35,6 +35,12 @@ LogicalResult DotOp::verify() {
   return success();
 }
 
+LogicalResult PairDotOp::verify() {
+  if (bitsIn(getType()) != bitsIn(getWeights().getType())) // C1
+    return emitOpError() << "expected two weights for each sum";
+  return success();
+}
+
 LogicalResult WidenOp::verify() {
   if (bitsIn(getType()) != bitsIn(getSums().getType())) // C1
     return emitOpError() << "expected sums and result of one size in bits";

@@ -4,6 +4,7 @@
 #include "qfuse/Dialect/Transforms/Rules.h"
 
 #include "mlir/IR/Builders.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_FINDUNMATCHEDPASS
@@ -16,6 +17,35 @@ using namespace qfuse;
 /// How the config spells the rule; null for one of the format's own.
 static StringAttr getSpelling(RuleOp rule) {
   return rule.getEntry() ? rule.getEntryAttr() : rule.getNameAttr();
+}
+
+/// Warns of the entries that have a layer's name, or a part of it between dots,
+/// in another letter case.
+static void warnOfCase(ModuleOp module, ArrayRef<Attribute> entries) {
+  llvm::StringMap<StringRef> byLowerCase;
+  for (Attribute entry : entries) {
+    StringRef text = cast<StringAttr>(entry);
+    byLowerCase[text.lower()] = text;
+  }
+  auto check = [&](StringRef name) {
+    auto found = byLowerCase.find(name.lower());
+    if (found == byLowerCase.end())
+      return;
+    if (found->second != name)
+      emitWarning(module.getLoc())
+          << "'" << found->second << "' matches no layer, since its letter "
+          << "case differs from '" << name << "'";
+    byLowerCase.erase(found);
+  };
+  for (ParamOp param : module.getOps<ParamOp>()) {
+    NameTemplate names = param.getNames();
+    for (size_t index = 0; index < names.size() && !byLowerCase.empty();
+         ++index) {
+      std::string name = names[index];
+      check(name);
+      llvm::for_each(llvm::split(name, '.'), check);
+    }
+  }
 }
 
 namespace {
@@ -47,6 +77,7 @@ void FindUnmatched::runOnOperation() {
     }
     unmatched.insert(spelling);
   }
+  warnOfCase(module, unmatched.getArrayRef());
   getDialect(module).getUnmatchedAttrHelper().setAttr(
       module, ArrayAttr::get(&getContext(), unmatched.getArrayRef()));
 }

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/Builders.h"
+#include "qfuse/Target/Target.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_LEGALIZEACTIVATIONSPASS
@@ -44,6 +45,9 @@ struct LegalizeActivations
 } // namespace
 
 void LegalizeActivations::runOnOperation() {
+  std::optional<Target> target = Target::find(getOperation());
+  bool hasPairDot = target && target->variants.size() == 1 &&
+                    !target->variants.front().dot.pairIntrinsic.empty();
   WalkResult result = getOperation().walk([&](MatmulOp matmul) -> WalkResult {
     WeightLayout layout = getLayout(matmul.getWeight().getType());
     if (layout.block == 0)
@@ -58,6 +62,9 @@ void LegalizeActivations::runOnOperation() {
              << (layout.fragments ? "a GPU takes f16 or bf16"
                                   : "a CPU takes int8 or f32")
              << " activations, not " << activations.getValue();
+    if (chosen == Activations::Int8 && hasPairDot &&
+        layout.scheme.isDenseBF16())
+      chosen = Activations::BF16;
     if (!cast<RankedTensorType>(matmul.getInput().getType()).getEncoding())
       packInput(matmul, layout, *chosen);
     return WalkResult::advance();

@@ -7,16 +7,19 @@
 using namespace mlir;
 using namespace qfuse;
 
-Params::Params(ModuleOp module)
-    : symbols(module), params(module.getOps<ParamOp>()) {
-  for (Operation &function : module.getOps())
-    function.walk([&](WeightOp weight) {
-      readers[weight.getParamAttr().getAttr()].insert(&function);
+Params::Params(ModuleOp module) : symbols(module) {
+  // In one walk, since a large module does not fit the cache.
+  for (Operation &top : module.getOps()) {
+    if (auto param = dyn_cast<ParamOp>(top))
+      params.push_back(param);
+    top.walk([&](Operation *op) {
+      if (auto weight = dyn_cast<WeightOp>(op))
+        readers[weight.getParamAttr().getAttr()].insert(&top);
+      else if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
+        for (Attribute stack : grouped.getStacks())
+          listers[stack].push_back(grouped);
     });
-  module.walk([&](GroupedMatmulOp op) {
-    for (Attribute stack : op.getStacks())
-      listers[stack].push_back(op);
-  });
+  }
 }
 
 ParamOp Params::find(Value weight) const {

@@ -2,6 +2,7 @@
 
 #include "qfuse/Dialect/Transforms/Rules.h"
 
+#include "qfuse/Support/Limits.h"
 #include "qfuse/Support/Regex.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -34,6 +35,7 @@ private:
   llvm::StringMap<MatchingRules> named;
   SmallVector<RuleOp> unnamed;
   llvm::DenseMap<StringAttr, Regex> patterns;
+  int64_t steps = 0;
 };
 
 } // namespace
@@ -52,10 +54,14 @@ Matcher::Matcher(ModuleOp module) {
 }
 
 Expected<bool> Matcher::search(StringAttr pattern, StringRef subject) {
-  Expected<bool> found = patterns.find(pattern)->second.search(subject);
+  Expected<bool> found = patterns.find(pattern)->second.search(subject, &steps);
   if (!found)
     return fail("the pattern '{0}' {1}", pattern.getValue(),
                 toString(found.takeError()));
+  if (steps > kMaxMatchingSteps)
+    return fail("matching the rules' patterns, such as '{0}', against all "
+                "names takes over {1:N} steps",
+                pattern.getValue(), kMaxMatchingSteps);
   return found;
 }
 

@@ -5,8 +5,6 @@
 
 #include "qfuse/Target/Platform.h"
 
-#include "llvm/TargetParser/Host.h"
-
 namespace qfuse {
 #define GEN_PASS_DEF_SETTARGETPASS
 #include "qfuse/Dialect/Transforms/Passes.h.inc"
@@ -41,8 +39,7 @@ static Error setTarget(ModuleOp module, StringRef name, StringRef cpu) {
        cantFail(Target::parse(model->instructionSet)).family != target.family))
     return fail("the CPU {0} does not run {1}", cpu, target.name());
   if (cpu.empty() && name == "host")
-    model = llvm::expectedToOptional(findCpuModel(llvm::sys::getHostCPUName()))
-                .value_or(nullptr);
+    model = findHostModel();
   if (model)
     getDialect(module).getCpuAttrHelper().setAttr(
         module, StringAttr::get(module.getContext(), model->name));

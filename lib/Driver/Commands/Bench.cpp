@@ -65,7 +65,8 @@ static Expected<std::vector<Result>> timeKernel(Compilation &compilation,
   return results;
 }
 
-static void printJson(ArrayRef<Result> results, Json root, raw_ostream &out) {
+static void printResults(ArrayRef<Result> results, Json root,
+                         raw_ostream &out) {
   for (const Result &result : results)
     root["results"].push_back(
         {{"kernel", result.kernel},
@@ -80,7 +81,7 @@ static void printJson(ArrayRef<Result> results, Json root, raw_ostream &out) {
          {"peak_limit_gop_per_s", result.peakLimit / 1e9},
          {"bound", result.isMemoryBound() ? "read" : "peak"},
          {"share_of_limit", result.share()}});
-  out << root.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
+  printJson(root, out);
 }
 
 static void printTable(ArrayRef<Result> results, raw_ostream &out) {
@@ -193,13 +194,13 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
 
   StringRef cpu = llvm::sys::getHostCPUName();
   if (options.json)
-    printJson(results,
-              {{"target", isa->name.str()},
-               {"cpu", cpu.str()},
-               {"threads", options.threads},
-               {"model", root["model"]},
-               {"tower", root["tower"]}},
-              out);
+    printResults(results,
+                 {{"target", isa->name.str()},
+                  {"cpu", cpu.str()},
+                  {"threads", options.threads},
+                  {"model", root["model"]},
+                  {"tower", root["tower"]}},
+                 out);
   else
     printTable(results, out << isa->name << " on " << cpu << ", "
                             << counted(options.threads, "thread") << "\n\n");

@@ -123,7 +123,7 @@ Error BenchProgram::addKernel(const Layer &sample) {
   kernels.push_back(formatv(
       R"({{"{1}", &{0}_module, {2}, {3}, {0}Header, {0}Weights, {4}, {5}, {6}, )"
       "{7}, {8}, {9}, {0}Expected, {10}, {11:e0}}",
-      name, kernel.getSymName(), int(takesInt8),
+      name, kernel.getSymName(), int(getPeakProbe(kernel.getActivations())),
       layout.scheme.bytes(sample.n, layout.k), sizeof(header),
       layout.preludeBytes(), strip.size(), sample.packedBytes(),
       header.dataOffset, header.fileBytes, layout.strip, limit));
@@ -138,9 +138,9 @@ Error BenchProgram::addProbes() {
     std::string fields;
     for (const ProbeFunction &probe : functions) {
       source += formatv("void {0}(Buffer *, int64_t);\n", probe.symbol);
-      fields += formatv(", {{{0}, {1}}", probe.symbol, probe.amountPerUnit);
+      fields += formatv("{{{0}, {1}}, ", probe.symbol, probe.amountPerUnit);
     }
-    variants.push_back(formatv(R"({{"{0}"{1}})", isa.name, fields));
+    variants.push_back(formatv(R"({{"{0}", {{{1}}})", isa.name, fields));
   }
   source += formatv("const size_t probeStateBytes = {0};\n", kProbeStateBytes);
   return addObject("probes", probes.object);

@@ -40,9 +40,9 @@ Expected<Json> qfuse::benchTower(LoadedModel &model, TowerOp tower,
   Progress progress("timing the tower", options.repetitions);
   std::vector<double> samples, ideals;
   auto probe = [&] {
-    ideals.push_back(
-        work.int8Operations / probes.peak(Activations::Int8, options.threads) +
-        work.floatOperations / probes.peak(Activations::F32, options.threads));
+    double &ideal = ideals.emplace_back();
+    for (auto [activations, operations] : work.operations)
+      ideal += operations / probes.peak(activations, options.threads);
   };
   probe();
   for (int64_t turn = 0; turn < options.repetitions; ++turn) {
@@ -54,7 +54,7 @@ Expected<Json> qfuse::benchTower(LoadedModel &model, TowerOp tower,
   }
   Json result = {
       {"side", side}, {"seconds", medianOf(samples)}, {"samples", samples}};
-  if (work.floatOperations != 0)
+  if (!work.operations.empty())
     result["ideal_seconds"] = medianOf(ideals);
   return result;
 }

@@ -232,7 +232,7 @@ Error qfuse::compare(const ImportOptions &input, const CodeOptions &code,
   report["rows"] = options.rows;
   report["threads"] = options.threads;
   if (options.json)
-    out << report.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
+    printJson(report, out);
   else
     printReport(report, out);
   return Error::success();

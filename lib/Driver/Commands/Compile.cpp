@@ -170,6 +170,10 @@ static Error writeObject(Compilation &compilation,
 Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
                      const CompileOptions &options) {
   OutputFiles files;
+  if (!options.depfile.empty()) {
+    QFUSE_ASSIGN(std::string rule, makeDepfile(compilation, options.output));
+    QFUSE_TRY(files.write(options.depfile, rule));
+  }
   if (options.stopAfter) {
     QFUSE_TRY(compilation.runThrough(*options.stopAfter, code));
     QFUSE_TRY(files.write(options.output, [&](llvm::raw_fd_ostream &out) {

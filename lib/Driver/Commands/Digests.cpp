@@ -85,7 +85,7 @@ Error qfuse::verifyDigests(ArrayRef<Digest> digests,
   if (!extras.empty())
     out << "tensors that the manifest does not list:\n";
   for (const FoldedName &name : foldNames(extras))
-    out << "  " << name.text << "\n";
+    out << "  " << printable(name.text) << "\n";
   out << "\n";
   return Error::success();
 }

@@ -30,7 +30,8 @@ static Expected<Plan> makePlan(Compilation &compilation) {
   QFUSE_TRY(compilation.runThrough(Stage::Resolve));
   mlir::ModuleOp module = *compilation.module;
   QFuseDialect &dialect = getDialect(module);
-  Plan plan{.format = "mlir",
+  Plan plan{.input = compilation.options.input,
+            .format = "mlir",
             .rules = llvm::to_vector(module.getOps<RuleOp>())};
   if (mlir::StringAttr format = dialect.getFormatAttrHelper().getAttr(module))
     plan.format = format.str();
@@ -70,6 +71,37 @@ static Expected<Plan> makePlan(Compilation &compilation) {
   return plan;
 }
 
+/// Legalizing may change a layer's type, so this comes after all else.
+static Error addKernels(Plan &plan, Compilation &compilation,
+                        const CodeOptions &code) {
+  QFUSE_TRY(compilation.runThrough(Stage::Layout, code));
+  QFUSE_ASSIGN(Target target, compilation.getTarget());
+  plan.target = target.name();
+  llvm::StringMap<StringRef> kernels;
+  for (Layer layer : compilation.getLayers())
+    for (size_t member = 0; member < layer.names.size(); ++member)
+      kernels[layer.names[member]] = layer.param.getKernel().value_or("");
+  for (PlannedLayer &layer : plan.layers)
+    layer.kernel = kernels.lookup(layer.name);
+  return Error::success();
+}
+
+std::string qfuse::describeGroup(const Scheme &scheme) {
+  if (scheme.isDense())
+    return "";
+  return scheme.group == kPerChannel ? "channel" : llvm::itostr(scheme.group);
+}
+
+std::string qfuse::describeCodes(const Scheme &scheme) {
+  if (scheme.isDense())
+    return "dense";
+  SmallVector<std::string> words = scheme.sides.describe();
+  words.insert(words.begin(), llvm::itostr(scheme.bits));
+  if (!scheme.table.isInteger())
+    words.front() += " " + scheme.table.name();
+  return llvm::join(words, ", ");
+}
+
 std::string qfuse::describeEffect(RuleOp rule) {
   SmallVector<std::string> parts = {
       stringifyRuleAction(rule.getAction()).str()};
@@ -94,11 +126,16 @@ std::string qfuse::describeSubject(RuleOp rule) {
       .str();
 }
 
-Error qfuse::printPlan(Compilation &compilation, const PlanOptions &options,
-                       raw_ostream &out) {
+Error qfuse::printPlan(Compilation &compilation, const CodeOptions &code,
+                       const PlanOptions &options, raw_ostream &out) {
   QFUSE_ASSIGN(Plan plan, makePlan(compilation));
   if (options.keys)
     plan.keys = compilation.keys;
-  (options.json ? printPlanJson : printPlanText)(plan, out);
+  if (options.html) {
+    QFUSE_TRY(addKernels(plan, compilation, code));
+    printPlanHtml(plan, out);
+  } else {
+    (options.json ? printPlanJson : printPlanText)(plan, out);
+  }
   return Error::success();
 }

@@ -59,5 +59,5 @@ void qfuse::printPlanJson(const Plan &plan, raw_ostream &out) {
   }
   for (const auto &[key, use] : plan.keys)
     root["keys"][key] = nameOf(use).str();
-  out << root.dump(1, ' ', false, Json::error_handler_t::replace) << "\n";
+  printJson(root, out);
 }

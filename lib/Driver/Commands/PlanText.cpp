@@ -9,20 +9,6 @@
 
 using namespace qfuse;
 
-namespace {
-
-struct Totals {
-  void add(const PlannedLayer &layer) {
-    layers += 1;
-    weights += layer.n * layer.k;
-    bytes += layer.bytes;
-  }
-
-  int64_t layers = 0, weights = 0, bytes = 0;
-};
-
-} // namespace
-
 using Cells = std::vector<std::string>;
 
 /// Adds one row per folded name, in the names' order: the name, how many it
@@ -45,27 +31,12 @@ static void addFolded(TextTable &table,
     table.add(std::move(row));
 }
 
-static std::string describeGroup(int64_t group) {
-  return group == kPerChannel ? "channel" : llvm::itostr(group);
-}
-
-/// "4", or "4 nf4, order".
-static std::string describeCodes(const Scheme &scheme) {
-  if (scheme.isDense())
-    return "dense";
-  SmallVector<std::string> words = scheme.sides.describe();
-  words.insert(words.begin(), llvm::itostr(scheme.bits));
-  if (!scheme.table.isInteger())
-    words.front() += " " + scheme.table.name();
-  return llvm::join(words, ", ");
-}
-
 static void printLayers(const Plan &plan, raw_ostream &out) {
   std::map<Cells, Cells> groups;
   for (const PlannedLayer &layer : plan.layers) {
     const Scheme &scheme = layer.scheme;
     groups[{formatv("{0} x {1}", layer.n, layer.k), describeCodes(scheme),
-            scheme.isDense() ? "" : describeGroup(scheme.group),
+            describeGroup(scheme),
             nameOf(scheme.floats).str() + (layer.isAssumed ? "*" : ""),
             llvm::itostr(layer.bytes), layer.reason}]
         .push_back(layer.name);
@@ -92,8 +63,8 @@ static void printLayers(const Plan &plan, raw_ostream &out) {
 }
 
 static void printTotals(const Plan &plan, raw_ostream &out) {
-  std::map<int64_t, Totals> byWidth;
-  Totals quantized, all;
+  std::map<int64_t, PlanTotals> byWidth;
+  PlanTotals quantized, all;
   for (const PlannedLayer &layer : plan.layers) {
     byWidth[layer.scheme.bits].add(layer);
     all.add(layer);
@@ -102,11 +73,10 @@ static void printTotals(const Plan &plan, raw_ostream &out) {
   }
   TextTable table(
       {"total", ">layers", ">weights", ">bytes", ">bits per weight"});
-  auto add = [&](std::string label, const Totals &totals) {
-    table.add(
-        {std::move(label), withCommas(totals.layers),
-         withCommas(totals.weights), withCommas(totals.bytes),
-         formatv("{0:F2}", 8 * double(totals.bytes) / double(totals.weights))});
+  auto add = [&](std::string label, const PlanTotals &totals) {
+    table.add({std::move(label), withCommas(totals.layers),
+               withCommas(totals.weights), withCommas(totals.bytes),
+               totals.getBitsPerWeight()});
   };
   auto dense = byWidth.extract(0);
   for (const auto &[bits, totals] : byWidth)
@@ -135,15 +105,15 @@ static void printNames(StringRef heading, ArrayRef<std::string> names,
                        raw_ostream &out) {
   out << "\n" << heading << (names.empty() ? ": none\n" : ":\n");
   for (const FoldedName &name : foldNames(names))
-    out << "  " << name.text << "\n";
+    out << "  " << printable(name.text) << "\n";
 }
 
 void qfuse::printPlanText(const Plan &plan, raw_ostream &out) {
-  out << "format: " << plan.format << "\n";
+  out << "format: " << printable(plan.format) << "\n";
   if (plan.defaults)
     out << "default: " << counted(plan.defaults->bits, "bit") << ", "
         << (plan.defaults->group == kPerChannel ? "per " : "group ")
-        << describeGroup(plan.defaults->group) << "\n";
+        << describeGroup(*plan.defaults) << "\n";
   out << "\n";
   if (!plan.keys.empty()) {
     TextTable table({"key", "use"});
@@ -157,7 +127,7 @@ void qfuse::printPlanText(const Plan &plan, raw_ostream &out) {
     printTotals(plan, out << "\n");
     printNames("unmatched rules", plan.unmatched, out);
     if (!plan.otherTensors.empty())
-      printNames("tensors that no layer uses", plan.otherTensors, out);
+      printNames("tensors outside the layers", plan.otherTensors, out);
   }
   if (plan.keys.empty() && !plan.unreproduced.empty())
     printNames("not reproduced, since kernels treat activations and the cache "

@@ -168,7 +168,8 @@ static void describeModule(ModuleOp module, const Imported &imported) {
 }
 
 OwningOpRef<ModuleOp> qfuse::buildGraph(MLIRContext &context,
-                                        const Imported &imported) {
+                                        const Imported &imported,
+                                        bool parametersOnly) {
   context.loadDialect<QFuseDialect, arith::ArithDialect, func::FuncDialect,
                       linalg::LinalgDialect, tensor::TensorDialect>();
   Location config = FileLineColLoc::get(&context, imported.origin, 0, 0);
@@ -182,7 +183,10 @@ OwningOpRef<ModuleOp> qfuse::buildGraph(MLIRContext &context,
                              imported.inventory.others)));
   if (imported.checkpoint)
     b.setLoc(FileLineColLoc::get(&context, imported.checkpoint->path, 0, 0));
-  for (const Stack &stack : stackLayers(imported.inventory))
-    buildLayer(b, buildParam(b, stack), stack.names);
+  for (const Stack &stack : stackLayers(imported.inventory)) {
+    ParamOp param = buildParam(b, stack);
+    if (!parametersOnly)
+      buildLayer(b, param, stack.names);
+  }
   return module;
 }

@@ -36,11 +36,12 @@ static bool isExtra(const QuantConfig &config, StringRef name,
 static Error dropForeignLayers(Imported &imported,
                                const ImportOptions &options) {
   const QuantConfig &config = imported.config;
+  auto only = llvm::map_to_vector(options.only, [](StringRef pattern) {
+    return cantFail(Regex::compile(pattern));
+  });
   auto isSelected = [&](StringRef name) {
-    return options.only.empty() ||
-           llvm::any_of(options.only, [&](StringRef pattern) {
-             return llvm::expectedToOptional(
-                        cantFail(Regex::compile(pattern)).search(name))
+    return only.empty() || llvm::any_of(only, [&](const Regex &pattern) {
+             return llvm::expectedToOptional(pattern.search(name))
                  .value_or(true);
            });
   };
@@ -80,7 +81,7 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
                         const Sources &sources, const ImportOptions &options,
                         Log &log) {
   const QuantConfig &config = imported.config;
-  imported.inventory.addTensors(checkpoint, config);
+  QFUSE_TRY(imported.inventory.addTensors(checkpoint, config));
   if (options.config.empty() || !sources.quantization ||
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))

@@ -29,6 +29,7 @@ void Inventory::noteMissing(const DeclaredLayer &declared, StringRef source) {
 /// `log` is null unless the source is an architecture.
 Error Inventory::merge(const DeclaredLayer &declared, StringRef source,
                        Log *log) {
+  QFUSE_TRY(checkName(declared.name, source));
   auto found = layers.find(declared.name);
   for (const std::string &other : {declared.alias, declared.tiedTo})
     if (found == layers.end() && !other.empty())

@@ -33,15 +33,23 @@ static Error mergeSettings(Document &into, const Document &other) {
   llvm::replace(pointer, '.', '/');
   Json &settings =
       into.root[Json::json_pointer(pointer.empty() ? "" : "/" + pointer)];
+  // Json itself would search its keys one by one, and MLX has one per layer.
+  auto &entries = settings.get_ref<Json::object_t &>();
+  llvm::StringMap<size_t> places;
+  for (const auto &[place, entry] : llvm::enumerate(entries))
+    places[entry.first] = place;
   for (const auto &entry : findSettings(other.root).items()) {
-    Json own = settings.value(entry.key(), Json());
+    auto [place, isNew] = places.try_emplace(entry.key(), entries.size());
+    if (isNew)
+      entries.emplace_back(entry.key(), Json());
+    Json &own = entries.data()[place->second].second;
     if (!agree(own, entry.value()) && decidesAnything(into, entry.key()))
       return fail(
           "{0}: '{1}' is {2}, but {3} has {4}\nnote: --config chooses one",
           other.path, entry.key(), excerpt(entry.value()), into.path,
           excerpt(own));
     if (own.is_null())
-      settings[entry.key()] = entry.value();
+      own = entry.value();
   }
   return Error::success();
 }

@@ -117,8 +117,8 @@ static Error describe(const Checkpoint &checkpoint, StringRef name,
   return bias.expectShape(layer.n, "to match '" + stored.weight.name + "'");
 }
 
-void Inventory::addTensors(const Checkpoint &checkpoint,
-                           const QuantConfig &config) {
+Error Inventory::addTensors(const Checkpoint &checkpoint,
+                            const QuantConfig &config) {
   const Codec *quantized = config.codec;
   checkpointPath = checkpoint.path;
   isComplete = true;
@@ -135,6 +135,9 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
     const Shape &shape = findWeight(parts).shape;
     bool isStack = codec && codec->stacks && shape.size() >= 3 &&
                    shape[0] > 0 && shape[0] < kMaxLayers;
+    if (std::ssize(layers) + (isStack ? shape[0] : 1) > kMaxLayers)
+      return findWeight(parts).reject(
+          formatv("makes for over {0:N} layers", kMaxLayers));
     if (!codec || isStack)
       others.insert(module.str());
     for (int64_t member = 0; codec && member < (isStack ? shape[0] : 1);
@@ -151,6 +154,7 @@ void Inventory::addTensors(const Checkpoint &checkpoint,
             "\nnote: no quantization config was found; --config names one";
     }
   }
+  return Error::success();
 }
 
 void Inventory::addBareLayer(const std::string &name,

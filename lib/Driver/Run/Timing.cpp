@@ -49,7 +49,8 @@ Expected<ProbeObject> ProbeObject::compile(ArrayRef<InstructionSet> variants,
   ProbeObject result;
   for (const InstructionSet &isa : variants) {
     result.functions.emplace_back();
-    for (Probe probe : {Probe::Read, Probe::Int8Peak, Probe::F32Peak})
+    for (Probe probe :
+         {Probe::Read, Probe::Int8Peak, Probe::F32Peak, Probe::BF16Peak})
       result.functions.back().push_back(buildProbe(module, isa, probe));
   }
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
@@ -101,7 +102,5 @@ double Probes::peak(Activations activations, int32_t threads) const {
   // As floats these are 0.74, so the sums converge; as bytes they are not zero,
   // which would draw less power and might clock higher.
   std::vector<uint8_t> state(threads * kProbeStateBytes, 0x3f);
-  return run(activations == Activations::Int8 ? Probe::Int8Peak
-                                              : Probe::F32Peak,
-             state, kUnits, threads);
+  return run(getPeakProbe(activations), state, kUnits, threads);
 }

@@ -30,12 +30,13 @@ static void count(SymbolTable &symbols, StringRef function, int64_t given,
     if (auto call = dyn_cast<func::CallOp>(op))
       count(symbols, call.getCallee(), rows, work);
     if (isa<AttentionOp>(op))
-      work.floatOperations += 4 * double(rows * rows * widthOf(result));
+      work.operations[Activations::F32] +=
+          4 * double(rows * rows * widthOf(result));
     if (auto matmul = dyn_cast<MatmulOp>(op)) {
       RankedTensorType weight = matmul.getWeight().getType();
       work.weightBytes += countBytes(weight);
-      (getElementTypeOrSelf(input).isF32() ? work.floatOperations
-                                           : work.int8Operations) +=
+      auto pack = input.getDefiningOp<PackActivationsOp>();
+      work.operations[pack ? pack.getActivations() : Activations::F32] +=
           2 * double(rows * weight.getNumElements());
     }
     if (auto grouped = dyn_cast<GroupedMatmulOp>(op))

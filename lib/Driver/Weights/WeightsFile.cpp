@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Weights/WeightsFile.h"
 
+#include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Checkpoint/Keys.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "qfuse/Formats/Codec.h"
@@ -118,13 +119,18 @@ WeightsDirectory WeightsDirectory::place(std::vector<Layer> layers,
 
 Expected<WeightsDirectory> WeightsDirectory::parse(StringRef text,
                                                    StringRef origin) {
-  QFUSE_ASSIGN(Json root, parseSortedJson(text, origin + ": directory"));
+  QFUSE_ASSIGN(Json root, parseJson(text, origin + ": directory"));
   KeyLedger ledger(origin.str());
   Keys keys(ledger, root);
   keys.oneOf("version", {runtime::kWeightsVersion});
   std::vector<Layer> layers;
-  for (const Keys &layer : keys.objects("layers"))
+  size_t members = 0;
+  for (const Keys &layer : keys.objects("layers")) {
     layers.push_back(readLayer(layer));
+    members += layers.back().names.size();
+    if (members > kMaxLayers)
+      return fail("{0}: over {1:N} layers", origin, kMaxLayers);
+  }
   std::vector<Array> arrays;
   for (Keys array : keys.objects("arrays"))
     arrays.push_back({array.string("name"), array.dimension("size")});
@@ -213,6 +219,7 @@ bool WeightsFile::recognises(StringRef path) {
 
 Expected<WeightsFile> WeightsFile::open(StringRef path) {
   QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
+  QFUSE_TRY(refuseForeignFile(*file));
   QFUSE_ASSIGN(WeightsHeader header, readHeader(*file));
   if (header.version != runtime::kWeightsVersion)
     return fail("{0}: format version {1} needs a later qfuse", path,
@@ -246,6 +253,11 @@ ArraySource WeightsFile::getArrays() const {
   };
 }
 
+static bool isPermutation(std::vector<int32_t> order) {
+  llvm::sort(order);
+  return llvm::equal(order, llvm::seq(int32_t(order.size())));
+}
+
 RowSource WeightsFile::getRows() const {
   return [file = file, data = directory.header.dataOffset](
              const Layer &layer, size_t member, int64_t first,
@@ -256,6 +268,10 @@ RowSource WeightsFile::getRows() const {
         strips(layout.stripsBytes(count));
     QFUSE_TRY(file->read(start, prelude));
     QFUSE_TRY(file->read(start + layout.bytes(first), strips));
-    return Packer(layout).unpack(prelude.data(), strips.data(), count);
+    Rows rows = Packer(layout).unpack(prelude.data(), strips.data(), count);
+    if (!isPermutation(rows.order))
+      return fail("{0}: the input order of '{1}' is damaged", file->path,
+                  layer.names[member]);
+    return rows;
   };
 }

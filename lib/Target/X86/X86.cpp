@@ -34,6 +34,17 @@ static constexpr Tile kZen4Int8[] = {
     {.rows = 8, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
 };
 
+// A Golden Cove server core keeps more reads in flight into L2 than into L1, and
+// more of two streams than of one.
+static constexpr Tile kGoldenCoveInt8[] = {
+    {.rows = 1, .strips = 2, .chains = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 2, .strips = 2, .chains = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 4, .strips = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 6, .strips = 2, .unroll = 8, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 8, .strips = 2, .repeat = 6, .unroll = 8, .prefetch = 4096, .l2Bits = 8},
+    kAvx512Int8[5],
+};
+
 // A strip is two vectors, and 16 registers hold at most 6 x 2 sums. Eight rows
 // do not fit, so they share one unpacked block between tiles.
 static constexpr Tile kAvx2Int8[] = {
@@ -56,9 +67,9 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
-// The same registers, with vpdpbusd's latency.
+// The same registers, with vpdpbusd's latency and Golden Cove's prefetch.
 static constexpr Tile kAvxVnniInt8[] = {
-    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192},
+    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
     {.rows = 2, .chains = 2, .unroll = 8, .prefetch = 8192},
     {.rows = 4, .repeat = 6, .unroll = 8, .prefetch = 8192, .l2Bits = 8},
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
@@ -112,13 +123,27 @@ static constexpr InstructionSet kInstructionSets[] = {
      .int8Tiles = kBaseline, .f32Tiles = kBaseline},
 };
 
+// Zen 4 issues vdpbf16ps as fast as an FMA, for twice the products. In LLVM's
+// model of Sapphire Rapids it takes as long as two.
+static constexpr InstructionSet kAvx512Bf16 = [] {
+  InstructionSet isa = kInstructionSets[0];
+  isa.name = "x86-64-avx512bf16";
+  isa.features = "+avx512vnni,+avx512bf16";
+  isa.requiredFeatures |= runtime::kX86Avx512Bf16;
+  isa.dot.pairIntrinsic = "llvm.x86.avx512bf16.dpbf16ps.512";
+  return isa;
+}();
+
 static constexpr CpuModel kModels[] = {
     {"alderlake", "x86-64-avxvnni"},
+    {"emeraldrapids", "x86-64-avx512", kGoldenCoveInt8},
     {"haswell", "x86-64-avx2"},
     {"icelake-server", "x86-64-avx512"},
+    {"sapphirerapids", "x86-64-avx512", kGoldenCoveInt8},
     {"znver3", "x86-64-avx2", kZen3Int8},
+    {"znver4", "x86-64-avx512bf16", kZen4Int8},
     {"znver4", "x86-64-avx512", kZen4Int8},
-    {"znver5", "x86-64-avx512"},
+    {"znver5", "x86-64-avx512bf16"},
 };
 // clang-format on
 
@@ -127,6 +152,7 @@ const CpuFamily &qfuse::getX86Family() {
                                         .arch = llvm::Triple::x86_64,
                                         .stripChannels = 16,
                                         .instructionSets = kInstructionSets,
+                                        .extensions = {&kAvx512Bf16, 1},
                                         .models = kModels};
   return kFamily;
 }

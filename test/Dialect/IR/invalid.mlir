@@ -222,7 +222,15 @@ func.func @widen_c1(%d: vector<8xi32>, %s: vector<8xi16>) {
 
 // -----
 
-// expected-error @+1 {{16-bit activations with fragments, and only with them}}
+func.func @pair_dot_c1(%s: vector<8xf32>, %w: vector<8xbf16>) {
+  // expected-error @+1 {{expected two weights for each sum}}
+  %d = qfuse.pair_dot %s, %w, %w : vector<8xf32>, vector<8xbf16>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{16-bit activations with fragments, and else only bf16 with dense bf16}}
 qfuse.kernel @kernel_c3 f16 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
 
 // -----

@@ -15,6 +15,14 @@ qfuse.param @a.weight linear : tensor<8x8xf32> {aliases = ["other.name"]}
 
 // -----
 
+// expected-warning @+1 {{'LM_head' matches no layer, since its letter case differs from 'lm_head'}}
+module {
+  qfuse.rule skip name = "LM_head" from "skips"
+  qfuse.param @model.lm_head.weight linear : tensor<8x8xf32>
+}
+
+// -----
+
 // expected-error @+1 {{--set 'b' matches no layer}}
 qfuse.rule skip pattern = "b" strength = override entry = "b" from "--set"
 qfuse.param @c.weight linear : tensor<8x8xf32>

@@ -63,7 +63,10 @@ private:
   int64_t period() const override;
   void seek(Value skipped) override;
 
+  Address locateFloats(ArrayRef<Address> strips, int64_t vector,
+                       int64_t column) const;
   Value loadFloats(ArrayRef<Address> strips, int64_t vector, int64_t column);
+  Value loadPairs(int64_t k, int64_t column);
   Value loadCodes(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value matrixHalf(int64_t step, int64_t half, int64_t column);

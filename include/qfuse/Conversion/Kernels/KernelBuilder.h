@@ -28,6 +28,8 @@ public:
   mlir::VectorType registerOf(mlir::Type element) const;
   mlir::VectorType floats() { return registerOf(getF32Type()); }
   mlir::VectorType bytes() { return registerOf(getI8Type()); }
+  /// What multiplyAdd() multiplies.
+  mlir::VectorType operands();
   /// The type of `qfuse.dot`'s sums.
   mlir::VectorType sums();
 

@@ -15,7 +15,14 @@ enum class Probe : uint8_t {
   /// Issue `count` units of independent dot products.
   Int8Peak,
   F32Peak,
+  BF16Peak,
 };
+
+inline Probe getPeakProbe(Activations activations) {
+  if (activations == Activations::Int8)
+    return Probe::Int8Peak;
+  return activations == Activations::F32 ? Probe::F32Peak : Probe::BF16Peak;
+}
 
 constexpr int64_t kProbeStateBytes = 4096;
 

@@ -16,6 +16,7 @@ public:
 
   Value defineDot(Value sums, Value codes, Value values, bool isSigned);
   Value defineMatrixDot(Value sums, Value codes, Value values);
+  Value definePairDot(Value sums, Value weights, Value values);
   Value definePermute(Value table, Value codes);
   /// Adds each pair of i16 into an i32.
   Value addPairsWide(Value sums);
@@ -23,6 +24,7 @@ public:
   Value extendToF32(Value vector);
   /// Of a vector of f32, to the nearest even.
   Value roundToF16(Value vector);
+  Value roundToBF16(Value vector);
 
 protected:
   static int64_t sizeInBits(Value vector);

@@ -151,11 +151,9 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
       memory, for any number of rows.
 
     Rows that do not fill a last staged tile go `tail` at a time, if that is
-    set and saves work. Packed weights are prefetched `prefetch`
-    bytes ahead. Those of up to `l2_bits` come only as far as L2, which keeps
-    the activations in L1. Wider ones are bound by memory, and come into L1.
-    Where the target has
-    a `qfuse.matrix_dot`, an even number of rows uses it.
+    set and saves work. Packed weights are prefetched `prefetch` bytes ahead:
+    those of up to `l2_bits` only as far as L2, and wider ones into L1. Where
+    the target has a `qfuse.matrix_dot`, an even number of rows uses it.
 
     (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
          and `unroll` is a power of two.

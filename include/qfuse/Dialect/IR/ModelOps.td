@@ -246,9 +246,10 @@ def QFuse_PackActivationsOp : QFuse_Op<"pack_activations", [Pure]> {
   let summary = "Cut the input into padded blocks, as floats or int8";
   let description = [{
     For int8, each block of each row is scaled so that its largest magnitude
-    becomes 127, and rounded to nearest. A GPU takes f16 or bf16, and pads as
-    it loads. If a weight's sides work on the input, the packing is `for` that
-    weight alone, and does that work first.
+    becomes 127, and rounded to nearest. A CPU pads to whole steps. A GPU takes
+    f16 or bf16, and pads to whole blocks as it loads. If a weight's sides work
+    on the input, the packing is `for` that weight alone, and does that work
+    first.
 
         %a = qfuse.pack_activations %x : tensor<?x4304xf32> ->
             tensor<?x4352x!quant.any<i8:f32>,

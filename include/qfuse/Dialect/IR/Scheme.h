@@ -63,6 +63,7 @@ struct Scheme {
   Sides sides = {};
 
   bool isDense() const { return bits == 0; }
+  bool isDenseBF16() const { return isDense() && floats == FloatKind::BF16; }
   /// No kernel reads such codes.
   bool isWide() const { return bits > kMaxBits; }
   int64_t symmetricZero() const {

@@ -111,6 +111,26 @@ def QFuse_MatrixDotOp : QFuse_Op<"matrix_dot", [Pure]> {
   let assemblyFormat = "$sums `,` $codes `,` $values attr-dict";
 }
 
+def QFuse_PairDotOp : QFuse_Op<"pair_dot", [Pure, AllTypesMatch<["sums", "result"]>,
+                                            AllTypesMatch<["weights", "values"]>]> {
+  let summary = "Add pairs of bf16 products to running sums";
+  let description = [{
+        result[i] = sums[i] + weights[2 * i + 1] * values[2 * i + 1]
+                            + weights[2 * i] * values[2 * i]
+
+    An instruction may take subnormal numbers for zero.
+
+    (C1) All vectors have the same size in bits.
+  }];
+  let arguments = (ins QFuse_Vector<[F32]>:$sums, QFuse_Vector<[BF16]>:$weights,
+                       QFuse_Vector<[BF16]>:$values);
+  let results = (outs QFuse_Vector<[F32]>:$result);
+  let assemblyFormat = [{
+    $sums `,` $weights `,` $values attr-dict `:` type($sums) `,` type($weights)
+  }];
+  let hasVerifier = 1;
+}
+
 def QFuse_WidenOp
     : QFuse_Op<"widen", [Pure, AllTypesMatch<["dots", "result"]>]> {
   let summary = "Add each lane's two i16 sums to its i32";

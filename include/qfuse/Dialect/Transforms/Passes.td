@@ -163,8 +163,9 @@ def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
 def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
   let summary = "Pack each matmul's input into its weight's blocks";
   let description = [{
-    Inserts `qfuse.pack_activations`. A CPU takes int8, or f32, as it always
-    does for dense weights and for tables that int8 cannot hold. A GPU takes f16, or bf16.
+    Inserts `qfuse.pack_activations`. A GPU takes f16 or bf16, and a CPU int8 or
+    f32. In the place of int8, weights that it cannot hold take f32, or bf16 if
+    they are dense bf16 and the target has `qfuse.pair_dot`.
   }];
   let options = [
     Option<"activations", "activations", "std::string", "",

@@ -18,6 +18,8 @@ struct ImportOptions {
   std::optional<FloatKind> scaleType, denseType;
   std::string outputs;
   bool layersOnly = false;
+  /// Leaves out the layers' functions: most of the IR, and nothing to a plan.
+  bool parametersOnly = false;
 };
 
 /// Of a float checkpoint that a config is to be applied to.
@@ -53,7 +55,8 @@ Expected<std::vector<ListedLayer>> parseLayerFlag(StringRef flag);
 
 /// The rules, and for each layer a parameter and a float function.
 mlir::OwningOpRef<mlir::ModuleOp> buildGraph(mlir::MLIRContext &context,
-                                             const Imported &imported);
+                                             const Imported &imported,
+                                             bool parametersOnly);
 
 void prependRules(mlir::ModuleOp module, ArrayRef<Rule> rules);
 

@@ -38,7 +38,7 @@ public:
     std::string problem;
   };
 
-  void addTensors(const Checkpoint &checkpoint, const QuantConfig &config);
+  Error addTensors(const Checkpoint &checkpoint, const QuantConfig &config);
   Error addListed(ArrayRef<ListedLayer> listed, StringRef source);
 
   Error addArchitecture(const Architecture &architecture,

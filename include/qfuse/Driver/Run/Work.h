@@ -3,7 +3,9 @@
 #ifndef QFUSE_DRIVER_RUN_WORK_H
 #define QFUSE_DRIVER_RUN_WORK_H
 
-#include "mlir/IR/BuiltinOps.h"
+#include "qfuse/Dialect/IR/Dialect.h"
+
+#include <map>
 
 namespace qfuse {
 
@@ -16,7 +18,7 @@ struct Work {
 
   /// Of the weights as they are stored; for experts, on average.
   double weightBytes = 0;
-  double int8Operations = 0, floatOperations = 0;
+  std::map<Activations, double> operations;
 };
 
 } // namespace qfuse

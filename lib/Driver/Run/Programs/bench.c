@@ -116,10 +116,9 @@ static void timeModel(const Kernel *kernel, const Variant *variant,
   double reads[Rounds], peaks[Rounds], seconds[MaxRowCounts][Rounds];
   int64_t dataBytes = (int64_t)(kernel->fileBytes - kernel->dataOffset);
   for (int round = 0; round < Rounds; ++round) {
-    reads[round] =
-        runProbe(variant->read, data, dataBytes / variant->read.amount);
-    peaks[round] =
-        measurePeak(kernel->takesInt8 ? variant->int8Peak : variant->f32Peak);
+    reads[round] = runProbe(variant->probes[0], data,
+                            dataBytes / variant->probes[0].amount);
+    peaks[round] = measurePeak(variant->probes[kernel->peak]);
     for (int index = 0; rowCounts[index]; ++index) {
       memset(y, 0xff, rowCounts[index] * n * sizeof(float));
       seconds[index][round] = timeCalls(model, &turn, x, rowCounts[index], y);

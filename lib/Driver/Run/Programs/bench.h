@@ -5,7 +5,7 @@
 #include "qfuse.h"
 
 /* Row r of the input is 127 or -127, by bit r % Patterns of each byte of the
- * strip, over and over. Both activation modes take that exactly. */
+ * strip, over and over. Every type of activations takes that exactly. */
 enum { Patterns = 3 };
 
 /* A module whose layers are copies of one. That is a prelude, and the strip
@@ -13,7 +13,8 @@ enum { Patterns = 3 };
 typedef struct Kernel {
   const char *name;
   const qfuse_module *module;
-  int takesInt8;
+  /* Which of a variant's probes multiplies as it does. */
+  int peak;
   /* Of one layer, as a checkpoint stores it. */
   double storedBytes;
   const uint8_t *header, *weights;
@@ -39,7 +40,8 @@ typedef struct Probe {
 
 typedef struct Variant {
   const char *name;
-  Probe read, int8Peak, f32Peak;
+  /* The first reads. */
+  Probe probes[4];
 } Variant;
 
 /* These end with a null name. */

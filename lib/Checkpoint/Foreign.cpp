@@ -1,0 +1,77 @@
+//===- Foreign.cpp - What people take for a checkpoint --------------------===//
+
+#include "qfuse/Checkpoint/Foreign.h"
+
+#include "qfuse/Checkpoint/Checkpoint.h"
+#include "llvm/Support/Path.h"
+
+using namespace qfuse;
+
+static constexpr StringLiteral kPickle =
+    "a pickle, which qfuse never opens, since that can run code\nnote: convert "
+    "it to safetensors where you trust it";
+static constexpr StringLiteral kGguf =
+    "a GGUF file, and qfuse reads safetensors";
+static constexpr StringLiteral kWebPage =
+    "a web page\nnote: download the raw file instead";
+
+/// Empty for anything else.
+static StringRef identify(StringRef start) {
+  // These start with the length of their header, which may look like anything.
+  bool isSafetensors =
+      start.substr(4).starts_with(StringLiteral::withInnerNUL("\0\0\0\0{"));
+  if (isSafetensors)
+    return "";
+  if (start.starts_with("version https://git-lfs"))
+    return "a Git LFS pointer\nnote: 'git lfs pull' fetches the file";
+  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2") ||
+      start.starts_with("\x80\4") || start.starts_with("\x80\5"))
+    return kPickle;
+  if (start.starts_with("GGUF"))
+    return kGguf;
+  if (start.starts_with_insensitive("<!doctype") || start.starts_with("<html"))
+    return kWebPage;
+  if (start.ltrim('\0').empty())
+    return "empty, or starts with zeros\nnote: finish its download";
+  return "";
+}
+
+Error qfuse::refuseForeignFile(const InputFile &file) {
+  QFUSE_ASSIGN(std::string start,
+               file.readString(0, std::min<uint64_t>(file.size, 32)));
+  StringRef kind = identify(start);
+  return kind.empty() ? Error::success()
+                      : fail("{0}: this is {1}", file.path, kind);
+}
+
+Error qfuse::refuseForeignFolder(StringRef folder) {
+  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ""));
+  bool hasSafetensors = llvm::any_of(
+      files, [](StringRef file) { return file.ends_with(".safetensors"); });
+  for (StringRef file : files) {
+    StringRef name = llvm::sys::path::filename(file);
+    auto [stem, ending] = name.rsplit('.');
+    // aria2 gives a file its full size and name from the start.
+    if (stem.contains(".safetensors") &&
+        llvm::is_contained(
+            {"aria2", "crdownload", "incomplete", "part", "partial"}, ending))
+      return fail("{0}: a download is unfinished\nnote: finish it, or delete "
+                  "this file if it is left over",
+                  file);
+    // As PEFT, mlx-lm and diffusers name theirs.
+    if (llvm::is_contained({"bin", "safetensors"}, ending) &&
+        llvm::is_contained(
+            {"adapter_model", "adapters", "pytorch_lora_weights"}, stem))
+      return fail("{0}: this is an adapter, which qfuse does not apply\nnote: "
+                  "merge it into its base model, and compile that",
+                  file);
+    bool isPickle =
+        llvm::is_contained({"bin", "ckpt", "pkl", "pt", "pth"}, ending) &&
+        stem != "training_args";
+    if (!hasSafetensors && (isPickle || ending == "gguf"))
+      return fail("{0}: this is {1}\nnote: name a config file to plan or "
+                  "compile with no weights",
+                  file, isPickle ? kPickle : kGguf);
+  }
+  return Error::success();
+}
