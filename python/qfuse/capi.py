@@ -2,13 +2,16 @@
 
 import ctypes
 import enum
+import functools
+import math
 import os
+import re
 import weakref
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +20,13 @@ from . import structs
 
 Floats = NDArray[np.float32]
 Cancel = Callable[[], bool]
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self, *, stream: None = None) -> Any: ...
+
+
+Array = ArrayLike | SupportsDLPack
 
 
 class Status(enum.IntEnum):
@@ -45,6 +55,43 @@ def _release_with(owner: object, release: Callable[[c_void_p], object], handle: 
     finalizer.atexit = False  # Another thread may then still be inside a call.
 
 
+def _view(name: str, values: Any) -> NDArray[Any]:
+    """Copies neither NumPy's arrays nor those that speak DLPack."""
+    if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
+        return np.asarray(values)
+    try:
+        return np.from_dlpack(values)
+    except (BufferError, RuntimeError) as error:
+        raise Error(f"'{name}' must be on the CPU, in a type that NumPy has: {error}") from error
+
+
+_libraries: dict[tuple[int, int], ctypes.CDLL] = {}
+
+
+def _open_library(path: Path) -> ctypes.CDLL:
+    """By its descriptor: given a path that it knows, the loader keeps to the older file."""
+    try:
+        status = path.stat()
+        if (key := (status.st_dev, status.st_ino)) not in _libraries:
+            _libraries[key] = ctypes.CDLL(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}")
+    except OSError as error:
+        # The loader calls a library for another processor missing.
+        hint = "; is it for this machine?" if path.exists() else ""
+        raise Error(f"{path}: cannot be loaded: {error}{hint}", Status.CANNOT_READ) from error
+    return _libraries[key]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """As `qfuse_layer_info`."""
+
+    n: int
+    k: int
+    bits: int
+    group_size: int
+    activations: str
+
+
 @dataclass(frozen=True)
 class Tower:
     """As `qfuse_tower_info`."""
@@ -66,26 +113,41 @@ class ImageFeatures:
 
 
 class Model:
-    """A library with a language model, a vision tower or both.
+    """A library's layers, and any language model or vision tower around them.
 
     It closes once nothing refers to it, or to a context of it. Without a language model, the sizes
     that describe one are 0.
     """
 
-    def __init__(self, library: str | Path, threads: int = 0, variant: str | None = None) -> None:
-        """Takes NAME.so, beside which NAME.qfw lies."""
+    def __init__(
+        self,
+        library: str | os.PathLike[str],
+        threads: int = 0,
+        variant: str | None = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """Takes NAME.so, beside which NAME.qfw lies. `name` is that of `--name`, if it had one."""
+        if ctypes.c_int32(threads).value != threads:
+            raise Error(f"'threads' cannot be {threads}")
         path = Path(library).resolve()
-        self._library = ctypes.CDLL(str(path))
+        self._library = _open_library(path)
+        self._library.qfuse_model_layer_count.restype = c_int64
+        self._library.qfuse_model_variant.restype = c_char_p
         self._library.qfuse_last_error.restype = c_char_p
         self._library.qfuse_context_length.restype = c_int64
         self._library.qfuse_context_bytes.restype = c_int64
         self._handle = c_void_p()
         options = structs.Options(ctypes.sizeof(structs.Options), threads)
         options.variant = variant.encode() if variant else None
-        module = getattr(self._library, f"{path.stem}_module")
+        symbol = re.sub(rb"\W|^(?=\d)", b"_", os.fsencode(name or path.stem)).decode() + "_module"
+        if not (module := getattr(self._library, symbol, None)):
+            raise Error(f"{path} has no '{symbol}'; qfuse.Model(name=...) takes another prefix")
         weights = os.fsencode(path.with_suffix(".qfw"))
         self._call("qfuse_model_open", module, weights, byref(options), byref(self._handle))
         _release_with(self, self._library.qfuse_model_close, self._handle)
+
+        self.variant: str = self._library.qfuse_model_variant(self._handle).decode()
 
         tower = structs.TowerInfo(ctypes.sizeof(structs.TowerInfo))
         self.tower: Tower | None = None
@@ -95,7 +157,7 @@ class Model:
         info = structs.ModelInfo(ctypes.sizeof(structs.ModelInfo))
         status = self._library.qfuse_model_describe(self._handle, byref(info))
         self.has_language_model: bool = status == Status.OK
-        if not self.tower:
+        if status != Status.NO_FORWARD_PASS:
             self._check(status)
         self.has_logits = bool(info.has_logits)
         self.vocabulary_size: int = info.vocabulary_size
@@ -107,6 +169,13 @@ class Model:
         self.state_bytes: int = info.state_bytes
         self.has_coordinates = bool(info.has_coordinates)
         self.deepstack_count: int = info.deepstack_count
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        """It never changes, so copies of what holds it share it."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a qfuse.Model lives in one process; load it again in the other")
 
     def _check(self, status: int) -> None:
         if status:
@@ -143,15 +212,41 @@ class Model:
             if raised:
                 raise raised[0] from None
 
+    @functools.cached_property
+    def layers(self) -> dict[str, Layer]:
+        """By their names in the checkpoint."""
+        layers, info = {}, structs.LayerInfo(ctypes.sizeof(structs.LayerInfo))
+        for index in range(self._library.qfuse_model_layer_count(self._handle)):
+            self._call("qfuse_model_layer", self._handle, c_int64(index), byref(info))
+            layer = Layer(info.n, info.k, info.bits, info.group_size, info.activations.decode())
+            layers[os.fsdecode(info.name)] = layer
+        return layers
+
+    def linear(self, layer: str, x: Array, *, out: Array | None = None) -> Floats:
+        """x * W^T + bias, from the shape [..., K] to [..., N]."""
+        if not (info := self.layers.get(layer)):
+            raise Error(f"no layer is named {layer!r}", Status.NO_SUCH_LAYER)
+        given = _view("x", x)
+        if given.shape[-1:] != (info.k,) or given.dtype.kind not in "fiu":
+            raise Error(f"'x' is {given.dtype} {given.shape}, and {layer!r} takes (..., {info.k})")
+        rows, shape = np.ascontiguousarray(given, np.float32), (*given.shape[:-1], info.n)
+        y = np.empty(shape, np.float32) if out is None else _view("out", out)
+        is_plain = y.dtype == np.float32 and y.flags.c_contiguous and y.flags.writeable
+        if y.shape != shape or not is_plain or np.may_share_memory(rows, y):
+            raise Error(f"'out' must be writable, contiguous float32 {shape}, and apart from 'x'")
+        count = c_int64(math.prod(shape[:-1]))
+        self._call("qfuse_linear", self._handle, os.fsencode(layer), rows.ctypes, count, y.ctypes)
+        return y
+
     def require_tower(self) -> Tower:
         if not self.tower:
             message = "the model has no vision tower, or 'image' is not among its outputs"
             raise Error(message, Status.NO_FORWARD_PASS)
         return self.tower
 
-    def encode_image(self, pixels: ArrayLike, *, cancel: Cancel | None = None) -> ImageFeatures:
+    def encode_image(self, pixels: Array, *, cancel: Cancel | None = None) -> ImageFeatures:
         """Takes normalized RGB of the shape [height, width, 3], as `qfuse_encode_image` does."""
-        tower, given = self.require_tower(), np.asarray(pixels)
+        tower, given = self.require_tower(), _view("pixels", pixels)
         if given.shape[2:] != (3,):
             raise Error(f"'pixels' has the shape {given.shape}, expected (height, width, 3)")
         if given.dtype.kind != "f":
@@ -177,8 +272,8 @@ class Output:
     hidden: dict[int, Floats]
 
 
-def _convert(name: str, values: ArrayLike, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
-    given = np.asarray(values)
+def _convert(name: str, values: Array, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+    given = _view(name, values)
     array: NDArray[Any] = np.ascontiguousarray(given, dtype)
     if given.shape != shape:
         raise Error(f"'{name}' has the shape {given.shape}, expected {shape}")
@@ -196,6 +291,9 @@ class Context:
         model._call("qfuse_context_create", model._handle, c_int64(max_tokens), byref(self._handle))
         _release_with(self, model._library.qfuse_context_destroy, self._handle)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a qfuse.Context is copied with 'copy_from', and cannot be pickled")
+
     def __len__(self) -> int:
         return int(self.model._library.qfuse_context_length(self._handle))
 
@@ -211,19 +309,20 @@ class Context:
 
     def eval(
         self,
-        tokens: ArrayLike | None = None,
+        tokens: Array | None = None,
         *,
-        embeddings: ArrayLike | None = None,
-        positions: ArrayLike | None = None,
-        coordinates: ArrayLike | None = None,
-        deepstack: ArrayLike | None = None,
-        mask: ArrayLike | None = None,
+        embeddings: Array | None = None,
+        positions: Array | None = None,
+        coordinates: Array | None = None,
+        deepstack: Array | None = None,
+        mask: Array | None = None,
         all_logits: bool = False,
         cancel: Cancel | None = None,
     ) -> Output:
         """Appends tokens, as `qfuse_eval_batch` does."""
         model, depth = self.model, self.model.deepstack_count
-        count = len(np.atleast_1d(np.asarray(embeddings if tokens is None else tokens)))
+        first = ("embeddings", embeddings) if tokens is None else ("tokens", tokens)
+        count = len(np.atleast_1d(_view(*first)))
         inputs = {
             name: _convert(name, values, dtype, shape)
             for name, values, dtype, shape in (

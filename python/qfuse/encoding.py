@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .cache import find_checkpoint
 from .capi import Context, Error, Floats, Model
+from .hub import find_checkpoint
 from .processor import Processor
 
 if TYPE_CHECKING:

@@ -16,6 +16,18 @@ class Options(ctypes.Structure):
     )
 
 
+class LayerInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("bits", c_int32),
+        ("name", c_char_p),
+        ("n", c_int64),
+        ("k", c_int64),
+        ("group_size", c_int64),
+        ("activations", c_char_p),
+    )
+
+
 class ModelInfo(ctypes.Structure):
     _fields_ = (
         ("size", c_uint32),

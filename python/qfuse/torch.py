@@ -1,0 +1,222 @@
+"""Puts compiled kernels in the place of a PyTorch model's quantized linear layers."""
+
+import difflib
+import itertools
+import re
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import safetensors
+import torch
+
+from . import cache
+from .capi import Error, Model
+from .compiler import CompilerWarning, Source, run_on
+from .hub import find_checkpoint
+from .planning import PlannedLayer, plan
+from .settings import list_shards
+
+__all__ = ["Linear", "load", "swap"]
+
+Module = TypeVar("Module", bound=torch.nn.Module)
+Rename = Callable[[str], str]
+
+_RENAME = "\nnote: 'rename' turns the checkpoint's names into the model's"
+
+# An op's arguments cannot be objects, so it finds its model by a number.
+_models: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+@torch.library.custom_op("qfuse::linear", mutates_args=(), device_types="cpu")
+def _linear(x: torch.Tensor, model: int, layer: str, n: int) -> torch.Tensor:
+    y = torch.empty((*x.shape[:-1], n), dtype=torch.float32)
+    _models[model].linear(layer, x.detach().float().numpy(), out=y.numpy())
+    return y.to(x.dtype)
+
+
+@_linear.register_fake
+def _shape_linear(x: torch.Tensor, model: int, layer: str, n: int) -> torch.Tensor:
+    return x.new_empty((*x.shape[:-1], n))
+
+
+class Linear(torch.nn.Module):
+    """A compiled layer with its bias, for inference on the CPU. It keeps its input's float type."""
+
+    def __init__(self, model: Model, layer: str) -> None:
+        super().__init__()
+        self.layer = layer
+        self.out_features, self.in_features = model.layers[layer].n, model.layers[layer].k
+        self._model, self._number = model, next(_numbers)
+        _models[self._number] = model
+        # Empty, for the models that ask a layer's weight for its type and device.
+        self.register_buffer("weight", torch.empty(0), persistent=False)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return _linear(input, self._number, self.layer, self.out_features)
+
+    def extra_repr(self) -> str:
+        layer = self._model.layers[self.layer]
+        return f"in_features={layer.k}, out_features={layer.n}, bits={layer.bits}"
+
+
+def _select(names: Iterable[str]) -> list[str]:
+    """Few patterns that match all these names."""
+    return sorted({"^" + re.sub(r"\d+", r"\\d+", re.escape(name)) + "$" for name in names})
+
+
+def _match_linears(
+    model: torch.nn.Module, layers: list[PlannedLayer], rename: Rename, folder: Path
+) -> dict[str, str]:
+    """The checkpoint's layer for each of the model's paths that takes a kernel."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    # A head that is tied to an embedding is stored only as that.
+    sharers: dict[int, list[str]] = {}
+    for path, module in modules.items():
+        if isinstance(weight := getattr(module, "weight", None), torch.nn.Parameter):
+            sharers.setdefault(id(weight), []).append(path)
+    stored = {rename(layer.name) for layer in layers}
+
+    matches = {}
+    for layer in layers:
+        if (own := rename(layer.name)) not in modules:
+            near = "".join(f", but '{p}'" for p in difflib.get_close_matches(own, modules, 1))
+            raise Error(
+                f"{folder}: '{layer.name}' is quantized, and the model has no module '{own}'{near}"
+                + _RENAME
+            )
+        tied = sharers.get(id(getattr(modules[own], "weight", None)), [])
+        for path in [own, *(path for path in tied if path not in stored)]:
+            module = modules[path]
+            if layer.kind == "convolution" or isinstance(module, torch.nn.Embedding):
+                continue
+            shape = getattr(module, "out_features", None), getattr(module, "in_features", None)
+            if shape != (layer.n, layer.k):
+                raise Error(
+                    f"{folder}: '{layer.name}' is a linear layer of {layer.n} x {layer.k}, and the "
+                    f"model's '{path}' is {type(module).__name__}({module.extra_repr()})"
+                )
+            if any(hasattr(inner, "in_features") for inner in list(module.modules())[1:]):
+                raise Error(
+                    f"{folder}: the model's '{path}' holds other linear layers, which swapping "
+                    "it would drop\nnote: merge an adapter before quantizing"
+                )
+            if path != own and getattr(module, "bias", None) is not None:
+                continue  # The embedding's kernel would not add it.
+            if getattr(module, "bias", None) is not None and not layer.bias:
+                raise Error(f"{folder}: '{layer.name}' has no bias, and the model's '{path}' has")
+            matches[path] = layer.name
+    if not matches:
+        raise Error(f"{folder} has no quantized linear layer")
+    return matches
+
+
+def swap(
+    model: torch.nn.Module,
+    checkpoint: Source,
+    *,
+    activations: Literal["int8", "f32"] = "int8",
+    threads: int | None = None,
+    rename: Rename = str,
+) -> list[str]:
+    """Replaces the modules that the checkpoint has as quantized linears, and returns their paths.
+
+    The weights come from the checkpoint's files, not from the model. `rename` turns the
+    checkpoint's names into the model's, and `threads` is by default PyTorch's own count.
+    """
+    folder = find_checkpoint(checkpoint)
+    layers = [layer for layer in plan(folder, model="none").layers.values() if layer.quantized]
+    matches = _match_linears(model, layers, rename, folder)
+    compiled = cache.load(
+        folder,
+        threads=torch.get_num_threads() if threads is None else threads,
+        model="none",
+        only=_select(matches.values()),
+        activations=activations,
+    )
+    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+    for path, name in matches.items():
+        parent, _, child = path.rpartition(".")
+        linear = Linear(compiled, name).to(dtype).train(model.training)
+        model.get_submodule(parent).add_module(child, linear)
+    return list(matches)
+
+
+def _read_tensors(
+    files: Iterable[Path], is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for file in files:
+        with safetensors.safe_open(file, "pt") as tensors:
+            for name in filter(is_wanted, tensors.keys()):
+                yield name, tensors.get_tensor(name)
+
+
+def _read_rest(folder: Path, swapped: set[str]) -> dict[str, torch.Tensor]:
+    """All but those layers. Quantized embeddings and convolutions become floats."""
+    layers = plan(folder, model="none").layers.values()
+    quantized = {layer.name for layer in layers if layer.quantized}
+
+    def is_plain(name: str) -> bool:
+        owners = list(itertools.accumulate(name.split(".")[:-1], "{}.{}".format))
+        is_bias = name.endswith(".bias") and owners[-1] not in swapped
+        return is_bias or quantized.isdisjoint(owners)
+
+    tensors = dict(_read_tensors(list_shards(folder), is_plain))
+    if others := quantized - swapped:
+        with tempfile.TemporaryDirectory() as scratch:
+            file, names = Path(scratch, "floats.safetensors"), {f"{n}.weight" for n in others}
+            run_on("dequantize", folder, {"model": "none", "only": _select(others)}, "-o", file)
+            tensors.update(_read_tensors([file], names.__contains__))
+    return tensors
+
+
+def load(
+    build: Callable[[], Module],
+    checkpoint: Source,
+    *,
+    activations: Literal["int8", "f32"] = "int8",
+    threads: int | None = None,
+    rename: Rename = str,
+) -> Module:
+    """Has `build` make the float model with no memory for its parameters, and fills it.
+
+    So this needs none of the quantizer's own code. The options are those of `swap`.
+    """
+
+    def hollow(_: torch.nn.Module, __: str, new: torch.nn.Parameter) -> torch.nn.Parameter | None:
+        # Tied parameters must stay one object. Buffers stay real, since few are stored.
+        return None if new.is_meta else torch.nn.Parameter(new.to("meta"), requires_grad=False)
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(hollow):
+        model = build()
+    model.eval()
+    folder = find_checkpoint(checkpoint)
+    paths = set(swap(model, folder, activations=activations, threads=threads, rename=rename))
+    names = {model.get_submodule(path).layer for path in paths}
+    rest = _read_rest(folder, {name for name in names if rename(name) in paths})
+
+    places, unused = model.state_dict(keep_vars=True), []
+    for name, tensor in rest.items():
+        if (place := places.get(rename(name))) is None:
+            unused.append(name)
+        elif place.shape != tensor.shape:
+            raise Error(
+                f"{folder}: '{name}' has shape {list(tensor.shape)}, and the model's has "
+                f"{list(place.shape)}"
+            )
+        elif place.is_meta:
+            filled = torch.nn.Parameter(tensor.to(place.dtype), requires_grad=False)
+            torch.utils.swap_tensors(place, filled)
+        else:
+            place.copy_(tensor)
+    if missing := [name for name, place in places.items() if place.is_meta]:
+        hint = f", and it has no place for '{unused[0]}'{_RENAME}" if unused else ""
+        raise Error(f"{folder}: missing tensor '{missing[0]}', which the model needs{hint}")
+    if unused:
+        message = f"{folder}: the model has no place for {len(unused)} tensors: '{unused[0]}', ..."
+        warnings.warn(message, CompilerWarning, stacklevel=2)
+    return model
