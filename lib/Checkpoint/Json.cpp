@@ -29,10 +29,22 @@ namespace {
 /// repeated keys, and for a Json searches all keys to add one.
 template <typename Dom>
 struct Builder : nlohmann::json_sax<Dom> {
-  /// Takes a member of the outermost object in its place; false stops parsing.
-  using Taker = llvm::function_ref<bool(std::string key, const Dom &value)>;
+  using Take = llvm::function_ref<Error(std::string key, const Dom &value)>;
 
-  Builder(StringRef text, Taker take) : text(text), take(take) {}
+  /// With `take`, the members of the outermost object go there instead.
+  Builder(StringRef text, const Twine &origin, Take take = nullptr)
+      : text(text), origin(origin.str()), take(take) {}
+
+  Expected<Dom> parseObject() && {
+    if (!llvm::json::isUTF8(text) || text.contains('\0'))
+      stop("not UTF-8 text");
+    else if (Dom::sax_parse(text.begin(), text.end(), this) &&
+             !root.is_object())
+      stop(formatv("expected a JSON object, found {0}", root.type_name()));
+    if (problem)
+      return std::move(*problem);
+    return std::move(root);
+  }
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -64,7 +76,7 @@ struct Builder : nlohmann::json_sax<Dom> {
 
   bool add(Dom value) {
     if (take && open.size() == 1 && open.back().value.is_object())
-      return take(std::move(open.back().key), value);
+      return proceedUnless(take(std::move(open.back().key), value));
     if (open.empty())
       root = std::move(value);
     else
@@ -92,8 +104,13 @@ struct Builder : nlohmann::json_sax<Dom> {
   }
 
   bool stop(const Twine &why) {
-    problem = why.str();
-    return false;
+    return proceedUnless(fail("{0}: {1}", origin, why.str()));
+  }
+
+  bool proceedUnless(Error error) {
+    if (error)
+      problem.emplace(std::move(error));
+    return !problem;
   }
 
   /// An object or array whose end is still to come.
@@ -105,51 +122,28 @@ struct Builder : nlohmann::json_sax<Dom> {
   };
 
   StringRef text;
-  Taker take;
+  std::string origin;
+  Take take;
   std::vector<Container> open;
   Dom root;
-  std::string problem;
+  std::optional<Error> problem;
 };
 
 } // namespace
 
-template <typename Dom>
-static Expected<Dom> parseObject(StringRef text, const Twine &origin,
-                                 typename Builder<Dom>::Taker take = nullptr) {
-  if (!llvm::json::isUTF8(text) || text.contains('\0'))
-    return fail("{0}: not UTF-8 text", origin.str());
-  Builder<Dom> builder(text, take);
-  if (!Dom::sax_parse(text.begin(), text.end(), &builder))
-    return fail("{0}: {1}", origin.str(), builder.problem);
-  if (!builder.root.is_object())
-    return fail("{0}: expected a JSON object, found {1}", origin.str(),
-                builder.root.type_name());
-  return std::move(builder.root);
-}
-
 Expected<Json> qfuse::parseJson(StringRef text, const Twine &origin) {
-  return parseObject<Json>(text, origin);
+  return Builder<Json>(text, origin).parseObject();
 }
 
 Expected<SortedJson> qfuse::parseSortedJson(StringRef text,
                                             const Twine &origin) {
-  return parseObject<SortedJson>(text, origin);
+  return Builder<SortedJson>(text, origin).parseObject();
 }
 
 Error qfuse::parseMembers(
     StringRef text, const Twine &origin,
     llvm::function_ref<Error(std::string, const SortedJson &)> take) {
-  std::optional<Error> refusal;
-  Expected<SortedJson> parsed = parseObject<SortedJson>(
-      text, origin, [&](std::string key, const SortedJson &value) {
-        if (Error error = take(std::move(key), value))
-          refusal.emplace(std::move(error));
-        return !refusal;
-      });
-  if (!refusal)
-    return parsed.takeError();
-  consumeError(parsed.takeError());
-  return std::move(*refusal);
+  return Builder<SortedJson>(text, origin, take).parseObject().takeError();
 }
 
 void qfuse::printJson(const Json &value, raw_ostream &out) {
