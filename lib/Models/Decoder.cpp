@@ -20,6 +20,23 @@ static int64_t readMaxPositions(Keys config, int64_t byDefault) {
   return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
 }
 
+std::vector<std::string> qfuse::readLayerTypes(Keys config, int64_t blocks,
+                                               ArrayRef<StringRef> known,
+                                               bool isOpenEnded) {
+  std::vector<std::string> types = config.strings("layer_types");
+  if (isOpenEnded ? std::ssize(types) < blocks
+                  : !types.empty() && std::ssize(types) != blocks) {
+    config.reject("layer_types", "must have one entry for each layer");
+    return {};
+  }
+  for (const std::string &type : ArrayRef(types).take_front(blocks))
+    if (!llvm::is_contained(known, type))
+      config.reject("layer_types",
+                    "has \"" + type +
+                        "\", which this model has no settings for");
+  return types;
+}
+
 Decoder::Heads Decoder::readHeads(std::optional<int64_t> defaultSize) {
   int64_t queries = config.integer("num_attention_heads", 1, kMaxRepeats);
   int64_t keyValues =

@@ -17,19 +17,12 @@ static std::optional<int64_t> readWindow(Keys config, StringRef type,
     config.any("sliding_window");
   }
 
-  std::vector<std::string> kinds = config.strings("layer_types");
-  if (!kinds.empty() && std::ssize(kinds) != blocks) {
-    config.reject("layer_types", "must have one entry for each layer");
-  } else if (!kinds.empty()) {
-    bool isListed = kinds[block] == "sliding_attention";
-    bool canSlide = !isNull && (type == "mistral" ||
-                                config.boolean("use_sliding_window", false));
-    if (isListed ? !canSlide : kinds[block] != "full_attention")
-      config.reject("layer_types",
-                    "has \"" + kinds[block] +
-                        "\", which this model has no settings for");
-    slides = isListed;
-  }
+  SmallVector<StringRef> known = {"full_attention"};
+  if (config.has("layer_types") && !isNull &&
+      (type == "mistral" || config.boolean("use_sliding_window", false)))
+    known.push_back("sliding_attention");
+  if (auto types = readLayerTypes(config, blocks, known); !types.empty())
+    slides = types[block] == "sliding_attention";
   if (!slides)
     return std::nullopt;
   return config.integer("sliding_window", 1, INT32_MAX, 4096);

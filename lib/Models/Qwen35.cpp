@@ -84,17 +84,11 @@ static std::vector<std::string> readBlockTypes(Decoder &decoder) {
   Keys &config = decoder.config;
   int64_t interval =
       config.integer("full_attention_interval", 1, kMaxRepeats, 4);
-  std::vector<std::string> types = config.strings("layer_types");
-  if (!types.empty() && std::ssize(types) != decoder.blocks)
-    config.reject("layer_types", "must have one entry for each layer");
+  std::vector<std::string> types = readLayerTypes(
+      config, decoder.blocks, {"full_attention", "linear_attention"});
   for (int64_t index = std::ssize(types); index < decoder.blocks; ++index)
     types.emplace_back((index + 1) % interval == 0 ? "full_attention"
                                                    : "linear_attention");
-  for (const std::string &type : types)
-    if (type != "full_attention" && type != "linear_attention")
-      config.reject("layer_types",
-                    "has \"" + type +
-                        "\", which this model has no settings for");
   return types;
 }
 

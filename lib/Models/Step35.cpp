@@ -83,15 +83,11 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
   if (block == 0)
     checkConstants(config);
   // The references disagree on what a config without the types means.
-  std::vector<std::string> types = config.strings("layer_types");
-  if (std::ssize(types) < blocks) {
-    config.reject("layer_types", "must have an entry for each layer");
+  std::vector<std::string> types =
+      readLayerTypes(config, blocks, {"full_attention", "sliding_attention"},
+                     /*isOpenEnded=*/true);
+  if (types.empty())
     return {};
-  }
-  if (types[block] != "full_attention" && types[block] != "sliding_attention")
-    config.reject("layer_types",
-                  "has \"" + types[block] +
-                      "\", which this model has no settings for");
   std::vector<std::string> scaled = config.strings("yarn_only_types");
   // Saved by transformers 5, the list moves in with the scaling.
   Keys inner = findRopeKeys(config);

@@ -25,6 +25,13 @@ Keys findRopeKeys(Keys config);
 mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
                           int64_t maxPositions, const RopeSetting &setting);
 
+/// The `layer_types` of the blocks, each of which must be `known`; empty if
+/// absent or of the wrong length. An open-ended list is required, and may go on
+/// after the blocks.
+std::vector<std::string> readLayerTypes(Keys config, int64_t blocks,
+                                        ArrayRef<StringRef> known,
+                                        bool isOpenEnded = false);
+
 /// Builds a language model's part, with Hugging Face's usual names.
 struct Decoder : PartBuilder {
   Decoder(Keys config, int64_t defaultMaxPositions);
