@@ -15,17 +15,26 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-/// Null, after an error, if the text is not tiles.
-static Attribute parseTiles(StringRef option, MLIRContext *context) {
+/// Null if the option is not given.
+static FailureOr<ArrayAttr> parseTiles(StringRef option, MLIRContext *context) {
+  if (option.empty())
+    return ArrayAttr();
   SmallVector<Attribute> tiles;
   for (StringRef fields : llvm::split(option, ';')) {
     // The parser names the text as the place of its errors.
     tiles.push_back(
         parseAttribute(("#qfuse.tile<" + fields + ">").str(), context));
     if (!tiles.back())
-      return nullptr;
+      return failure();
   }
   return ArrayAttr::get(context, tiles);
+}
+
+static ArrayAttr listUsualTiles(KernelOp kernel, const InstructionSet &isa) {
+  SmallVector<Attribute> tiles;
+  for (const Tile &tile : getTiles(kernel, isa))
+    tiles.push_back(tile.getAttr(kernel.getContext()));
+  return ArrayAttr::get(kernel.getContext(), tiles);
 }
 
 namespace {
@@ -46,22 +55,17 @@ void ChooseTiles::runOnOperation() {
     return signalPassFailure();
   }
 
-  Builder builder(module);
+  FailureOr<ArrayAttr> int8 = parseTiles(int8Tiles, &getContext());
+  FailureOr<ArrayAttr> f32 = parseTiles(f32Tiles, &getContext());
+  if (failed(int8) || failed(f32))
+    return signalPassFailure();
+
   for (KernelOp kernel : module.getOps<KernelOp>()) {
-    StringRef option =
-        kernel.getActivations() == Activations::Int8 ? int8Tiles : f32Tiles;
+    ArrayAttr given =
+        kernel.getActivations() == Activations::Int8 ? *int8 : *f32;
     NamedAttrList lists;
-    for (const InstructionSet &isa : target->variants) {
-      auto usual = llvm::map_to_vector(getTiles(kernel, isa),
-                                       [&](const Tile &tile) -> Attribute {
-                                         return tile.getAttr(&getContext());
-                                       });
-      Attribute tiles = option.empty() ? builder.getArrayAttr(usual)
-                                       : parseTiles(option, &getContext());
-      if (!tiles)
-        return signalPassFailure();
-      lists.append(isa.name, tiles);
-    }
+    for (const InstructionSet &isa : target->variants)
+      lists.append(isa.name, given ? given : listUsualTiles(kernel, isa));
     if (!lists.empty())
       kernel.setTilesAttr(lists.getDictionary(&getContext()));
     if (failed(kernel.verify()))

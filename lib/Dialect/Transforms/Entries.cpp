@@ -46,6 +46,14 @@ void qfuse::forEachRow(IndexBuilder &b, Value rows,
   });
 }
 
+void qfuse::packRow(IndexBuilder &b, KernelOp kernel, Value weights,
+                    Value input, Value row, Value packed, Value slot) {
+  bool needsWeights = getScheme(kernel.getType()).sides.preparesInput();
+  PackRowOp::create(b, kernel.getSymName(), input, row, packed, slot,
+                    /*other_kernels=*/nullptr, ValueRange(),
+                    needsWeights ? weights : nullptr);
+}
+
 /// Runs the first tile that takes the rows, or else the last.
 static void runOneTile(IndexBuilder &b, KernelOp kernel, ArrayRef<Tile> tiles,
                        const Strips &strips) {
@@ -64,19 +72,16 @@ static void runOneTile(IndexBuilder &b, KernelOp kernel, ArrayRef<Tile> tiles,
            [&] { runOneTile(b, kernel, tiles.drop_front(), strips); });
 }
 
-int64_t qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
-                         const InstructionSet &isa, const Strips &strips) {
+void qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
+                      const InstructionSet &isa, const Strips &strips) {
   KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
   SmallVector<Tile> tiles = getTiles(kernel, isa);
-  int64_t scratchBytes = plan.scratchBytes(tiles.back());
   Tile *repeated = llvm::find_if(tiles, [&](const Tile &tile) {
     return tile.staging == Staging::None &&
            (tile.repeat > 1 || &tile == &tiles.back());
   });
-  if (repeated == tiles.end()) {
-    runOneTile(b, kernel, tiles, strips);
-    return scratchBytes;
-  }
+  if (repeated == tiles.end())
+    return runOneTile(b, kernel, tiles, strips);
 
   // Its last pass has fewer rows, which one of the tiles before it may suit.
   int64_t mostRows = repeated->maxRows();
@@ -96,7 +101,11 @@ int64_t qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
   else
     b.branch(b.atMost(strips.rows, b.index(mostRows)), runPasses,
              [&] { runOneTile(b, kernel, tiles.back(), strips); });
-  return scratchBytes;
+}
+
+int64_t qfuse::getStagingBytes(KernelOp kernel, const InstructionSet &isa) {
+  return KernelPlan(getLayout(kernel.getType()), kernel.getActivations(), isa)
+      .scratchBytes(getTiles(kernel, isa).back());
 }
 
 LogicalResult

@@ -72,8 +72,7 @@ PartScheduler::Grouping::Grouping(PartScheduler &part, GroupedMatmulOp op)
          plan.layout.bytes(n)});
     slotUnit = std::max(slotUnit, plan.rowsPerStream());
     slotBytes = std::max(slotBytes, plan.packedRowBytes());
-    stagingBytes = std::max(
-        stagingBytes, plan.scratchBytes(getTiles(kernel, part.isa).back()));
+    stagingBytes = std::max(stagingBytes, getStagingBytes(kernel, part.isa));
   }
   if (params.size() > 1)
     directory = buildDirectory(params);
@@ -176,11 +175,7 @@ void PartScheduler::Grouping::gather() {
                        b.getF32Type(), b.index(1));
     Value into = viewPacked(expert);
     withWeights(expert, [&](KernelOp kernel, Value weights) {
-      PackRowOp::create(b, kernel.getSymName(), row, b.index(0), into, slot,
-                        /*other_kernels=*/nullptr, ValueRange(),
-                        getScheme(kernel.getType()).sides.preparesInput()
-                            ? weights
-                            : nullptr);
+      packRow(b, kernel, weights, row, b.index(0), into, slot);
     });
   });
 }

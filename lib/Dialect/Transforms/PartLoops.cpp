@@ -155,10 +155,11 @@ void PartScheduler::runPanel(MatmulOp op, Value panel) {
   Value end =
       b.min(b.add(first, b.index(kPanelChannels)), b.index(widthOf(op)));
   Value firstStrip = b.div(first, strip), endStrip = b.ceilDiv(end, strip);
-  needScratch(runStrips(b, kernel, isa,
-                        {values[op.getWeight()], firstStrip, endStrip,
-                         findPacking(op.getInput(), kernel), products.rows,
-                         viewRows(products), b.index(0)}));
+  needScratch(getStagingBytes(kernel, isa));
+  runStrips(b, kernel, isa,
+            {values[op.getWeight()], firstStrip, endStrip,
+             findPacking(op.getInput(), kernel), products.rows,
+             viewRows(products), b.index(0)});
 
   std::optional<Combiner> epilogue = op.getEpilogue();
   if (!epilogue)

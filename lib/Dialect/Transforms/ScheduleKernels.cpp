@@ -42,7 +42,6 @@ private:
   KernelPlan plan;
   SmallVector<Tile> tiles;
   Value weights, input, output, workspace, strips;
-  int64_t scratchBytes = 0;
 };
 
 } // namespace
@@ -80,8 +79,8 @@ func::FuncOp EntryBuilder::build() {
   dialect.getWorkspaceAttrHelper().setAttr(
       entry,
       b.getI64IntegerAttr((chunkRows + kMaxTileRows) * plan.packedRowBytes()));
-  dialect.getScratchAttrHelper().setAttr(entry,
-                                         b.getI64IntegerAttr(scratchBytes));
+  dialect.getScratchAttrHelper().setAttr(
+      entry, b.getI64IntegerAttr(getStagingBytes(kernel, plan.isa)));
   return entry;
 }
 
@@ -90,11 +89,8 @@ void EntryBuilder::packRows(Value firstRow, Value rows) {
   Value slots = countSlots(b, tiles, rows);
   Value last = b.sub(rows, b.index(1));
   forEachRow(b, slots, [&](Value slot) {
-    PackRowOp::create(b, kernel.getSymName(), input,
-                      b.add(firstRow, b.min(slot, last)), workspace, slot,
-                      /*other_kernels=*/nullptr, ValueRange(),
-                      plan.layout.scheme.sides.preparesInput() ? weights
-                                                               : nullptr);
+    packRow(b, kernel, weights, input, b.add(firstRow, b.min(slot, last)),
+            workspace, slot);
   });
 }
 
@@ -103,9 +99,8 @@ void EntryBuilder::runPanels(Value firstRow, Value rows) {
   b.parallelLoop(b.ceilDiv(strips, panelStrips), [&](Value panel) {
     Value first = b.mul(panel, panelStrips);
     Value end = b.min(b.add(first, b.index(panelStrips)), strips);
-    scratchBytes =
-        runStrips(b, kernel, plan.isa,
-                  {weights, first, end, workspace, rows, output, firstRow});
+    runStrips(b, kernel, plan.isa,
+              {weights, first, end, workspace, rows, output, firstRow});
   });
 }
 

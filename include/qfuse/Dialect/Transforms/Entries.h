@@ -26,15 +26,22 @@ mlir::Value countSlots(IndexBuilder &b, ArrayRef<Tile> tiles, mlir::Value rows);
 void forEachRow(IndexBuilder &b, mlir::Value rows,
                 function_ref<void(mlir::Value)> body);
 
+/// A `qfuse.pack_row` for one kernel, with its weights only if it needs them.
+void packRow(IndexBuilder &b, KernelOp kernel, mlir::Value weights,
+             mlir::Value input, mlir::Value row, mlir::Value packed,
+             mlir::Value slot);
+
 /// The operands of a `qfuse.run`.
 struct Strips {
   mlir::Value weights, first, end, packed, rows, output, firstRow;
 };
 
-/// Runs the tiles that suit the rows. Returns how much of the thread's scratch
-/// memory they take, from its start on.
-int64_t runStrips(IndexBuilder &b, KernelOp kernel, const InstructionSet &isa,
-                  const Strips &strips);
+/// Runs the tiles that suit the rows.
+void runStrips(IndexBuilder &b, KernelOp kernel, const InstructionSet &isa,
+               const Strips &strips);
+
+/// How much of the thread's scratch memory that takes, from its start on.
+int64_t getStagingBytes(KernelOp kernel, const InstructionSet &isa);
 
 } // namespace qfuse
 
