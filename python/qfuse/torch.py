@@ -47,14 +47,15 @@ def _shape_linear(x: torch.Tensor, model: int, layer: str, n: int) -> torch.Tens
 class Linear(torch.nn.Module):
     """A compiled layer with its bias, for inference on the CPU. It keeps its input's float type."""
 
-    def __init__(self, model: Model, layer: str) -> None:
+    def __init__(self, model: Model, layer: str, bias: bool = False) -> None:
         super().__init__()
         self.layer = layer
         self.out_features, self.in_features = model.layers[layer].n, model.layers[layer].k
         self._model, self._number = model, next(_numbers)
         _models[self._number] = model
-        # Empty, for the models that ask a layer's weight for its type and device.
+        # Empty, for the models that ask for a layer's type and device, or whether it has a bias.
         self.register_buffer("weight", torch.empty(0), persistent=False)
+        self.register_buffer("bias", torch.empty(0) if bias else None, persistent=False)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return _linear(input, self._number, self.layer, self.out_features)
@@ -71,7 +72,7 @@ def _select(names: Iterable[str]) -> list[str]:
 
 def _match_linears(
     model: torch.nn.Module, layers: list[PlannedLayer], rename: Rename, folder: Path
-) -> dict[str, str]:
+) -> dict[str, PlannedLayer]:
     """The checkpoint's layer for each of the model's paths that takes a kernel."""
     modules = dict(model.named_modules(remove_duplicate=False))
     # A head that is tied to an embedding is stored only as that.
@@ -109,7 +110,7 @@ def _match_linears(
                 continue  # The embedding's kernel would not add it.
             if getattr(module, "bias", None) is not None and not layer.bias:
                 raise Error(f"{folder}: '{layer.name}' has no bias, and the model's '{path}' has")
-            matches[path] = layer.name
+            matches[path] = layer
     if not matches:
         raise Error(f"{folder} has no quantized linear layer")
     return matches
@@ -135,13 +136,13 @@ def swap(
         folder,
         threads=torch.get_num_threads() if threads is None else threads,
         model="none",
-        only=_select(matches.values()),
+        only=_select(layer.name for layer in matches.values()),
         activations=activations,
     )
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-    for path, name in matches.items():
+    for path, layer in matches.items():
         parent, _, child = path.rpartition(".")
-        linear = Linear(compiled, name).to(dtype).train(model.training)
+        linear = Linear(compiled, layer.name, layer.bias).to(dtype).train(model.training)
         model.get_submodule(parent).add_module(child, linear)
     return list(matches)
 

@@ -100,6 +100,7 @@ own, neox = quantize(build_neox(), "neox", weights_dtype="int5")
 raises("no place for 'embed_out.weight'", qfuse.torch.load, build_neox, neox)
 model = check("GPT-NeoX, SDNQ", own, build_neox, neox, run_tokens, rename=rename_head)
 assert model.generate(tokens[:1], max_new_tokens=3, min_new_tokens=3).shape == (1, 12)
+assert model.gpt_neox.layers[0].mlp.dense_h_to_4h.bias.shape == (0,)
 assert model.to(torch.bfloat16)(tokens).logits.dtype == torch.bfloat16
 
 build_llama().save_pretrained(scratch / "float")
@@ -111,7 +112,7 @@ plain = Path(shutil.copytree(scratch / "float", scratch / "plain"))
 qfuse.compiler.run_on("dequantize", scratch / "mlx", {}, "-o", plain / "model.safetensors")
 own = AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
 model = check("Llama, MLX", own, build_llama, scratch / "mlx", run_tokens)
-assert isinstance(model.lm_head, qfuse.torch.Linear)
+assert isinstance(model.lm_head, qfuse.torch.Linear) and model.lm_head.bias is None
 
 assert torch.equal(run_tokens(copy.deepcopy(model)), run_tokens(model))
 
