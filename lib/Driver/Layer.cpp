@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include <map>
+
 using namespace qfuse;
 
 Layer Layer::of(ParamOp param) {
@@ -44,6 +46,27 @@ Layer Layer::sample(int64_t channels) const {
   result.n =
       std::min(n, roundUp(channels, kPanelChannels) + n % kPanelChannels);
   return result;
+}
+
+bool StoredModule::isDense() const {
+  return llvm::all_of(
+      members, [](Member member) { return member.layer->scheme().isDense(); });
+}
+
+std::vector<StoredModule> qfuse::groupByModule(ArrayRef<Layer> layers) {
+  std::map<std::string, SmallVector<Member, 1>> byName;
+  for (const Layer &layer : layers)
+    for (size_t index = 0; index < layer.names.size(); ++index)
+      byName[withoutMemberIndex(layer.names[index]).str()].push_back(
+          {&layer, index});
+  std::vector<StoredModule> modules;
+  for (auto &[name, members] : byName) {
+    llvm::sort(members, [](Member a, Member b) {
+      return naturalLess(a.name(), b.name());
+    });
+    modules.push_back({name, std::move(members)});
+  }
+  return modules;
 }
 
 std::vector<Layer> qfuse::chooseOnePerKernel(ArrayRef<Layer> layers) {

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import load_metadata, load_tensors
-from harness import LIMITS, Model, dequantize, plan, qfuse
+from harness import LIMITS, Model, dequantize, find_tensor, plan, qfuse
 
 # The only warnings that a producer's checkpoint may cause.
 KNOWN = "SDNQ overflows|expanded to f32|a codebook for each group"
 
 
 def find_bias(floats, name):
-    stack, expert = re.fullmatch(r"(.*?)(?:\[(\d+)])?", name).groups()
-    bias = floats.get(f"{stack}.bias", floats.get(f"{stack}_bias"))
-    return bias[int(expert)] if expert and bias is not None else bias
+    bias = find_tensor(floats, name, ".bias")
+    return find_tensor(floats, name, "_bias") if bias is None else bias
 
 
 def get_limit(layer, weight, rounding):
@@ -38,7 +37,7 @@ for path in expectations:
     model = Model(folder, "--activations=f32")
     assert not re.search(f"warning: (?!.*({KNOWN}))", model.log), model.log
     for name, layer in layers.items():
-        weight, theirs = floats[name + ".weight"], expected[name + ".weight"]
+        weight, theirs = find_tensor(floats, name), expected[name + ".weight"]
         ours = weight[expected[name + ".rows"]]
         limit = get_limit(layer, weight, load_metadata(path)["rounding"])
         assert ours.shape == theirs.shape and np.abs(ours - theirs).max() <= limit, (folder, name)

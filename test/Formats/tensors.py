@@ -98,3 +98,8 @@ stacked = {
 }
 folder = c.save(scratch / "stack", {"quantization": {"bits": 4, "group_size": 64}}, stacked)
 check_checkpoint(folder, {f"moe[{index}]": expert for index, expert in enumerate(experts)})
+assert {name: t.shape for name, t in dequantize(folder).items()} == {"moe.weight": (3, 8, 64)}
+# No expert may take another's index.
+some = dequantize(folder, r"--only=\[[02]\]")
+assert set(some) == {"moe[0].weight", "moe[2].weight"}
+assert np.array_equal(some["moe[2].weight"], experts[2].weight.astype(np.float32))

@@ -45,6 +45,13 @@ def dequantize(*arguments):
     return load_tensors(scratch / "floats.safetensors")
 
 
+def find_tensor(tensors, layer, suffix=".weight"):
+    """None if there is none. That of `P[e]` is entry e of P's."""
+    module, _, member = layer.removesuffix("]").partition("[")
+    tensor = tensors.get(module + suffix)
+    return tensor[int(member)] if member and tensor is not None else tensor
+
+
 def compile_decoder(*arguments, threads=2):
     """A model with its forward pass."""
     path = scratch / f"decoder{next(libraries)}.so"
@@ -212,6 +219,6 @@ def check_checkpoint(folder, layers, *flags):
     floats = dequantize(folder, *flags)
     model = Model(folder, "--activations=f32", *flags)
     for name, layer in layers.items():
-        assert np.array_equal(floats[name + ".weight"], layer.weight.astype(np.float32)), name
+        assert np.array_equal(find_tensor(floats, name), layer.weight.astype(np.float32)), name
         model.check(name, layer.weight, layer.bias, LIMITS["f32"])
     return model.log

@@ -43,6 +43,27 @@ struct Array {
   int64_t offset = 0;
 };
 
+/// One of a layer's names.
+struct Member {
+  const Layer *layer;
+  size_t index;
+
+  std::string name() const { return layer->names[index]; }
+};
+
+/// The layers that one set of tensors holds: `P` alone, or each `P[e]` by e.
+struct StoredModule {
+  std::string name;
+  SmallVector<Member, 1> members;
+
+  const Layer &first() const { return *members.front().layer; }
+  bool isStack() const { return members.front().name() != name; }
+  bool isDense() const;
+};
+
+/// By name. They point into `layers`.
+std::vector<StoredModule> groupByModule(ArrayRef<Layer> layers);
+
 /// One layer for each distinct kernel, preferring one whose N is ragged.
 std::vector<Layer> chooseOnePerKernel(ArrayRef<Layer> layers);
 

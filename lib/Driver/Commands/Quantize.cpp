@@ -13,17 +13,10 @@ namespace path = llvm::sys::path;
 
 static constexpr StringLiteral kWeightsName = "model.safetensors";
 
-namespace {
-
-/// The layers that one set of tensors holds: one, or the members `P[e]`.
-using Members = SmallVector<std::pair<const Layer *, size_t>, 1>;
-
-} // namespace
-
 static Error writeModule(const Codec &codec, const RowSource &source,
-                         const Members &members, raw_ostream &out) {
+                         const StoredModule &module, raw_ostream &out) {
   Rows all;
-  for (auto [layer, member] : members)
+  for (auto [layer, member] : module.members)
     QFUSE_TRY(forEachBatch(source, *layer, member, [&](const Rows &rows) {
       all.count += rows.count;
       llvm::append_range(all.codes, rows.codes);
@@ -31,7 +24,7 @@ static Error writeModule(const Codec &codec, const RowSource &source,
       llvm::append_range(all.offsets, rows.offsets);
       return Error::success();
     }));
-  const Layer &first = *members.front().first;
+  const Layer &first = module.first();
   for (const std::vector<uint8_t> &bytes :
        codec.encode(first.scheme(), first.layout.k, all))
     out << llvm::toStringRef(bytes);
@@ -39,12 +32,12 @@ static Error writeModule(const Codec &codec, const RowSource &source,
 }
 
 static Error addModule(TensorWriter &output, const Codec &codec,
-                       const RowSource &source, const std::string &name,
-                       const Members &members) {
-  const Layer &first = *members.front().first;
-  bool isStack = first.names[members.front().second] != name;
-  if (isStack && (!codec.stacks || llvm::any_of(members, [&](auto member) {
-        return member.first->scheme() != first.scheme();
+                       const RowSource &source, const StoredModule &module) {
+  const std::string &name = module.name;
+  const Layer &first = module.first();
+  if (module.isStack() &&
+      (!codec.stacks || llvm::any_of(module.members, [&](Member member) {
+        return member.layer->scheme() != first.scheme();
       })))
     return fail("'{0}' is one tensor of experts, which {1} cannot store{2}",
                 name, codec.name,
@@ -57,11 +50,11 @@ static Error addModule(TensorWriter &output, const Codec &codec,
                 toString(tensors.takeError()));
   for (Tensor &tensor : *tensors) {
     tensor.name = name + "." + tensor.name;
-    if (isStack)
-      tensor.shape.insert(tensor.shape.begin(), std::ssize(members));
+    if (module.isStack())
+      tensor.shape.insert(tensor.shape.begin(), std::ssize(module.members));
   }
-  output.add(*tensors, [&codec, &source, &members](raw_ostream &out) {
-    return writeModule(codec, source, members, out);
+  output.add(*tensors, [&codec, &source, &module](raw_ostream &out) {
+    return writeModule(codec, source, module, out);
   });
   return Error::success();
 }
@@ -117,30 +110,21 @@ Error qfuse::quantize(Compilation &compilation, StringRef folder) {
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
 
   std::vector<Layer> layers = compilation.getLayers();
-  std::map<std::string, Members> modules;
+  std::vector<StoredModule> modules = groupByModule(layers);
   Written written{.policy = rounding.policy,
                   .files = {{"config.json", rounding.model}}};
-  for (const Layer &layer : layers)
-    for (size_t member = 0; member < layer.names.size(); ++member)
-      modules[withoutMemberIndex(layer.names[member]).str()].emplace_back(
-          &layer, member);
 
   TensorWriter output;
   llvm::StringSet<> replaced;
-  for (auto &[name, members] : modules) {
-    llvm::sort(members, [](auto a, auto b) {
-      return naturalLess(a.first->names[a.second], b.first->names[b.second]);
-    });
-    const Layer &first = *members.front().first;
+  for (const StoredModule &module : modules) {
+    const Layer &first = module.first();
     ParamOp param = first.param;
-    written.layers.push_back({name, param.getKind(), first.n, first.layout.k,
-                              param.getBias(), first.scheme()});
-    if (llvm::all_of(members, [](auto member) {
-          return member.first->scheme().isDense();
-        }))
+    written.layers.push_back({module.name, param.getKind(), first.n,
+                              first.layout.k, param.getBias(), first.scheme()});
+    if (module.isDense())
       continue;
-    QFUSE_TRY(addModule(output, *rounding.codec, source, name, members));
-    replaced.insert(name + ".weight");
+    QFUSE_TRY(addModule(output, *rounding.codec, source, module));
+    replaced.insert(module.name + ".weight");
   }
   if (replaced.empty())
     return fail("{0}: the config quantizes none of its layers",
