@@ -50,10 +50,11 @@ struct Flags {
 
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
-      cl::desc("host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
-               "x86-64-avx512, or x86-64 for all four; x86-64-avx512bf16; "
-               "aarch64-neon, aarch64-dotprod, aarch64-i8mm, or aarch64 for "
-               "all three; cuda-sm80 or cuda-sm90")};
+      cl::desc(
+          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
+          "x86-64-avx512bw, x86-64-avx512, or x86-64 for all five; "
+          "x86-64-avx512bf16; aarch64-neon, aarch64-dotprod, "
+          "aarch64-i8mm, or aarch64 for all three; cuda-sm80 or cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),
       cl::desc("The CPU to choose tiles for, such as znver4 (default: for "

@@ -87,6 +87,10 @@ static const uint32_t kOperands[] = {0x3ac3961e, 0x3cd2a571};
 
 PEAK(dotAvx512, "zmm", 64, "vpdpbusd %%zmm14, %%zmm15, %%zmm\\sum")
 PEAK(fmaAvx512, "zmm", 16, "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\sum")
+PEAK(dotAvx512bw, "zmm", 64,
+     "vpmaddubsw %%zmm14, %%zmm15, %%zmm13\n"
+     "vpaddw %%zmm13, %%zmm\\sum, %%zmm\\sum")
+PEAK(fmaAvx512bw, "zmm", 16, "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\sum")
 PEAK(dotAvxvnni, "ymm", 32, "%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\sum")
 PEAK(fmaAvxvnni, "ymm", 8, "vfmadd231ps %%ymm14, %%ymm15, %%ymm\\sum")
 PEAK(dotAvx2, "ymm", 32,

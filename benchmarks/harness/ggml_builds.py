@@ -21,6 +21,7 @@ FEATURES = {
     "AVX2": "avx2",
     "LLAMAFILE": "avx2",
     "AVX_VNNI": "avx_vnni",
+    "AVX512": "avx512bw",
     "AVX512_VNNI": "avx512_vnni",
     "DOTPROD": "asimddp",
     "MATMUL_INT8": "i8mm",

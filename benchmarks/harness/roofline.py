@@ -14,6 +14,7 @@ from .results import Result
 
 TITLES = {
     "avx512": "AVX-512 VNNI",
+    "avx512bw": "AVX-512 without VNNI",
     "avxvnni": "AVX-VNNI",
     "avx2": "AVX2",
     "onnxruntime": "ONNX Runtime",

@@ -33,14 +33,15 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
       !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
       !hasAll(ebx, bit_AVX2 | bit_BMI | bit_BMI2))
     return 0;
-  bool hasV4Vnni = hasAll(saved, kZmmState) && hasAll(ecx, bit_AVX512VNNI) &&
-                   hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
-                                   bit_AVX512DQ | bit_AVX512VL);
+  bool hasV4 = hasAll(saved, kZmmState) &&
+               hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
+                               bit_AVX512DQ | bit_AVX512VL);
+  bool hasVnni = hasAll(ecx, bit_AVX512VNNI);
   // Leaf 7 has just given the last of its sub-leaves.
   uint32_t newer = 0;
   if (eax >= 1)
     __get_cpuid_count(7, 1, &newer, &ebx, &ecx, &edx);
-  return kX86V3 | (hasV4Vnni ? kX86V4Vnni : 0) |
+  return kX86V3 | (hasV4 ? kX86V4 : 0) | (hasVnni ? kX86Avx512Vnni : 0) |
          (hasAll(newer, bit_AVXVNNI) ? kX86AvxVnni : 0) |
          (hasAll(newer, bit_AVX512BF16) ? kX86Avx512Bf16 : 0);
 }

@@ -63,8 +63,13 @@ def compile_decoder(*arguments, threads=2):
 
 def target_flags(name):
     """Flags that let this CPU run a target of its family, natively if it can."""
-    flags = {"x86-64-avx512": "avx512_vnni", "x86-64-avxvnni": "avx_vnni", "x86-64-avx2": "avx2"}
-    needs = (flags | {"x86-64-avx512bf16": "avx512_bf16"}).get(name)
+    needs = {
+        "x86-64-avx512bf16": "avx512_bf16",
+        "x86-64-avx512": "avx512_vnni",
+        "x86-64-avx512bw": "avx512bw",
+        "x86-64-avxvnni": "avx_vnni",
+        "x86-64-avx2": "avx2",
+    }.get(name)
     return [f"--target={name}"] + (["--emulate"] if needs and needs not in HOST else [])
 
 

@@ -44,7 +44,7 @@ for source, wanted in (families.values(), reversed(families.values())):
     assert (scratch / "again.qfw").read_bytes() == wanted.with_suffix(".qfw").read_bytes()
 
 # Each instruction set that runs here computes the product, and touches nothing beside it.
-for target in ["host"] + ["x86-64-avx2"] * ("avx512_vnni" in HOST):
+for target in ["host"] + ["x86-64-avx2"] * ("avx512bw" in HOST):
     for activations, limit in CPU_LIMITS.items():
         flags, schemes = draw_layers(6)
         tensors = dequantize(*flags)

@@ -12,8 +12,8 @@ namespace qfuse::runtime {
 enum CpuFeature : uint8_t {
   /// x86-64-v3: AVX2, FMA, F16C, BMI and the like.
   kX86V3 = 1 << 0,
-  /// x86-64-v4 (AVX-512 F, BW, CD, DQ and VL), and VNNI.
-  kX86V4Vnni = 1 << 1,
+  /// x86-64-v4: AVX-512 F, BW, CD, DQ and VL.
+  kX86V4 = 1 << 1,
   /// sdot.
   kArmDotProd = 1 << 2,
   /// smmla.
@@ -22,6 +22,8 @@ enum CpuFeature : uint8_t {
   kX86AvxVnni = 1 << 4,
   /// vdpbf16ps.
   kX86Avx512Bf16 = 1 << 5,
+  /// vpdpbusd with AVX-512.
+  kX86Avx512Vnni = 1 << 6,
 };
 
 uint32_t detectCpuFeatures();

@@ -45,6 +45,17 @@ static constexpr Tile kGoldenCoveInt8[] = {
     kAvx512Int8[5],
 };
 
+// vpaddw takes one cycle, so no row needs a second chain. The strips and the
+// prefetch follow Golden Cove's, and have not been swept on Skylake.
+static constexpr Tile kAvx512BwInt8[] = {
+    {.rows = 1, .strips = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 2, .strips = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 4, .strips = 2, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 6, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 8, .repeat = 6, .unroll = 16, .prefetch = 4096, .l2Bits = 8},
+    kAvx512Int8[5],
+};
+
 // A strip is two vectors, and 16 registers hold at most 6 x 2 sums. Eight rows
 // do not fit, so they share one unpacked block between tiles.
 static constexpr Tile kAvx2Int8[] = {
@@ -75,6 +86,9 @@ static constexpr Tile kAvxVnniInt8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
+static constexpr PermuteInstructions kAvx512Permute = {
+    .bytes = "llvm.x86.avx512.pshuf.b.512", .tableBytes = 64,
+    .floats = "llvm.x86.avx512.permvar.sf.512"};
 static constexpr PermuteInstructions kAvx2Permute = {
     .bytes = "llvm.x86.avx2.pshuf.b", .tableBytes = 32,
     .floats = "llvm.x86.avx2.permps"};
@@ -90,14 +104,22 @@ static constexpr Tile kBaseline[] = {
 // prefetches that the generator has spread out.
 static constexpr InstructionSet kInstructionSets[] = {
     {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni",
-     .requiredFeatures = runtime::kX86V3 | runtime::kX86V4Vnni,
+     .requiredFeatures = runtime::kX86V3 | runtime::kX86V4 | runtime::kX86Avx512Vnni,
      .lanes = 16, .registers = 32,
      .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.512",
              .accumulates = true},
-     .permute = {.bytes = "llvm.x86.avx512.pshuf.b.512", .tableBytes = 64,
-                 .floats = "llvm.x86.avx512.permvar.sf.512"},
+     .permute = kAvx512Permute,
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
      .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32},
+    {.name = "x86-64-avx512bw", .cpu = "x86-64-v4",
+     .requiredFeatures = runtime::kX86V3 | runtime::kX86V4,
+     .lanes = 16, .registers = 32,
+     .dot = {.products = 2, .intrinsic = "llvm.x86.avx512.pmaddubs.w.512",
+             .widenIntrinsic = "llvm.x86.avx512.pmaddw.d.512",
+             .widenMultiplies = true},
+     .permute = kAvx512Permute,
+     .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
+     .int8Tiles = kAvx512BwInt8, .f32Tiles = kAvx512F32},
     {.name = "x86-64-avxvnni", .cpu = "x86-64-v3", .features = "+avxvnni",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86AvxVnni,
      .lanes = 8, .registers = 16,
@@ -140,6 +162,7 @@ static constexpr CpuModel kModels[] = {
     {"haswell", "x86-64-avx2"},
     {"icelake-server", "x86-64-avx512"},
     {"sapphirerapids", "x86-64-avx512", kGoldenCoveInt8},
+    {"skylake-avx512", "x86-64-avx512bw"},
     {"znver3", "x86-64-avx2", kZen3Int8},
     {"znver4", "x86-64-avx512bf16", kZen4Int8},
     {"znver4", "x86-64-avx512", kZen4Int8},
