@@ -135,6 +135,10 @@ Values BlockProduct::integerDots() {
   bool allFit = slices * tile.chains * cells + kWorkingRegisters <
                 plan.isa.registers - weights.columns;
   int64_t together = allFit ? slices : 1;
+  // Without a loop, LLVM would load the activations once for all the turns, and
+  // keep them on the stack.
+  if (together < slices)
+    tile.unroll = std::min({tile.unroll, plan.runSteps / 2, weights.steps / 2});
 
   Values dots(cells, b.splat(b.registerOf(b.getI32Type()), 0));
   for (int64_t slice = 0; slice < slices; slice += together)
