@@ -58,7 +58,10 @@ Error Backend::setMachine(const llvm::Triple &triple, StringRef cpu,
   if (!target)
     return fail("this LLVM cannot generate code for {0}: {1}", triple.str(),
                 problem);
-  machine.reset(target->createTargetMachine(triple, cpu, features, {},
+  // Comments mark loops and spills. PTX has no spills, and ships as text.
+  llvm::TargetOptions options;
+  options.MCOptions.AsmVerbose = !triple.isNVPTX();
+  machine.reset(target->createTargetMachine(triple, cpu, features, options,
                                             llvm::Reloc::PIC_));
   code->setTargetTriple(triple);
   code->setDataLayout(machine->createDataLayout());

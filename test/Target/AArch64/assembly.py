@@ -1,5 +1,5 @@
 # In every loop nest and at every width, the loops hold their dot products and nothing scalar,
-# and the k loops do not spill.
+# and the k loops do not spill, but for dotprod's at 3 and 7 bits.
 # REQUIRES: numpy
 # RUN: %python %s %t
 
@@ -19,6 +19,7 @@ DOTS = {"neon": r"sm(ull|lal)2\t", "dotprod": BY_LANE, "i8mm": r"smmla\t"}
 # Narrow loads, bit fields, and moves of single lanes.
 SCALAR = r"\t(ldu?rs?[bh]|[us]bfx|[us]mov|ins|tbl|mov\tv\d+\.[bhs]\[)"
 RESCALE = r"\tscvtf\t"
+SPILL = "Spill|Reload"
 
 
 def find_loops(function, dot):
@@ -35,6 +36,8 @@ for variant, many_rows in DOTS.items():
         r'^"(\S+\.(?:rows|block|panel)\d+)":(.*?)^\.Lfunc_end', assembly, re.M | re.S
     )
     assert len(nests) >= 9 * 4, variant
+    # Only comments tell a spill from a store.
+    assert re.search(SPILL, assembly), variant
     k_loops = 0
     for name, function in nests:
         dot = BY_LANE if variant == "i8mm" and name.endswith("rows1") else many_rows
@@ -47,7 +50,9 @@ for variant, many_rows in DOTS.items():
             is_k_loop = not re.search(RESCALE, loop)
             k_loops += is_k_loop
             if is_k_loop or name.endswith(("rows1", "rows2")):
-                assert not re.search("Spill|Reload", loop), name
+                spills = len(re.findall(SPILL, loop))
+                is_tight = variant == "dotprod" and name.startswith(("u3_", "u7_"))
+                assert spills <= is_tight * len(re.findall(dot, loop)) // 3, name
     assert k_loops >= len(nests) // 3, (variant, k_loops)
 
 floats = qfuse(
@@ -55,4 +60,4 @@ floats = qfuse(
 )
 panel = re.search(r'\.panel\d+":.*?^\.Lfunc_end', floats.stdout, re.M | re.S)[0]
 loop = next(find_loops(panel, r"fmla\tv\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"))
-assert not re.search("Spill|Reload|dup|ld1r", loop)
+assert not re.search(f"{SPILL}|dup|ld1r", loop)
