@@ -78,9 +78,10 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
-// The same registers, with vpdpbusd's latency and Golden Cove's prefetch.
+// The same registers, with vpdpbusd's latency and Golden Cove's prefetch. Four
+// chains would spill where a code has several planes.
 static constexpr Tile kAvxVnniInt8[] = {
-    {.rows = 1, .chains = 4, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 1, .chains = 2, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
     {.rows = 2, .chains = 2, .unroll = 8, .prefetch = 8192},
     {.rows = 4, .repeat = 6, .unroll = 8, .prefetch = 8192, .l2Bits = 8},
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
