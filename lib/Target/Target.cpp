@@ -106,13 +106,14 @@ const CpuModel *qfuse::findHostModel() {
 }
 
 ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
-                                    Activations activations) {
+                                    Activations activations, int64_t bits) {
   auto choose = [&](const auto &row) {
     return activations == Activations::Int8 ? row.int8Tiles : row.f32Tiles;
   };
   for (const CpuFamily *family : getCpuFamilies())
     for (const CpuModel &model : family->models)
       if (model.name == cpu && model.instructionSet == isa.name &&
+          (model.widths.empty() || llvm::is_contained(model.widths, bits)) &&
           !choose(model).empty())
         return choose(model);
   return choose(isa);

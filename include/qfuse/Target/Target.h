@@ -104,6 +104,8 @@ struct CpuModel {
   StringRef instructionSet;
   /// Where they were measured to beat the instruction set's.
   ArrayRef<Tile> int8Tiles = {}, f32Tiles = {};
+  /// If any, the row is for these alone. A CPU's first row that fits is taken.
+  ArrayRef<int64_t> widths = {};
 };
 
 /// Instruction sets that share a weight layout, and so can share an object.
@@ -158,7 +160,7 @@ const CpuModel *findHostModel();
 
 /// Those for `cpu`, which may be empty or not of this family.
 ArrayRef<Tile> getUsualTiles(const InstructionSet &isa, StringRef cpu,
-                             Activations activations);
+                             Activations activations, int64_t bits);
 
 /// The instruction set of generated code.
 struct CodeTarget {

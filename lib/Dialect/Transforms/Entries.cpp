@@ -20,10 +20,11 @@ SmallVector<Tile> qfuse::getTiles(KernelOp kernel, const InstructionSet &isa) {
       return llvm::map_to_vector(own.getAsRange<TileAttr>(), Tile::of);
   StringAttr cpu =
       getDialect(kernel).getCpuAttrHelper().getAttr(kernel->getParentOp());
-  SmallVector<Tile> tiles(
-      getUsualTiles(isa, cpu ? cpu.getValue() : "", kernel.getActivations()));
-  Tile &panel = tiles.back();
   KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
+  SmallVector<Tile> tiles(getUsualTiles(isa, cpu ? cpu.getValue() : "",
+                                        kernel.getActivations(),
+                                        plan.layout.scheme.bits));
+  Tile &panel = tiles.back();
   if (int64_t bytes = plan.scratchBytes(panel); bytes > kPanelBytes)
     panel.repeat = std::max<int64_t>(1, panel.repeat * kPanelBytes / bytes);
   return tiles;

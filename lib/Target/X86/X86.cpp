@@ -78,6 +78,14 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
+// It also reads four streams faster than one. Only these widths unpack cheaply
+// enough to gain from that.
+static constexpr int64_t kZen3StreamedWidths[] = {4, 8};
+static constexpr Tile kZen3StreamedInt8[] = {
+    {.rows = 1, .strips = 4, .unroll = 16, .prefetch = 384},
+    kZen3Int8[1], kZen3Int8[2], kZen3Int8[3],
+};
+
 // The same registers, with vpdpbusd's latency and Golden Cove's prefetch. Four
 // chains would spill where a code has several planes.
 static constexpr Tile kAvxVnniInt8[] = {
@@ -164,6 +172,7 @@ static constexpr CpuModel kModels[] = {
     {"icelake-server", "x86-64-avx512"},
     {"sapphirerapids", "x86-64-avx512", kGoldenCoveInt8},
     {"skylake-avx512", "x86-64-avx512bw"},
+    {"znver3", "x86-64-avx2", kZen3StreamedInt8, {}, kZen3StreamedWidths},
     {"znver3", "x86-64-avx2", kZen3Int8},
     {"znver4", "x86-64-avx512bf16", kZen4Int8},
     {"znver4", "x86-64-avx512", kZen4Int8},
