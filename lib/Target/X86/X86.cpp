@@ -78,8 +78,8 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
-// It also reads four streams faster than one. Only these widths unpack cheaply
-// enough to gain from that.
+// It also reads four streams faster than one. These are the widths that were
+// measured to gain from that.
 static constexpr int64_t kZen3StreamedWidths[] = {4, 8};
 static constexpr Tile kZen3StreamedInt8[] = {
     {.rows = 1, .strips = 4, .unroll = 16, .prefetch = 384},
