@@ -2,10 +2,12 @@ add_subdirectory(Runtime)
 add_subdirectory(Simulator)
 
 qfuse_library(Support
+  Support/Authorship.cpp
   Support/Error.cpp
   Support/Files.cpp
   Support/Floats.cpp
   Support/Names.cpp
+  Support/OutputFiles.cpp
   Support/Regex.cpp
   Support/Text.cpp
   LINKS LLVM ${PCRE2_LIBRARY})
@@ -178,11 +180,13 @@ qfuse_library(Driver
   Driver/Commands/BenchModel.cpp
   Driver/Commands/BenchProgram.cpp
   Driver/Commands/BenchTower.cpp
+  Driver/Commands/CheckpointFolder.cpp
+  Driver/Commands/Companions.cpp
   Driver/Commands/Compare.cpp
   Driver/Commands/Compile.cpp
+  Driver/Commands/Depfile.cpp
   Driver/Commands/Dequantize.cpp
   Driver/Commands/Digests.cpp
-  Driver/Commands/Inputs.cpp
   Driver/Commands/Pack.cpp
   Driver/Commands/Plan.cpp
   Driver/Commands/PlanHtml.cpp

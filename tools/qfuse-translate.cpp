@@ -8,13 +8,14 @@
 using namespace qfuse;
 namespace cl = llvm::cl;
 
-static Error translate(const ImportOptions &options,
-                       const std::string &output) {
+static Error translate(const ImportOptions &options, const std::string &output,
+                       bool force) {
   Log log(llvm::errs());
   QFUSE_ASSIGN(std::unique_ptr<Compilation> compilation,
                Compilation::open(options, log));
+  OutputFiles files(force);
   return compile(*compilation, {},
-                 {.output = output, .stopAfter = Stage::Import});
+                 {.output = output, .stopAfter = Stage::Import}, files);
 }
 
 int main(int argc, char **argv) {
@@ -27,6 +28,9 @@ int main(int argc, char **argv) {
   static cl::opt<std::string> output("o", cl::init("-"), cl::value_desc("file"),
                                      cl::cat(flags.category),
                                      cl::desc("Where to write"));
+  static cl::opt<bool> force(
+      "force", cl::cat(flags.category),
+      cl::desc("Also replace a file that qfuse did not write"));
   cl::HideUnrelatedOptions(flags.category);
   mlir::registerAsmPrinterCLOptions();
   if (!cl::ParseCommandLineOptions(argc, argv, "qfuse's importer\n",
@@ -35,5 +39,5 @@ int main(int argc, char **argv) {
   Expected<ImportOptions> options = flags.get();
   if (!options)
     return report(options.takeError(), kExitBadUsage);
-  return report(translate(*options, output));
+  return report(translate(*options, output, force));
 }

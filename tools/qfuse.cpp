@@ -86,6 +86,10 @@ struct Flags {
       "o", cl::sub(withOutput), under, cl::value_desc("path"),
       cl::desc(
           "Where to write; for bench, a folder with a stand-alone benchmark")};
+  cl::opt<bool> force{
+      "force", cl::sub(withOutput), under,
+      cl::desc(
+          "Also replace files that qfuse did not write, but never an input")};
   cl::opt<uint64_t> seed{"random-weights", cl::sub(writers), under,
                          cl::value_desc("seed"),
                          cl::desc("Make up the weights")};
@@ -142,6 +146,9 @@ struct Flags {
   cl::opt<int64_t> repetitions{
       "repetitions", cl::sub(bench), under, cl::init(3),
       cl::desc("How often to time those (default: 3)")};
+  // LLVM's own -h would also answer to --html, as to a group of letters.
+  cl::opt<bool> letterH{"h", cl::sub(cl::SubCommand::getAll()),
+                        cl::ReallyHidden};
   cl::opt<std::string> other{cl::Positional, cl::Required, cl::sub(compare),
                              cl::desc("OTHER")};
   cl::opt<std::string> reference{
@@ -177,6 +184,14 @@ static void offerMlirFlags(cl::SubCommand &command) {
     flag->addSubCommand(command);
     flag->addArgument();
   }
+}
+
+/// A subcommand also takes the flags that LLVM's libraries register.
+static Error refuseLlvmFlags() {
+  for (const auto &[name, flag] : cl::getRegisteredOptions())
+    if (flag->getNumOccurrences())
+      return fail("--{0}: this command takes no such flag", name);
+  return Error::success();
 }
 
 static Error checkMachine(const CodeOptions &code) {
@@ -280,9 +295,10 @@ static Error run(const Flags &flags, const Request &request,
                  StringRef command) {
   Log log(llvm::errs());
   const CompileOptions &writing = request.compile;
+  OutputFiles files(flags.force);
   if (flags.pack)
     return pack(request.input,
-                {flags.object, writing.output, writing.randomSeed}, log);
+                {flags.object, writing.output, writing.randomSeed}, log, files);
 
   if (flags.compare)
     return compare(request.input, request.code, request.compare, log,
@@ -299,25 +315,29 @@ static Error run(const Flags &flags, const Request &request,
     (void)mlir::applyPassManagerCLOptions(passes);
     passes.enableTiming(root);
   };
-  QFUSE_TRY(protectInputs(*compilation, writing.output));
+  if (!flags.quantize && !flags.bench) // Theirs is a folder.
+    QFUSE_TRY(files.checkReplacing(writing.output));
   if (flags.plan ? request.plan.html : writing.stopAfter != Stage::Import)
     QFUSE_TRY(compilation->requireLayers(command));
   if (flags.plan) {
-    OutputFiles files;
-    QFUSE_TRY(files.write(writing.output, [&](raw_ostream &out) {
-      return printPlan(*compilation, request.code, request.plan, out);
-    }));
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    QFUSE_TRY(printPlan(*compilation, request.code, request.plan, out));
+    QFUSE_TRY(flags.json || flags.html
+                  ? files.write(writing.output, text)
+                  : files.writeMarked(writing.output, {"# "}, text));
     return files.commit();
   }
   if (flags.compile)
-    return compile(*compilation, request.code, writing);
+    return compile(*compilation, request.code, writing, files);
   if (flags.verify)
     return verify(*compilation, request.code, request.verify, llvm::outs());
   if (flags.bench)
-    return bench(*compilation, request.code, request.bench, llvm::outs());
+    return bench(*compilation, request.code, request.bench, llvm::outs(),
+                 files);
   if (flags.quantize)
-    return quantize(*compilation, writing.output);
-  return dequantize(*compilation, writing.output, writing.randomSeed);
+    return quantize(*compilation, writing.output, files);
+  return dequantize(*compilation, writing.output, writing.randomSeed, files);
 }
 
 /// The command as a shell would take it again.
@@ -360,13 +380,19 @@ int main(int argc, char **argv) {
                            flags.compile);
   cl::SetVersionPrinter(
       [](raw_ostream &out) { out << "qfuse " QFUSE_VERSION "\n"; });
+  SmallVector<const char *> arguments(argv, argv + argc);
+  std::ranges::replace_if(
+      arguments, [](StringRef word) { return word == "-h"; }, "--help");
   if (!cl::ParseCommandLineOptions(
-          argc, argv, "compiles a quantized checkpoint into one object file\n",
+          argc, arguments.data(),
+          "compiles a quantized checkpoint into one object file\n",
           &llvm::errs()))
     return kExitBadUsage;
   if (cl::SubCommand::getTopLevel())
     return report(fail("expected a subcommand; 'qfuse --help' lists them"),
                   kExitBadUsage);
+  if (Error error = refuseLlvmFlags())
+    return report(std::move(error), kExitBadUsage);
 
   if (flags.models) {
     TextTable table({"preset", "model"});

@@ -9,6 +9,7 @@
 
 #include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Checkpoint/Json.h"
+#include "qfuse/Support/Authorship.h"
 #include "qfuse/Support/Limits.h"
 #include "qfuse/Support/Names.h"
 #include "llvm/ADT/StringExtras.h"
@@ -188,7 +189,8 @@ Expected<std::vector<Tensor>> qfuse::readSafetensors(StringRef path) {
   return tensors;
 }
 
-void qfuse::writeSafetensorsHeader(ArrayRef<Tensor> tensors, raw_ostream &out) {
+void qfuse::writeSafetensorsHeader(ArrayRef<Tensor> tensors,
+                                   const Metadata &metadata, raw_ostream &out) {
   SortedJson header = SortedJson::object();
   int64_t offset = 0;
   for (const Tensor &tensor : tensors) {
@@ -198,7 +200,11 @@ void qfuse::writeSafetensorsHeader(ArrayRef<Tensor> tensors, raw_ostream &out) {
         {"data_offsets", {offset, offset + tensor.bytes}}};
     offset += tensor.bytes;
   }
-  std::string text = header.dump();
+  // transformers refuses metadata that names no format.
+  Json first = {{kGeneratorKey, kGeneratorName}, {"format", "pt"}};
+  first.update(metadata);
+  std::string text = R"({"__metadata__":)" + first.dump() +
+                     (tensors.empty() ? "" : ",") + header.dump().substr(1);
   text.resize(llvm::alignTo(text.size(), kLengthBytes), ' ');
   llvm::support::endian::write<uint64_t>(out, text.size(),
                                          llvm::endianness::little);

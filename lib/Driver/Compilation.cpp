@@ -87,6 +87,8 @@ Error Compilation::import() {
 }
 
 Error Compilation::parse() {
+  if (options.input != "-") // So that it counts as an input.
+    QFUSE_TRY(InputFile::open(options.input).takeError());
   auto buffer = llvm::MemoryBuffer::getFileOrSTDIN(options.input);
   if (!buffer)
     return fail("{0}: {1}", options.input, buffer.getError().message());

@@ -25,11 +25,15 @@ for usage in (
     ["verify", MLX, "--target=z80"],
     ["compile", MLX, "--stop-after=lunch"],
     ["pack", MLX],
+    ["compare", MLX, MLX, "--html"],
+    ["verify", MLX, "--hidden=3"],
+    ["plan", MLX, "--time-passes"],
 ):
     done = qfuse(*usage, status=2)
     assert done.stderr and not done.stdout, usage
 assert "No such file" in qfuse("plan", scratch / "absent", status=1).stderr
 assert "matches no layer" in qfuse("plan", MLX, "--only=absent", status=1).stderr
+assert "--force" in qfuse("compile", "-h").stdout
 assert "reconstructed" in qfuse("models").stdout
 
 layer = plan(

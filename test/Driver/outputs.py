@@ -76,8 +76,3 @@ process = start(
 )
 assert "model.qfw: cannot write" in process.communicate()[1] and process.returncode == 1
 assert snapshot() == before and not list(out.glob(".*"))
-
-before = snapshot(folders[0])
-for command, name in (("plan", "config.json"), ("dequantize", "model.safetensors")):
-    message = qfuse(command, folders[0], "-o", folders[0] / name, status=1).stderr
-    assert "would overwrite this input" in message and snapshot(folders[0]) == before

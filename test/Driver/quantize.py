@@ -162,4 +162,3 @@ for arguments, message in (
 ):
     assert message in qfuse("quantize", *arguments, "-o", scratch / "none", status=1).stderr
     assert not list(scratch.glob("none/*"))
-assert "its own input" in qfuse("quantize", source, *mlx, "-o", source, status=1).stderr

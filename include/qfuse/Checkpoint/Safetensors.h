@@ -6,11 +6,14 @@
 #include "qfuse/Support/Files.h"
 #include "qfuse/Support/Floats.h"
 
+#include <map>
 #include <vector>
 
 namespace qfuse {
 
 using Shape = SmallVector<int64_t, 3>;
+
+using Metadata = std::map<std::string, std::string>;
 
 /// "[8, 64]".
 std::string printShape(ArrayRef<int64_t> shape);
@@ -53,7 +56,9 @@ struct Tensor {
 Expected<std::vector<Tensor>> readSafetensors(StringRef path);
 
 /// Writes the header of a file whose data will be these tensors, in order.
-void writeSafetensorsHeader(ArrayRef<Tensor> tensors, raw_ostream &out);
+/// Its metadata names qfuse, and then has `metadata`.
+void writeSafetensorsHeader(ArrayRef<Tensor> tensors, const Metadata &metadata,
+                            raw_ostream &out);
 
 } // namespace qfuse
 

@@ -1,6 +1,7 @@
 //===- Commands.h - What the subcommands do -------------------------------===//
 //
-// Results go to `out`, and everything else to the compilation's log.
+// Results go to `out` or to `files`, and everything else to the compilation's
+// log.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,6 +11,7 @@
 #include "qfuse/Driver/Compilation.h"
 #include "qfuse/Driver/Run/Timing.h"
 #include "qfuse/Driver/Run/Work.h"
+#include "qfuse/Support/OutputFiles.h"
 
 namespace qfuse {
 
@@ -38,13 +40,10 @@ struct CompileOptions {
   std::string depfile;
 };
 Error compile(Compilation &compilation, const CodeOptions &code,
-              const CompileOptions &options);
+              const CompileOptions &options, OutputFiles &files);
 
-/// Fails if writing `output` would destroy a file that is read.
-Error protectInputs(Compilation &compilation, StringRef output);
-
-/// The Make rule for `output`.
-Expected<std::string> makeDepfile(Compilation &compilation, StringRef output);
+/// The Make rule for `output`, from what has been read so far.
+std::string makeDepfile(const ImportOptions &options, StringRef output);
 
 struct PackOptions {
   std::string object;
@@ -53,13 +52,14 @@ struct PackOptions {
   std::optional<uint64_t> randomSeed;
 };
 /// The input may also be a weights file.
-Error pack(const ImportOptions &input, const PackOptions &options, Log &log);
+Error pack(const ImportOptions &input, const PackOptions &options, Log &log,
+           OutputFiles &files);
 
 Error dequantize(Compilation &compilation, StringRef output,
-                 std::optional<uint64_t> randomSeed);
+                 std::optional<uint64_t> randomSeed, OutputFiles &files);
 
 /// Writes a float checkpoint, with its config applied, in that config's format.
-Error quantize(Compilation &compilation, StringRef folder);
+Error quantize(Compilation &compilation, StringRef folder, OutputFiles &files);
 
 struct CompareOptions {
   /// The second input, and the float checkpoint that both come from, if known.
@@ -94,7 +94,7 @@ struct BenchOptions {
   std::vector<int64_t> depths = {0, 4096};
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
-            const BenchOptions &options, raw_ostream &out);
+            const BenchOptions &options, raw_ostream &out, OutputFiles &files);
 
 /// These time an open model, as `bench --json` reports it.
 Expected<Json> benchModel(LoadedModel &model, ForwardOp forward,
@@ -110,10 +110,10 @@ void printTowerBench(const Json &result, raw_ostream &out);
 /// for a CPU, and a Python script for a GPU.
 Error writeBenchProgram(Compilation &compilation, const Target &target,
                         const Platform &platform, const BenchOptions &options,
-                        StringRef folder);
+                        OutputFiles &files);
 Error writeBenchBundle(Compilation &compilation, const Target &target,
                        const Platform &platform, const BenchOptions &options,
-                       StringRef folder);
+                       OutputFiles &files);
 
 /// The layers' own weights, or random ones if there is a seed; null if neither.
 Expected<RowSource> chooseWeights(Compilation &compilation,

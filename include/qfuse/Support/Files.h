@@ -1,4 +1,4 @@
-//===- Files.h - Reading in slices, writing all or nothing ----------------===//
+//===- Files.h - Reading in slices ----------------------------------------===//
 
 #ifndef QFUSE_SUPPORT_FILES_H
 #define QFUSE_SUPPORT_FILES_H
@@ -6,8 +6,8 @@
 #include "qfuse/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
 
-#include <list>
 #include <memory>
+#include <set>
 
 namespace qfuse {
 
@@ -21,6 +21,10 @@ public:
   InputFile(const InputFile &) = delete;
   InputFile &operator=(const InputFile &) = delete;
   ~InputFile();
+
+  /// The paths that this process has opened. They are its inputs, whichever
+  /// reader came upon them.
+  static const std::set<std::string> &listOpened();
 
   Error read(uint64_t offset, MutableArrayRef<uint8_t> bytes) const;
   Expected<std::string> readString(uint64_t offset, uint64_t bytes) const;
@@ -50,25 +54,6 @@ private:
   explicit TemporaryFolder(StringRef path) : path(path) {}
 
   std::string path;
-};
-
-/// Files that appear together or not at all. Each is written beside its
-/// destination, and only commit() replaces what was there.
-class OutputFiles {
-public:
-  OutputFiles() = default;
-  OutputFiles(const OutputFiles &) = delete;
-  OutputFiles &operator=(const OutputFiles &) = delete;
-  ~OutputFiles();
-
-  /// Makes missing folders. The path "-" is stdout, which is written at once.
-  Error write(StringRef path, function_ref<Error(llvm::raw_fd_ostream &)> body);
-  Error write(StringRef path, StringRef contents);
-  /// Takes turns with other processes in the last file's folder.
-  Error commit();
-
-private:
-  std::list<std::pair<std::string, llvm::sys::fs::TempFile>> pending;
 };
 
 } // namespace qfuse

@@ -81,7 +81,7 @@ ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
   KernelPlan plan({}, activations, isa, {.rows = 2});
   KernelBuilder b(module.getLoc(), plan);
   std::string name =
-      formatv("probe{0}", module.getBody()->getOperations().size());
+      formatv("qfuse_probe{0}", module.getBody()->getOperations().size());
   auto function = func::FuncOp::create(
       b, name, b.getFunctionType({b.getBytesType(), b.getIndexType()}, {}));
   module.push_back(function);

@@ -151,7 +151,8 @@ static Expected<Json> timeForward(Compilation &compilation,
 }
 
 Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
-                   const BenchOptions &options, raw_ostream &out) {
+                   const BenchOptions &options, raw_ostream &out,
+                   OutputFiles &files) {
   QFUSE_TRY(compilation.runThrough(Stage::Legalize, code));
   TowerOp tower = TowerOp::of(*compilation.module);
   Work token = Work::ofToken(*compilation.module);
@@ -166,7 +167,7 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
                 "trying a GPU's benchmark");
   if (!options.folder.empty())
     return (target.gpu ? writeBenchBundle : writeBenchProgram)(
-        compilation, target, *platform, options, options.folder);
+        compilation, target, *platform, options, files);
   if (target.gpu)
     return fail(
         "a GPU's kernels are timed by a script\nnote: -o DIR writes it");

@@ -12,6 +12,7 @@
 #include "qfuse/Driver/Run/Trial.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "qfuse/Simulator/Hooks.h"
+#include "qfuse/Support/Authorship.h"
 #include "qfuse/Support/Embedded.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
@@ -72,13 +73,14 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
 
 Error qfuse::writeBenchBundle(Compilation &compilation, const Target &target,
                               const Platform &platform,
-                              const BenchOptions &options, StringRef folder) {
-  OutputFiles files;
+                              const BenchOptions &options, OutputFiles &files) {
+  StringRef folder = options.folder;
   bool isSimulated = isEmulated(*compilation.module, target.name());
   if (isSimulated)
     QFUSE_TRY(writeSimulator(files, folder));
   int64_t coldBytes = isSimulated ? 1 << 16 : kBenchColdBytes;
-  Json manifest = {{"target", target.name().str()},
+  Json manifest = {{kGeneratorKey, kGeneratorName},
+                   {"target", target.name().str()},
                    {"simulator", isSimulated ? simulator::kLibraryName : ""},
                    {"rows", options.rows},
                    {"input_unit", kInputUnit},
@@ -102,8 +104,8 @@ Error qfuse::writeBenchBundle(Compilation &compilation, const Target &target,
     }
   }
   QFUSE_TRY(files.write((folder + "/kernels.json").str(), manifest.dump()));
-  QFUSE_TRY(files.write((folder + "/bench.py").str(),
-                        getProgramFile("bench_cuda.py")));
+  QFUSE_TRY(files.writeMarked((folder + "/bench.py").str(), {"# "},
+                              getProgramFile("bench_cuda.py")));
   QFUSE_TRY(files.commit());
   compilation.log.note(formatv("wrote {0}; on a machine with a GPU, NumPy and "
                                "PyTorch: python3 {0}/bench.py",

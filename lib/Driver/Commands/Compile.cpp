@@ -168,18 +168,22 @@ static Error writeObject(Compilation &compilation,
 }
 
 Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
-                     const CompileOptions &options) {
-  OutputFiles files;
+                     const CompileOptions &options, OutputFiles &files) {
+  if (!options.stopAfter && options.emit == Emit::Object)
+    for (StringRef extension : {"h", "qfw"})
+      QFUSE_TRY(files.checkReplacing(beside(options.output, extension)));
   if (!options.depfile.empty()) {
-    QFUSE_ASSIGN(std::string rule, makeDepfile(compilation, options.output));
-    QFUSE_TRY(files.write(options.depfile, rule));
+    // Saved IR opens its checkpoint only when asked.
+    QFUSE_TRY(compilation.getCheckpoint().takeError());
+    QFUSE_TRY(files.write(options.depfile,
+                          makeDepfile(compilation.options, options.output)));
   }
   if (options.stopAfter) {
     QFUSE_TRY(compilation.runThrough(*options.stopAfter, code));
-    QFUSE_TRY(files.write(options.output, [&](llvm::raw_fd_ostream &out) {
-      compilation.module->print(out);
-      return Error::success();
-    }));
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    compilation.module->print(stream);
+    QFUSE_TRY(files.writeMarked(options.output, {"// "}, text));
     return files.commit();
   }
 
@@ -202,6 +206,8 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
   if (options.emit == Emit::Object)
     return writeObject(compilation, options, target, *platform, directory, name,
                        std::move(bytes), files);
-  QFUSE_TRY(files.write(options.output, bytes));
+  QFUSE_TRY(files.writeMarked(
+      options.output, options.emit == Emit::Llvm ? Comment{"; "} : kCComment,
+      bytes));
   return files.commit();
 }

@@ -81,7 +81,8 @@ static Error addConvolution(TensorWriter &output, const RowSource &source,
 }
 
 Error qfuse::dequantize(Compilation &compilation, StringRef path,
-                        std::optional<uint64_t> randomSeed) {
+                        std::optional<uint64_t> randomSeed,
+                        OutputFiles &files) {
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, randomSeed));
   if (!source)
     return fail("{0}: it has no tensors to dequantize",
@@ -119,7 +120,6 @@ Error qfuse::dequantize(Compilation &compilation, StringRef path,
   for (const Tensor *tensor : copies)
     output.addCopy(*tensor);
 
-  OutputFiles files;
   QFUSE_TRY(files.write(path, [&](llvm::raw_fd_ostream &out) {
     return output.write(out, "dequantizing");
   }));

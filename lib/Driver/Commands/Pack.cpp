@@ -57,7 +57,7 @@ static Expected<RowSource> matchLayers(const WeightsDirectory &wanted,
 }
 
 Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
-                  Log &log) {
+                  Log &log, OutputFiles &files) {
   QFUSE_ASSIGN(WeightsDirectory directory, readObjectDirectory(options.object));
   std::unique_ptr<Compilation> compilation;
   std::vector<Layer> available;
@@ -87,11 +87,9 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
                                                        : options.output);
   if (options.output.empty())
     llvm::sys::path::replace_extension(output, "qfw");
-  if (llvm::sys::fs::equivalent(output, options.object))
-    return fail("{0}: the weights would overwrite their own object", output);
+  QFUSE_TRY(files.checkReplacing(output));
   log.note("writing " + humanBytes(int64_t(directory.header.fileBytes)) +
            " to " + output);
-  OutputFiles files;
   QFUSE_TRY(files.write(output, [&](llvm::raw_fd_ostream &out) {
     return writeWeights(directory, source, arrays, out);
   }));

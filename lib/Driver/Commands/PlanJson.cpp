@@ -1,6 +1,7 @@
 //===- PlanJson.cpp - A plan for programs ---------------------------------===//
 
 #include "qfuse/Driver/Plan.h"
+#include "qfuse/Support/Authorship.h"
 
 using namespace qfuse;
 
@@ -31,7 +32,8 @@ static Json toJson(const PlannedLayer &layer) {
 
 void qfuse::printPlanJson(const Plan &plan, raw_ostream &out) {
   Scheme defaults = plan.defaults.value_or(Scheme());
-  Json root = {{"format", plan.format},
+  Json root = {{kGeneratorKey, kGeneratorName},
+               {"format", plan.format},
                {"default", plan.defaults ? Json{{"bits", defaults.bits},
                                                 {"group_size", defaults.group}}
                                          : Json()},

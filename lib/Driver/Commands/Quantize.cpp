@@ -2,16 +2,12 @@
 
 #include "qfuse/Driver/Commands.h"
 
+#include "qfuse/Driver/CheckpointFolder.h"
 #include "qfuse/Driver/Weights/TensorWriter.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Path.h"
 
 using namespace qfuse;
-namespace fs = llvm::sys::fs;
-namespace path = llvm::sys::path;
-
-static constexpr StringLiteral kWeightsName = "model.safetensors";
 
 static Error writeModule(const Codec &codec, const RowSource &source,
                          const StoredModule &module, raw_ostream &out) {
@@ -59,54 +55,16 @@ static Error addModule(TensorWriter &output, const Codec &codec,
   return Error::success();
 }
 
-/// Other weights there would be read along with ours, or in their place.
-static Error checkFolder(StringRef folder, StringRef input) {
-  if (!fs::exists(folder))
-    return Error::success();
-  if (fs::equivalent(folder, input))
-    return fail("{0}: the result would overwrite its own input", folder);
-  QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ""));
-  for (StringRef file : files)
-    if (path::filename(file).contains(".safetensors") &&
-        path::filename(file) != kWeightsName)
-      return fail(
-          "{0}: it would mix with the new weights\nnote: name an empty folder",
-          file);
-  return Error::success();
-}
-
-/// The tokenizer and the like go along; weights in other forms do not.
-static Error copyOtherFiles(StringRef from, StringRef to, const Json &written,
-                            OutputFiles &files) {
-  QFUSE_ASSIGN(std::vector<std::string> found, listFiles(from, ""));
-  for (StringRef file : found) {
-    StringRef name = path::filename(file);
-    if (!llvm::is_contained(
-            {".json", ".txt", ".model", ".jinja", ".tiktoken", ".py"},
-            path::extension(name)) ||
-        name.ends_with(".index.json") || written.contains(name.str()))
-      continue;
-    // A policy that lies there is no description of the result.
-    std::optional<Document> document;
-    if (name.ends_with(".json") && name != "tokenizer.json" &&
-        name != "vocab.json")
-      document = llvm::expectedToOptional(Document::load(file));
-    if (document && rankConfig(document->root))
-      continue;
-    QFUSE_ASSIGN(std::string contents, readFile(file));
-    QFUSE_TRY(files.write((to + "/" + name).str(), contents));
-  }
-  return Error::success();
-}
-
-Error qfuse::quantize(Compilation &compilation, StringRef folder) {
+Error qfuse::quantize(Compilation &compilation, StringRef folder,
+                      OutputFiles &files) {
   if (!compilation.rounding)
     return fail("{0}: expected a float checkpoint, and a --config to apply",
                 compilation.options.input);
   const Rounding &rounding = *compilation.rounding;
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   std::string home = checkpoint->getFolder();
-  QFUSE_TRY(checkFolder(folder, home));
+  if (llvm::sys::fs::equivalent(folder, home))
+    return fail("{0}: the result would overwrite its own input", folder);
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
 
   std::vector<Layer> layers = compilation.getLayers();
@@ -134,15 +92,14 @@ Error qfuse::quantize(Compilation &compilation, StringRef folder) {
       output.addCopy(tensor);
   QFUSE_TRY(rounding.codec->record(written));
 
-  OutputFiles files;
+  QFUSE_ASSIGN(FolderContents contents, readCompanions(home, compilation.log));
+  for (const auto &file : written.files.items())
+    contents[file.key()] = file.value().dump(2) + "\n";
+  QFUSE_ASSIGN(output.metadata, replaceFolder(folder, contents, files));
   QFUSE_TRY(files.write((folder + "/" + kWeightsName).str(),
                         [&](llvm::raw_fd_ostream &out) {
                           return output.write(out, "quantizing");
                         }));
-  for (const auto &file : written.files.items())
-    QFUSE_TRY(files.write((folder + "/" + file.key()).str(),
-                          file.value().dump(2) + "\n"));
-  QFUSE_TRY(copyOtherFiles(home, folder, written.files, files));
   QFUSE_TRY(files.commit());
   compilation.log.note("wrote " + folder + ", with " +
                        counted(replaced.size(), "quantized module"));

@@ -82,11 +82,11 @@ Expected<std::string> qfuse::emitFunctions(mlir::ModuleOp module,
 }
 
 Expected<WeightsDirectory> qfuse::readObjectDirectory(StringRef path) {
-  auto binary = llvm::object::ObjectFile::createObjectFile(path);
+  QFUSE_ASSIGN(std::string bytes, readFile(path));
+  auto binary = llvm::object::ObjectFile::createObjectFile({bytes, path});
   if (!binary)
     return fail("{0}: {1}", path, toString(binary.takeError()));
-  for (const llvm::object::SectionRef &section :
-       binary->getBinary()->sections()) {
+  for (const llvm::object::SectionRef &section : (*binary)->sections()) {
     std::optional<StringRef> name = llvm::expectedToOptional(section.getName());
     if (name != kDirectorySection && name != kMachODirectorySection)
       continue;

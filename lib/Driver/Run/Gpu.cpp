@@ -6,6 +6,7 @@
 #include "qfuse/Runtime/CudaDriver.h"
 #include "qfuse/Simulator/Hooks.h"
 #include "qfuse/Support/Embedded.h"
+#include "qfuse/Support/Files.h"
 #include "llvm/Support/Path.h"
 
 #include <dlfcn.h>
@@ -54,6 +55,7 @@ Error qfuse::loadSimulator() {
 Error qfuse::writeSimulator(OutputFiles &files, StringRef folder) {
   llvm::SmallString<128> path(folder);
   llvm::sys::path::append(path, simulator::kLibraryName);
+  files.adopt(path); // It exports CUDA's symbols, but its name is ours.
   return files.write(path, getProgramFile(simulator::kLibraryName));
 }
 

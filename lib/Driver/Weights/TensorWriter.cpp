@@ -32,7 +32,7 @@ void TensorWriter::addCopy(const Tensor &tensor) {
 Error TensorWriter::write(llvm::raw_fd_ostream &out, StringRef doing) const {
   Progress progress(doing.str(),
                     llvm::sum_of(llvm::make_second_range(writers), int64_t(0)));
-  writeSafetensorsHeader(headers, out);
+  writeSafetensorsHeader(headers, metadata, out);
   for (const auto &[writer, size] : writers) {
     if (out.has_error())
       break;

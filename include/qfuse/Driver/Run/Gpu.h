@@ -4,7 +4,7 @@
 #define QFUSE_DRIVER_RUN_GPU_H
 
 #include "qfuse/Driver/Layer.h"
-#include "qfuse/Support/Files.h"
+#include "qfuse/Support/OutputFiles.h"
 #include "qfuse/Target/CUDA/Cuda.h"
 
 namespace qfuse {

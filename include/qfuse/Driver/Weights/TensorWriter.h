@@ -20,6 +20,8 @@ public:
   /// `doing` labels the progress.
   Error write(llvm::raw_fd_ostream &out, StringRef doing) const;
 
+  Metadata metadata;
+
 private:
   std::vector<Tensor> headers;
   /// With their sizes.
