@@ -1,13 +1,16 @@
 """A compiled library, through the C API that Api.h describes."""
 
+import contextlib
 import ctypes
 import enum
 import functools
 import math
 import os
 import re
+import threading
+import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -17,6 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import structs
+from .library import open_library
 
 Floats = NDArray[np.float32]
 Cancel = Callable[[], bool]
@@ -51,7 +55,12 @@ class Error(Exception):
 
 
 def _release_with(owner: object, release: Callable[[c_void_p], object], handle: c_void_p) -> None:
-    finalizer: Any = weakref.finalize(owner, release, handle)
+    def release_once() -> None:
+        # A `__del__` in the same cycle may still call the owner, and the C API refuses NULL.
+        released, handle.value = c_void_p(handle.value), None
+        release(released)
+
+    finalizer: Any = weakref.finalize(owner, release_once)
     finalizer.atexit = False  # Another thread may then still be inside a call.
 
 
@@ -63,22 +72,6 @@ def _view(name: str, values: Any) -> NDArray[Any]:
         return np.from_dlpack(values)
     except (BufferError, RuntimeError) as error:
         raise Error(f"'{name}' must be on the CPU, in a type that NumPy has: {error}") from error
-
-
-_libraries: dict[tuple[int, int], ctypes.CDLL] = {}
-
-
-def _open_library(path: Path) -> ctypes.CDLL:
-    """By its descriptor: given a path that it knows, the loader keeps to the older file."""
-    try:
-        status = path.stat()
-        if (key := (status.st_dev, status.st_ino)) not in _libraries:
-            _libraries[key] = ctypes.CDLL(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}")
-    except OSError as error:
-        # The loader calls a library for another processor missing.
-        hint = "; is it for this machine?" if path.exists() else ""
-        raise Error(f"{path}: cannot be loaded: {error}{hint}", Status.CANNOT_READ) from error
-    return _libraries[key]
 
 
 @dataclass(frozen=True)
@@ -131,7 +124,11 @@ class Model:
         if ctypes.c_int32(threads).value != threads:
             raise Error(f"'threads' cannot be {threads}")
         path = Path(library).resolve()
-        self._library = _open_library(path)
+        try:
+            self._library = open_library(path)
+        except OSError as error:
+            reason = error.strerror or error
+            raise Error(f"{path}: cannot be loaded: {reason}", Status.CANNOT_READ) from error
         self._library.qfuse_model_layer_count.restype = c_int64
         self._library.qfuse_model_variant.restype = c_char_p
         self._library.qfuse_last_error.restype = c_char_p
@@ -283,16 +280,28 @@ def _convert(name: str, values: Array, dtype: type, shape: tuple[int, ...]) -> N
 
 
 class Context:
-    """One sequence of tokens."""
+    """One sequence of tokens. Calls from several threads take turns."""
 
     def __init__(self, model: Model, max_tokens: int) -> None:
         self.model, self.max_tokens = model, max_tokens
         self._handle = c_void_p()
+        self._lock, self._is_busy = threading.RLock(), False
         model._call("qfuse_context_create", model._handle, c_int64(max_tokens), byref(self._handle))
         _release_with(self, model._library.qfuse_context_destroy, self._handle)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a qfuse.Context is copied with 'copy_from', and cannot be pickled")
+
+    @contextlib.contextmanager
+    def _take_turn(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_busy:
+                raise Error("the context is in the call that 'cancel' was given to")
+            self._is_busy = True
+            try:
+                yield
+            finally:
+                self._is_busy = False
 
     def __len__(self) -> int:
         return int(self.model._library.qfuse_context_length(self._handle))
@@ -302,10 +311,15 @@ class Context:
         return int(self.model._library.qfuse_context_bytes(self._handle))
 
     def rewind(self, length: int = 0) -> None:
-        self.model._call("qfuse_context_rewind", self._handle, c_int64(length))
+        with self._take_turn():
+            self.model._call("qfuse_context_rewind", self._handle, c_int64(length))
 
     def copy_from(self, other: "Context") -> None:
-        self.model._call("qfuse_context_copy", self._handle, other._handle)
+        if other is not self:
+            # In one order, or two threads that copy both ways would wait for each other.
+            first, second = sorted((self, other), key=id)
+            with first._take_turn(), second._take_turn():
+                self.model._call("qfuse_context_copy", self._handle, other._handle)
 
     def eval(
         self,
@@ -341,5 +355,11 @@ class Context:
         batch = structs.Batch(ctypes.sizeof(structs.Batch), all_logits, count)
         arrays = inputs | {"logits": logits, "hidden": hidden}
         arrays = {name: array for name, array in arrays.items() if array.size}
-        model._submit("qfuse_eval_batch", self._handle, batch, arrays, cancel)
+        with self._take_turn():
+            placed = arrays.get("positions", arrays.get("coordinates"))
+            reach = len(self) + count if placed is None else int(placed.max()) + 1
+            if model.max_positions < reach and len(self) + count <= self.max_tokens:
+                limit = f"the {model.max_positions} positions that the model was made for"
+                warnings.warn(f"the tokens go past {limit}", stacklevel=2)
+            model._submit("qfuse_eval_batch", self._handle, batch, arrays, cancel)
         return Output(logits, dict(zip(model.hidden_states, hidden, strict=True)))
