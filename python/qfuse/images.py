@@ -14,9 +14,14 @@ Source: TypeAlias = str | Path | Image.Image
 
 # What each family's own preprocessor_config.json has, for a checkpoint that comes without.
 _QWEN_DEFAULTS = {"image_mean": 0.5, "image_std": 0.5}
-_QWEN_AREAS = {"shortest_edge": 256**2, "longest_edge": 4096**2}
+# Each bound on the area: its name, the edge that `size` may call it all the same, and its default.
+_QWEN_AREAS = [("min_pixels", "shortest_edge", 256**2), ("max_pixels", "longest_edge", 4096**2)]
 _INTERN_DEFAULTS = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 _LONGEST_RATIO = 200
+
+
+def _drop_nulls(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _flatten(image: Image.Image) -> Image.Image:
@@ -81,12 +86,12 @@ class Preprocessor:
         """`max_pixels` replaces the checkpoint's limit on the area, or on that of all tiles."""
         self._tower, self._max_pixels = tower, max_pixels
         self._config = read_settings(folder / "config.json")
-        stored = read_settings(folder / "processor_config.json").get("image_processor")
-        stored = stored or read_settings(folder / "preprocessor_config.json")
-        self._settings: dict[str, Any] = {
-            **(_INTERN_DEFAULTS if tower.image_side else _QWEN_DEFAULTS),
-            **{key: value for key, value in stored.items() if value is not None},
-        }
+        self._file = folder / "processor_config.json"
+        if not (stored := read_settings(self._file).get("image_processor")):
+            self._file = folder / "preprocessor_config.json"
+            stored = read_settings(self._file)
+        defaults = _INTERN_DEFAULTS if tower.image_side else _QWEN_DEFAULTS
+        self._settings: dict[str, Any] = {**defaults, **_drop_nulls(stored)}
 
     def __call__(self, source: Source) -> list[Floats]:
         """The arguments for `Model.encode_image`, whose tokens in turn stand for the image."""
@@ -97,19 +102,32 @@ class Preprocessor:
     def _resize(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
         return image.resize(size, self._settings.get("resample", Image.Resampling.BICUBIC))
 
+    def _read_areas(self) -> list[int]:
+        """The least and the most. As in transformers, a key beside `size` overrides it."""
+        size, areas = self._settings.get("size", {}), []
+        known = {key for name, edge, _ in _QWEN_AREAS for key in (name, edge)}
+        if not isinstance(size, dict) or (size := _drop_nulls(size)).keys() - known:
+            raise Error(f"{self._file}: 'size' is {size}, expected 'min_pixels' and 'max_pixels'")
+        for name, edge, default in _QWEN_AREAS:
+            area = self._settings.get(name, size.get(edge, size.get(name, default)))
+            if not isinstance(area, int | float) or not area > 0:
+                raise Error(f"{self._file}: '{name}' is {area!r}, expected a number of pixels")
+            areas.append(int(area))
+        return areas
+
     def _fit(self, image: Image.Image) -> Image.Image:
-        settings = self._settings
-        if not settings.get("do_resize", True):
+        if not self._settings.get("do_resize", True) and not self._max_pixels:
             return image
-        areas = _QWEN_AREAS | settings.get("size", {})  # They are named as edges all the same.
-        most = self._max_pixels or settings.get("max_pixels", areas["longest_edge"])
-        least = min(settings.get("min_pixels", areas["shortest_edge"]), most)
+        least, most = self._read_areas()
+        most = self._max_pixels or most
+        least = min(least, most)
         return self._resize(image, fit_area(image.size, self._tower.token_side, least, most))
 
     def _cut_tiles(self, image: Image.Image) -> list[Image.Image]:
         config, side = self._config, self._tower.image_side
-        most = config.get("max_dynamic_patch", 12) if config.get("dynamic_image_size", True) else 1
+        most = config.get("max_dynamic_patch", 12)
         most = max(1, self._max_pixels // side**2) if self._max_pixels else most
+        most = most if config.get("dynamic_image_size", True) else 1
         least = min(config.get("min_dynamic_patch", 1), most)
         columns, rows = choose_grid(image.size, side, least, most)
         canvas = self._resize(image, (columns * side, rows * side))

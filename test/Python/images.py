@@ -50,6 +50,20 @@ for width, height, count in ((448, 448, 1), (900, 900, 5), (800, 400, 3), (400, 
     assert shapes(intern, width, height) == [(448, 448)] * count
 assert len(shapes(intern, 900, 900, max_pixels=448**2)) == 1
 
+# The bounds on the area have three spellings, and a size that means anything else is refused.
+for settings in (
+    {"size": {"min_pixels": 4096, "max_pixels": 16384}},
+    {"size": {"shortest_edge": 4096, "longest_edge": 16384, "height": None}},
+    {"size": {"min_pixels": 1, "longest_edge": 10**6}, "min_pixels": 4096, "max_pixels": 16384},
+):
+    (scratch / "preprocessor_config.json").write_text(json.dumps(settings))
+    assert shapes(qwen, 512, 512) + shapes(qwen, 9, 9) == [(128, 128), (64, 64)], settings
+for size in (448, {"height": 448, "width": 448}, {"max_pixels": "large"}):
+    (scratch / "preprocessor_config.json").write_text(json.dumps({"size": size}))
+    check_fails("preprocessor_config.json: '", shapes, qwen, 512, 512)
+(scratch / "preprocessor_config.json").write_text(json.dumps({"do_resize": False}))
+assert shapes(qwen, 512, 512, max_pixels=16384) == [(128, 128)]
+
 # Tiles are in reading order, and the nested settings take precedence.
 settings = {"image_mean": [0, 0.5, 1], "image_std": [1, 0.5, 0.25]}
 (scratch / "preprocessor_config.json").write_text(json.dumps({"image_mean": [9, 9, 9]}))
