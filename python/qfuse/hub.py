@@ -1,42 +1,116 @@
 """Hub ids in the place of paths: OWNER/NAME, then any /PATH inside it, then any @REVISION."""
 
+import glob
 import os
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .capi import Error
+from .settings import read_settings
 
 # Pickles and code are never downloaded.
-WANTED = ["*.json", "*.safetensors", "*.jinja"]
+WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
 _ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?P<inside>(/\w[\w.-]*)*)(@(?P<revision>.+))?")
-_FILES = (".json", ".md", ".mlir", ".mlirbc", ".qfw", ".safetensors", ".txt")
+_FILES = (".gguf", ".json", ".md", ".mlir", ".mlirbc", ".qfw", ".safetensors", ".txt")
+# Mistral's own layout beside transformers', or a variant such as model.fp16.safetensors.
+_SECOND_SET = re.compile(
+    r"consolidated\b.*|(diffusion_pytorch_)?model\b.*\.(bf16|ema|fp16|fp32|non_ema)\b.*"
+)
+# The compiler refuses a model with one of these beside it, and so must see it.
+_ADAPTERS = ["adapter_model", "adapters", "pytorch_lora_weights"]
+
+
+class _Repository:
+    """The `names` of the files under one folder: the Hub's if it answers, and else the cache's.
+
+    What huggingface_hub raises depends on the HTTP library of its version, so all is caught.
+    """
+
+    def __init__(self, match: re.Match[str], folder: str) -> None:
+        import huggingface_hub  # It takes longer to import than a model takes to open.
+
+        self._hub, self._id, self._folder = huggingface_hub, match[0], folder
+        self._where = {"repo_id": match["repo"], "revision": match["revision"]}
+        self._snapshot, self._failure = self._find_cached(), ""
+        try:
+            timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+            info = huggingface_hub.model_info(**self._where, timeout=timeout)
+        except Exception as error:
+            if not self._snapshot:
+                raise self._explain(error) from error
+            self._failure = f"note: only the cache was searched, since the Hub failed: {error}"
+            found = filter(Path.is_file, self._snapshot.rglob("*"))
+            files = [str(file.relative_to(self._snapshot)) for file in found]
+        else:
+            files = [file.rfilename for file in info.siblings or []]
+            if self._snapshot and self._snapshot.name != info.sha:
+                self._snapshot = None
+        start = os.path.join(folder, "")
+        self.names = [file.removeprefix(start) for file in files if file.startswith(start)]
+
+    def _explain(self, error: Exception) -> Error:
+        return Error(f"{self._id} is no folder, and the Hub does not give it: {error}")
+
+    def _find_cached(self) -> Path | None:
+        try:
+            options = {"local_files_only": True, "allow_patterns": []}
+            return Path(self._hub.snapshot_download(**self._where, **options))
+        except (OSError, ValueError):
+            return None
+
+    def lack(self, what: str, note: str = "") -> Error:
+        return Error("\n".join(filter(None, [f"{self._id} has {what}", self._failure or note])))
+
+    def fetch(self, names: list[str]) -> Path:
+        """Returns the folder. A download would draw its bars even with nothing to do."""
+        files = [os.path.join(self._folder, name) for name in names]
+        if not self._snapshot or not all((self._snapshot / file).exists() for file in files):
+            patterns = list(map(glob.escape, files))
+            try:
+                snapshot = self._hub.snapshot_download(**self._where, allow_patterns=patterns)
+            except Exception as error:
+                raise self._explain(error) from error
+            self._snapshot = Path(snapshot)
+        return self._snapshot / self._folder
+
+
+def _choose_weights(names: list[str], folder: Path) -> list[str]:
+    """Of the safetensors files in and under a folder, the one set that the compiler takes."""
+    adapters = [name for name in names if name.removesuffix(".safetensors") in _ADAPTERS]
+    usual = [name for name in names if not _SECOND_SET.fullmatch(name)]
+    for index in sorted(folder.glob("*.safetensors.index.json")):
+        shards = read_settings(index).get("weight_map")
+        if isinstance(shards, dict) and shards and all(shard in usual for shard in shards.values()):
+            return [*set(shards.values()), *adapters]
+    return [name for name in usual if "/" not in name] or [n for n in names if "/" not in n]
 
 
 def _download(match: re.Match[str], wanted: list[str]) -> Path:
-    import huggingface_hub  # It takes longer to import than a model takes to open.
-
     inside = match["inside"].removeprefix("/")
-    folder = os.path.dirname(inside) if inside.endswith(_FILES) else inside
-    if inside.endswith(_FILES):
+    folder, file = os.path.split(inside) if inside.endswith(_FILES) else (inside, "")
+    if file.endswith(".gguf"):
+        raise Error(f"{match[0]}: this is a GGUF file, and qfuse reads safetensors")
+    if file:
         # Tensors have their configs beside them.
-        wanted = [os.path.basename(inside), *(["*.json"] * inside.endswith(".safetensors"))]
-    try:
-        snapshot = huggingface_hub.snapshot_download(
-            match["repo"],
-            revision=match["revision"],
-            allow_patterns=[os.path.join(folder, pattern) for pattern in wanted],
-            ignore_patterns=os.path.join(folder, "*/*"),
-        )
-    except (OSError, ValueError) as error:
-        raise Error(f"{match[0]} is no folder, and the Hub does not give it: {error}") from error
-    if not os.path.exists(path := Path(snapshot, inside)):
-        raise Error(f"{match['repo']} has no config or safetensors file at '{inside}'")
-    if wanted == WANTED and not any(path.glob("*.safetensors")):
-        raise Error(
-            f"{match[0]} has no safetensors files, and qfuse never opens pickles\n"
-            "note: name a config file or a folder inside it"
-        )
-    return path
+        wanted = [file, *(["*.json"] * file.endswith(".safetensors"))]
+    repository = _Repository(match, folder)
+    here = [name for name in repository.names if "/" not in name]
+    names = [name for name in here if any(fnmatchcase(name, pattern) for pattern in wanted)]
+    if wanted == WANTED:
+        # An index is among the small files, and tells which weights are the model's.
+        names = [name for name in names if not name.endswith(".safetensors")]
+        weights = [name for name in repository.names if name.endswith(".safetensors")]
+        weights = weights and _choose_weights(weights, repository.fetch(names))
+        if not weights and any(name.endswith(".gguf") for name in here):
+            raise Error(f"{match[0]} holds GGUF files, and qfuse reads safetensors")
+        if not weights and names:
+            note = "note: name a config file or a folder inside it"
+            raise repository.lack("no safetensors files, and qfuse never opens pickles", note)
+        names += weights
+    if not names or (file and file not in names):
+        raise repository.lack(f"no config or safetensors file at '{inside}'")
+    return repository.fetch(names) / file
 
 
 def locate(name: str | os.PathLike[str], wanted: list[str] = WANTED) -> Path:
