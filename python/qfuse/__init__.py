@@ -1,10 +1,10 @@
 """Compiles quantized Hugging Face checkpoints into fused kernels, and runs them."""
 
-from .cache import load
 from .capi import Context, Error, ImageFeatures, Layer, Model, Status, Tower
 from .compiler import Compiled, CompilerWarning, Options, compile, opt
 from .encoding import Encoder, Encoding
 from .hub import find_checkpoint
+from .loading import load
 from .planning import Plan, PlannedLayer, plan
 
 __all__ = [

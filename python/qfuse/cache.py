@@ -1,83 +1,114 @@
-"""From a checkpoint to an open model, compiling it only once."""
+"""The folder of compiled models. Each entry is a folder, whose time is that of its last use."""
 
-import hashlib
+import contextlib
+import fcntl
 import os
 import re
 import shutil
-import sys
+import signal
 import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Unpack
+from types import FrameType
 
-from .capi import Error, Model, Status
-from .compiler import Options, Source, compile, find_tool, locate_options, spell
-from .hub import locate
+from .capi import Error
 
-
-def _list_inputs(source: Path, options: Options) -> list[Path]:
-    """More files than the compiler reads: shards may lie deeper, and configs beside a file."""
-    named = [source, options.get("config"), options.get("model_config")]
-    paths = [Path(path) for path in named if path]
-    files = [*paths, find_tool()]
-    for folder in filter(Path.is_dir, paths):
-        files += [*folder.glob("*.json"), *folder.rglob("*.safetensors*")]
-    if source.suffix == ".safetensors":
-        files += source.parent.glob("*.json")
-    return sorted(filter(Path.is_file, files))
+_DEFAULT_GB = 50
+_PARTIAL = ".qfuse-partial-"
 
 
-def _fingerprint(source: Path, options: Options) -> str:
-    """Of all that decides the result. Machines may share a home, so the CPU counts too."""
-    # A copy can keep a file's size and its time of modification, but not its time of change.
-    stamps = [
-        (file.name, file.resolve(), (status := file.stat()).st_size, status.st_ctime_ns)
-        for file in _list_inputs(source, options)
-    ]
-    cpu = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    key = (source.resolve(), stamps, sorted(spell(**options)), options.get("set"), cpu[:1])
-    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+def find_root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qfuse"
+    return Path(os.environ.get("QFUSE_CACHE") or default).absolute()
 
 
-def _find_seal(library: Path) -> Path:
-    """An empty file named by the library's digest, since loading a damaged one would crash."""
-    return library.with_name(hashlib.sha256(library.read_bytes()).hexdigest())
+def find_limit_bytes() -> float:
+    text = os.environ.get("QFUSE_CACHE_GB") or str(_DEFAULT_GB)
+    if not re.fullmatch(r"\d*\.?\d+", text):
+        raise Error(f"QFUSE_CACHE_GB is '{text}', expected a number of gigabytes")
+    return float(text) * 1e9
 
 
-def _fill(entry: Path, source: Path, options: Options) -> None:
-    print(f"compiling {source} into {entry}", file=sys.stderr)
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-        compiled = compile(source, Path(scratch, "entry", "model.so"), **options)
-        if not compiled.weights:
-            raise Error(f"{source} has no safetensors weights")
-        _find_seal(compiled.object).touch()
-        try:
-            compiled.object.parent.rename(entry)
-        except OSError:
-            if not entry.is_dir():  # Else another process was faster.
-                raise
+def _sweep() -> None:
+    """Removes what killed compilations left."""
+    for partial in find_root().glob(_PARTIAL + "*"):
+        # A lock that is held, or another user's folder, is no reason to fail.
+        with contextlib.suppress(OSError), open(partial / "lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove(partial)
 
 
-def load(source: Source, *, threads: int = 0, **options: Unpack[Options]) -> Model:
-    """Opens a checkpoint or a Hub id, or a library that `compile` wrote."""
-    if Path(source).suffix == ".so":
-        if options:
-            raise Error(f"{source} is compiled already, too late for '{min(options)}'")
-        return Model(source, threads)
-    if Path(source).suffix in (".mlir", ".mlirbc"):
-        # The cache would not notice a change to the checkpoint that it names.
-        raise Error(f"{source} is MLIR: compile it to a .so, and load that")
-    path, options = locate(source), locate_options(options)
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qfuse"
-    entry = Path(os.environ.get("QFUSE_CACHE") or root) / _fingerprint(path, options)
-    library = entry / "model.so"
-    if entry.is_dir():
-        try:
-            if library.is_file() and _find_seal(library).exists():
-                return Model(library, threads)
-        except Error as error:
-            if error.status not in (Status.CANNOT_READ, Status.BAD_WEIGHTS):
-                raise
-        shutil.rmtree(entry, ignore_errors=True)
-    _fill(entry, path, options)
-    return Model(library, threads)
+@contextlib.contextmanager
+def hold() -> Iterator[None]:
+    """Keeps other threads and processes from adding or removing entries, and tidies up."""
+    find_root().mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(find_root(), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _sweep()
+        yield
+    finally:
+        # Closing alone would leave the lock with any process that was forked meanwhile.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def list_entries() -> list[Path]:
+    """The last used comes first. QFUSE_CACHE may name a folder that holds other things too."""
+    found = {file.parent for file in find_root().glob("[0-9a-f]" * 16 + "/model.[sq][of]*")}
+    return sorted(found, key=lambda entry: -entry.stat().st_mtime_ns)
+
+
+def measure_bytes(entry: Path) -> int:
+    return sum(file.stat().st_size for file in entry.iterdir())
+
+
+def remove(folder: Path) -> None:
+    """A process that has the model open keeps its weights."""
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def trim(limit_bytes: float, kept: Path) -> None:
+    """Removes the entries that were used longest ago."""
+    sizes = {entry: measure_bytes(entry) for entry in list_entries()}
+    for entry in reversed(list(sizes)):
+        if entry != kept and sum(sizes.values()) > limit_bytes:
+            remove(entry)
+            del sizes[entry]
+
+
+@contextlib.contextmanager
+def _unwind_before_dying() -> Iterator[None]:
+    """A signal that would end the process at once does so after the block has cleaned up."""
+    caught: list[int] = []
+
+    def unwind(number: int, _frame: FrameType | None) -> None:
+        caught.append(number)
+        if len(caught) == 1:
+            raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    ending = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM) if is_main else ()
+    taken = [number for number in ending if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+@contextlib.contextmanager
+def make_partial() -> Iterator[Path]:
+    """A folder to compile in, whose lock tells `_sweep` that its owner lives."""
+    with _unwind_before_dying(), contextlib.ExitStack() as stack:
+        with hold():
+            partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=find_root()))
+            stack.callback(shutil.rmtree, partial, ignore_errors=True)
+            fcntl.flock(stack.enter_context(open(partial / "lock", "a")), fcntl.LOCK_EX)
+        yield partial

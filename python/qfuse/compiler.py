@@ -80,8 +80,14 @@ def spell(**options: object) -> list[str]:
     return flags
 
 
-def run(tool: str, arguments: Sequence[Source], text: str = "") -> str:
-    """Returns stdout. Errors are raised, and warnings issued."""
+@dataclass(frozen=True)
+class Printed:
+    output: str
+    warnings: tuple[str, ...]
+
+
+def run(tool: str, arguments: Sequence[Source], text: str = "") -> Printed:
+    """Errors are raised, and warnings issued."""
     done = subprocess.run(
         [find_tool(tool), *arguments],
         input=text,
@@ -89,15 +95,16 @@ def run(tool: str, arguments: Sequence[Source], text: str = "") -> str:
         encoding="utf-8",
         errors="replace",
     )
-    for message in re.findall(r"^warning: (.*)", done.stderr, re.MULTILINE):
+    messages = tuple(re.findall(r"^warning: (.*)", done.stderr, re.MULTILINE))
+    for message in messages:
         warnings.warn(message, CompilerWarning, stacklevel=4)
     if done.returncode != 0:
         message = re.split(r"^error: ", done.stderr, maxsplit=1, flags=re.MULTILINE)[-1].strip()
         raise Error(message or f"{tool} ended with the status {done.returncode}")
-    return done.stdout
+    return Printed(done.stdout, messages)
 
 
-def run_on(command: str, source: Source, options: Options, *flags: Source) -> str:
+def run_on(command: str, source: Source, options: Options, *flags: Source) -> Printed:
     """Runs a subcommand on a path or a Hub id."""
     options = locate_options(options)
     return run("qfuse", [command, *spell(**options), *flags, "--", locate(source)])
@@ -134,4 +141,4 @@ def opt(ir: str, pipeline: str) -> str:
     """Runs passes or stages on MLIR text: "qfuse-resolve,qfuse-legalize{target=aarch64},cse"."""
     if not pipeline.lstrip().startswith("builtin.module("):
         pipeline = f"builtin.module({pipeline})"
-    return run("qfuse-opt", [f"--pass-pipeline={pipeline}"], ir)
+    return run("qfuse-opt", [f"--pass-pipeline={pipeline}"], ir).output

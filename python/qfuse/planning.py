@@ -49,7 +49,7 @@ class Plan:
 def plan(source: Source, **options: Unpack[Options]) -> Plan:
     """Each layer's shape, width, group and bytes, and the rule that decided it."""
     found = {"rules": [], "keys": {}} | json.loads(
-        run_on("plan", source, options, "--json", "--keys")
+        run_on("plan", source, options, "--json", "--keys").output
     )
     known = {field.name for field in fields(PlannedLayer)}
     found["layers"] = {

@@ -14,13 +14,6 @@ def read_text(path: Path) -> str:
         raise Error(f"{path} is not UTF-8: {error}") from error
 
 
-def list_shards(folder: Path) -> list[Path]:
-    """The files that the compiler takes tensors from."""
-    for index in folder.glob("[!.]*.safetensors.index.json"):
-        return sorted({folder / shard for shard in read_settings(index)["weight_map"].values()})
-    return sorted(folder.glob("[!.]*.safetensors"))
-
-
 def read_settings(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:

@@ -8,17 +8,16 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, NoReturn, TypeVar
 
 import safetensors
 import torch
 
-from . import cache
 from .capi import Error, Model
-from .compiler import CompilerWarning, Source, run_on
+from .compiler import CompilerWarning, Options, Source, run_on
 from .hub import find_checkpoint
+from .loading import CachedModel, load_checkpoint
 from .planning import PlannedLayer, plan
-from .settings import list_shards
 
 __all__ = ["Linear", "load", "swap"]
 
@@ -59,6 +58,14 @@ class Linear(torch.nn.Module):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         return _linear(input, self._number, self.layer, self.out_features)
+
+    def _save_to_state_dict(self, _destination: object, prefix: str, _keep: object) -> NoReturn:
+        """Refuses, since float weights would contradict the config that is saved with them."""
+        raise Error(
+            f"'{prefix.removesuffix('.') or self.layer}' is a compiled layer, whose weights "
+            "state_dict() cannot give, so the model cannot be saved\n"
+            "note: copy the checkpoint that it came from; named_parameters() gives the rest"
+        )
 
     def extra_repr(self) -> str:
         layer = self._model.layers[self.layer]
@@ -116,6 +123,27 @@ def _match_linears(
     return matches
 
 
+def _swap(
+    model: torch.nn.Module,
+    folder: Path,
+    activations: Literal["int8", "f32"],
+    threads: int | None,
+    rename: Rename,
+) -> tuple[list[str], CachedModel]:
+    layers = [layer for layer in plan(folder, model="none").layers.values() if layer.quantized]
+    matches = _match_linears(model, layers, rename, folder)
+    only = _select(layer.name for layer in matches.values())
+    options: Options = {"model": "none", "only": only, "activations": activations}
+    threads = torch.get_num_threads() if threads is None else threads
+    compiled = load_checkpoint(folder, threads, options)
+    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+    for path, layer in matches.items():
+        parent, _, child = path.rpartition(".")
+        linear = Linear(compiled, layer.name, layer.bias).to(dtype).train(model.training)
+        model.get_submodule(parent).add_module(child, linear)
+    return list(matches), compiled
+
+
 def swap(
     model: torch.nn.Module,
     checkpoint: Source,
@@ -129,22 +157,7 @@ def swap(
     The weights come from the checkpoint's files, not from the model. `rename` turns the
     checkpoint's names into the model's, and `threads` is by default PyTorch's own count.
     """
-    folder = find_checkpoint(checkpoint)
-    layers = [layer for layer in plan(folder, model="none").layers.values() if layer.quantized]
-    matches = _match_linears(model, layers, rename, folder)
-    compiled = cache.load(
-        folder,
-        threads=torch.get_num_threads() if threads is None else threads,
-        model="none",
-        only=_select(layer.name for layer in matches.values()),
-        activations=activations,
-    )
-    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
-    for path, layer in matches.items():
-        parent, _, child = path.rpartition(".")
-        linear = Linear(compiled, layer.name, layer.bias).to(dtype).train(model.training)
-        model.get_submodule(parent).add_module(child, linear)
-    return list(matches)
+    return _swap(model, find_checkpoint(checkpoint), activations, threads, rename)[0]
 
 
 def _read_tensors(
@@ -156,17 +169,22 @@ def _read_tensors(
                 yield name, tensors.get_tensor(name)
 
 
-def _read_rest(folder: Path, swapped: set[str]) -> dict[str, torch.Tensor]:
+def _list_owners(name: str) -> list[str]:
+    """The paths of the modules around a tensor, from the outermost."""
+    return list(itertools.accumulate(name.split(".")[:-1], "{}.{}".format))
+
+
+def _read_rest(folder: Path, shards: list[Path], swapped: set[str]) -> dict[str, torch.Tensor]:
     """All but those layers. Quantized embeddings and convolutions become floats."""
     layers = plan(folder, model="none").layers.values()
     quantized = {layer.name for layer in layers if layer.quantized}
 
     def is_plain(name: str) -> bool:
-        owners = list(itertools.accumulate(name.split(".")[:-1], "{}.{}".format))
+        owners = _list_owners(name)
         is_bias = name.endswith(".bias") and owners[-1] not in swapped
         return is_bias or quantized.isdisjoint(owners)
 
-    tensors = dict(_read_tensors(list_shards(folder), is_plain))
+    tensors = dict(_read_tensors(shards, is_plain))
     if others := quantized - swapped:
         with tempfile.TemporaryDirectory() as scratch:
             file, names = Path(scratch, "floats.safetensors"), {f"{n}.weight" for n in others}
@@ -196,11 +214,13 @@ def load(
         model = build()
     model.eval()
     folder = find_checkpoint(checkpoint)
-    paths = set(swap(model, folder, activations=activations, threads=threads, rename=rename))
-    names = {model.get_submodule(path).layer for path in paths}
-    rest = _read_rest(folder, {name for name in names if rename(name) in paths})
-
     places, unused = model.state_dict(keep_vars=True), []
+    swapped, compiled = _swap(model, folder, activations, threads, rename)
+    paths = set(swapped)
+    places = {name: place for name, place in places.items() if paths.isdisjoint(_list_owners(name))}
+    names = {model.get_submodule(path).layer for path in paths}
+    rest = _read_rest(folder, compiled.shards, {name for name in names if rename(name) in paths})
+
     for name, tensor in rest.items():
         if (place := places.get(rename(name))) is None:
             unused.append(name)

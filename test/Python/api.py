@@ -1,9 +1,8 @@
 # REQUIRES: numpy
 # RUN: %python %s %t
-"""plan, compile, load and opt, and the cache behind load."""
+"""plan, compile, load and opt."""
 
 import copy
-import os
 import pickle
 import threading
 import warnings
@@ -13,7 +12,6 @@ import numpy as np
 import qfuse
 from harness import distance, rng, scratch
 
-os.environ["QFUSE_CACHE"] = str(scratch / "cache")
 MLX = {"quantization": {"bits": 4, "group_size": 64}}
 layers = {"a": c.mlx(40, 128, 4, 64), "b": c.dense(8, 64)}
 folder = c.save(scratch / "model", MLX, c.tensors_of(layers))
@@ -98,26 +96,3 @@ newer = qfuse.load(compiled.object)
 assert np.array_equal(model.linear("a", x), y) and newer.layers["a"].activations == "int8"
 assert distance(newer.linear("a", x), x @ other["a"].weight.T) < 1e-2
 assert qfuse.compile(folder / "config.json", compiled.object, layer="a=8x64").weights is None
-
-
-def check_cached(expected, entries):
-    found = qfuse.load(folder, only="^a$").linear("a", x)
-    assert distance(found, x @ expected["a"].weight.T) < 1e-2
-    assert len(list((scratch / "cache").iterdir())) == entries
-
-
-check_cached(layers, 1)
-check_cached(layers, 1)
-# New weights of the same size and date, as a copy leaves them.
-file = folder / "model.safetensors"
-before = file.stat()
-file.write_bytes((scratch / "other/model.safetensors").read_bytes())
-os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-check_cached(other, 2)
-for name, length in (("model.qfw", 100), ("model.qfw", 0), ("model.so", 20_000)):
-    for file in scratch.glob(f"cache/*/{name}"):
-        start = file.read_bytes()[:length]
-        file.unlink()  # This process still has it mapped.
-        if start:
-            file.write_bytes(start)
-    check_cached(other, 2)

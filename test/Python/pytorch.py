@@ -27,7 +27,10 @@ def check(label, own, build, folder, run, **options):
         swapped = copy.deepcopy(own)
         paths = qfuse.torch.swap(swapped, folder, activations=activations, **options)
         loaded = qfuse.torch.load(build, folder, activations=activations, **options)
-        assert not any(name.startswith(f"{p}.") for name in loaded.state_dict() for p in paths)
+        kept = dict(loaded.named_parameters())
+        assert not any(name.startswith(f"{p}.") for name in kept for p in paths)
+        for model in (swapped, loaded):
+            raises("cannot be saved", model.state_dict)
         models = {"swap": swapped, "load": loaded}
         if activations == "f32":
             models["torch.compile"] = torch.compile(loaded, fullgraph=True)
@@ -114,6 +117,8 @@ own = AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
 model = check("Llama, MLX", own, build_llama, scratch / "mlx", run_tokens)
 assert isinstance(model.lm_head, qfuse.torch.Linear) and model.lm_head.bias is None
 
+raises("cannot be saved", model.save_pretrained, scratch / "saved")
+assert not list(scratch.glob("saved/*.safetensors"))
 assert torch.equal(run_tokens(copy.deepcopy(model)), run_tokens(model))
 
 head = model.lm_head
