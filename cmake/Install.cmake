@@ -25,14 +25,21 @@ install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES EXECUTABLES $<TARGET_FILE:qfuse>
     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|rt)\\.so"
     POST_EXCLUDE_REGEXES "^(/usr)?/lib.*/lib(gcc_s|stdc\\+\\+)\\.so"
-    RESOLVED_DEPENDENCIES_VAR libraries CONFLICTING_DEPENDENCIES_PREFIX twice)
+    RESOLVED_DEPENDENCIES_VAR copies CONFLICTING_DEPENDENCIES_PREFIX twice)
   foreach(name ${twice_FILENAMES})
     list(GET twice_${name} 0 library)
-    list(APPEND libraries ${library})
+    list(APPEND copies ${library})
   endforeach()
-  foreach(library ${libraries})
+  foreach(library ${copies})
     get_filename_component(name ${library} NAME)
     get_filename_component(real ${library} REALPATH)
     file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/qfuse/lib RENAME ${name})
   endforeach()
   ]] COMPONENT libraries EXCLUDE_FROM_ALL)
+
+# The notices of those copies, and of what is compiled into the programs.
+install(CODE "
+  include([[${CMAKE_CURRENT_LIST_DIR}/Notices.cmake]])
+  install_notices(\${CMAKE_INSTALL_PREFIX}/share/doc/qfuse/notices \${copies}
+    [[$<TARGET_FILE:lldELF>]] [[$<TARGET_FILE:Boost::context>]] [[${nlohmann_json_CONFIG}]])
+  " COMPONENT libraries EXCLUDE_FROM_ALL)

@@ -52,6 +52,13 @@ for tool in (package / "native/bin").iterdir():
         name, _, place = line.strip().partition(" => ")
         is_systems = name.split(".")[0] in ("libc", "libgcc_s", "libm", "libstdc++")
         assert not place or is_systems or place.startswith(str(package)), line
+notices = package / "native/share/doc/qfuse/notices"
+packages = dict(line.split() for line in (notices / "packages.txt").read_text().splitlines())
+assert {file.name for file in (package / "native/lib/qfuse/lib").iterdir()} < packages.keys()
+for library, holder in (("libLLVM", "LLVM"), ("nlohmann", "Lohmann")):
+    [owner] = {packages[name] for name in packages if name.startswith(library)}
+    assert any(holder in file.read_text() for file in (notices / owner).iterdir()), library
+assert all(any((notices / owner).iterdir()) for owner in packages.values())
 command = [sys.executable, "-m", "qfuse", "compile", folder, "-o", scratch / "alone.so"]
 subprocess.run(command, check=True, env={"PYTHONPATH": package.parent, "PATH": ""})
 assert (scratch / "alone.so").read_bytes().startswith(b"\x7fELF")
