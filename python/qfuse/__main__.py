@@ -1,23 +1,24 @@
 """The `qfuse` command: the compiler's subcommands with Hub ids, and those that need a tokenizer."""
 
+import io
 import os
+import shlex
 import signal
 import subprocess
 import sys
+import time
 import warnings
 from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from .capi import Error, Status
+from . import cache
+from .arguments import JOBS, describe_error, parse_arguments
+from .capi import Error
 from .compiler import find_tool
 from .hub import WANTED, locate
+from .loading import Record
 
-_OWN = {
-    "chat": "Answer each line of standard input",
-    "generate": "Answer one prompt",
-    "perplexity": "Score a text",
-}
 # Of the flags whose values may look like Hub ids, what to download; nothing for those that are not.
 _DOWNLOADS: dict[str, list[str]] = {
     "config": WANTED,
@@ -42,22 +43,41 @@ def _locate_arguments(arguments: list[str]) -> list[str]:
 
 def _print_help() -> None:
     text = subprocess.run([find_tool(), "--help"], capture_output=True, text=True).stdout
-    own = "".join(f"  {name:10} - {job}\n" for name, job in _OWN.items())
+    own = "".join(f"  {name:10} - {job}\n" for name, job in JOBS.items())
     print(text.replace("SUBCOMMANDS:\n\n", f"SUBCOMMANDS:\n\n{own}"), end="")
     print(f"  --prefix{'':4}- Display where the compiler and its CMake package are")
     print("\nA checkpoint may be a Hub id: OWNER/NAME[/FOLDER][@REVISION]")
 
 
+def _manage_cache(action: str) -> None:
+    with cache.hold():
+        sizes = {entry: cache.measure_bytes(entry) for entry in cache.list_entries()}
+        for entry, size in sizes.items():
+            if action == "clear":
+                cache.remove(entry)
+                continue
+            used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.stat().st_mtime))
+            made_from = shlex.join(record.arguments) if (record := Record.read(entry)) else "?"
+            print(f"{entry.name}  {size / 1e6:9.1f} MB  {used}  {made_from}")
+    total = f"{sum(sizes.values()) / 1e9:.2f} GB"
+    most = f"{cache.find_limit_bytes() / 1e9:g} GB"
+    summary = f"removed {total} from" if action == "clear" else f"{total} of at most {most} in"
+    print(f"{summary} {cache.find_root()}", file=sys.stderr)
+
+
 def _run(tool: str) -> None:
     arguments = sys.argv[1:]
     first = arguments[0] if arguments and tool == "qfuse" else ""
-    if first in _OWN:
+    if first == "cache":
+        _manage_cache(parse_arguments(first, arguments[1:]).action)
+    elif first in JOBS:
+        options = parse_arguments(first, arguments[1:])
         from . import commands  # The tokenizers take a while to import.
 
-        commands.run(arguments)
+        commands.run(options)
     elif first in ("-h", "--help"):
         _print_help()
-    elif first == "--prefix":
+    elif first == "--prefix" and len(arguments) == 1:
         print(find_tool().parent.parent)
     else:
         located = arguments if tool == "qfuse-opt" else _locate_arguments(arguments)
@@ -68,12 +88,13 @@ def main(tool: str = "qfuse") -> NoReturn:
     # Python would hold an interrupt back until a long prompt is done.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal's encoding may lack a character.
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         _run(tool)
     except (Error, OSError) as error:
-        is_full = isinstance(error, Error) and error.status == Status.CONTEXT_FULL
-        sys.exit(f"error: {error}" + ("\nnote: --context sets its size" if is_full else ""))
+        sys.exit(describe_error(error))
     sys.exit()
 
 

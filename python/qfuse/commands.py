@@ -1,141 +1,159 @@
 """Generates text with a checkpoint, chats with it, or measures its perplexity."""
 
 import argparse
+import contextlib
 import json
-import os
+import re
 import sys
 import time
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from .cache import load
-from .capi import Context, Error, Model
+from .arguments import describe_error
+from .capi import Context, Error, Model, Status
+from .conversation import Conversation, cut_at
+from .defaults import read_defaults
 from .generation import Generator, Speed, measure_perplexity
-from .hub import find_checkpoint
+from .hub import find_checkpoint, locate
 from .images import read_image
+from .loading import load
+from .planning import plan
 from .processor import Processor
+from .prompts import Tiles
 from .sampling import Sampler
-from .settings import read_settings, read_text
-from .text import Message
+from .settings import read_text
+from .templates import ChatTemplate
+from .text import Control
 
-_DEFAULT_CONTEXT = 16384
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
-    return int(text)
+_FIRST_CONTEXT, _DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 16384, 1024, 1024
 
 
-def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
-    common = argparse.ArgumentParser(add_help=False)
-    common.add_argument("model", help="a folder, or an id on the Hugging Face Hub")
-    common.add_argument("--threads", type=_count, default=0, help="default: one for each CPU")
-    common.add_argument("--activations", choices=["int8", "f32"], default="int8")
-    common.add_argument("--config", help="a quantization config, for a float checkpoint")
-    common.add_argument("--set", action="append", metavar="PATTERN=...", help="override it")
-
-    talking = argparse.ArgumentParser(add_help=False, parents=[common])
-    talking.add_argument("--system", help="the system prompt")
-    talking.add_argument("--max-tokens", type=_count, default=1024, help="of each answer")
-    talking.add_argument("--context", type=_count, help=f"default: at most {_DEFAULT_CONTEXT}")
-    talking.add_argument(
-        "--image", type=read_image, action="append", default=[], metavar="FILE", help="repeatable"
-    )
-    talking.add_argument("--max-pixels", type=_count, help="shrink larger images to this area")
-    sampling = talking.add_argument_group("sampling", "by default, as generation_config.json says")
-    sampling.add_argument("--temperature", type=float, help="0 takes the likeliest token")
-    sampling.add_argument("--top-k", type=int, help="0 is off")
-    sampling.add_argument("--top-p", type=float, help="1 is off")
-    sampling.add_argument("--repetition-penalty", type=float, help="1 is off")
-    sampling.add_argument("--seed", type=int)
-
-    parser = argparse.ArgumentParser(prog="qfuse", description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    generate = commands.add_parser("generate", parents=[talking], help="answer one prompt")
-    generate.add_argument("--prompt", required=True)
-    generate.add_argument("--raw", action="store_true", help="continue it, with no chat template")
-    commands.add_parser("chat", parents=[talking], help="answer each line of standard input")
-    perplexity = commands.add_parser("perplexity", parents=[common], help="score a text")
-    perplexity.add_argument("--text", type=Path, required=True, help="a UTF-8 file")
-    perplexity.add_argument("--context", type=_count, default=1024, help="tokens in each window")
-    perplexity.add_argument("--max-tokens", type=_count, help="score only so many")
-    perplexity.add_argument("--json", action="store_true")
-    return parser.parse_args(arguments)
+@contextlib.contextmanager
+def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]:
+    """A missing tokenizer or forward pass is often a symptom, and the compiler knows the cause."""
+    try:
+        yield
+    except Error:
+        if not path.exists():
+            raise
+        with warnings.catch_warnings(action="ignore"):
+            # A model's config that is named must be of a known architecture.
+            plan(path, config=options.config, model_config=path if path.is_dir() else path.parent)
+        raise
 
 
-def _make_sampler(options: argparse.Namespace, folder: Path) -> Sampler:
-    given = {
-        name: value
-        for name in ("temperature", "top_k", "top_p")
-        if (value := getattr(options, name)) is not None
-    }
-    stored = read_settings(folder / "generation_config.json")
-    penalty = options.repetition_penalty
-    if penalty is None:
-        penalty = stored.get("repetition_penalty") or 1
-    if not given and not stored.get("do_sample"):
-        return Sampler(repetition_penalty=penalty)
-    defaults = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # As in transformers.
-    defaults |= {name: stored[name] for name in defaults if stored.get(name) is not None}
-    return Sampler(**(defaults | given), seed=options.seed, repetition_penalty=penalty)
+def _open_model(folder: Path, options: argparse.Namespace) -> Model:
+    flags = {name: getattr(options, name) for name in ("threads", "activations", "config", "set")}
+    try:
+        # With outputs, a model that has no forward pass fails before its weights are packed.
+        with _blame_checkpoint(folder, options):
+            return load(folder, outputs="logits,image" if options.image else "logits", **flags)
+    except Error as error:
+        # The compiler speaks of flags that these commands do not have.
+        message = re.sub(r"\nnote: --layers-only.*", "", str(error))
+        message = message.replace("--outputs image", "--image")
+        raise Error(message.replace("--outputs", options.command), error.status) from error
 
 
-def _show(pieces: Iterable[str], generator: Generator) -> str:
-    text = ""
+def _make_sampler(options: argparse.Namespace, defaults: dict[str, Any]) -> Sampler:
+    # These are transformers' defaults.
+    chosen: dict[str, Any] = {"temperature": 1, "top_k": 50, "top_p": 1, "min_p": 0}
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    if not defaults.get("do_sample") and not given.keys() & chosen.keys():
+        given["temperature"] = 0
+    chosen |= {"repetition_penalty": 1, "seed": None}
+    return Sampler(**{key: (chosen | defaults | given)[key] for key in chosen})
+
+
+def _open_template(processor: Processor, options: argparse.Namespace) -> ChatTemplate | None:
+    source, variables = processor.find_template(), dict(options.template_var)
+    if options.raw or not (source or options.system or variables or options.command == "chat"):
+        return None
+    if not source:
+        raise Error(f"{processor.folder} has no chat template")
+    for name in variables:
+        if not re.search(rf"\b{name}\b", source):
+            warnings.warn(f"the chat template of {processor.folder} has no '{name}'", stacklevel=1)
+    return ChatTemplate(processor.tokenizer, source, variables)
+
+
+def _show(pieces: Iterable[str], generator: Generator) -> None:
     for piece in pieces:
         print(piece, end="", flush=True)
-        text += piece
     print(flush=True)
     speeds = f"prompt: {generator.prefill}; generation: {generator.decoding}"
     print(f"[{speeds}; ended by {generator.ended_by}]", file=sys.stderr)
-    return text
 
 
-def _talk(
-    options: argparse.Namespace, model: Model, processor: Processor, sampler: Sampler
-) -> None:
-    tokenizer = processor.tokenizer
-    context = Context(model, options.context or min(model.max_positions, _DEFAULT_CONTEXT))
-    ends = [] if tokenizer.end_token is None else [tokenizer.end_token]
-    generator = Generator(context, sampler, {*model.stop_tokens, *ends})
-    messages: list[Message] = []
-    if options.system:
-        messages.append({"role": "system", "content": options.system})
+def _chat(conversation: Conversation, images: Sequence[Tiles], max_tokens: int) -> None:
+    """A line that is refused ends nothing, but shows in the exit status."""
+    status = 0
+    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.buffer.readline()):
+        if question := line.decode("utf-8-sig", "surrogateescape").strip():
+            try:
+                _show(conversation.ask(question, images, max_tokens), conversation.generator)
+                images = []
+            except Error as error:
+                if error.status not in (Status.CONTEXT_FULL, Status.INVALID_ARGUMENT):
+                    raise
+                print(describe_error(error), file=sys.stderr)
+                status = 1
+    sys.exit(status)
+
+
+def _talk(options: argparse.Namespace, processor: Processor) -> None:
+    # Compiling takes a while, so other mistakes come to light first.
+    tokenizer, defaults = processor.tokenizer, read_defaults(processor.folder)
+    pictures = list(map(read_image, options.image))
+    system = processor.find_system_prompt() if options.system is None else options.system
+    stop_tokens, stops = {tokenizer.end_token}, list(defaults.get("stop_strings", []))
+    if template := _open_template(processor, options):
+        template.choose_typed(["system", "user"] if system else ["user"])
+        if isinstance(end := template.find_end_of_turn(), Control):
+            stop_tokens.add(tokenizer.find_id(end))
+        elif end:
+            stops.append(end)
+
+    model = _open_model(processor.folder, options)
+    limit = options.context or min(model.max_positions, defaults.get("max_length", sys.maxsize))
+    generator = Generator(
+        Context(model, options.context or min(limit, _FIRST_CONTEXT)),
+        _make_sampler(options, defaults),
+        {*model.stop_tokens, *(token for token in stop_tokens if token is not None)},
+        limit=limit,
+        min_tokens=defaults.get("min_new_tokens", 0),
+        suppressed=defaults.get("suppress_tokens", []),
+        suppressed_first=defaults.get("begin_suppress_tokens", []),
+    )
+    max_tokens = options.max_tokens or defaults.get("max_new_tokens", _DEFAULT_MAX_TOKENS)
     start = time.perf_counter()
-    if images := processor.encode_images(model, options.image):
+    if images := processor.encode_images(model, pictures):
         count = sum(len(tile.embeddings) for image in images for tile in image)
         print(f"[images: {Speed(count, time.perf_counter() - start)}]", file=sys.stderr)
 
-    def answer(question: str) -> None:
-        if not any(message["role"] == "user" for message in messages):
-            question = processor.mark_images(question, len(images))
-        messages.append({"role": "user", "content": question})
-        ids, unshared = tokenizer.encode_chat(messages), None
-        if options.command == "chat":
-            # Templates may start an answer in another way once it is history.
-            history = tokenizer.encode_chat(messages, start_answer=False)
-            unshared = len(ids) - len(os.path.commonprefix([ids, history]))
-        prompt = processor.make_prompt(model, ids, images)
-        tokens = generator.generate(prompt, options.max_tokens, unshared)
-        text = _show(tokenizer.decode_stream(tokens), generator)
-        messages.append({"role": "assistant", "content": text})
-
-    if options.command == "chat":
-        while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
-            if line.strip():
-                answer(line.strip())
-    elif options.system or (tokenizer.chat_template and not options.raw):
-        answer(options.prompt)
+    if not template:
+        text = tokenizer.parse(options.prompt) if options.raw else [options.prompt]
+        ids = tokenizer.encode_whole(processor.mark_images(text, len(images)))
+        tokens = generator.generate(processor.make_prompt(model, ids, images), max_tokens)
+        _show(cut_at(tokenizer.decode_stream(tokens, after=ids), stops, generator), generator)
+        return
+    is_chat = options.command == "chat"
+    conversation = Conversation(processor, template, generator, system, stops, is_chat)
+    if is_chat:
+        _chat(conversation, images, max_tokens)
     else:
-        ids = tokenizer.encode(processor.mark_images(options.prompt, len(images)))
-        tokens = generator.generate(processor.make_prompt(model, ids, images), options.max_tokens)
-        _show(tokenizer.decode_stream(tokens, after=ids), generator)
+        _show(conversation.ask(options.prompt, images, max_tokens), generator)
 
 
-def _score(options: argparse.Namespace, model: Model, tokens: list[int]) -> None:
+def _score(options: argparse.Namespace, processor: Processor) -> None:
+    tokenizer = processor.tokenizer
+    tokens = tokenizer.encode([read_text(options.text)])[: options.max_tokens]
+    model = _open_model(processor.folder, options)
+    window = options.context or min(model.max_positions, _DEFAULT_WINDOW)
     start = time.perf_counter()
-    perplexity, count = measure_perplexity(model, tokens[: options.max_tokens], options.context)
+    perplexity, count = measure_perplexity(model, tokens, window, tokenizer.before)
     if options.json:
         print(json.dumps({"perplexity": perplexity, "tokens": count}))
     else:
@@ -143,27 +161,9 @@ def _score(options: argparse.Namespace, model: Model, tokens: list[int]) -> None
     print(f"[{Speed(count, time.perf_counter() - start)}]", file=sys.stderr)
 
 
-def run(arguments: list[str]) -> None:
-    options = _parse_arguments(arguments)
-    folder = find_checkpoint(options.model)
-    processor = Processor(folder, getattr(options, "max_pixels", None))
-    tokenizer = processor.tokenizer
-
-    def open_model(outputs: str = "logits") -> Model:
-        flags = {
-            name: getattr(options, name) for name in ("threads", "activations", "config", "set")
-        }
-        # With outputs, a model that has no forward pass fails before its weights are packed.
-        return load(folder, outputs=outputs, **flags)
-
-    # Compiling takes a while, so other mistakes come to light first.
-    if options.command == "perplexity":
-        tokens = tokenizer.encode(read_text(options.text))
-        _score(options, open_model(), tokens)
-    elif getattr(options, "raw", False) and options.system:
-        raise Error("--system needs the chat template, which --raw turns off")
-    else:
-        sampler = _make_sampler(options, folder)
-        _talk(
-            options, open_model("logits,image" if options.image else "logits"), processor, sampler
-        )
+def run(options: argparse.Namespace) -> None:
+    path = locate(options.model)
+    with _blame_checkpoint(path, options):
+        processor = Processor(find_checkpoint(path), options.max_pixels)
+        _ = processor.tokenizer
+    (_score if options.command == "perplexity" else _talk)(options, processor)

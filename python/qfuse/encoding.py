@@ -42,12 +42,13 @@ class Encoder:
         padding_side: Literal["left", "right"] = "right",
         pad_token: int | None = None,
     ) -> Encoding:
-        """Takes the text as it is, with no chat template, and pads it to `length` tokens."""
+        """Takes a whole prompt, with any control tokens spelled out, and pads it to `length`."""
         processor = self._processor
         if padding_side not in ("left", "right"):
             raise Error(f"'padding_side' is {padding_side!r}, expected 'left' or 'right'")
         if isinstance(text, str):
-            text = processor.tokenizer.encode(processor.mark_images(text, len(images)))
+            marked = processor.mark_images(processor.tokenizer.parse(text), len(images))
+            text = processor.tokenizer.encode_whole(marked)
         prompt = processor.make_prompt(
             self.model, text, processor.encode_images(self.model, images)
         )

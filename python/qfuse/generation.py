@@ -14,6 +14,7 @@ from .sampling import Sampler
 
 # Logits for so many tokens at once take some hundred megabytes.
 _SCORED_AT_ONCE = 256
+_FULL = "a full context"
 
 
 @dataclass
@@ -28,13 +29,32 @@ class Speed:
 class Generator:
     """Continues prompts. What one shares with the last, as in a chat, is not evaluated again."""
 
-    def __init__(self, context: Context, sampler: Sampler, stop_tokens: Collection[int]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        sampler: Sampler,
+        stop_tokens: Collection[int],
+        *,
+        limit: int = 0,
+        min_tokens: int = 0,
+        suppressed: Collection[int] = (),
+        suppressed_first: Collection[int] = (),
+    ) -> None:
+        """The context grows up to `limit` tokens. No answer stops before `min_tokens`, holds any of
+        `suppressed`, or starts with one of `suppressed_first`."""
         self.context, self.sampler, self.stop_tokens = context, sampler, stop_tokens
+        self.limit, self._min_tokens = max(limit, context.max_tokens), min_tokens
+        self._suppressed, self._suppressed_first = suppressed, suppressed_first
         self.prefill, self.decoding = Speed(), Speed()
         self.ended_by = ""
         self._held: list[int] = []  # As `Prompt.identify` gives them.
         # A copy of the context when it held the first of those, if it cannot be rewound.
         self._snapshot: Context | None = None
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the last answer ended for lack of room."""
+        return self.ended_by == _FULL
 
     def _go_back(self, length: int) -> None:
         """To at most so many tokens."""
@@ -48,15 +68,22 @@ class Generator:
         del self._held[len(self.context) :]
 
     def _append(self, inputs: dict[str, Any], identities: list[int], speed: Speed) -> Floats:
-        start = time.perf_counter()
+        start, length = time.perf_counter(), len(self.context) + len(identities)
+        if self.context.max_tokens < min(length, self.limit):
+            larger = Context(self.context.model, min(2 * length, self.limit))
+            larger.copy_from(self.context)
+            self.context = larger
         logits: Floats = self.context.eval(**inputs).logits[0]
         self._held += identities
         speed.tokens += len(identities)
         speed.seconds += time.perf_counter() - start
         return logits
 
-    def _sample(self, logits: Floats, speed: Speed) -> int:
-        start = time.perf_counter()
+    def _sample(self, logits: Floats, made: int, speed: Speed) -> int:
+        start, banned = time.perf_counter(), [*self._suppressed]
+        banned += self._suppressed_first if made == 0 else ()
+        banned += self.stop_tokens if made < self._min_tokens else ()
+        logits[[token for token in banned if token < len(logits)]] = -np.inf
         token = self.sampler(logits, self._held)
         speed.seconds += time.perf_counter() - start
         return token
@@ -79,35 +106,44 @@ class Generator:
         return read_to(len(prompt))
 
     def generate(
-        self, prompt: Prompt | Sequence[int], max_tokens: int, unshared: int | None = None
+        self,
+        prompt: Prompt | Sequence[int],
+        max_tokens: int,
+        unshared: int | None = None,
+        made: int = 0,
     ) -> Iterator[int]:
         """If the next prompt may differ in the last `unshared` tokens of this one, or in the
-        answer, a recurrent model keeps a copy of its state before them."""
+        answer, a recurrent model keeps a copy of its state before them. The answer's first `made`
+        tokens are the end of the prompt."""
         if not isinstance(prompt, Prompt):
             prompt = Prompt(self.context.model, prompt)
         if not prompt:
             raise Error("the prompt has no tokens")
         self.prefill, self.decoding = Speed(), Speed()
-        token = self._sample(self._read(prompt, unshared), self.prefill)
+        token = self._sample(self._read(prompt, unshared), made, self.prefill)
         while token not in self.stop_tokens:
             yield token
-            if self.decoding.tokens + 1 >= max_tokens:
+            if (made := made + 1) >= max_tokens:
                 self.ended_by = "the limit of tokens"
                 return
-            if len(self.context) == self.context.max_tokens:
-                self.ended_by = "a full context"
+            if len(self.context) == self.limit:
+                self.ended_by = _FULL
                 return
             logits = self._append({"tokens": [token]}, [token], self.decoding)
-            token = self._sample(logits, self.decoding)
+            token = self._sample(logits, made, self.decoding)
         self.ended_by = "a stop token"
 
 
-def measure_perplexity(model: Model, tokens: Sequence[int], window: int) -> tuple[float, int]:
-    """Cuts `tokens` into windows, and scores all but the first of each. Also returns how many."""
+def measure_perplexity(
+    model: Model, tokens: Sequence[int], window: int, before: Sequence[int] = ()
+) -> tuple[float, int]:
+    """Cuts `tokens` into windows that each start with `before`, such as a BOS, and scores all
+    but the first token of each. Also returns how many."""
     context, losses = Context(model, window), []
-    for first in range(0, len(tokens), window):
+    step = window - len(before)
+    for first in range(0, len(tokens), step) if step > 0 else ():
         context.rewind()
-        piece = np.array(tokens[first : first + window])
+        piece = np.array([*before, *tokens[first : first + step]])
         for start in range(0, len(piece) - 1, _SCORED_AT_ONCE):
             targets = piece[start + 1 : start + 1 + _SCORED_AT_ONCE]
             logits = context.eval(piece[start : start + len(targets)], all_logits=True).logits

@@ -12,10 +12,20 @@ from .settings import read_settings
 # The rest of the package needs only NumPy, so these are imported once they are used.
 if TYPE_CHECKING:
     from .images import Source
-    from .text import Tokenizer
+    from .text import Text, Tokenizer
 
 _QWEN_MARKERS = ("vision_start_token_id", "image_token_id", "vision_end_token_id")
 _INTERN_MARKERS = ("<img>", "<IMG_CONTEXT>", "</img>")
+# InternVL keeps its conversation in Python code, which qfuse never runs. The key is `template`.
+_INTERN_SYSTEM_PROMPTS = {
+    "internvl2_5": "你是书生·万象，英文名是InternVL，"  # noqa: RUF001
+    "是由上海人工智能实验室、清华大学及多家合作单位联合开发的多模态大语言模型。"
+}
+_INTERN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for turn in messages %}"
+    "<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
+    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+)
 
 
 class Processor:
@@ -39,14 +49,33 @@ class Processor:
             raise Error(f"{self.folder} takes no images: its config.json has no '{missing[0]}'")
         return [self.config[key] for key in _QWEN_MARKERS]
 
-    def mark_images(self, text: str, count: int) -> str:
+    def find_template(self) -> str | None:
+        is_known = self._is_intern and self.config.get("template") in _INTERN_SYSTEM_PROMPTS
+        return self.tokenizer.chat_template or (_INTERN_TEMPLATE if is_known else None)
+
+    def find_system_prompt(self) -> str | None:
+        """The model's own, if its chat template does not know it."""
+        default = _INTERN_SYSTEM_PROMPTS.get(self.config.get("template", ""))
+        return (self.config.get("system_message") or default) if self._is_intern else None
+
+    def is_marker(self, text: str) -> bool:
+        return text == self.tokenizer.find_text(self._markers[1])
+
+    def mark_images(self, text: "Text", count: int) -> "Text":
         """Puts so many images before the text, unless it has its own places for them."""
+        from .text import Control
+        from .vocabularies import match_any
+
         if not count:
             return text
-        markers = [self.tokenizer.find_text(marker) for marker in self._markers]
-        if markers[1] in text:
-            return text
-        return ("".join(markers) + "\n" * self._is_intern) * count + text
+        markers = [Control(self.tokenizer.find_text(marker)) for marker in self._markers]
+        if not any(markers[1] in piece for piece in text):
+            return [*markers, "\n" * self._is_intern] * count + list(text)
+        marked = []
+        for piece in text:
+            parts = [piece] if isinstance(piece, Control) else match_any(markers).split(piece)
+            marked += [Control(part) if part in markers else part for part in parts]
+        return marked
 
     def encode_images(self, model: Model, images: "Sequence[Source]") -> list[Tiles]:
         if not images:

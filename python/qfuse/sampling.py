@@ -8,7 +8,7 @@ from .capi import Error, Floats
 
 
 class Sampler:
-    """Applies a penalty, the temperature, top-k and top-p in turn. A temperature of 0 is greedy."""
+    """Applies a penalty, the temperature (0 is greedy), top-k, top-p and min-p in turn."""
 
     def __init__(
         self,
@@ -17,13 +17,10 @@ class Sampler:
         top_p: float = 1,
         seed: int | None = None,
         repetition_penalty: float = 1,
+        min_p: float = 0,
     ) -> None:
-        if not (temperature >= 0 and top_k >= 0 and 0 < top_p <= 1 and (seed or 0) >= 0):
-            raise Error("temperature, top-k and seed must not be negative, and top-p be in (0, 1]")
-        if not repetition_penalty > 0:
-            raise Error("the repetition penalty must be positive")
         self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
-        self.repetition_penalty = repetition_penalty
+        self.repetition_penalty, self.min_p = repetition_penalty, min_p
         self._random = np.random.default_rng(seed)
 
     def __call__(self, logits: Floats, seen: Sequence[int] = ()) -> int:
@@ -44,8 +41,9 @@ class Sampler:
         if self.top_p < 1:
             # Lighter tokens together weigh less than what top-p drops, so they need no sorting.
             total = weights.sum()
-            order = np.flatnonzero(weights >= (1 - self.top_p) * total / len(weights))
+            order = np.flatnonzero(weights >= min((1 - self.top_p) * total / len(weights), 1))
             order = order[np.argsort(-weights[order])]
             order = order[: np.searchsorted(np.cumsum(weights[order]), self.top_p * total) + 1]
             tokens, weights = tokens[order], weights[order]
+        weights[weights < self.min_p] = 0  # The likeliest token weighs 1.
         return int(self._random.choice(tokens, p=weights / weights.sum()))

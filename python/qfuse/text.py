@@ -1,108 +1,164 @@
-"""A checkpoint's tokenizer and chat template."""
+"""Between text and tokens. Text never becomes a control token unless it is a `Control`."""
 
-import json
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from itertools import groupby
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
-import jinja2
-import jinja2.sandbox
-import tokenizers
+from tokenizers import AddedToken
 
 from .capi import Error
 from .settings import read_settings, read_text
+from .vocabularies import match_any, read_vocabulary
 
-Message = dict[str, str]
+
+class Control(str):
+    """The spelling of a control token, where that token is meant."""
 
 
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+# Pieces, of which any may be a `Control`.
+Text = Sequence[str]
+
+
+def join_plain(text: Text) -> list[str]:
+    """The same text, with no two plain pieces side by side."""
+    joined: list[str] = []
+    for is_control, run in groupby(filter(None, text), lambda piece: isinstance(piece, Control)):
+        pieces = list(run)
+        joined += pieces if is_control else ["".join(pieces)]
+    return joined
+
+
+def require_unicode(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Error(f"the text is not UTF-8, at character {error.start}") from None
+    return text
+
+
+def _read_template(folder: Path, settings: dict[str, Any]) -> str | None:
+    if (own := folder / "chat_template.jinja").exists():
+        return read_text(own)
+    template = (settings | read_settings(folder / "chat_template.json")).get("chat_template")
+    if isinstance(template, list):
+        return {entry["name"]: entry["template"] for entry in template}.get("default")
+    return template
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
-        self._folder, file = folder, folder / "tokenizer.json"
-        if not file.exists():
-            raise Error(f"{file} is missing; transformers' save_pretrained writes one")
-        text = read_text(file)
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # It raises nothing narrower.
-            raise Error(f"{file}: {error}") from error
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+    """`named` has the spellings of `eos_token` and its kin."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         settings = read_settings(folder / "special_tokens_map.json")
         settings |= read_settings(folder / "tokenizer_config.json")
-        self._specials = {
+        self._vocabulary = vocabulary = read_vocabulary(folder, settings)
+        self.before, self.after = vocabulary.before, vocabulary.after
+        self.chat_template = _read_template(folder, settings)
+        self.named = {
             name: value["content"] if isinstance(value, dict) else value
             for name, value in settings.items()
             if name.endswith("_token") and isinstance(value, dict | str)
         }
-        self.end_token, self.pad_token = map(self._find_special, ("eos_token", "pad_token"))
+        self.end_token, self.pad_token, start = (
+            vocabulary.find_id(self.named.get(f"{name}_token", ""))
+            for name in ("eos", "pad", "bos")
+        )
+        self._silent = {self.end_token, self.pad_token, start, *self.before}
 
-        settings |= read_settings(folder / "chat_template.json")
-        template = settings.get("chat_template")
-        if isinstance(template, list):
-            template = {entry["name"]: entry["template"] for entry in template}.get("default")
-        own = folder / "chat_template.jinja"
-        self.chat_template: str | None = read_text(own) if own.exists() else template
+        self._controls = {
+            index: token for index, token in vocabulary.added.items() if self._is_control(token)
+        }
+        for spelling in self.named.values():
+            if (index := vocabulary.find_id(spelling)) is not None:
+                self._controls.setdefault(index, AddedToken(spelling, normalized=False))
+        vocabulary.reserve(self._controls.values())
+        self.spellings: list[str] = [token.content for token in self._controls.values()]
+        self.control_pattern = match_any(self.spellings)
 
-    def _find_special(self, name: str) -> int | None:
-        token: int | None = self._tokenizer.token_to_id(self._specials.get(name, ""))
-        return token
+    def _is_control(self, token: AddedToken) -> bool:
+        """DeepSeek's roles and Qwen's tags are not marked special, but templates use them."""
+        is_tag = re.fullmatch(r"<.+>|\[.+\]", token.content)
+        is_used = token.content in (self.chat_template or "") or token.content.startswith("<|")
+        return bool(token.special or (is_tag and is_used))
 
     def find_id(self, text: str) -> int:
-        if (token := self._tokenizer.token_to_id(text)) is None:
-            raise Error(f"the tokenizer of {self._folder} has no token '{text}'")
-        return int(token)
+        if (token := self._vocabulary.find_id(text)) is None:
+            raise Error(f"the tokenizer of {self.folder} has no token '{text}'")
+        return token
 
     def find_text(self, token: int) -> str:
-        if (text := self._tokenizer.id_to_token(token)) is None:
-            raise Error(f"the tokenizer of {self._folder} has no token {token}")
-        return str(text)
+        if (text := self._vocabulary.find_text(token)) is None:
+            raise Error(f"the tokenizer of {self.folder} has no token {token}")
+        return text
 
-    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise Error(f"the text is not UTF-8, at character {error.start}") from None
-        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+    def parse(self, spelled: str) -> Text:
+        """Takes each control token's spelling for that token."""
+        pieces = self.control_pattern.split(spelled)
+        return [Control(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
-    def encode_chat(self, messages: Sequence[Message], start_answer: bool = True) -> list[int]:
-        """By default, up to the start of the assistant's next turn."""
-        if not self.chat_template:
-            raise Error(f"{self._folder} has no chat template")
-        # These settings are the dialect that templates are written for.
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False, **options}
-        )
-        # A generation block only marks text for training.
-        source = re.sub(r"(\{%-?\s*(?:end)?)generation\b", r"\1with", self.chat_template)
-        try:
-            text = environment.from_string(source).render(
-                messages=messages,
-                add_generation_prompt=start_answer,
-                tools=None,
-                documents=None,
-                raise_exception=_refuse,
-                strftime_now=datetime.now().strftime,
-                **self._specials,
-            )
-        except jinja2.TemplateError as error:
-            raise Error(f"the chat template of {self._folder}: {error}") from error
-        return self.encode(text, add_special_tokens=False)
+    def _encode_plain(self, text: str, is_start: bool) -> Iterator[int]:
+        vocabulary, unknown = self._vocabulary, self._vocabulary.unknown
+        for token in vocabulary.encode(text, is_start):
+            # An added token may be a word of the model's own too, under any spelling.
+            if token in self._controls and token in vocabulary.added and token != unknown:
+                yield from vocabulary.spell_out(token)
+            else:
+                yield token
+
+    def encode(self, text: Text) -> list[int]:
+        """With no tokens around it."""
+        pieces, ids = join_plain(text), []
+        marks = [self.find_id(piece) if isinstance(piece, Control) else -1 for piece in pieces]
+        controls = [None, *map(self._controls.get, marks), None]
+        for index, piece in enumerate(pieces):
+            if marks[index] >= 0:
+                ids.append(marks[index])
+                continue
+            left, right = controls[index], controls[index + 2]
+            piece = piece.lstrip() if left and left.rstrip else piece
+            piece = piece.rstrip() if right and right.lstrip else piece
+            try:
+                ids += self._encode_plain(require_unicode(piece), is_start=index == 0)
+            except Error:
+                raise
+            except Exception as error:  # The library raises nothing narrower.
+                raise Error(f"the tokenizer of {self.folder} refuses the text: {error}") from error
+        return ids
+
+    def encode_whole(self, text: Text) -> list[int]:
+        """With the tokens that the tokenizer puts around a text."""
+        return [*self.before, *self.encode(text), *self.after]
 
     def decode_stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Gives text once its characters are whole. `after` decides a first token's space."""
-        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
-        for token in after[-8:]:
-            stream.step(self._tokenizer, token)
+        vocabulary, utf8 = self._vocabulary, codecs.getincrementaldecoder("utf-8")("replace")
+        last = [token for token in after[-1:] if token not in self._silent]
+        held: list[int] = []
+
+        def read_held() -> str:
+            return vocabulary.decode(last + held)[len(vocabulary.decode(last)) :]
+
         for token in tokens:
-            if text := stream.step(self._tokenizer, token):
+            spelling = vocabulary.find_text(token)
+            if spelling is None or token in self._silent:
+                continue
+            # The library would turn a whole run of bytes into U+FFFD for the sake of one stray.
+            if re.fullmatch(r"<0x[0-9A-F]{2}>", spelling):
+                yield read_held() + utf8.decode(bytes.fromhex(spelling[3:5]))
+                last, held = [token], []
+                continue
+            yield utf8.decode(b"", final=True)
+            if token in self._controls:
+                yield read_held()
+                yield Control(spelling)
+                last, held = [token], []
+                continue
+            held.append(token)
+            if not (text := read_held()).endswith("\ufffd"):
                 yield text
+                last, held = [token], []
+        yield read_held() + utf8.decode(b"", final=True)

@@ -12,6 +12,7 @@ import numpy as np
 import tokenizers
 from decoders import EXPECTED, KEPT, TOKENS, VOCABULARY, save_decoder
 from harness import compile_decoder, scratch
+from PIL import Image
 from qfuse import Context
 
 folder = save_decoder(scratch / "model", "llama")
@@ -92,6 +93,33 @@ for arguments, name, message in (
     (["perplexity", "--text", text], folder, "text.txt is not UTF-8"),
 ):
     assert message in run(*arguments, name=name, status=1).stderr
+
+for arguments in (
+    ["generate", "--prompt=w5", "--json"],
+    ["generate", "--prompt=w5", "--temp=1"],
+    ["generate", "--prompt=w5", "--top-p=2"],
+    ["generate", "--prompt=w5", "--raw", "--system=w7"],
+):
+    assert "usage: qfuse generate" in run(*arguments, status=2).stderr
+
+
+def complain(name, *flags):
+    error = run("generate", "--prompt=w5", *flags, name=name, status=1).stderr
+    assert "--outputs" not in error and "tokenizer" not in error, error
+    return error
+
+
+# What cannot run is named for what it is, with a tokenizer or without.
+odd = save_decoder(scratch / "odd", "llama", model_type="griffin")
+assert 'is "griffin"' in complain(odd)
+shutil.copy(folder / "tokenizer.json", odd)
+assert 'is "griffin"' in complain(odd)
+(odd / "model.safetensors").rename(odd / "adapter_model.safetensors")
+assert "this is an adapter" in complain(odd)
+(scratch / "model.gguf").write_bytes(b"GGUF" + bytes(99))
+assert "this is a GGUF file" in complain(scratch / "model.gguf")
+Image.new("RGB", (9, 9)).save(scratch / "image.png")
+assert "has no vision tower" in complain(folder, "--image", scratch / "image.png")
 
 # An edited checkpoint is compiled again.
 config = json.loads((folder / "config.json").read_text())

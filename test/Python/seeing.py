@@ -58,10 +58,14 @@ def run(command, folder, *arguments, status=0, typed=""):
     return done
 
 
+def encode(processor, text):
+    return tokenizers.Tokenizer.from_file(str(processor.folder / "tokenizer.json")).encode(text).ids
+
+
 def check_prompt(case, model, folder, text, files):
     processor, expected = Processor(folder), case.expected
     images = processor.encode_images(model, files)
-    inputs = processor.make_prompt(model, processor.tokenizer.encode(text), images).inputs
+    inputs = processor.make_prompt(model, encode(processor, text), images).inputs
     for name in ("tokens", "coordinates"):
         assert np.array_equal(inputs.get(name), expected.get(name)), name
     return inputs
@@ -125,7 +129,7 @@ chat = run("chat", folder, "--image", files[0], "--max-tokens=3", typed="w5 w6\n
 history, images = f"<user> {QWEN[0]}{QWEN[2]}{QWEN[1]} ", processor.encode_images(model, files[:1])
 for question, answer in zip(("w5 w6", "w9"), chat.stdout.splitlines(), strict=True):
     history += f"{question} <end> <assistant> "
-    tokens = processor.tokenizer.encode(f"{history} w7 {answer}")
+    tokens = encode(processor, f"{history} w7 {answer}")
     inputs = processor.make_prompt(model, tokens, images).inputs
     likeliest = qfuse.Context(model, 99).eval(**inputs, all_logits=True).logits.argmax(axis=1)
     assert list(likeliest[-4:-1]) == tokens[-3:]
@@ -147,4 +151,4 @@ Image.fromarray(np.hstack([case.expected[image] for image in case.shown()])).sav
     folder / "wide.png"
 )
 check_raw(case, folder, [folder / "wide.png"], INTERN)
-assert Processor(folder).mark_images("w5", 2) == "<img><IMG_CONTEXT></img>\n" * 2 + "w5"
+assert "".join(Processor(folder).mark_images(["w5"], 2)) == "<img><IMG_CONTEXT></img>\n" * 2 + "w5"

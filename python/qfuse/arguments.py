@@ -1,0 +1,114 @@
+"""The flags of the commands that the Python package adds."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .capi import Error, Status
+from .defaults import CHECKS
+
+JOBS = {
+    "cache": "List or clear the compiled models that are kept",
+    "chat": "Answer each line of standard input",
+    "generate": "Answer one prompt",
+    "perplexity": "Score a text",
+}
+
+
+def describe_error(error: Exception) -> str:
+    """With the flag that helps, if one does."""
+    is_full = isinstance(error, Error) and error.status == Status.CONTEXT_FULL
+    return f"error: {error}" + "\nnote: --context sets its size" * is_full
+
+
+def _like(key: str, convert: Callable[[str], object]) -> Callable[[str], object]:
+    """Takes the values that this key of generation_config.json does."""
+    expected, check = CHECKS[key]
+
+    def parse(text: str) -> object:
+        try:
+            if check(value := convert(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"'{text}' is not {expected}")
+
+    return parse
+
+
+_count = _like("max_length", int)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not an integer of 0 or more")
+    return int(text)
+
+
+def _variable(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if name in ("messages", "add_generation_prompt"):
+        raise argparse.ArgumentTypeError(f"'{name}' is for qfuse to set")
+    try:
+        if name.isidentifier():
+            return name, json.loads(value)
+    except ValueError:
+        pass
+    examples = """enable_thinking=false or 'effort="low"'"""
+    raise argparse.ArgumentTypeError(f"'{text}' is not NAME=JSON, such as {examples}")
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a folder, or an id on the Hugging Face Hub")
+    add("--threads", type=_count, default=0, help="default: one for each CPU")
+    add("--activations", choices=["int8", "f32"], default="int8")
+    add("--config", help="a quantization config, for a float checkpoint")
+    add("--set", action="append", metavar="PATTERN=...", help="override it")
+
+
+def _add_talking(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--system", help="the system prompt")
+    add("--template-var", type=_variable, action="append", default=[], metavar="NAME=JSON")
+    add("--max-tokens", type=_count, help="of each answer")
+    add("--context", type=_count, help="default: the model's limit")
+    add("--image", type=Path, action="append", default=[], metavar="FILE", help="repeatable")
+    add("--max-pixels", type=_count, help="shrink larger images to this area")
+    group = parser.add_argument_group("sampling", "by default, as generation_config.json says")
+    for key, convert, hint in (
+        ("temperature", float, "0 takes the likeliest token"),
+        ("top_k", int, "0 is off"),
+        ("top_p", float, "1 is off"),
+        ("min_p", float, "0 is off"),
+        ("repetition_penalty", float, "1 is off"),
+    ):
+        group.add_argument("--" + key.replace("_", "-"), type=_like(key, convert), help=hint)
+    group.add_argument("--seed", type=_seed)
+
+
+def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
+    """Bad usage ends the process with the status 2."""
+    parser = argparse.ArgumentParser(f"qfuse {command}", None, JOBS[command], allow_abbrev=False)
+    parser.set_defaults(command=command, raw=False, image=[], max_pixels=None)
+    add = parser.add_argument
+    if command == "cache":
+        add("action", choices=["list", "clear"])
+    elif command == "perplexity":
+        _add_model(parser)
+        add("--text", type=Path, required=True, help="a UTF-8 file")
+        add("--context", type=_count, help="tokens in each window")
+        add("--max-tokens", type=_count, help="score only so many")
+        add("--json", action="store_true")
+    else:
+        _add_model(parser)
+        _add_talking(parser)
+    if command == "generate":
+        add("--prompt", required=True)
+        add("--raw", action="store_true", help="no chat template; spell control tokens yourself")
+    options = parser.parse_args(arguments)
+    if options.raw and (options.system or options.template_var):
+        parser.error("--system and --template-var need the chat template, which --raw turns off")
+    return options

@@ -1,0 +1,107 @@
+"""Answers as text, and the conversation that they make."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .capi import Error, Status
+from .generation import Generator
+from .processor import Processor
+from .prompts import Prompt, Tiles
+from .templates import ChatTemplate, Message
+from .text import Control, Text
+
+
+def cut_at(pieces: Iterable[str], stops: Collection[str], generator: Generator) -> Iterator[str]:
+    """Ends before the first of `stops`, and so holds back any text that might start one."""
+    held: list[str] = []
+    for piece in pieces:
+        held += [piece] if isinstance(piece, Control) else piece
+        text = "".join(held)
+        ends = [text.index(stop) for stop in stops if stop in text]
+        starts = [i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in stops)]
+        free = min(ends or starts or [len(text)])
+        while held and len(held[0]) <= free:
+            free -= len(held[0])
+            yield held.pop(0)
+        if ends:
+            generator.ended_by = "a stop string"
+            return
+    yield from held
+
+
+@dataclass
+class _Turn:
+    question: Text
+    images: Sequence[Tiles]
+    answer: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Conversation:
+    """With `goes_on`, it prepares for a next question."""
+
+    processor: Processor
+    template: ChatTemplate
+    generator: Generator
+    system: str | None
+    stops: Collection[str]
+    goes_on: bool
+    _turns: list[_Turn] = field(default_factory=list)
+
+    def _encode(self, turns: Sequence[_Turn], start_answer: bool = True) -> list[int]:
+        """Up to the last turn's question."""
+        messages = [Message("system", [self.system])] if self.system else []
+        for turn in turns:
+            messages += [Message("user", turn.question), Message("assistant", turn.answer)]
+        return self.template.encode(messages[:-1], start_answer)
+
+    def _fit(self, turn: _Turn, made: list[int]) -> tuple[Prompt, int | None]:
+        """The prompt whose answer starts with `made`, and its `unshared` tokens."""
+        room, model = self.generator.limit, self.generator.context.model
+        for first in range(len(self._turns) + 1):
+            turns = [*self._turns[first:], turn]
+            ids, images = self._encode(turns), [image for t in turns for image in t.images]
+            prompt = self.processor.make_prompt(model, ids + made, images)
+            if len(prompt) <= room:
+                break
+            # Forgetting has all the rest evaluated again, so make room for several turns at once.
+            room = self.generator.limit * 3 // 4
+        if len(prompt) > self.generator.limit and not made:
+            sizes = f"{len(prompt)} tokens, and the context has room for {self.generator.limit}"
+            raise Error(f"the prompt has {sizes}", Status.CONTEXT_FULL)
+        if first:
+            forgotten = f"the first {first} of its {len(self._turns)} earlier turns"
+            print(f"[the context is full, so the model forgets {forgotten}]", file=sys.stderr)
+            del self._turns[:first]
+        if not self.goes_on or not model.state_bytes:
+            return prompt, None
+        # Templates may start an answer in another way once it is history.
+        shared = os.path.commonprefix([ids, self._encode(turns, start_answer=False)])
+        return prompt, len(ids) + len(made) - len(shared)
+
+    def _generate(self, turn: _Turn, max_tokens: int) -> Iterator[int]:
+        made: list[int] = []
+        while True:
+            prompt, unshared = self._fit(turn, made)
+            if len(prompt) > self.generator.limit:
+                return
+            for token in self.generator.generate(prompt, max_tokens, unshared, made=len(made)):
+                made.append(token)
+                yield token
+            if not self.generator.is_full or not self._turns:
+                return
+
+    def ask(self, question: str, images: Sequence[Tiles], max_tokens: int) -> Iterator[str]:
+        """If the question is refused, the conversation stays as it was."""
+        turn = _Turn(self.processor.mark_images([question], len(images)), images)
+        pieces = self.processor.tokenizer.decode_stream(self._generate(turn, max_tokens))
+        for piece in cut_at(pieces, self.stops, self.generator):
+            # An image's token in an answer would claim an image in the next prompt.
+            is_image = any(t.images for t in [*self._turns, turn]) and self.processor.is_marker(
+                piece
+            )
+            turn.answer.append("".join(piece) if is_image else piece)
+            yield piece
+        self._turns.append(turn)
