@@ -46,6 +46,7 @@ class Status(enum.IntEnum):
     NO_FORWARD_PASS = 9
     CONTEXT_FULL = 10
     CANCELLED = 11
+    NOT_FINITE = 12
 
 
 class Error(Exception):

@@ -125,6 +125,7 @@ def compile(
     *,
     name: str | None = None,
     random_weights: int | None = None,
+    force: bool = False,
     **options: Unpack[Options],
 ) -> Compiled:
     """As `qfuse compile SOURCE -o OUTPUT`. `load` opens an output that ends in .so."""
@@ -132,7 +133,8 @@ def compile(
     weights = path.with_suffix(".qfw")
     # An earlier compilation may have left weights there.
     older = weights.stat().st_ino if weights.exists() else None
-    run_on("compile", source, options, *spell(name=name, random_weights=random_weights), "-o", path)
+    flags = spell(name=name, random_weights=random_weights, force=force)
+    run_on("compile", source, options, *flags, "-o", path)
     is_new = weights.exists() and weights.stat().st_ino != older
     return Compiled(path, path.with_suffix(".h"), weights if is_new else None)
 

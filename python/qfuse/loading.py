@@ -42,7 +42,7 @@ class Record:
 
 
 class CachedModel(Model):
-    """`shards` are the files that its tensors came from."""
+    """`shards` are the safetensors files that the compiler read."""
 
     def __init__(self, entry: Path, record: Record, threads: int) -> None:
         self._entry = entry

@@ -184,6 +184,8 @@ def _read_rest(folder: Path, shards: list[Path], swapped: set[str]) -> dict[str,
         is_bias = name.endswith(".bias") and owners[-1] not in swapped
         return is_bias or quantized.isdisjoint(owners)
 
+    # The compiler may have opened a second set of weights, only to prefer the usual one.
+    shards = sorted(shards, key=lambda file: file.name.startswith(("model", "diffusion_pytorch")))
     tensors = dict(_read_tensors(shards, is_plain))
     if others := quantized - swapped:
         with tempfile.TemporaryDirectory() as scratch:

@@ -96,3 +96,9 @@ newer = qfuse.load(compiled.object)
 assert np.array_equal(model.linear("a", x), y) and newer.layers["a"].activations == "int8"
 assert distance(newer.linear("a", x), x @ other["a"].weight.T) < 1e-2
 assert qfuse.compile(folder / "config.json", compiled.object, layer="a=8x64").weights is None
+
+# A header that someone wrote is replaced only when they say so.
+(scratch / "mine.h").write_text("int mine;")
+raises("mine.h", qfuse.compile, folder, scratch / "mine.so")
+assert (scratch / "mine.h").read_text() == "int mine;"
+assert "mine_module" in qfuse.compile(folder, scratch / "mine.so", force=True).header.read_text()
