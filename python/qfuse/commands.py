@@ -92,6 +92,7 @@ def _chat(conversation: Conversation, images: Sequence[Tiles], max_tokens: int) 
     status = 0
     while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.buffer.readline()):
         if question := line.decode("utf-8-sig", "surrogateescape").strip():
+            forgotten = conversation.forgotten
             try:
                 _show(conversation.ask(question, images, max_tokens), conversation.generator)
                 images = []
@@ -100,6 +101,9 @@ def _chat(conversation: Conversation, images: Sequence[Tiles], max_tokens: int) 
                     raise
                 print(describe_error(error), file=sys.stderr)
                 status = 1
+            if conversation.forgotten > forgotten:
+                kept = f"the model now sees the turns from number {conversation.forgotten + 1} on"
+                print(f"[the context was full, so {kept}]", file=sys.stderr)
     sys.exit(status)
 
 

@@ -1,7 +1,6 @@
 """Answers as text, and the conversation that they make."""
 
 import os
-import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -40,7 +39,8 @@ class _Turn:
 
 @dataclass
 class Conversation:
-    """With `goes_on`, it prepares for a next question."""
+    """With `goes_on`, it prepares for a next question. `forgotten` counts the oldest turns, which
+    no longer fit the context."""
 
     processor: Processor
     template: ChatTemplate
@@ -48,6 +48,7 @@ class Conversation:
     system: str | None
     stops: Collection[str]
     goes_on: bool
+    forgotten: int = 0
     _turns: list[_Turn] = field(default_factory=list)
 
     def _encode(self, turns: Sequence[_Turn], start_answer: bool = True) -> list[int]:
@@ -71,10 +72,8 @@ class Conversation:
         if len(prompt) > self.generator.limit and not made:
             sizes = f"{len(prompt)} tokens, and the context has room for {self.generator.limit}"
             raise Error(f"the prompt has {sizes}", Status.CONTEXT_FULL)
-        if first:
-            forgotten = f"the first {first} of its {len(self._turns)} earlier turns"
-            print(f"[the context is full, so the model forgets {forgotten}]", file=sys.stderr)
-            del self._turns[:first]
+        self.forgotten += first
+        del self._turns[:first]
         if not self.goes_on or not model.state_bytes:
             return prompt, None
         # Templates may start an answer in another way once it is history.

@@ -119,7 +119,8 @@ class Generator:
             prompt = Prompt(self.context.model, prompt)
         if not prompt:
             raise Error("the prompt has no tokens")
-        self.prefill, self.decoding = Speed(), Speed()
+        if not made:
+            self.prefill, self.decoding = Speed(), Speed()
         token = self._sample(self._read(prompt, unshared), made, self.prefill)
         while token not in self.stop_tokens:
             yield token

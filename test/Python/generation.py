@@ -27,9 +27,9 @@ def history(*questions):
     return spell("<|im_start|>", "S", *(piece for turn in turns for piece in turn))[:-5]
 
 
-# The system prompt and the last turns stay. The second answer here is under way when room runs out.
+# The system prompt and the last turns stay. The third answer is under way when room runs out.
 done = chat("a" * 8, "bb", "c" * 10, "d", "e" * 20)
-assert done.out == "ABCD\n" * 5 and "forgets the first 1 of its 2 earlier turns" in done.err
+assert done.out == "ABCD\n" * 5 and "sees the turns from number 2 on" in done.err
 assert done.prompts[2] == history("a" * 8, "bb", "c" * 10)
 assert done.prompts[3] == history("bb", "c" * 10) + spell("ABC")
 assert done.prompts[-1] == history("e" * 20)
