@@ -50,12 +50,12 @@ class Processor:
         return [self.config[key] for key in _QWEN_MARKERS]
 
     def find_template(self) -> str | None:
-        is_known = self._is_intern and self.config.get("template") in _INTERN_SYSTEM_PROMPTS
+        is_known = self._is_intern and str(self.config.get("template")) in _INTERN_SYSTEM_PROMPTS
         return self.tokenizer.chat_template or (_INTERN_TEMPLATE if is_known else None)
 
     def find_system_prompt(self) -> str | None:
         """The model's own, if its chat template does not know it."""
-        default = _INTERN_SYSTEM_PROMPTS.get(self.config.get("template", ""))
+        default = _INTERN_SYSTEM_PROMPTS.get(str(self.config.get("template")))
         return (self.config.get("system_message") or default) if self._is_intern else None
 
     def is_marker(self, text: str) -> bool:

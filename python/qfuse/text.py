@@ -100,9 +100,9 @@ class Tokenizer:
         pieces = self.control_pattern.split(spelled)
         return [Control(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
-    def _encode_plain(self, text: str, is_start: bool) -> Iterator[int]:
+    def _encode_plain(self, text: str, follows: AddedToken | None) -> Iterator[int]:
         vocabulary, unknown = self._vocabulary, self._vocabulary.unknown
-        for token in vocabulary.encode(text, is_start):
+        for token in vocabulary.encode(text, follows):
             # An added token may be a word of the model's own too, under any spelling.
             if token in self._controls and token in vocabulary.added and token != unknown:
                 yield from vocabulary.spell_out(token)
@@ -122,7 +122,7 @@ class Tokenizer:
             piece = piece.lstrip() if left and left.rstrip else piece
             piece = piece.rstrip() if right and right.lstrip else piece
             try:
-                ids += self._encode_plain(require_unicode(piece), is_start=index == 0)
+                ids += self._encode_plain(require_unicode(piece), follows=left)
             except Error:
                 raise
             except Exception as error:  # The library raises nothing narrower.

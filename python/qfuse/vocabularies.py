@@ -47,15 +47,15 @@ class Tokenizers:
         tokenizer.no_padding()
         self.added: dict[int, AddedToken] = tokenizer.get_added_tokens_decoder()
         self.unknown = self.find_id(getattr(tokenizer.model, "unk_token", "<unk>") or "")
-        # A token that no text has. It stands in for a control token, since what follows one may be
-        # cut in another way than the start of a text.
-        self._stand_in = secrets.token_hex()
-        tokenizer.add_tokens([AddedToken(self._stand_in, normalized=False)])
-        around = tokenizer.encode(self._stand_in).ids
-        place = around.index(self.find_id(self._stand_in))
+        # Tokens that no text has, by `normalized`. Each stands in for a control token, since what
+        # follows one may be cut in another way than the start of a text.
+        self._stand_ins = {normalized: secrets.token_hex() for normalized in (False, True)}
+        tokenizer.add_tokens([AddedToken(t, normalized=n) for n, t in self._stand_ins.items()])
+        self._stand_in_ids = list(map(self.find_id, self._stand_ins.values()))
+        around = tokenizer.encode(self._stand_ins[False]).ids
+        place = around.index(self._stand_in_ids[0])
         self.before: list[int] = around[:place]
         self.after: list[int] = around[place + 1 :]
-        self._stand_in_id = around[place]
 
     def find_id(self, text: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(text)
@@ -63,16 +63,16 @@ class Tokenizers:
 
     def find_text(self, token: int) -> str | None:
         text: str | None = self._tokenizer.id_to_token(token)
-        return None if token == self._stand_in_id else text
+        return None if token in self._stand_in_ids else text
 
     def reserve(self, controls: Iterable[AddedToken]) -> None:
         """From now on, `encode` takes these tokens' spellings as text."""
         self._tokenizer.add_special_tokens(list(controls))
         self._tokenizer.encode_special_tokens = True
 
-    def encode(self, text: str, is_start: bool) -> list[int]:
-        text = text if is_start else self._stand_in + text
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids[not is_start :])
+    def encode(self, text: str, follows: AddedToken | None) -> list[int]:
+        lead = self._stand_ins[follows.normalized] if follows else ""
+        return list(self._tokenizer.encode(lead + text, add_special_tokens=False).ids[bool(lead) :])
 
     def spell_out(self, token: int) -> list[int]:
         """The same text, letter by letter."""
@@ -122,12 +122,12 @@ class SentencePiece:
         lead = len(self._model.encode(self._STAND_IN))
         return list(self._model.encode(self._STAND_IN + text)[lead:])
 
-    def encode(self, text: str, is_start: bool) -> list[int]:
+    def encode(self, text: str, follows: AddedToken | None) -> list[int]:
         ids = []
         for index, piece in enumerate(self._words.split(text)):
             if index % 2:
                 ids.append(self._ids[piece])
-            elif self._restarts or (is_start and index == 0):
+            elif self._restarts or (not follows and index == 0):
                 ids += self._model.encode(piece)
             else:
                 ids += self._continue(piece)
