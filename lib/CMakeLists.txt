@@ -20,6 +20,7 @@ qfuse_library(Checkpoint
   Checkpoint/Json.cpp
   Checkpoint/Keys.cpp
   Checkpoint/Safetensors.cpp
+  Checkpoint/Unfinished.cpp
   LINKS QFuseSupport nlohmann_json::nlohmann_json)
 
 qfuse_library(Dialect
@@ -50,6 +51,7 @@ qfuse_library(Transforms
   Dialect/Transforms/AssignLayouts.cpp
   Dialect/Transforms/CheckStored.cpp
   Dialect/Transforms/ChooseTiles.cpp
+  Dialect/Transforms/DigestForward.cpp
   Dialect/Transforms/Entries.cpp
   Dialect/Transforms/FindUnmatched.cpp
   Dialect/Transforms/Forward.cpp
@@ -221,6 +223,7 @@ qfuse_library(Driver
   Driver/Run/Timing.cpp
   Driver/Run/Trial.cpp
   Driver/Run/Work.cpp
+  Driver/Weights/Computation.cpp
   Driver/Weights/FragmentPacker.cpp
   Driver/Weights/Packer.cpp
   Driver/Weights/RandomRows.cpp
@@ -228,6 +231,7 @@ qfuse_library(Driver
   Driver/Weights/Rounding.cpp
   Driver/Weights/RowSource.cpp
   Driver/Weights/TensorWriter.cpp
+  Driver/Weights/WeightsDirectory.cpp
   Driver/Weights/WeightsFile.cpp
   LINKS QFuseConversion QFuseFormats QFuseModels QFuseRuntime lldELF lldCommon
     ${CMAKE_DL_LIBS})

@@ -25,8 +25,8 @@ struct Flags {
   cl::SubCommand compile{"compile",
                          "Write an object, its header and its weights"};
   cl::SubCommand pack{"pack", "Write just the weights, for an existing object"};
-  cl::SubCommand verify{"verify",
-                        "Check each kernel against a float64 reference"};
+  cl::SubCommand verify{"verify", "Check each kernel against a float64 "
+                                  "reference, or a .qfw against its checksums"};
   cl::SubCommand bench{"bench",
                        "Time each kernel against the machine's limits"};
   cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
@@ -279,8 +279,9 @@ static Expected<Request> readFlags(const Flags &flags) {
       flags.plan || request.compile.stopAfter || flags.emit != Emit::Object;
   if (writesText && flags.output.empty())
     request.compile.output = "-";
-  if ((flags.compile || flags.dequantize) && !writesText &&
-      (flags.output.empty() || flags.output == "-"))
+  if (((flags.compile || flags.dequantize) && !writesText &&
+       (flags.output.empty() || flags.output == "-")) ||
+      (flags.pack && flags.output == "-"))
     return fail("-o must name the file to write");
   if (flags.quantize && (flags.output.empty() || flags.output == "-" ||
                          request.input.config.empty()))
@@ -300,6 +301,8 @@ static Error run(const Flags &flags, const Request &request,
     return pack(request.input,
                 {flags.object, writing.output, writing.randomSeed}, log, files);
 
+  if (flags.verify && WeightsFile::recognises(request.input.input))
+    return verifyWeights(request.input.input, llvm::outs());
   if (flags.compare)
     return compare(request.input, request.code, request.compare, log,
                    llvm::outs());

@@ -92,6 +92,9 @@ class Model:
         if api.qfuse_model_open_memory(api.model_module, *memory, options, byref(self.handle)):
             sys.exit(f"error: {api.qfuse_last_error().decode()}")
         weakref.finalize(self, api.qfuse_model_close, self.handle)
+        for layer in layers:  # A first use checks the weights, which must not be timed.
+            for copy in range(layer.copies):
+                api.qfuse_linear(self.handle, _name(layer, copy).encode(), None, c_int64(0), None)
 
 
 class QfuseSide(Side):

@@ -42,6 +42,26 @@ struct LowerParallel : ConvertOpToLLVMPattern<ParallelOp> {
                               OpBuilder &builder) const;
 };
 
+struct LowerCheckWeights : ConvertOpToLLVMPattern<CheckWeightsOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(CheckWeightsOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    auto check = LLVM::lookupOrCreateFn(
+        rewriter, op->getParentOfType<ModuleOp>(), runtime::kCheckWeightsSymbol,
+        {getPtrType(), getPtrType()}, getVoidType());
+    if (failed(check))
+      return failure();
+    Value start = MemRefDescriptor(adaptor.getWeights())
+                      .bufferPtr(rewriter, op.getLoc(), *getTypeConverter(),
+                                 op.getWeights().getType());
+    rewriter.replaceOpWithNewOp<LLVM::CallOp>(
+        op, check.value_or(nullptr), ValueRange{adaptor.getPool(), start});
+    return success();
+  }
+};
+
 } // namespace
 
 LLVM::LLVMFuncOp LowerParallel::buildThunk(ParallelOp op,
@@ -153,7 +173,7 @@ void ConvertQFuseToLLVM::runOnOperation() {
     return LLVM::LLVMPointerType::get(pool.getContext());
   });
   RewritePatternSet patterns(&getContext());
-  patterns.add<LowerParallel>(types);
+  patterns.add<LowerCheckWeights, LowerParallel>(types);
   vector::populateVectorMaskMaterializationPatterns(
       patterns, /*force32BitVectorIndices=*/true);
   vector::populateVectorBroadcastLoweringPatterns(patterns);

@@ -39,15 +39,15 @@ Error Compilation::takeDiagnostics() {
   return fail("{0}", std::exchange(firstError, ""));
 }
 
+bool Compilation::isMlir(StringRef input) {
+  return input.ends_with(".mlir") || input.ends_with(".mlirbc") || input == "-";
+}
+
 Expected<std::unique_ptr<Compilation>> Compilation::open(ImportOptions options,
                                                          Log &log) {
   auto result = std::make_unique<Compilation>(log);
   result->options = std::move(options);
-  StringRef input = result->options.input;
-  QFUSE_TRY(input.ends_with(".mlir") || input.ends_with(".mlirbc") ||
-                    input == "-"
-                ? result->parse()
-                : result->import());
+  QFUSE_TRY(isMlir(result->options.input) ? result->parse() : result->import());
   return result;
 }
 

@@ -69,6 +69,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     // Again, for a quant graph that was written by hand and so never resolved.
     passes.addPass(createConvertQuantToQFusePass());
     passes.addPass(createFuseMatmulPass());
+    passes.addPass(createDigestForwardPass());
     passes.addPass(createInlineLayersPass());
     passes.addPass(createFuseEpiloguesPass());
     break;

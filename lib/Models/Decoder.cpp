@@ -222,11 +222,11 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   for (int32_t token : readStopTokens(config))
     if (!llvm::is_contained(stopTokens, token))
       stopTokens.push_back(token);
-  ForwardOp::create(graph, graph.finish(results), hidden, vocabulary,
-                    readMaxPositions(config, defaultMaxPositions),
-                    outputs.logits, outputs.hidden, stopTokens,
-                    !rope.sections.empty(), deepstack,
-                    /*entries=*/nullptr, /*cache_bytes=*/nullptr);
+  ForwardOp::create(
+      graph, graph.finish(results), hidden, vocabulary,
+      readMaxPositions(config, defaultMaxPositions), outputs.logits,
+      outputs.hidden, stopTokens, !rope.sections.empty(), deepstack,
+      /*digest=*/nullptr, /*entries=*/nullptr, /*cache_bytes=*/nullptr);
 
   if (!config.boolean("is_causal", true))
     config.reject("is_causal",

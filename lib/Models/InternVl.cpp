@@ -104,7 +104,7 @@ static ModelPart declareTower(Keys outer, int64_t textHidden) {
                   norm(graph, MergeOp::create(graph, graph.rowsOf(merged), x)));
     TowerOp::create(graph, graph.finish(x), patchSize, kMerge, imageSize,
                     /*class_token=*/true, widthOf(x), /*deepstack=*/0,
-                    /*entries=*/nullptr);
+                    /*digest=*/nullptr, /*entries=*/nullptr);
     checkUnreadKeys(config, setting.source, setting.log);
   };
   return tower.part;

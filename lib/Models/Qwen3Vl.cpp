@@ -102,7 +102,7 @@ static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
     TowerOp::create(
         graph, graph.finish(results), patchSize, side, /*image_size=*/0,
         /*class_token=*/false, widthOf(results.front()), taps.size(),
-        /*entries=*/nullptr);
+        /*digest=*/nullptr, /*entries=*/nullptr);
     checkUnreadKeys(config, setting.source, setting.log);
   };
   return tower.part;

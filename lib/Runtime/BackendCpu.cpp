@@ -11,7 +11,7 @@ static constexpr size_t kPageBytes = 4096;
 /// Lives at the start of its own pages; the workspace follows it.
 struct Backend {
   Pages memory;
-  const uint8_t *weights;
+  Weights *weights;
   const Variant *variant;
   /// Guards the workspace and the pool.
   Signal turn;
@@ -37,7 +37,7 @@ static qfuse_status chooseVariant(const char *wanted, const Variant *&chosen) {
               " code; compile for a lower --target");
 }
 
-qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
+qfuse_status openBackend(const qfuse_options &options, Weights &weights,
                          Backend *&backend) {
   const Variant *variant = nullptr;
   if (qfuse_status status = chooseVariant(options.variant, variant))
@@ -46,7 +46,8 @@ qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
   backend = reinterpret_cast<Backend *>(memory.data);
-  *backend = {memory, weights, variant};
+  *backend = {memory, &weights, variant};
+  backend->pool.weights = &weights;
   if (!backend->pool.start(options, variant->scratchBytes))
     return fail(QFUSE_NO_RESOURCES, "out of memory or threads");
   return QFUSE_OK;
@@ -64,7 +65,7 @@ const char *nameBackend(const Backend &backend) {
 qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
                        const float *x, int64_t rows, float *y) {
   const LayerRun &run = *layer.run;
-  const uint8_t *start = backend.weights + layer.offset;
+  const uint8_t *start = backend.weights->data + layer.offset;
   uint8_t *work = backend.memory.data + kPageBytes;
   MemRef<const uint8_t, 1> weights = {start, start, 0, {run.stride}, {1}};
   MemRef<const float, 2> input = {x, x, 0, {rows, run.k}, {run.k, 1}};
@@ -73,9 +74,17 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
       work, work, 0, {backend.variant->workspaceBytes}, {1}};
   Lock lock(backend.turn);
   backend.pool.moveTo(lock.process);
+  if (!backend.weights->check(layer.offset, backend.pool))
+    return backend.weights->takeDamage();
   backend.variant->entries[run.kernel](&backend.pool, &weights, &input, &output,
                                        &workspace);
   return QFUSE_OK;
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming): kCheckWeightsSymbol.
+extern "C" void qfuse_check_weights(Pool *pool, const uint8_t *start) {
+  if (!pool->weights->check(start - pool->weights->data, *pool))
+    pool->cancellation.hasHappened = true;
 }
 
 namespace {
@@ -97,6 +106,8 @@ static qfuse_status runCancellable(Backend &backend, const char *function,
   run();
   bool isCancelled = backend.pool.cancellation.hasHappened;
   backend.pool.cancellation = {};
+  if (qfuse_status status = backend.weights->takeDamage())
+    return status;
   return isCancelled ? fail(QFUSE_CANCELLED, function, " was cancelled")
                      : QFUSE_OK;
 }
@@ -105,7 +116,7 @@ qfuse_status runForward(Backend &backend, const Chunk &chunk) {
   int64_t rows = chunk.rows;
   auto run = [&] {
     backend.variant->forward(
-        &backend.pool, View(backend.weights), View(chunk.cache),
+        &backend.pool, View(backend.weights->data), View(chunk.cache),
         View(chunk.state), View(backend.memory.data + kPageBytes),
         View(chunk.tokens), rows, View(chunk.embeddings), rows,
         View(chunk.coordinates), rows, View(chunk.visible), chunk.slots,
@@ -133,8 +144,8 @@ qfuse_status runTower(Backend &backend, const qfuse_image &image,
                                    {3 * image.width, 3, 1}};
   auto run = [&] {
     backend.variant->tower(
-        &backend.pool, View(backend.weights), View(nullptr), View(nullptr),
-        View(workspace.data), View(patches.tokens), patches.rows,
+        &backend.pool, View(backend.weights->data), View(nullptr),
+        View(nullptr), View(workspace.data), View(patches.tokens), patches.rows,
         View(patches.coordinates), patches.rows, &pixels,
         image.height / tables.patchSize, image.width / tables.patchSize,
         View(image.embeddings), View(image.deepstack),

@@ -107,7 +107,20 @@ static qfuse_status uploadWeights(Backend &backend, const uint8_t *weights) {
                     "cannot put the weights on the GPU");
 }
 
-qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
+/// A GPU reads all the weights when it opens them.
+static qfuse_status checkWeights(Weights &weights, qfuse_options options) {
+  Pool pool;
+  bool hasPool = pool.start(options, /*scratchBytes=*/0);
+  const LayerIndex &index = weights.index;
+  for (int64_t layer = 0; hasPool && layer < index.count; ++layer)
+    if (!weights.check(index.layers[layer].offset, pool))
+      break;
+  pool.stop();
+  return hasPool ? weights.takeDamage()
+                 : fail(QFUSE_NO_RESOURCES, "out of memory or threads");
+}
+
+qfuse_status openBackend(const qfuse_options &options, Weights &weights,
                          Backend *&backend) {
   const GpuTables &tables = getTables();
   if (options.variant && __builtin_strcmp(options.variant, tables.name) != 0)
@@ -124,9 +137,11 @@ qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
     return status;
   if (qfuse_status status = chooseContext(*backend))
     return status;
+  if (qfuse_status status = checkWeights(weights, options))
+    return status;
   return inContext(*backend, [&](const CudaDriver &) {
     qfuse_status status = loadKernels(*backend);
-    return status != QFUSE_OK ? status : uploadWeights(*backend, weights);
+    return status != QFUSE_OK ? status : uploadWeights(*backend, weights.data);
   });
 }
 

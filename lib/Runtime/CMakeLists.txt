@@ -8,7 +8,7 @@ find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 function(qfuse_runtime triple backend)
   cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
   set(name ${triple}-${backend})
-  foreach(source Context Dispatch Image LayerIndex Model Pool ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
+  foreach(source Context Dispatch Image LayerIndex Model Pool Weights ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
     set(part ${name}-${source}.bc)
     add_custom_command(OUTPUT ${part}
       COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -std=c++20

@@ -3,7 +3,8 @@
 // A context is a length and a cache. Slots past the length mean nothing, so a
 // call that fails or is cancelled has changed nothing until it sets the length.
 // Only a recurrent state changes in place; a call that may be cancelled saves
-// that first.
+// that first. Saving it for the rare errors too would slow every token, so
+// those spoil the context instead.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,6 +26,7 @@ struct Context : qfuse_context {
   /// For each slot, the default position of the next.
   int32_t *following;
   uint8_t *visible, *state, *savedState, *cache;
+  bool isSpoiled;
 };
 
 } // namespace
@@ -120,8 +122,11 @@ static qfuse_status checkBatch(const Context &context,
                                const qfuse_batch &batch) {
   const ForwardTables &tables = getTables();
   const char *problem = nullptr;
-  if (batch.count < 0 ||
-      (batch.count > 0 && !batch.tokens && !batch.embeddings))
+  if (context.isSpoiled)
+    problem =
+        "an earlier error spoiled this context's recurrent state; reset it";
+  else if (batch.count < 0 ||
+           (batch.count > 0 && !batch.tokens && !batch.embeddings))
     problem = "a negative count, or neither tokens nor embeddings";
   else if (batch.count == 0 && batch.logits && !batch.all_logits)
     problem = "with no tokens there is no last one to give logits for";
@@ -231,7 +236,19 @@ static qfuse_status runChunk(Context &context, const qfuse_batch &batch,
     chunk.hidden = batch.hidden + first * tables.hiddenSize;
     chunk.hiddenStride = 4 * batch.count * tables.hiddenSize;
   }
-  return runForward(*context.model->backend, chunk);
+  if (qfuse_status status = runForward(*context.model->backend, chunk))
+    return status;
+
+  bool isFinite = areFinite(chunk.logits, chunk.logitRows * tables.vocabulary);
+  for (int64_t state = 0; chunk.hidden && state < tables.hiddenCount; ++state)
+    isFinite &= areFinite(chunk.hidden + state * chunk.hiddenStride / 4,
+                          chunk.rows * tables.hiddenSize);
+  return isFinite
+             ? QFUSE_OK
+             : fail(QFUSE_NOT_FINITE,
+                    "qfuse_eval: the results are not finite: an embedding "
+                    "is not, or a key or a value is beyond 65504, the most "
+                    "that the f16 cache holds");
 }
 
 qfuse_status qfuse::runtime::evaluate(qfuse_context *handle,
@@ -249,6 +266,7 @@ qfuse_status qfuse::runtime::evaluate(qfuse_context *handle,
   for (int64_t first = 0; first < batch.count; first += kChunkRows) {
     if (qfuse_status status = runChunk(context, batch, first, extent)) {
       __builtin_memcpy(context.state, context.savedState, savedBytes);
+      context.isSpoiled = savedBytes != getTables().stateBytes;
       return status;
     }
   }
@@ -264,7 +282,7 @@ qfuse_status qfuse::runtime::rewindContext(qfuse_context *handle,
                 Number(context.length).text(), " tokens to ",
                 Number(length).text());
   int64_t stateBytes = getTables().stateBytes;
-  if (length == context.length)
+  if (length == context.length && length != 0)
     return QFUSE_OK;
   if (length != 0 && stateBytes != 0)
     return fail(QFUSE_INVALID_ARGUMENT,
@@ -272,6 +290,7 @@ qfuse_status qfuse::runtime::rewindContext(qfuse_context *handle,
                 "to a context, keep a copy of it with qfuse_context_copy");
   __builtin_memset(context.state, 0, stateBytes);
   context.length = length;
+  context.isSpoiled = false;
   return QFUSE_OK;
 }
 
@@ -292,6 +311,7 @@ qfuse_status qfuse::runtime::copyContext(qfuse_context *target,
   __builtin_memcpy(to.cache, from.cache,
                    countBlocks(from.length) * getTables().cacheBlockBytes);
   to.length = from.length;
+  to.isSpoiled = from.isSpoiled;
   return QFUSE_OK;
 }
 

@@ -79,5 +79,13 @@ qfuse_status qfuse::runtime::encodeImage(qfuse_model *model,
   qfuse_status status = runTower(*static_cast<Model *>(model)->backend, *image,
                                  {rows, tokens, coordinates});
   releasePages(memory);
+  int64_t size = patches / (merge * merge) * tables.embeddingSize;
+  if (status == QFUSE_OK &&
+      !(areFinite(image->embeddings, size) &&
+        areFinite(image->deepstack, size * tables.deepstack)))
+    return fail(
+        QFUSE_NOT_FINITE,
+        "qfuse_encode_image: the results are not finite: a pixel is "
+        "not, or a key or a value is beyond 65504, the most that f16 holds");
   return status;
 }

@@ -6,30 +6,11 @@ using namespace qfuse::runtime;
 
 static constexpr int32_t kMaxThreads = 4096;
 
-static qfuse_status checkWeights(const char *origin, const uint8_t *data,
-                                 size_t size) {
-  const WeightsHeader &expected = qfuse_tables.header;
-  WeightsHeader found = {};
-  if (size >= sizeof(found))
-    __builtin_memcpy(&found, data, sizeof(found));
-  const char *problem = nullptr;
-  if (__builtin_memcmp(found.magic, expected.magic, sizeof(found.magic)) != 0)
-    problem = "not a qfuse weights file";
-  else if (found.version != expected.version)
-    problem = "written by another release; 'qfuse pack' converts it";
-  else if (__builtin_memcmp(&found, &expected, sizeof(found)) != 0)
-    problem = "these weights belong to another object; 'qfuse pack' makes "
-              "this one's";
-  else if (size < expected.fileBytes)
-    problem = "truncated";
-  return problem ? fail(QFUSE_BAD_WEIGHTS, origin, ": ", problem) : QFUSE_OK;
-}
-
 static void closeModel(qfuse_model *handle) {
   auto *model = static_cast<Model *>(handle);
   if (model->backend)
     closeBackend(*model->backend);
-  model->index.release();
+  model->weights.close();
   releasePages(model->file);
   releasePages(model->memory);
 }
@@ -50,19 +31,14 @@ static qfuse_status openModel(const qfuse_module *module, const char *origin,
   if (options.threads < 0 || options.threads > kMaxThreads)
     return fail(QFUSE_INVALID_ARGUMENT, "threads must be from 0 to 4096");
 
-  if (qfuse_status status = checkWeights(origin, data, size))
-    return status;
-
   Pages memory = allocatePages(sizeof(Model));
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
   auto *model = reinterpret_cast<Model *>(memory.data);
   *model = {{module->functions}, memory};
-  qfuse_status status =
-      model->index.build(qfuse_tables)
-          ? openBackend(options, data + qfuse_tables.header.dataOffset,
-                        model->backend)
-          : fail(QFUSE_NO_RESOURCES, "out of memory");
+  qfuse_status status = model->weights.open(origin, data, size);
+  if (status == QFUSE_OK)
+    status = openBackend(options, model->weights, model->backend);
   if (status == QFUSE_OK)
     *result = model;
   else
@@ -99,7 +75,7 @@ static qfuse_status linear(qfuse_model *handle, const char *name,
                            const Value *x, int64_t rows, Value *y,
                            Stream... stream) {
   auto *model = static_cast<Model *>(handle);
-  const LayerIndex::Layer *layer = model->index.find(name);
+  const LayerIndex::Layer *layer = model->weights.index.find(name);
   if (!layer)
     return fail(QFUSE_NO_SUCH_LAYER, "no layer is named '", name, "'");
   if (rows < 0 || (rows > 0 && (!x || !y)))
@@ -109,7 +85,7 @@ static qfuse_status linear(qfuse_model *handle, const char *name,
 }
 
 static int64_t countLayers(const qfuse_model *model) {
-  return static_cast<const Model *>(model)->index.count;
+  return static_cast<const Model *>(model)->weights.index.count;
 }
 
 static qfuse_status describeLayer(const qfuse_model *model, int64_t position,
@@ -120,7 +96,7 @@ static qfuse_status describeLayer(const qfuse_model *model, int64_t position,
     return fail(QFUSE_INVALID_ARGUMENT,
                 "set the layer info's size to sizeof(qfuse_layer_info)");
   const LayerIndex::Layer &layer =
-      static_cast<const Model *>(model)->index.layers[position];
+      static_cast<const Model *>(model)->weights.index.layers[position];
   const LayerRun &run = *layer.run;
   *info = {info->size, int32_t(run.bits), layer.name,     run.n,
            run.k,      run.group,         run.activations};

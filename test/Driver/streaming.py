@@ -10,7 +10,7 @@ from harness import scratch
 
 
 def peak_megabytes(n):
-    """Of compiling an N x 4096 layer of zeros, which is a hole in its file."""
+    """Of compiling an N x 4096 layer whose codes are zeros, and a hole in its file."""
     folder = scratch / str(n)
     folder.mkdir()
     listed = {"w": {"in_features": 4096, "out_features": n}}
@@ -23,7 +23,8 @@ def peak_megabytes(n):
     ).encode()
     with open(folder / "model.safetensors", "wb") as file:
         file.write(struct.pack("<Q", len(header)) + header)
-        file.truncate(file.tell() + 4098 * n)
+        file.seek(4096 * n, os.SEEK_CUR)
+        file.write(b"\0<" * n)
 
     command = ["qfuse", "compile", str(folder), "-o", str(folder / "m.o")]
     _, status, usage = os.wait4(os.posix_spawnp("qfuse", command, os.environ), 0)

@@ -14,7 +14,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
-from harness import compile_decoder, libc, qfuse, scratch
+from harness import compile_decoder, failure, libc, qfuse, scratch
 from qfuse import Context, Model
 from references import LIMIT, Case, worst_row
 
@@ -31,7 +31,7 @@ pieces = [threaded.eval(piece, all_logits=True).logits for piece in np.split(tok
 assert worst_row(np.concatenate(pieces), whole) <= 1e-3
 
 # A row of NaN has no best experts, and must not send the gathering astray.
-assert np.isnan(threaded.eval(embeddings=np.full((3, 128), np.nan)).logits).all()
+assert "not finite" in failure(threaded.eval, embeddings=np.full((3, 128), np.nan))
 
 
 def is_idle(name):

@@ -2,6 +2,7 @@
 # RUN: %python %s %t
 """Weights are mapped, so a model runs in the memory that its chosen experts take."""
 
+import functools
 import hashlib
 import json
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from harness import qfuse, scratch
 from qfuse import Context, Model
+from weights import list_members, sum_region
 
 CONFIG = {
     "model_type": "qwen3_moe",
@@ -24,18 +26,24 @@ CONFIG = {
     "moe_intermediate_size": 1024,
     "quantization": {"bits": 4, "group_size": 64},
 }
+sum_zeros = functools.cache(lambda size: sum_region(bytes(size)))
 (scratch / "config.json").write_text(json.dumps(CONFIG))
 library = scratch / "model.so"
 qfuse("compile", scratch / "config.json", "-o", library)
 
 # A file of zeros that takes no room, under the header that the object expects.
 code = library.read_bytes()
-directory = re.search(rb'\{"version":1,"layers":\[.*?\],"arrays":\[.*?\]\}', code)[0]
-start = code.index(b"qfusew\r\n" + struct.pack("<Q", 1) + hashlib.sha256(directory).digest()[:16])
+directory = re.search(rb'\{"version":2,"computation":.*?,"arrays":\[.*?\]\}', code)[0]
+start = code.index(b"qfusew\r\n" + struct.pack("<Q", 2) + hashlib.sha256(directory).digest()[:16])
 size = struct.unpack_from("<Q", code, start + 32)[0]
 assert size > 170e9
+entries, checksums = json.loads(directory), []
+for layer in entries["layers"]:
+    # A weight takes 4 bits, and a group of 64 two floats of 16 more.
+    checksums += [sum_zeros(layer["n"] * layer["k"] * 9 // 16)] * len(list_members(layer["name"]))
+checksums.append(sum_zeros(sum(4 * array["size"] for array in entries["arrays"])))
 with library.with_suffix(".qfw").open("wb") as file:
-    file.write(code[start : start + 64] + directory)
+    file.write(code[start : start + 64] + np.uint64(checksums).tobytes() + directory)
     file.truncate(size)
 
 logits = Context(Model(library), 8).eval([1, 2, 3]).logits

@@ -5,7 +5,7 @@
 import itertools
 
 import numpy as np
-from harness import compile_decoder
+from harness import compile_decoder, failure
 from qfuse import Context, Model, Status
 from qfuse.generation import Generator
 from qfuse.sampling import Sampler
@@ -38,7 +38,7 @@ for threads in (1, 5):
     assert np.array_equal(other.eval(tokens, all_logits=True).logits, whole), threads
 
 # Nothing outlasts a reset, even if it is NaN.
-assert np.isnan(context.eval(embeddings=np.full((5, 64), np.nan)).logits).all()
+assert "not finite" in failure(context.eval, embeddings=np.full((5, 64), np.nan))
 context.rewind()
 check(context, 100)
 

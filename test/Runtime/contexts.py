@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from decoders import VOCABULARY, save_decoder
-from harness import compile_decoder, distance, qfuse, scratch
+from harness import compile_decoder, distance, failure, qfuse, scratch
 from qfuse import Context, Error, Model, Status
 
 folder = save_decoder(scratch / "model", "qwen2")
@@ -46,7 +46,7 @@ assert np.array_equal(alone.logits, whole.logits)
 
 # What a rewound context once held must not show, even if it is NaN.
 context.rewind(100)
-assert np.isnan(context.eval(embeddings=np.full((50, 64), np.nan)).logits).all()
+assert "not finite" in failure(context.eval, embeddings=np.full((50, 64), np.nan))
 context.rewind(100)
 check(context, 101)
 check(context, 130)

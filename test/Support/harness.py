@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import load_tensors
+from qfuse import Error
 from qfuse import Model as Decoder
 
 CPU_LIMITS = {"int8": 1e-2, "f32": 1e-5}
@@ -31,6 +32,15 @@ def qfuse(*arguments, status=0):
     done = subprocess.run(["qfuse", *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == status, (arguments, done.returncode, done.stderr)
     return done
+
+
+def failure(call, *arguments, **options):
+    """The message of a call that the runtime must refuse."""
+    try:
+        call(*arguments, **options)
+    except Error as error:
+        return str(error)
+    raise AssertionError(f"{call} did not fail")
 
 
 def plan(*arguments):

@@ -80,6 +80,8 @@ Error verify(Compilation &compilation, const CodeOptions &code,
 /// Its first step, for a checkpoint with a manifest.
 Error verifyDigests(ArrayRef<Digest> digests, const Checkpoint &checkpoint,
                     Log &log, raw_ostream &out);
+/// What it does with a weights file.
+Error verifyWeights(StringRef path, raw_ostream &out);
 
 struct BenchOptions {
   bool json = false;

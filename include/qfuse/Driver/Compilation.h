@@ -16,6 +16,7 @@ public:
   /// Imports a checkpoint or a config, or parses the MLIR of any stage.
   static Expected<std::unique_ptr<Compilation>> open(ImportOptions options,
                                                      Log &log);
+  static bool isMlir(StringRef input);
 
   /// For IR that is built in memory.
   explicit Compilation(Log &log);

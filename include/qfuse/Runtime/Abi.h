@@ -18,15 +18,17 @@ struct WeightsHeader {
   /// A hash of the directory, which the object holds too.
   uint64_t fingerprint[2];
   uint64_t fileBytes;
-  /// The JSON directory follows the header.
+  /// The JSON directory follows the checksums.
   uint64_t directoryBytes;
   /// Where the layers' offsets count from.
   uint64_t dataOffset;
-  uint64_t reserved;
+  /// So many follow the header, one for each region: each member of each layer,
+  /// and last all the arrays.
+  uint64_t checksumCount;
 };
 
 constexpr char kWeightsMagic[8] = {'q', 'f', 'u', 's', 'e', 'w', '\r', '\n'};
-constexpr uint64_t kWeightsVersion = 1;
+constexpr uint64_t kWeightsVersion = 2;
 
 /// A memref, as MLIR's C interface passes it.
 template <typename T, int Rank>
@@ -75,6 +77,9 @@ using Task = void (*)(void *captures, int64_t begin, int64_t end,
 
 /// void (Pool *, Task, void *captures, int64_t count)
 constexpr char kParallelForSymbol[] = "qfuse_run_parallel";
+
+/// void (Pool *, const uint8_t *weights), for `qfuse.check_weights`.
+constexpr char kCheckWeightsSymbol[] = "qfuse_check_weights";
 
 // The compiler writes the tables below as constants. Each field takes 8 bytes,
 // so that it need not know about padding.

@@ -35,7 +35,8 @@ typedef enum qfuse_status {
   QFUSE_DEVICE_ERROR = 8, /* The CUDA driver reported a failure. */
   QFUSE_NO_FORWARD_PASS = 9, /* No language model, or no vision tower. */
   QFUSE_CONTEXT_FULL = 10,
-  QFUSE_CANCELLED = 11
+  QFUSE_CANCELLED = 11,
+  QFUSE_NOT_FINITE = 12 /* A result holds a NaN or an infinity. */
 } qfuse_status;
 
 /* Must call work(argument, i) once for each i from 0 to count - 1, on any
@@ -172,7 +173,8 @@ void qfuse_model_close(qfuse_model *model);
 
 /* y[rows, N] = x[rows, K] * W^T + bias, row-major, for the layer of that
  * checkpoint name. On an embedding this is the tied head. Any row count and
- * alignment will do; `x` and `y` must not overlap. */
+ * alignment will do; `x` and `y` must not overlap. Like any first use of a
+ * layer, even one with no rows checks its weights. */
 qfuse_status qfuse_linear(qfuse_model *model, const char *layer, const float *x,
                           int64_t rows, float *y);
 
@@ -197,7 +199,9 @@ qfuse_status qfuse_context_create(qfuse_model *model, int64_t max_tokens,
 void qfuse_context_destroy(qfuse_context *context);
 
 /* Appends any number of tokens. Unless it is NULL, `logits` gets the last
- * one's. After any error, the context is as it was before the call. */
+ * one's. After any error, the context is as it was before the call; but
+ * QFUSE_BAD_WEIGHTS or QFUSE_NOT_FINITE spoils a recurrent one until it is
+ * reset or copied to. */
 qfuse_status qfuse_eval(qfuse_context *context, const int32_t *tokens,
                         int64_t count, float *logits);
 

@@ -8,7 +8,7 @@
 #define QFUSE_RUNTIME_BACKEND_H
 
 #include "qfuse/Runtime/Dispatch.h"
-#include "qfuse/Runtime/LayerIndex.h"
+#include "qfuse/Runtime/Weights.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): kTablesSymbol.
 extern "C" const qfuse::runtime::ModelTables qfuse_tables;
@@ -17,9 +17,8 @@ namespace qfuse::runtime {
 
 struct Backend;
 
-/// `weights` is the file's data. Once `backend` is set, closing it is due, even
-/// after a failure.
-qfuse_status openBackend(const qfuse_options &options, const uint8_t *weights,
+/// Once `backend` is set, closing it is due, even after a failure.
+qfuse_status openBackend(const qfuse_options &options, Weights &weights,
                          Backend *&backend);
 void closeBackend(Backend &backend);
 

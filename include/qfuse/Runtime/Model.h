@@ -12,9 +12,17 @@ struct Model : qfuse_model {
   Pages memory;
   /// Empty if the caller owns the weights.
   Pages file;
-  LayerIndex index;
+  Weights weights;
   Backend *backend;
 };
+
+/// Also true of null.
+inline bool areFinite(const float *values, int64_t count) {
+  int32_t hasOther = 0; // With no branch, the loop is vectorized.
+  for (int64_t index = 0; values && index < count; ++index)
+    hasOther |= !__builtin_isfinite(values[index]);
+  return hasOther == 0;
+}
 
 // What Functions points to, in Context.cpp.
 qfuse_status describeModel(const qfuse_model *model, qfuse_model_info *info);

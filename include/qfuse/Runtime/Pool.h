@@ -9,6 +9,8 @@
 
 namespace qfuse::runtime {
 
+class Weights;
+
 /// A word that threads can wait on. A waiter spins briefly before it sleeps,
 /// because one row of a layer takes less time than waking up.
 class Signal {
@@ -63,6 +65,8 @@ public:
     bool hasHappened = false;
   };
   Cancellation cancellation;
+  /// Generated code reaches the runtime only through its pool.
+  Weights *weights = nullptr;
 
 private:
   struct Worker {

@@ -23,6 +23,8 @@ using namespace qfuse;
 using Values = IndexBuilder::Values;
 
 static constexpr int64_t kTokens = CacheLayout::kTokens;
+/// From here on, f16 rounds to infinity.
+static constexpr double kF16Limit = 65520;
 /// More would leave no register for the next load.
 static constexpr int64_t kMostQueries = 6, kMostVectors = 8;
 
@@ -36,9 +38,13 @@ void qfuse::generate(FloatBuilder &b, AppendOp op) {
         b.advance(piece + layout.valuesOffset(), op.getToken(), 2 * size);
     b.forEachVector(size, [&](Value at, int64_t count) {
       auto readHalves = [&](Value row) -> Value {
-        return arith::TruncFOp::create(
-            b, VectorType::get(count, b.getF16Type()),
-            b.read(row, b.add(b.mul(head, size), at), count));
+        Value x = b.read(row, b.add(b.mul(head, size), at), count);
+        // An infinite key could get the weight 0, but a NaN reaches the
+        // results.
+        Value fits = b.isBelow(b.times(x, x), b.like(x, kF16Limit * kF16Limit));
+        return arith::TruncFOp::create(b,
+                                       VectorType::get(count, b.getF16Type()),
+                                       b.select(fits, x, b.like(x, NAN)));
       };
       b.store(readHalves(op.getValues()), b.advance(values, at, 2));
       Value bits = b.bitcast(readHalves(op.getKeys()), b.getI16Type());

@@ -2,7 +2,8 @@
 //
 // A "choice" is one row with one of its experts. Three loops follow each other:
 //
-//     sort       gives each choice a slot, so that an expert's are adjacent
+//     sort       gives each choice a slot, so that an expert's are adjacent,
+//                and checks the chosen experts' weights
 //     gather     packs each choice's input into its slot
 //     multiply   takes one panel of one chosen expert, with the usual kernel
 //                and the tile for that many rows, and scatters the products
@@ -157,6 +158,11 @@ void PartScheduler::Grouping::sort() {
       b.storeIndex(expert, active, b.add(found, one));
       slots = b.add(slots, b.mul(b.ceilDiv(count, slotUnit), slotUnit));
       found = b.add(found, b.min(count, one));
+      b.when(b.less(zero, count), [&] {
+        withWeights(expert, [&](KernelOp, Value weights) {
+          CheckWeightsOp::create(b, part.pool, weights);
+        });
+      });
     });
     b.storeIndex(totals[1], active, zero);
   });

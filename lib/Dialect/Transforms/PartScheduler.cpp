@@ -267,6 +267,7 @@ FailureOr<ScheduledPart> PartScheduler::run(func::FuncOp part) {
     Value weights = locateWeights(op.getResult(0));
     if (!weights)
       return op.emitOpError("has no offset; run --qfuse-layout");
+    CheckWeightsOp::create(b, pool, weights);
     values[op.getResult(0)] = weights;
   }
   for (const Phase &phase : phases.value_or(std::vector<Phase>())) {

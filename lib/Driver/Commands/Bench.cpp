@@ -138,7 +138,7 @@ static Expected<Json> timeForward(Compilation &compilation,
   compilation.log.note("timing the whole model, which --layers-only skips");
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                loadRandomModel(compilation));
-  QFUSE_TRY(model->open(isa.name, options.threads));
+  QFUSE_TRY(model->openForTiming(isa.name, options.threads));
   if (ForwardOp forward = ForwardOp::of(*compilation.module)) {
     QFUSE_ASSIGN(results["model"],
                  benchModel(*model, forward, token, probes, options));

@@ -50,7 +50,8 @@ static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
   std::ranges::generate(x, [&] { return int8_t(random()); });
   auto inputs = llvm::map_to_vector(
       x, [](int8_t units) { return float(units * kInputUnit); });
-  std::string data = directory.getPreamble();
+  std::string data = directory.getPreamble(std::vector(
+      directory.layers.front().names.size(), sumRepeatedStrips(layer, packed)));
   data.append(packed.begin(), packed.end()).append(x.begin(), x.end());
   QFUSE_TRY(files.write(path + ".bin", data));
 

@@ -122,11 +122,12 @@ Error BenchProgram::addKernel(const Layer &sample) {
               computeExpected(layout, rows, strip));
   kernels.push_back(formatv(
       R"({{"{1}", &{0}_module, {2}, {3}, {0}Header, {0}Weights, {4}, {5}, {6}, )"
-      "{7}, {8}, {9}, {0}Expected, {10}, {11:e0}}",
+      "{7}, {8}, {9}, {0}Expected, {10}, {11:e0}, {12:x}}",
       name, kernel.getSymName(), int(getPeakProbe(kernel.getActivations())),
       layout.scheme.bytes(sample.n, layout.k), sizeof(header),
       layout.preludeBytes(), strip.size(), sample.packedBytes(),
-      header.dataOffset, header.fileBytes, layout.strip, limit));
+      header.dataOffset, header.fileBytes, layout.strip, limit,
+      sumRepeatedStrips(sample, packed)));
   return addObject(name, object);
 }
 

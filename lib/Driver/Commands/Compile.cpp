@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Commands.h"
 
+#include "qfuse/Checkpoint/Unfinished.h"
 #include "qfuse/Driver/Run/Gpu.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
@@ -20,6 +21,8 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
   if (llvm::none_of(compilation.getLayers(), isStored))
     return RowSource();
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  if (checkpoint)
+    QFUSE_TRY(refuseUnfinished(*checkpoint));
   return readStoredRows(checkpoint, compilation.log);
 }
 
@@ -198,7 +201,7 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
   std::vector<Layer> layers = compilation.getLayers();
   WeightsDirectory directory = WeightsDirectory::place(
       options.sample ? takeSample(layers, compilation.log) : layers,
-      compilation.getArrays());
+      compilation.getArrays(), Computation::of(*compilation.module));
   QFUSE_ASSIGN(std::string bytes, emitModel(*compilation.module, *platform,
                                             directory, name, options.emit));
   progress.reset();

@@ -56,42 +56,77 @@ static Expected<RowSource> matchLayers(const WeightsDirectory &wanted,
   };
 }
 
+namespace {
+/// What an input has to give.
+struct Supply {
+  std::vector<Layer> layers;
+  RowSource rows;
+  ArraySource arrays;
+  /// None if the input does not tell.
+  std::optional<Computation> computation;
+  /// The layers may point into it.
+  std::unique_ptr<Compilation> compilation;
+};
+} // namespace
+
+static Expected<Supply> openWeights(StringRef path, Log &log) {
+  QFUSE_ASSIGN(WeightsFile file, WeightsFile::open(path));
+  Supply supply{file.directory.layers, file.getRows(), file.getArrays()};
+  if (file.directory.header.version == kUncheckedVersion) {
+    log.note(path +
+             ": format version 1 has no checksums and does not name its "
+             "model, so only its layers' shapes and schemes are checked");
+    return supply;
+  }
+  QFUSE_TRY(file.check()); // New checksums would vouch for any damage.
+  supply.computation = file.directory.computation;
+  return supply;
+}
+
+static Expected<Supply> openCheckpoint(ImportOptions input,
+                                       const Computation &wanted,
+                                       std::optional<uint64_t> seed, Log &log) {
+  if (!Compilation::isMlir(input.input))
+    input.outputs = input.layersOnly ? "" : wanted.getOutputs();
+  input.layersOnly |= wanted.getOutputs().empty();
+  Supply supply;
+  QFUSE_ASSIGN(supply.compilation, Compilation::open(input, log));
+  Compilation &compilation = *supply.compilation;
+  QFUSE_TRY(compilation.runThrough(Stage::Layout));
+  supply.layers = compilation.getLayers();
+  supply.computation = Computation::of(*compilation.module);
+  QFUSE_ASSIGN(supply.rows, chooseWeights(compilation, seed));
+  QFUSE_ASSIGN(supply.arrays, chooseArrays(compilation, seed));
+  if (!supply.rows)
+    return fail("{0}: it has no tensors to pack", input.input);
+  return supply;
+}
+
 Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
                   Log &log, OutputFiles &files) {
   QFUSE_ASSIGN(WeightsDirectory directory, readObjectDirectory(options.object));
-  std::unique_ptr<Compilation> compilation;
-  std::vector<Layer> available;
-  RowSource source;
-  ArraySource arrays;
-  if (WeightsFile::recognises(input.input)) {
-    QFUSE_ASSIGN(WeightsFile file, WeightsFile::open(input.input));
-    available = file.directory.layers;
-    source = file.getRows();
-    arrays = file.getArrays();
-  } else {
-    // Only a forward pass has arrays, and knows how they are stored.
-    ImportOptions needed = input;
-    needed.layersOnly |= directory.arrays.empty() && input.outputs.empty();
-    QFUSE_ASSIGN(compilation, Compilation::open(needed, log));
-    QFUSE_TRY(compilation->runThrough(Stage::Layout));
-    available = compilation->getLayers();
-    QFUSE_ASSIGN(source, chooseWeights(*compilation, options.randomSeed));
-    QFUSE_ASSIGN(arrays, chooseArrays(*compilation, options.randomSeed));
-    if (!source)
-      return fail("{0}: it has no tensors to pack", input.input);
-  }
-  QFUSE_ASSIGN(source, matchLayers(directory, options.object, available, source,
-                                   input.input, log));
+  if (directory.header.version != runtime::kWeightsVersion)
+    return fail("{0}: an earlier release compiled it\nnote: compile it again",
+                options.object);
+  QFUSE_ASSIGN(Supply supply, WeightsFile::recognises(input.input)
+                                  ? openWeights(input.input, log)
+                                  : openCheckpoint(input, directory.computation,
+                                                   options.randomSeed, log));
+  QFUSE_ASSIGN(RowSource source,
+               matchLayers(directory, options.object, supply.layers,
+                           supply.rows, input.input, log));
+  if (supply.computation)
+    QFUSE_TRY(supply.computation->checkServes(directory.computation,
+                                              input.input, options.object));
 
   llvm::SmallString<128> output(options.output.empty() ? options.object
                                                        : options.output);
   if (options.output.empty())
     llvm::sys::path::replace_extension(output, "qfw");
-  QFUSE_TRY(files.checkReplacing(output));
-  log.note("writing " + humanBytes(int64_t(directory.header.fileBytes)) +
-           " to " + output);
   QFUSE_TRY(files.write(output, [&](llvm::raw_fd_ostream &out) {
-    return writeWeights(directory, source, arrays, out);
+    log.note("writing " + humanBytes(int64_t(directory.header.fileBytes)) +
+             " to " + output);
+    return writeWeights(directory, source, supply.arrays, out);
   }));
   return files.commit();
 }

@@ -26,6 +26,7 @@ static Expected<std::vector<double>>
 measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
              const RowSource &source, bool isExtreme) {
   QFUSE_TRY(runner.image.fill(layer, source));
+  runner.image.seal();
   QFUSE_ASSIGN(Rows rows, source(layer, 0, 0, layer.n));
   std::vector<int64_t> rowCounts = ArrayRef(kRowCounts);
   if (layer.layout.fragments) {
@@ -139,6 +140,35 @@ static Expected<int64_t> verifyLayers(Runner &runner,
   return misses;
 }
 
+/// Kernels run on a sample, but whatever `compile` would refuse must fail.
+static Error readEverything(Compilation &compilation, const RowSource &source) {
+  std::vector<Layer> layers = compilation.getLayers();
+  Progress progress("reading weights", std::ssize(layers));
+  for (const Layer &layer : layers) {
+    for (size_t member = 0; member < layer.names.size(); ++member)
+      QFUSE_TRY(forEachBatch(source, layer, member,
+                             [](const Rows &) { return Error::success(); }));
+    progress.advance();
+  }
+  // Without a forward pass, the norms are just vectors that no layer uses.
+  QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
+  if (checkpoint)
+    for (const Tensor *tensor : findOtherTensors(*checkpoint, layers))
+      if (tensor->floatKind() && tensor->shape.size() == 1)
+        QFUSE_TRY(readFiniteFloats(*tensor).takeError());
+  return Error::success();
+}
+
+Error qfuse::verifyWeights(StringRef path, raw_ostream &out) {
+  QFUSE_ASSIGN(WeightsFile file, WeightsFile::open(path));
+  QFUSE_TRY(file.check());
+  out << formatv(
+      "{0}: {1} and {2} match their checksums\n", printable(path),
+      counted(int64_t(file.directory.header.checksumCount) - 1, "layer"),
+      counted(std::ssize(file.directory.arrays), "array"));
+  return Error::success();
+}
+
 Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
                     const VerifyOptions &options, raw_ostream &out) {
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
@@ -163,7 +193,9 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
 
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));
-  if (!source) {
+  if (source) {
+    QFUSE_TRY(readEverything(compilation, source));
+  } else {
     compilation.log.note("there are no tensors, so the weights are random");
     source = makeRandomRows(0);
   }

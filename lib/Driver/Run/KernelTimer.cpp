@@ -21,7 +21,7 @@ Expected<KernelTimer> KernelTimer::build(mlir::ModuleOp module,
   image.replicate(copies);
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                LoadedModel::load(std::move(image)));
-  QFUSE_TRY(model->open(isa.name, threads));
+  QFUSE_TRY(model->openForTiming(isa.name, threads));
   return KernelTimer(std::move(model));
 }
 

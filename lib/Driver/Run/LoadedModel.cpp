@@ -39,6 +39,15 @@ Error LoadedModel::open(StringRef variant, int32_t threads) {
       image.file().size(), &options, &model));
 }
 
+Error LoadedModel::openForTiming(StringRef variant, int32_t threads) {
+  image.seal();
+  QFUSE_TRY(open(variant, threads));
+  for (const Layer &layer : image.directory.layers)
+    for (size_t member = 0; member < layer.names.size(); ++member)
+      QFUSE_TRY(linear(layer.names[member], nullptr, 0, nullptr));
+  return Error::success();
+}
+
 Error LoadedModel::linear(const std::string &layer, const float *x,
                           int64_t rows, float *y) {
   return check(runLinear(model, layer.c_str(), x, rows, y));

@@ -2,6 +2,8 @@
 
 #include "qfuse/Driver/Run/Runner.h"
 
+#include "qfuse/Runtime/Checksum.h"
+
 using namespace qfuse;
 using llvm::sys::Memory;
 
@@ -20,7 +22,6 @@ Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
       size, nullptr, Memory::MF_READ | Memory::MF_WRITE, code));
   if (code)
     return fail("no memory for {0:N} bytes of weights", size);
-  llvm::copy(image.directory.getPreamble(), image.file().data());
   return image;
 }
 
@@ -30,6 +31,14 @@ MutableArrayRef<uint8_t> ModelImage::file() const {
 
 MutableArrayRef<uint8_t> ModelImage::data() const {
   return file().drop_front(directory.header.dataOffset);
+}
+
+void ModelImage::seal() {
+  std::vector<uint64_t> checksums;
+  for (const Region &region : directory.getRegions())
+    checksums.push_back(
+        runtime::sumPieces(data().data() + region.offset, region.bytes));
+  llvm::copy(directory.getPreamble(std::move(checksums)), file().data());
 }
 
 Error ModelImage::fill(const Layer &layer, const RowSource &source) {

@@ -8,6 +8,8 @@
 
 using namespace qfuse;
 
+static constexpr StringLiteral kNotFinite = "holds a NaN or an infinity";
+
 bool qfuse::isStored(const Layer &layer) {
   ParamOp param = layer.param;
   return param.getCodec() || param.getValuesAttr();
@@ -70,15 +72,28 @@ static Error checkCodes(const Table &table, ArrayRef<uint8_t> codes,
     isUsed[code] = true;
   for (auto [code, used] : llvm::enumerate(isUsed))
     if (used && std::isnan(table.valueOf(code)))
-      return weight.reject("holds a NaN or an infinity");
+      return weight.reject(kNotFinite);
   return Error::success();
 }
 
-static Error checkScales(const Rows &rows, const Tensor &weight) {
+static bool areFinite(ArrayRef<float> values) {
+  return llvm::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+Expected<std::vector<float>> qfuse::readFiniteFloats(const Tensor &tensor) {
+  QFUSE_ASSIGN(std::vector<float> values,
+               tensor.readFloats(0, llvm::product_of(tensor.shape)));
+  if (!areFinite(values))
+    return tensor.reject(kNotFinite);
+  return values;
+}
+
+static Error checkFloats(const Rows &rows, const Tensor &weight) {
+  if (!areFinite(rows.values))
+    return weight.reject(kNotFinite);
   for (const std::vector<float> *values :
        {&rows.scales, &rows.offsets, &rows.up, &rows.down, &rows.gains})
-    if (!llvm::all_of(*values,
-                      [](float value) { return std::isfinite(value); }))
+    if (!areFinite(*values))
       return weight.reject(
           "has a NaN or an infinity among its scales, offsets or sides");
   return Error::success();
@@ -107,7 +122,7 @@ ArraySource qfuse::readStoredArrays(const Checkpoint &checkpoint,
     QFUSE_TRY(tensor.expectFloat().takeError());
     if (llvm::product_of(tensor.shape) != wanted.size)
       QFUSE_TRY(tensor.expectShape(wanted.size, "as planned"));
-    QFUSE_ASSIGN(std::vector<float> values, tensor.readFloats(0, wanted.size));
+    QFUSE_ASSIGN(std::vector<float> values, readFiniteFloats(tensor));
     if (array->isLessOne)
       for (float &value : values)
         value += 1;
@@ -145,7 +160,7 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
       QFUSE_ASSIGN(Tensor weight, checkTensors(*codec, request));
       QFUSE_TRY(codec->read(request, rows));
       QFUSE_TRY(checkCodes(request.scheme.table, rows.codes, weight));
-      QFUSE_TRY(checkScales(rows, weight));
+      QFUSE_TRY(checkFloats(rows, weight));
     }
     // The packer takes dense f32 rows for codes too wide.
     if (wide)
@@ -153,6 +168,9 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
               .values = dequantizeRows(request.scheme, request.k, rows)};
     if (param.getBias()) {
       QFUSE_ASSIGN(rows.bias, readFloatRows(request, codec->biasPart, 1));
+      if (!areFinite(rows.bias))
+        return cantFail(checkpoint->get(name, codec->biasPart))
+            .reject(kNotFinite);
     }
     return rows;
   };

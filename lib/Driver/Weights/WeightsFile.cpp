@@ -1,149 +1,17 @@
-//===- WeightsFile.cpp - The .qfw format ----------------------------------===//
+//===- WeightsFile.cpp - Writing and reading a .qfw -----------------------===//
 
 #include "qfuse/Driver/Weights/WeightsFile.h"
 
 #include "qfuse/Checkpoint/Foreign.h"
-#include "qfuse/Checkpoint/Keys.h"
 #include "qfuse/Driver/Weights/Packer.h"
 #include "qfuse/Formats/Codec.h"
+#include "qfuse/Runtime/Checksum.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/SHA256.h"
+#include "llvm/Support/Endian.h"
 
 using namespace qfuse;
 using runtime::WeightsHeader;
-
-static_assert(llvm::endianness::native == llvm::endianness::little,
-              "the header is copied as it lies in memory");
-
-static constexpr int64_t kPageBytes = 4096;
-
-static Json describe(const Layer &layer) {
-  const WeightLayout &layout = layer.layout;
-  Json entry = {
-      {"name", layer.names.str()},
-      {"n", layer.n},
-      {"k", layout.k},
-      {"bits", layout.scheme.bits},
-      {"group", layout.scheme.group},
-      {"offset", stringifyOffsetKind(layout.scheme.offset).str()},
-      {"floats", nameOf(layout.scheme.floats).str()},
-      {"planes", std::vector(layout.planes.begin(), layout.planes.end())},
-      {"block", layout.block},
-      {"strip", layout.strip},
-      {"bias", layout.hasBias},
-      {"fragments", layout.fragments}};
-  if (!layout.scheme.table.isInteger())
-    entry["table"] = layout.scheme.table.name();
-  if (const Sides &sides = layout.scheme.sides; sides != Sides())
-    entry["sides"] = {{"factor", sides.factor},
-                      {"order", sides.order},
-                      {"gains", sides.gains},
-                      {"rotation", sides.rotation},
-                      {"rank", sides.rank}};
-  return entry;
-}
-
-static Sides readSides(Keys keys) {
-  return {keys.boolean("factor", false), keys.boolean("order", false),
-          keys.boolean("gains", false),
-          keys.integer("rotation", 0, kMaxRotation, 0),
-          keys.integer("rank", 0, kMaxRank, 0)};
-}
-
-static Layer readLayer(Keys keys) {
-  Layer layer;
-  std::optional<NameTemplate> names = NameTemplate::parse(keys.string("name"));
-  layer.names = names.value_or(NameTemplate());
-  layer.n = keys.dimension("n");
-  std::string offset = keys.refuseOtherThan("offset", {"none", "zero", "bias"});
-  std::string floats = keys.refuseOtherThan("floats", {"f16", "bf16", "f32"});
-  std::optional<Table> table = Table::parse(keys.string("table", "int"));
-  if (!table)
-    keys.reject("table", "is not one that this qfuse knows");
-  layer.layout = {{keys.integer("bits", 0, kMaxBits),
-                   keys.integer("group", kPerChannel, kMaxDimension),
-                   symbolizeOffsetKind(offset).value_or(OffsetKind::None),
-                   parseFloatKind(floats).value_or(FloatKind::F32),
-                   table.value_or(Table()), readSides(keys.object("sides"))},
-                  keys.dimension("k"),
-                  llvm::to_vector<3>(keys.integers("planes", 1, kMaxBits)),
-                  keys.dimension("block"),
-                  keys.dimension("strip"),
-                  keys.boolean("bias"),
-                  keys.boolean("fragments")};
-  if (!names)
-    keys.reject("name", "is not a valid name");
-  if (std::optional<std::string> problem = layer.layout.findProblem())
-    keys.reject("name", "has a bad layout: " + *problem);
-  return layer;
-}
-
-/// Layers follow each other in the directory's order, so their offsets and the
-/// header follow from its text.
-static WeightsDirectory finish(std::vector<Layer> layers,
-                               std::vector<Array> arrays, std::string text) {
-  uint64_t end = 0;
-  for (Layer &layer : layers) {
-    layer.offset = int64_t(end);
-    end = llvm::SaturatingMultiplyAdd<uint64_t>(layer.names.size(),
-                                                layer.packedBytes(), end);
-  }
-  for (Array &array : arrays) {
-    array.offset = int64_t(end);
-    end = llvm::SaturatingAdd<uint64_t>(end, arrayBytes(array.size));
-  }
-  WeightsHeader header = {};
-  std::memcpy(header.magic, runtime::kWeightsMagic, sizeof(header.magic));
-  header.version = runtime::kWeightsVersion;
-  std::memcpy(header.fingerprint,
-              llvm::SHA256::hash(llvm::arrayRefFromStringRef(text)).data(),
-              sizeof(header.fingerprint));
-  header.directoryBytes = text.size();
-  header.dataOffset = llvm::alignTo(sizeof(header) + text.size(), kPageBytes);
-  header.fileBytes = llvm::SaturatingAdd(header.dataOffset, end);
-  return {std::move(layers), std::move(arrays), std::move(text), header};
-}
-
-WeightsDirectory WeightsDirectory::place(std::vector<Layer> layers,
-                                         std::vector<Array> arrays) {
-  Json root = {{"version", runtime::kWeightsVersion},
-               {"layers", Json::array()}};
-  for (const Layer &layer : layers)
-    root["layers"].push_back(describe(layer));
-  for (const Array &array : arrays)
-    root["arrays"].push_back({{"name", array.name}, {"size", array.size}});
-  return finish(std::move(layers), std::move(arrays),
-                root.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
-Expected<WeightsDirectory> WeightsDirectory::parse(StringRef text,
-                                                   StringRef origin) {
-  QFUSE_ASSIGN(Json root, parseJson(text, origin + ": directory"));
-  KeyLedger ledger(origin.str());
-  Keys keys(ledger, root);
-  keys.oneOf("version", {runtime::kWeightsVersion});
-  std::vector<Layer> layers;
-  size_t members = 0;
-  for (const Keys &layer : keys.objects("layers")) {
-    layers.push_back(readLayer(layer));
-    members += layers.back().names.size();
-    if (members > kMaxLayers)
-      return fail("{0}: over {1:N} layers", origin, kMaxLayers);
-  }
-  std::vector<Array> arrays;
-  for (Keys array : keys.objects("arrays"))
-    arrays.push_back({array.string("name"), array.dimension("size")});
-  QFUSE_TRY(ledger.takeError());
-  return finish(std::move(layers), std::move(arrays), text.str());
-}
-
-std::string WeightsDirectory::getPreamble() const {
-  std::string bytes(reinterpret_cast<const char *>(&header), sizeof(header));
-  bytes += text;
-  bytes.resize(header.dataOffset);
-  return bytes;
-}
 
 /// A GPU subtracts zero points in 16-bit floats, which is exact only for
 /// integers near the codes.
@@ -177,26 +45,74 @@ Error qfuse::packMember(const RowSource &source, const Layer &layer,
   });
 }
 
+namespace {
+/// The checksum of a region that comes in runs of any length.
+class Checksum {
+public:
+  void add(ArrayRef<uint8_t> bytes) {
+    llvm::append_range(rest, bytes);
+    int64_t whole = std::ssize(rest) / runtime::kChecksumPieceBytes,
+            size = whole * runtime::kChecksumPieceBytes;
+    sum += runtime::sumPieces(rest.data(), size, pieces);
+    pieces += whole;
+    rest.erase(rest.begin(), rest.begin() + size);
+  }
+  uint64_t get() const {
+    return sum + runtime::sumPieces(rest.data(), std::ssize(rest), pieces);
+  }
+
+private:
+  std::vector<uint8_t> rest;
+  int64_t pieces = 0;
+  uint64_t sum = 0;
+};
+} // namespace
+
+uint64_t qfuse::sumRepeatedStrips(const Layer &layer,
+                                  ArrayRef<uint8_t> packed) {
+  Checksum checksum;
+  checksum.add(packed.take_front(layer.layout.preludeBytes()));
+  ArrayRef<uint8_t> strips = packed.drop_front(layer.layout.preludeBytes());
+  for (int64_t left = layer.layout.stripsBytes(layer.n); left > 0;
+       left -= std::ssize(strips))
+    checksum.add(strips.take_front(left));
+  return checksum.get();
+}
+
+static Error packArrays(ArrayRef<Array> arrays, const ArraySource &source,
+                        function_ref<void(ArrayRef<uint8_t>)> write) {
+  for (const Array &array : arrays) {
+    if (!source)
+      return fail("nothing gives the values of '{0}'", array.name);
+    QFUSE_ASSIGN(std::vector<float> values, source(array));
+    values.resize(arrayBytes(array.size) / 4);
+    write(encodeAll(FloatKind::F32, values));
+  }
+  return Error::success();
+}
+
 Error qfuse::writeWeights(const WeightsDirectory &directory,
                           const RowSource &source, const ArraySource &arrays,
                           llvm::raw_fd_ostream &out) {
   Progress progress("packing weights", int64_t(directory.header.fileBytes));
-  out << directory.getPreamble();
-  for (const Layer &layer : directory.layers)
-    for (size_t member = 0; member < layer.names.size() && !out.has_error();
-         ++member)
-      QFUSE_TRY(
-          packMember(source, layer, member, [&](ArrayRef<uint8_t> strips) {
-            out << llvm::toStringRef(strips);
-            progress.advance(int64_t(strips.size()));
-          }));
-  for (const Array &array : directory.arrays) {
-    if (!arrays)
-      return fail("nothing gives the values of '{0}'", array.name);
-    QFUSE_ASSIGN(std::vector<float> values, arrays(array));
-    values.resize(arrayBytes(array.size) / 4);
-    out << llvm::toStringRef(encodeAll(FloatKind::F32, values));
+  out.seek(directory.header.dataOffset);
+  std::vector<uint64_t> checksums;
+  for (const Region &region : directory.getRegions()) {
+    if (out.has_error())
+      break;
+    Checksum checksum;
+    auto write = [&](ArrayRef<uint8_t> bytes) {
+      out << llvm::toStringRef(bytes);
+      checksum.add(bytes);
+      progress.advance(std::ssize(bytes));
+    };
+    auto [layer, member] = region.member;
+    QFUSE_TRY(layer ? packMember(source, *layer, member, write)
+                    : packArrays(directory.arrays, arrays, write));
+    checksums.push_back(checksum.get());
   }
+  out.seek(0);
+  out << directory.getPreamble(std::move(checksums));
   return Error::success();
 }
 
@@ -221,13 +137,14 @@ Expected<WeightsFile> WeightsFile::open(StringRef path) {
   QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
   QFUSE_TRY(refuseForeignFile(*file));
   QFUSE_ASSIGN(WeightsHeader header, readHeader(*file));
-  if (header.version != runtime::kWeightsVersion)
+  if (header.version > runtime::kWeightsVersion)
     return fail("{0}: format version {1} needs a later qfuse", path,
                 header.version);
-  if (header.directoryBytes > kMaxJsonBytes)
+  if (header.directoryBytes > kMaxJsonBytes ||
+      header.checksumCount > kMaxLayers + 1)
     return fail("{0}: the header is damaged", path);
-  QFUSE_ASSIGN(std::string text,
-               file->readString(sizeof(header), header.directoryBytes));
+  QFUSE_ASSIGN(std::string text, file->readString(locateDirectory(header),
+                                                  header.directoryBytes));
   QFUSE_ASSIGN(WeightsDirectory directory, WeightsDirectory::parse(text, path));
   if (std::memcmp(&header, &directory.header, sizeof(header)) != 0)
     return fail("{0}: the header or the directory is damaged", path);
@@ -235,6 +152,40 @@ Expected<WeightsFile> WeightsFile::open(StringRef path) {
     return fail("{0}: truncated: it has {1} of its {2} bytes", path, file->size,
                 header.fileBytes);
   return WeightsFile{std::move(directory), std::move(file)};
+}
+
+Error WeightsFile::check() const {
+  constexpr int64_t kBatchBytes = 4 << 20;
+  const WeightsHeader &header = directory.header;
+  if (header.version == kUncheckedVersion)
+    return fail("{0}: format version 1 has no checksums\nnote: 'qfuse pack {0} "
+                "--for NAME.o -o NEW.qfw' converts it",
+                file->path);
+  QFUSE_ASSIGN(std::string stored,
+               file->readString(0, locateDirectory(header)));
+  Progress progress("checking weights", int64_t(header.fileBytes));
+  std::vector<std::string> damaged;
+  std::vector<uint8_t> bytes;
+  const char *expected = stored.data() + sizeof(header);
+  for (const Region &region : directory.getRegions()) {
+    Checksum checksum;
+    for (int64_t done = 0; done < region.bytes; done += kBatchBytes) {
+      bytes.resize(std::min(kBatchBytes, region.bytes - done));
+      QFUSE_TRY(file->read(header.dataOffset + region.offset + done, bytes));
+      checksum.add(bytes);
+      progress.advance(std::ssize(bytes));
+    }
+    if (checksum.get() !=
+        llvm::support::endian::readNext<uint64_t, llvm::endianness::little>(
+            expected))
+      damaged.push_back(region.member.layer ? "'" + region.member.name() + "'"
+                                            : "the norms and other arrays");
+  }
+  if (damaged.empty())
+    return Error::success();
+  return fail(
+      "{0}: damaged: {1}\nnote: copy the file again, or pack its checkpoint",
+      file->path, llvm::join(damaged, ", "));
 }
 
 ArraySource WeightsFile::getArrays() const {

@@ -39,6 +39,7 @@ func.func @forward(%ids: tensor<?xi32>, %given: !rows, %positions: tensor<?xi32>
 
 // CHECK-LABEL: func.func private @"first.x86-64-avx2"
 // CHECK-NOT:     alloc
+// CHECK:         qfuse.check_weights
 // CHECK:         scf.forall
 // CHECK:           qfuse.append
 // CHECK:         scf.forall

@@ -32,7 +32,7 @@ def QFuse_ForwardOp : QFuse_Op<"forward", [InModule]> {
     marked `qfuse.part`. Scheduling replaces it by `entries`, one for each
     instruction set, and sets the `cache_bytes` of one block of tokens and the
     `state_bytes` of a context. Unless it is `multimodal`, it reads just the
-    first coordinate.
+    first coordinate. `--qfuse-digest-forward` sets `digest`.
 
     (C1) A module has at most one.
   }];
@@ -42,6 +42,7 @@ def QFuse_ForwardOp : QFuse_Op<"forward", [InModule]> {
                        DenseI32ArrayAttr:$hidden, DenseI32ArrayAttr:$stop_tokens,
                        UnitAttr:$multimodal,
                        DefaultValuedAttr<I64Attr, "0">:$deepstack,
+                       OptionalAttr<StrAttr>:$digest,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$entries,
                        OptionalAttr<I64Attr>:$cache_bytes,
                        DefaultValuedAttr<I64Attr, "0">:$state_bytes);

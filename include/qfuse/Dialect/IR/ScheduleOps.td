@@ -201,6 +201,17 @@ def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
   let hasVerifier = 1;
 }
 
+def QFuse_CheckWeightsOp : QFuse_Op<"check_weights"> {
+  let summary = "Hold weights to their checksum, if this is their first use";
+  let description = [{
+    `weights` starts at a layer, or at an array. If they are damaged, the pool
+    skips all further loops, and the call fails. Only the caller's thread may
+    run this: outside an `scf.forall`, or in one of a single iteration.
+  }];
+  let arguments = (ins QFuse_PoolType:$pool, QFuse_Bytes:$weights);
+  let assemblyFormat = "$weights `on` $pool attr-dict `:` type($weights)";
+}
+
 def QFuse_ScratchOp : QFuse_Op<"scratch", [NoMemoryEffect]> {
   let summary = "The memory that belongs to the running thread";
   let description = [{

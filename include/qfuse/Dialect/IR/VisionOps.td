@@ -21,8 +21,8 @@ def QFuse_TowerOp : QFuse_Op<"tower", [InModule]> {
     | `index`, `index` | How many rows and columns of patches there are |
 
     It returns each token's embedding, and then `deepstack` more of them. An
-    `image_size` is the only height and width that it takes. Scheduling is as
-    for `qfuse.forward`.
+    `image_size` is the only height and width that it takes. Scheduling and
+    `digest` are as for `qfuse.forward`.
 
     (C1) A module has at most one.
     (C2) Its embeddings are as wide as those of any `qfuse.forward`.
@@ -32,6 +32,7 @@ def QFuse_TowerOp : QFuse_Op<"tower", [InModule]> {
                        DefaultValuedAttr<I64Attr, "0">:$image_size,
                        UnitAttr:$class_token, QFuse_Count:$embedding_size,
                        DefaultValuedAttr<I64Attr, "0">:$deepstack,
+                       OptionalAttr<StrAttr>:$digest,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$entries);
   let assemblyFormat = "($function^)? attr-dict";
   let extraClassDeclaration = [{

@@ -106,6 +106,19 @@ def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
 }
 
+def DigestForwardPass : QFuse_Pass<"digest-forward"> {
+  let summary = "Sum up the mathematics of each forward pass";
+  let description = [{
+    Sets the `digest` of `qfuse.forward` and `qfuse.tower` to a hash of their
+    ops, attributes and shapes, which becomes part of the weights' fingerprint.
+    It leaves out what does not change the results: names, how weights are
+    stored, and the target. So it runs before the layers are inlined.
+
+    Stored weights hold these digests. A release that changes them for an
+    unchanged model needs a new format version, which `qfuse pack` converts to.
+  }];
+}
+
 def InlineLayersPass : QFuse_Pass<"inline-layers"> {
   let summary = "Replace the forward pass's calls of layers by their bodies";
   let description = [{

@@ -17,6 +17,10 @@ public:
   /// May be called again, for another variant or thread count.
   Error open(StringRef variant, int32_t threads);
 
+  /// Seals the image and opens it with every layer checked, which would else
+  /// be timed as a part of its first use.
+  Error openForTiming(StringRef variant, int32_t threads);
+
   Error linear(const std::string &layer, const float *x, int64_t rows,
                float *y);
 

@@ -19,6 +19,8 @@ struct ModelImage {
   Error fill(const Layer &layer, const RowSource &source);
   /// Copies the first member's weights to the others.
   void replicate(const Layer &layer);
+  /// Makes a valid file of the present weights.
+  void seal();
 
   /// The whole weights file, and all layers' packed weights within it.
   MutableArrayRef<uint8_t> file() const;

@@ -12,6 +12,9 @@ namespace qfuse {
 using RowSource = std::function<Expected<Rows>(
     const Layer &layer, size_t member, int64_t first, int64_t count)>;
 
+/// All of a tensor, unless it holds a NaN or an infinity.
+Expected<std::vector<float>> readFiniteFloats(const Tensor &tensor);
+
 using ArraySource = std::function<Expected<std::vector<float>>(const Array &)>;
 /// Gives those of `arrays`, which say how they are stored.
 ArraySource readStoredArrays(const Checkpoint &checkpoint,

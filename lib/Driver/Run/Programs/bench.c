@@ -103,7 +103,11 @@ static void checkOutput(const Kernel *kernel, const float *y, int64_t rows,
 static void timeModel(const Kernel *kernel, const Variant *variant,
                       qfuse_model *model, uint8_t *data) {
   qfuse_layer_info layer = {.size = sizeof(layer)};
-  qfuse_model_layer(model, 0, &layer);
+  /* Each copy's first use checks it, which must not be timed. */
+  for (int64_t copy = 0; qfuse_model_layer(model, copy, &layer) == QFUSE_OK;
+       ++copy)
+    require(qfuse_linear(model, layer.name, NULL, 0, NULL) == QFUSE_OK,
+            qfuse_last_error());
   int64_t n = layer.n, k = layer.k, turn = 0;
   float *x = allocate(mostRows * (k + n) * sizeof(float)),
         *y = x + mostRows * k;
@@ -144,8 +148,10 @@ static void timeKernel(const Kernel *kernel) {
   uint8_t *memory = allocate(kernel->fileBytes + Alignment);
   uint8_t *file = memory + (Alignment - (uintptr_t)memory % Alignment);
   memcpy(file, kernel->header, kernel->headerBytes);
+  uint64_t *checksum = (uint64_t *)(file + kernel->headerBytes);
   for (size_t layer = kernel->dataOffset; layer < kernel->fileBytes;
        layer += kernel->layerBytes) {
+    *checksum++ = kernel->checksum;
     memcpy(file + layer, kernel->weights, kernel->preludeBytes);
     for (size_t at = kernel->preludeBytes; at < kernel->layerBytes;
          at += kernel->stripBytes)

@@ -24,6 +24,8 @@ typedef struct Kernel {
   const double *expected;
   int64_t stripChannels;
   double errorLimit;
+  /* Of each layer. */
+  uint64_t checksum;
 } Kernel;
 
 typedef struct Buffer {
