@@ -15,6 +15,7 @@ import checkpoints as c
 import numpy as np
 import qfuse
 from harness import distance, rng, scratch
+from references import check_fails
 
 root = scratch / "cache"
 os.environ["QFUSE_CACHE"] = str(root)
@@ -64,6 +65,15 @@ for name, damage in (
 ):
     (entry / name).write_bytes(damage((entry / name).read_bytes()))
     assert compiles(folder, second), name
+
+# Damage that only a layer's first use finds drops the entry, even if the file then looks sound.
+weights, model = entry / "model.qfw", qfuse.load(folder)
+with open(weights, "r+b", buffering=0) as stored:
+    sound = stored.read()
+    os.pwrite(stored.fileno(), bytes(2000), len(sound) - 2000)
+    check_fails("compiles it again", model.linear, "a", x, status=qfuse.Status.BAD_WEIGHTS)
+    os.pwrite(stored.fileno(), sound, 0)
+assert compiles(folder, second)
 
 # A file that appears counts, and its warning comes with every load.
 (folder / "broken.json").write_text("{")

@@ -39,7 +39,7 @@ def write(file, value):
 
 def save_puppet(folder, chains, words=WORDS, **changes):
     """After a chain's word comes its next. Otherwise, and as a second choice, comes "z"."""
-    head = np.zeros((SIZE, SIZE))
+    head = np.full((SIZE, SIZE), 2.0**-20)  # Zeros would look like an unfinished download.
     head[words.index("z")] = 0.5
     for chain in chains:
         for word, following in itertools.pairwise(chain):
