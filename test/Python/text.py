@@ -2,6 +2,9 @@
 # RUN: %full-python %s %t
 """Users' text stays text, whatever the template does, and answers come out as the model spelled."""
 
+from unittest import mock
+
+import qfuse
 import tokenizers
 from harness import scratch
 from puppets import CHATML, WORDS, run, save_puppet, save_tokenizer, spell, write
@@ -20,6 +23,8 @@ folder = save_puppet(
 added = ["<role>", "<table>", tokenizers.AddedToken("<|cut|>", lstrip=True, rstrip=True)]
 tokenizer = save_tokenizer(folder, added)
 ROLE, TABLE, CUT = range(len(WORDS), len(WORDS) + 3)
+# One model serves all templates, each of which would otherwise have it compiled again.
+mock.patch("qfuse.commands.load", return_value=qfuse.load(folder)).start()
 
 
 def ask(template, prompt, *flags, status=0):
