@@ -111,6 +111,7 @@ qfuse_library(Conversion
   Conversion/Kernels/KernelBuilder.cpp
   Conversion/Kernels/Lookup.cpp
   Conversion/Kernels/LoopNests.cpp
+  Conversion/Kernels/Outliers.cpp
   Conversion/Kernels/PackRow.cpp
   Conversion/Kernels/Probes.cpp
   Conversion/Kernels/Sides.cpp

@@ -34,6 +34,7 @@ private:
   Expected<Zeros> findZerosAround(int64_t byte) const;
   bool cutsRow(int64_t byte) const;
   bool isUnfinishedEnd(Zeros zeros) const;
+  Expected<bool> followsZeros(int64_t byte) const;
   bool isGap(Zeros zeros) const;
 };
 
@@ -87,20 +88,31 @@ bool Shard::cutsRow(int64_t byte) const {
   return std::min(within, row - within) > kSlackBytes;
 }
 
-/// A model's file may end in one zero matrix, in some rows of one, or in some
-/// columns of its last row.
+/// A model's file may end in whole rows of zeros, or in some columns of its
+/// last row.
 bool Shard::isUnfinishedEnd(Zeros zeros) const {
   const Tensor &first = find(zeros.start + kSlackBytes);
-  int64_t later = llvm::count_if(tensors, [&](const Tensor *tensor) {
-    return tensor->offset > first.offset && tensor->shape.size() >= 2;
-  });
-  bool isWhole = zeros.start <= startOf(first),
-       isMatrix = first.shape.size() >= 2;
-  if (isWhole)
-    return later + isMatrix >= (&first == tensors.front() ? 1 : 2);
-  return later > 0 ||
+  auto isMatrix = [](const Tensor *tensor) {
+    return tensor->shape.size() >= 2;
+  };
+  if (zeros.start <= startOf(first))
+    return &first == tensors.front() && llvm::any_of(tensors, isMatrix);
+  return llvm::any_of(tensors,
+                      [&](const Tensor *tensor) {
+                        return tensor->offset > first.offset &&
+                               isMatrix(tensor);
+                      }) ||
          (cutsRow(zeros.start) &&
-          (!isMatrix || zeros.end - zeros.start > rowBytesOf(first)));
+          (!isMatrix(&first) || zeros.end - zeros.start > rowBytesOf(first)));
+}
+
+/// In a sparse matrix, zeros start anywhere.
+Expected<bool> Shard::followsZeros(int64_t byte) const {
+  const Tensor &tensor = find(byte);
+  int64_t count = std::min(byte - startOf(tensor),
+                           std::max(kPageBytes, 2 * rowBytesOf(tensor)));
+  QFUSE_ASSIGN(std::string bytes, file().readString(byte - count, count));
+  return StringRef(bytes).contains(std::string(kSampleBytes / 2, '\0'));
 }
 
 bool Shard::isGap(Zeros zeros) const {
@@ -116,10 +128,14 @@ Error Shard::check() {
   for (int64_t byte = startOf(*tensors.front()); byte <= last;) {
     QFUSE_ASSIGN(Zeros zeros, findZerosAround(byte));
     if (zeros.end - zeros.start >= kSampleBytes &&
-        (zeros.end == end ? isUnfinishedEnd(zeros) : isGap(zeros)))
-      return fail("{0}: bytes {1:N} to {2:N} are all zeros, from within '{3}' "
-                  "on: its download is unfinished\nnote: download it again",
-                  file().path, zeros.start, zeros.end, find(zeros.start).name);
+        (zeros.end == end ? isUnfinishedEnd(zeros) : isGap(zeros))) {
+      QFUSE_ASSIGN(bool isSparse, followsZeros(zeros.start));
+      if (!isSparse)
+        return fail(
+            "{0}: bytes {1:N} to {2:N} are all zeros, from within '{3}' "
+            "on: its download is unfinished\nnote: download it again",
+            file().path, zeros.start, zeros.end, find(zeros.start).name);
+    }
     if (byte == last || zeros.end == end)
       break;
     byte = std::min(std::max(byte + stride, zeros.end), last);

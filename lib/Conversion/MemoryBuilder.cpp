@@ -58,6 +58,11 @@ Value MemoryBuilder::load(VectorType type, Address address,
                  type.getElementType());
 }
 
+Value MemoryBuilder::loadScalar(Type type, Address address) {
+  return vector::ExtractOp::create(*this,
+                                   load(VectorType::get(1, type), address), 0);
+}
+
 void MemoryBuilder::store(Value value, Address address,
                           llvm::MaybeAlign alignment) {
   if (!isa<VectorType>(value.getType()))

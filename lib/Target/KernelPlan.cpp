@@ -109,11 +109,23 @@ int64_t KernelPlan::recordsBytes() const {
                  kCacheLineBytes);
 }
 
-int64_t KernelPlan::tailBytes() const {
+int64_t KernelPlan::outliersOffset() const {
   const Sides &sides = layout.scheme.sides;
   if (!sides.preparesInput())
     return 0;
   return layout.preludeRowBytes() + roundUp(4 * sides.rank, kCacheLineBytes);
+}
+
+int64_t KernelPlan::maxOutliers() const {
+  constexpr int64_t kFewest = 4, kInputsPerOutlier = 64;
+  if (!isInteger || layout.k <= kOutlierSpan)
+    return 0;
+  return std::max(kFewest, layout.k / kInputsPerOutlier);
+}
+
+int64_t KernelPlan::tailBytes() const {
+  int64_t entries = maxOutliers() == 0 ? 0 : 1 + maxOutliers();
+  return outliersOffset() + roundUp(entries * kOutlierBytes, kCacheLineBytes);
 }
 
 int64_t KernelPlan::locateTail(int64_t row) const {

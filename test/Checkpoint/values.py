@@ -55,7 +55,13 @@ def prune(floats):
     floats[BLOCK + "mlp.up_proj.weight"][:, 24:] = 0
 
 
-qfuse("dequantize", save_edited(prune), "-o", scratch / "pruned.safetensors")
+def thin_out(floats):
+    floats["lm_head.weight"][:] = 0
+    floats["lm_head.weight"][:3, :40] = 1
+
+
+for edit in (prune, thin_out):
+    qfuse("dequantize", save_edited(edit), "-o", scratch / "floats.safetensors")
 
 # The cache is f16. An infinite key must not pass for one that no query attends to.
 for part, rows in (("k", 7), ("v", slice(None))):

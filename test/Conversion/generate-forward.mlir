@@ -33,9 +33,9 @@ func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa =
 // CHECK-NEXT:    call @[[NAME:[^(]+]](
 // CHECK-NEXT:    call @[[NAME]](
 func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8> into !rows
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8> into !rows
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+      : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+      : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
   return
 }

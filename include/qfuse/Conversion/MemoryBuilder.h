@@ -37,6 +37,7 @@ public:
 
   Value load(mlir::VectorType type, Address address,
              llvm::MaybeAlign alignment = {});
+  Value loadScalar(mlir::Type type, Address address);
   /// Takes a vector or a scalar.
   void store(Value value, Address address, llvm::MaybeAlign alignment = {});
 

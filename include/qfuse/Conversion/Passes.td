@@ -32,15 +32,16 @@ def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp
 }
 
 def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
-  let summary = "Generate the loop nests behind `qfuse.run`, `pack_row` and `lookup`";
+  let summary = "Generate the loop nests behind `qfuse.run`, `pack_row`, `add_outliers` and `lookup`";
   let description = [{
     Builds one function for each kernel, instruction set and tile, from `scf`,
     `vector` and the tile ops, and calls it. The target gives the width of the
     vectors and of the sums; no instruction is named yet.
   }];
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
-    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"];
 }
 
 def GenerateForwardPass : Pass<"qfuse-generate-forward", "::mlir::ModuleOp"> {

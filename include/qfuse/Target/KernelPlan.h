@@ -19,6 +19,9 @@
 // steps, and 8 bits within the instruction, so they are multiplied as two
 // "slices".
 //
+// One large input would coarsen all the others of its block. So a row's few
+// "outliers" count as 0 in their blocks, and are multiplied apart, in f32.
+//
 // A table whose values are bytes times a unit, such as E2M1 in halves, is
 // multiplied as the symmetric integers that it stands for. Any other needs
 // floats.
@@ -42,6 +45,10 @@ namespace qfuse {
 
 /// Where rows are packed in pairs, they take turns after so many bytes.
 constexpr int64_t kInterleaveBytes = 2 * kStepSize;
+
+/// Outliers are judged against the largest of each so many inputs, and listed
+/// in entries of so many bytes.
+constexpr int64_t kOutlierSpan = 32, kOutlierBytes = 8;
 
 struct KernelPlan {
   /// How activations are packed does not depend on the tile.
@@ -114,9 +121,13 @@ struct KernelPlan {
   int64_t locateInRecord(int64_t row, int64_t byte) const;
   /// Of one row, or of one pair.
   StreamSizes activationSizes() const;
-  /// Behind a stream's records, each of its rows has a "tail" if the sides work
-  /// on the input: the prepared row, and then down * x.
+  /// Behind a stream's records, each of its rows has a "tail". If the sides
+  /// work on the input, that has the prepared row and down * x. Then come the
+  /// outliers: one entry for their number, and then each one's k and value.
   int64_t tailBytes() const;
+  int64_t outliersOffset() const;
+  /// None where a row is too short to tell what is typical of it.
+  int64_t maxOutliers() const;
   /// From the start of row 0.
   int64_t locateTail(int64_t row) const;
   int64_t packedRowBytes() const;

@@ -58,7 +58,7 @@ void qfuse::generate(FloatBuilder &b, AppendOp op) {
 
 namespace {
 
-/// Floats on the stack, `width` for each query.
+/// Floats in the scratch memory, `width` for each query.
 struct Buffer {
   Address start;
   int64_t width;
@@ -91,6 +91,7 @@ private:
   int64_t lanes, group, window;
   /// The queries that are multiplied at once, and room for whole such tiles.
   int64_t tileQueries, capacity;
+  int64_t scratchBytes = 0;
   Value allRows, rows, count;
   Buffer queries, scores, sums, highest, rescale, totals;
 };
@@ -117,7 +118,8 @@ Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
 }
 
 Buffer Attention::allocate(int64_t width) {
-  return {b.allocateOnStack(4 * capacity * width), width};
+  int64_t end = scratchBytes + roundUp(4 * capacity * width, kCacheLineBytes);
+  return {Address{op.getScratch()} + std::exchange(scratchBytes, end), width};
 }
 
 Address Attention::locate(Buffer buffer, Value query, Value column) {
@@ -125,8 +127,7 @@ Address Attention::locate(Buffer buffer, Value query, Value column) {
 }
 
 Value Attention::loadScalar(Address address, int64_t count) {
-  return b.broadcast(
-      vector::ExtractOp::create(b, b.load(b.floats(1), address), 0), count);
+  return b.broadcast(b.loadScalar(b.getF32Type(), address), count);
 }
 
 /// The last row fills the last tile.

@@ -42,7 +42,7 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
   }
   current = starts;
   // Near its end, a strip goes on in the next tile and not in its neighbour.
-  if (plan.tile.strips > 1) {
+  if (plan.tile.strips > 1 && plan.tile.prefetch != 0) {
     int64_t stripBytes = plan.layout.stripBytes();
     Value done = b.indexOf(
         b.locateBlock({nullptr, nullptr, plan.layout.headBytes()}, at, sizes));
@@ -144,6 +144,13 @@ Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
   if (scheme.table.isInteger())
     return b.createOrFold<arith::SubIOp>(loadCodes(step, slice, column),
                                          b.splat(b.bytes(), double(centre)));
+  return lookUp(loadCodes(step, {0, scheme.bits}, column), slice, centre);
+}
+
+/// A slice of the integers that a table's codes stand for, less `centre`.
+Value PackedWeights::lookUp(Value codes, KernelPlan::Slice slice,
+                            int64_t centre) {
+  const Scheme &scheme = plan.layout.scheme;
   std::array<int8_t, KernelPlan::kPermutedValues> values = {};
   for (uint32_t code : llvm::seq(1U << scheme.bits)) {
     auto whole = int64_t(scheme.table.valueOf(code) / plan.unit) + plan.zero;
@@ -152,8 +159,7 @@ Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
   }
   Value table = b.constant(DenseElementsAttr::get(
       VectorType::get(values.size(), b.getI8Type()), ArrayRef(values)));
-  return PermuteOp::create(b, b.bytes(), table,
-                           loadCodes(step, {0, scheme.bits}, column));
+  return PermuteOp::create(b, b.bytes(), table, codes);
 }
 
 Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
@@ -214,6 +220,86 @@ Value PackedWeights::offset(int64_t column) {
   if (plan.centre == 0)
     return stored;
   return vector::FMAOp::create(b, centre, scale(column), stored);
+}
+
+/// `codes` has one in each i32 lane.
+Value PackedWeights::dequantize(Value codes, int64_t column) {
+  const Scheme &scheme = plan.layout.scheme;
+  if (!scheme.table.isInteger()) {
+    Value bytes = lookUp(b.bitcast(codes, b.getI8Type()), {0, plan.bits}, 0);
+    codes = arith::AndIOp::create(b, b.bitcast(bytes, b.getI32Type()),
+                                  b.splat(codes.getType(), UINT8_MAX));
+  }
+  Value values = arith::SIToFPOp::create(b, b.floats(), codes);
+  Value stored = scheme.offset == OffsetKind::None
+                     ? b.splat(b.floats(), double(plan.zero))
+                     : loadFloats(headers, 1, column);
+  if (scheme.offset == OffsetKind::Bias)
+    return vector::FMAOp::create(b, values, scale(column), stored);
+  return arith::MulFOp::create(b, arith::SubFOp::create(b, values, stored),
+                               scale(column));
+}
+
+namespace {
+/// One plane's bits of a code, in the i32 lanes of a line.
+struct PickedField {
+  Value line, shift;
+  int64_t lowBit, width;
+};
+} // namespace
+
+/// WeightLayout::fields(), for a `k` that is known only when the code runs.
+static SmallVector<PickedField, 3> pickFields(KernelBuilder &b, Value k) {
+  const WeightLayout &layout = b.plan.layout;
+  Blocking cut = layout.blocking();
+  Value inGroup = b.rem(k, cut.group), inBlock = b.rem(inGroup, cut.block);
+  Value inChunk = b.rem(inBlock, kChunkSize), size = b.index(kChunkSize);
+  // A chunk is short where its row, its group or its block ends.
+  if (cut.paddedK(kChunkSize) != cut.k)
+    for (auto [end, place] :
+         {std::pair(cut.k, k), {cut.group, inGroup}, {cut.block, inBlock}})
+      size = b.min(size, b.sub(b.index(end), b.sub(place, inChunk)));
+  Value steps = b.ceilDiv(size, kStepSize), step = b.div(inChunk, kStepSize);
+
+  SmallVector<PickedField, 3> fields;
+  Value line = b.mul(b.div(inBlock, kChunkSize), layout.scheme.bits);
+  int64_t lowBit = 0;
+  for (int64_t plane : layout.planes) {
+    Value slot = b.rem(step, 8 / plane), byte = b.rem(inChunk, kStepSize);
+    Value shift = b.add(b.mul(b.rem(slot, 2), 4), b.mul(b.div(slot, 2), plane));
+    shift = arith::IndexCastOp::create(b, b.getI32Type(),
+                                       b.add(shift, b.mul(byte, 8)));
+    fields.push_back(
+        {b.add(line, b.div(step, 8 / plane)),
+         vector::BroadcastOp::create(b, b.registerOf(b.getI32Type()), shift),
+         lowBit, plane});
+    line = b.add(line, b.ceilDiv(b.mul(steps, plane), kChunkSteps));
+    lowBit += plane;
+  }
+  return fields;
+}
+
+void PackedWeights::pick(KernelBuilder &b, ArrayRef<Address> strips, Value k,
+                         function_ref<void(int64_t, Value)> use) {
+  const WeightLayout &layout = b.plan.layout;
+  Blocking cut = layout.blocking();
+  PackedWeights weights(b, strips,
+                        {cut.block, 0, 0, b.div(k, cut.group),
+                         b.div(b.rem(k, cut.group), cut.block)});
+  SmallVector<PickedField, 3> fields = pickFields(b, k);
+  VectorType lanes = b.registerOf(b.getI32Type());
+  for (int64_t column : llvm::seq(weights.columns)) {
+    Address start = b.locateColumn(weights.starts, column);
+    Value codes = b.splat(lanes, 0);
+    for (auto [line, shift, lowBit, width] : fields) {
+      Value bits = b.load(lanes, b.advance(start, line, layout.lineBytes()));
+      bits = arith::AndIOp::create(b, arith::ShRUIOp::create(b, bits, shift),
+                                   b.splat(lanes, (1 << width) - 1));
+      codes = b.add(codes, b.createOrFold<arith::ShLIOp>(
+                               bits, b.splat(lanes, double(lowBit))));
+    }
+    use(column, weights.dequantize(codes, column));
+  }
 }
 
 //===----------------------------------------------------------------------===//

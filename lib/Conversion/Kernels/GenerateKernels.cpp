@@ -4,6 +4,7 @@
 #include "qfuse/Conversion/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -32,6 +33,7 @@ private:
                       function_ref<void(KernelBuilder &, ValueRange)> body);
   func::FuncOp build(RunOp op, const InstructionSet &isa);
   func::FuncOp build(PackRowOp op, const InstructionSet &isa);
+  func::FuncOp build(AddOutliersOp op, const InstructionSet &isa);
   func::FuncOp build(LookupOp op, const InstructionSet &isa);
 
   SymbolTable symbols;
@@ -100,6 +102,14 @@ func::FuncOp Generator::build(PackRowOp op, const InstructionSet &isa) {
   });
 }
 
+func::FuncOp Generator::build(AddOutliersOp op, const InstructionSet &isa) {
+  KernelPlan plan = getPlan(op.getKernelAttr(), isa);
+  plan.tile.strips = kPanelChannels / plan.layout.strip;
+  return define(op, plan, "outliers", [](KernelBuilder &b, ValueRange a) {
+    buildOutlierProduct(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6]});
+  });
+}
+
 func::FuncOp Generator::build(LookupOp op, const InstructionSet &isa) {
   WeightLayout layout = getPlan(op.getKernelAttr(), isa).layout;
   InstructionSet wide = isa;
@@ -120,7 +130,7 @@ LogicalResult Generator::replaceByCall(Operation *op) {
       functions[{op->getName(), op->getAttrDictionary(), &isa}];
   if (!callee)
     callee = llvm::TypeSwitch<Operation *, func::FuncOp>(op)
-                 .Case<RunOp, PackRowOp, LookupOp>(
+                 .Case<RunOp, PackRowOp, AddOutliersOp, LookupOp>(
                      [&](auto own) { return build(own, isa); });
   if (!callee)
     return failure();
@@ -140,7 +150,7 @@ struct GenerateKernels : qfuse::impl::GenerateKernelsPassBase<GenerateKernels> {
 void GenerateKernels::runOnOperation() {
   Generator generator(getOperation());
   WalkResult result = getOperation().walk([&](Operation *op) {
-    return isa<RunOp, PackRowOp, LookupOp>(op)
+    return isa<RunOp, PackRowOp, AddOutliersOp, LookupOp>(op)
                ? WalkResult(generator.replaceByCall(op))
                : WalkResult::advance();
   });

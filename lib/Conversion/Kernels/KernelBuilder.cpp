@@ -66,6 +66,34 @@ Value KernelBuilder::addPairs(Value vector) {
   return arith::AddIOp::create(*this, parted.getRes1(), parted.getRes2());
 }
 
+IndexBuilder::Values KernelBuilder::loadPieces(Value input, Value row,
+                                               Address first, int64_t size,
+                                               int64_t length) {
+  auto type = VectorType::get(length, getF32Type());
+  Values pieces;
+  for (int64_t k = 0; k < size; k += length) {
+    Values from = {row, indexOf(first + k)};
+    if (k + length <= size) {
+      pieces.push_back(vector::LoadOp::create(*this, type, input, from));
+      continue;
+    }
+    // Not a masked load: most CPUs lack one, and qemu's reads past the mask.
+    auto rest = VectorType::get(size - k, getF32Type());
+    Value values = vector::LoadOp::create(*this, rest, input, from);
+    pieces.push_back(vector::ShuffleOp::create(
+        *this, values, splat(rest, 0),
+        llvm::map_to_vector(llvm::seq(length), [&](int64_t lane) {
+          return std::min(lane, size - k);
+        })));
+  }
+  return pieces;
+}
+
+Value KernelBuilder::magnitudeBits(Value floats) {
+  Value bits = bitcast(floats, getI32Type());
+  return arith::AndIOp::create(*this, bits, splat(bits.getType(), INT32_MAX));
+}
+
 Value KernelBuilder::dot(Value sums, Value codes, Value values) {
   return DotOp::create(*this, sums, codes, values, plan.isa.dot.isSigned);
 }
@@ -101,6 +129,15 @@ Address KernelBuilder::locateStrip(Value weights, Value strip) {
                  plan.layout.stripBytes());
 }
 
+SmallVector<Address> KernelBuilder::locateStrips(Value weights, Value first,
+                                                 Value end) {
+  SmallVector<Address> strips = {locateStrip(weights, first)};
+  for (int64_t next : llvm::seq<int64_t>(1, plan.tile.strips))
+    strips.push_back(
+        locateStrip(weights, min(add(first, index(next)), sub(end, index(1)))));
+  return strips;
+}
+
 Address KernelBuilder::locateColumn(ArrayRef<Address> strips,
                                     int64_t column) const {
   int64_t perStrip = plan.vectorsPerStrip();
@@ -120,4 +157,17 @@ Address KernelBuilder::locateBlock(Address start, const BlockPosition &at,
   return advance(locateGroup(start, at, sizes) + sizes.headerBytes +
                      at.block * stride,
                  at.blockIteration, stride);
+}
+
+Address KernelBuilder::locateRow(const KernelPlan &packing, Value packed,
+                                 Value slot, int64_t stride) {
+  Value within = rem(slot, packing.rowsPerStream());
+  return advance(advance({packed}, sub(slot, within), packing.packedRowBytes()),
+                 within, stride);
+}
+
+Address KernelBuilder::locateTail(const KernelPlan &packing, Value packed,
+                                  Value slot) {
+  return locateRow(packing, packed, slot, packing.tailBytes()) +
+         packing.locateTail(0);
 }

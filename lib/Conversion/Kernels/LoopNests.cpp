@@ -29,7 +29,9 @@ public:
   void stagePanels();
 
 private:
-  SmallVector<Address> locateStrips(Value strip);
+  SmallVector<Address> locateStrips(Value strip) {
+    return b.locateStrips(run.weights, strip, run.endStrip);
+  }
   Address locateRecord(Value row, const BlockPosition &at);
 
   void startTotals(Value strip, Address totals, Value row, int64_t rows);
@@ -46,19 +48,6 @@ private:
 };
 
 } // namespace
-
-/// A tile that hangs over the end repeats the last strip, and does not store
-/// it.
-SmallVector<Address> LoopNest::locateStrips(Value strip) {
-  SmallVector<Address> strips;
-  for (int64_t next : llvm::seq(tile.strips)) {
-    Value at = next == 0 ? strip
-                         : b.min(b.add(strip, b.index(next)),
-                                 b.sub(run.endStrip, b.index(1)));
-    strips.push_back(b.locateStrip(run.weights, at));
-  }
-  return strips;
-}
 
 Address LoopNest::locateRecord(Value row, const BlockPosition &at) {
   return b.locateBlock(b.advance({run.packed}, row, plan.packedRowBytes()), at,

@@ -16,16 +16,6 @@ static constexpr double kRoundingConstant = 0x1.8p23;
 /// Keeps 127 / largest finite.
 static constexpr float kSmallestRange = 0x1p-119F;
 
-/// The start of the stream that holds row `slot`, and `stride` more for each
-/// row before it there.
-static Address locateRow(KernelBuilder &b, const KernelPlan &plan, Value packed,
-                         Value slot, int64_t stride = kInterleaveBytes) {
-  Value within = b.rem(slot, plan.rowsPerStream());
-  return b.advance(
-      b.advance({packed}, b.sub(slot, within), plan.packedRowBytes()), within,
-      stride);
-}
-
 namespace {
 
 struct Quantized {
@@ -41,19 +31,22 @@ public:
       : b(b), plan(plan), pack(pack), size(at.size),
         record(plan.record(at.size)),
         firstK(b.locateBlock({}, at, {0, [](int64_t size) { return size; }})),
-        target(b.locateBlock(locateRow(b, plan, packed, pack.slot), at,
+        target(b.locateBlock(b.locateRow(plan, packed, pack.slot), at,
                              plan.activationSizes())) {}
 
   void copyFloats();
-  /// The result serves every plan.
-  Quantized quantize();
+  /// Leaves out what exceeds `limit`, if that is not null. The result serves
+  /// every plan.
+  Quantized quantize(Value limit);
   void storeRecord(const Quantized &block);
 
 private:
   void store(Value value, int64_t byte) {
     b.store(value, target + plan.locateInRecord(0, byte));
   }
-  Values loadPieces(int64_t length);
+  Values loadPieces(int64_t length) {
+    return b.loadPieces(pack.input, pack.row, firstK, size, length);
+  }
   void storeValues(ArrayRef<Value> pieces);
   Value findLargest(ArrayRef<Value> pieces);
   Value addUp(ArrayRef<Value> pieces);
@@ -82,28 +75,6 @@ static Value combine(KernelBuilder &b, ArrayRef<Value> values) {
   return Op::create(b, low, combine<Op>(b, values.drop_front(half)));
 }
 
-/// The block as vectors of `length`, filled up with zeros.
-Values BlockPacker::loadPieces(int64_t length) {
-  auto type = VectorType::get(length, b.getF32Type());
-  Values pieces;
-  for (int64_t k = 0; k < size; k += length) {
-    Values from = {pack.row, b.indexOf(firstK + k)};
-    if (k + length <= size) {
-      pieces.push_back(vector::LoadOp::create(b, type, pack.input, from));
-      continue;
-    }
-    // Not a masked load: most CPUs lack one, and qemu's reads past the mask.
-    auto rest = VectorType::get(size - k, b.getF32Type());
-    Value values = vector::LoadOp::create(b, rest, pack.input, from);
-    pieces.push_back(vector::ShuffleOp::create(
-        b, values, b.splat(rest, 0),
-        llvm::map_to_vector(llvm::seq(length), [&](int64_t lane) {
-          return std::min(lane, size - k);
-        })));
-  }
-  return pieces;
-}
-
 void BlockPacker::storeValues(ArrayRef<Value> pieces) {
   int64_t valueBytes = plan.valueBytes();
   int64_t padded = record.starts / valueBytes,
@@ -129,15 +100,10 @@ void BlockPacker::copyFloats() {
           record.sum);
 }
 
-/// The bits of the largest magnitude. As integers they order like the floats,
-/// with infinity and NaN on top, so those reach the block's scale.
+/// The bits of the largest magnitude, so that a NaN reaches the block's scale.
 Value BlockPacker::findLargest(ArrayRef<Value> pieces) {
-  Values magnitudes;
-  for (Value piece : pieces) {
-    Value bits = b.bitcast(piece, b.getI32Type());
-    magnitudes.push_back(
-        arith::AndIOp::create(b, bits, b.splat(bits.getType(), INT32_MAX)));
-  }
+  Values magnitudes = llvm::map_to_vector(
+      pieces, [&](Value piece) { return b.magnitudeBits(piece); });
   return vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
                                      combine<arith::MaxSIOp>(b, magnitudes));
 }
@@ -181,10 +147,17 @@ Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
                                      combine<arith::AddIOp>(b, runSums));
 }
 
-Quantized BlockPacker::quantize() {
+Quantized BlockPacker::quantize(Value limit) {
   Type f32 = b.getF32Type(), i32 = b.getI32Type();
   Values pieces = loadPieces(plan.vectorBytes());
   Type wide = pieces.front().getType();
+  if (limit)
+    for (Value &piece : pieces) {
+      Value bits = b.magnitudeBits(piece);
+      piece = b.select(
+          b.less(vector::BroadcastOp::create(b, bits.getType(), limit), bits),
+          b.splat(wide, 0), piece);
+    }
 
   Value largest = findLargest(pieces);
   Value range = arith::BitcastOp::create(
@@ -221,13 +194,14 @@ void BlockPacker::storeRecord(const Quantized &block) {
 
 void qfuse::buildPackRow(KernelBuilder &b, PackOperands operands) {
   if (operands.weights) {
-    Address tail = locateRow(b, b.plan, operands.targets.front().first,
-                             operands.slot, b.plan.tailBytes());
-    operands.input =
-        buildPreparation(b, operands.weights, operands.input, operands.row,
-                         tail + b.plan.locateTail(0));
+    Address tail =
+        b.locateTail(b.plan, operands.targets.front().first, operands.slot);
+    operands.input = buildPreparation(b, operands.weights, operands.input,
+                                      operands.row, tail);
     operands.row = b.index(0);
   }
+  Value limit =
+      b.plan.maxOutliers() ? buildOutlierSearch(b, operands) : nullptr;
   b.forEachBlock([&](const BlockPosition &at) {
     Quantized block;
     for (const auto &[packed, plan] : operands.targets) {
@@ -237,7 +211,7 @@ void qfuse::buildPackRow(KernelBuilder &b, PackOperands operands) {
         continue;
       }
       if (!block.scale)
-        block = packer.quantize();
+        block = packer.quantize(limit);
       packer.storeRecord(block);
     }
   });

@@ -18,14 +18,9 @@ using Values = IndexBuilder::Values;
 /// The floats of one vector, in as many registers as that takes.
 static constexpr int64_t kWidth = 16;
 
-static Value loadScalar(KernelBuilder &b, Type type, Address address) {
-  return vector::ExtractOp::create(b, b.load(VectorType::get(1, type), address),
-                                   0);
-}
-
 static Value loadBroadcast(KernelBuilder &b, VectorType type, Address address) {
   return vector::BroadcastOp::create(b, type,
-                                     loadScalar(b, b.getF32Type(), address));
+                                     b.loadScalar(b.getF32Type(), address));
 }
 
 /// The stages of a rotation that mix the lanes of one vector.
@@ -118,14 +113,14 @@ Value qfuse::buildPreparation(KernelBuilder &b, Value weights, Value input,
       from =
           b.min(arith::IndexCastUIOp::create(
                     b, b.getIndexType(),
-                    loadScalar(b, b.getI32Type(), b.advance({weights}, k, 4))),
+                    b.loadScalar(b.getI32Type(), b.advance({weights}, k, 4))),
                 b.index(layout.k - 1));
     Value value = memref::LoadOp::create(b, input, ValueRange{row, from});
     if (sides.gains)
       value = arith::MulFOp::create(
           b, value,
-          loadScalar(b, f32,
-                     b.advance(Address{weights} + layout.gainsOffset(), k, 4)));
+          b.loadScalar(
+              f32, b.advance(Address{weights} + layout.gainsOffset(), k, 4)));
     b.store(value, b.advance(tail, k, 4));
   });
   if (sides.rotation != 0)

@@ -3,6 +3,7 @@
 #include "qfuse/Dialect/IR/Ops.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "qfuse/Dialect/IR/CacheLayout.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -116,6 +117,19 @@ LogicalResult RunOp::verify() {
   if (bool(getScratch()) != (getTile().getStaging() == Staging::Panel)) // C2
     return emitOpError() << "takes scratch exactly if it stages a panel";
   return success();
+}
+
+LogicalResult AddOutliersOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  KernelOp kernel = findKernel(*this, symbols); // C1
+  if (kernel && kernel.getActivations() != Activations::Int8)
+    return emitOpError() << "needs a kernel with int8 activations";
+  return success(kernel != nullptr);
+}
+
+int64_t AttendOp::getScratchBytes() {
+  constexpr int64_t kSpareQueries = 8, kSpareFloats = 64;
+  return 4 * (int64_t(getRows() * getGroup()) + kSpareQueries) *
+         (2 * int64_t(getHeadSize()) + CacheLayout::kTokens + kSpareFloats);
 }
 
 LogicalResult ParallelOp::verifySymbolUses(SymbolTableCollection &symbols) {

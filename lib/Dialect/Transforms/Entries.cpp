@@ -73,10 +73,9 @@ static void runOneTile(IndexBuilder &b, KernelOp kernel, ArrayRef<Tile> tiles,
            [&] { runOneTile(b, kernel, tiles.drop_front(), strips); });
 }
 
-void qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
-                      const InstructionSet &isa, const Strips &strips) {
-  KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
-  SmallVector<Tile> tiles = getTiles(kernel, isa);
+static void runTiles(IndexBuilder &b, KernelOp kernel, const KernelPlan &plan,
+                     const Strips &strips) {
+  SmallVector<Tile> tiles = getTiles(kernel, plan.isa);
   Tile *repeated = llvm::find_if(tiles, [&](const Tile &tile) {
     return tile.staging == Staging::None &&
            (tile.repeat > 1 || &tile == &tiles.back());
@@ -102,6 +101,16 @@ void qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
   else
     b.branch(b.atMost(strips.rows, b.index(mostRows)), runPasses,
              [&] { runOneTile(b, kernel, tiles.back(), strips); });
+}
+
+void qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
+                      const InstructionSet &isa, const Strips &strips) {
+  KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
+  runTiles(b, kernel, plan, strips);
+  if (plan.maxOutliers() != 0)
+    AddOutliersOp::create(b, kernel.getSymName(), strips.weights, strips.first,
+                          strips.end, strips.packed, strips.rows, strips.output,
+                          strips.firstRow);
 }
 
 int64_t qfuse::getStagingBytes(KernelOp kernel, const InstructionSet &isa) {

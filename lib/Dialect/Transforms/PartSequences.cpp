@@ -64,10 +64,13 @@ void PartScheduler::runAlone(AttentionOp op) {
       Value head = arith::DivUIOp::create(b, task, tiles);
       Value later = arith::RemUIOp::create(b, task, tiles);
       Value row = b.mul(b.sub(b.sub(tiles, b.index(1)), later), tileRows);
-      AttendOp::create(b, queries, head, row, values[op],
-                       places.lookup(op.getVisible()).bytes, firstSlot, into,
-                       tileRows, group, op.getHeadSize(), getBlockBytes(op),
-                       op.getWindowAttr());
+      Value scratch = ScratchOp::create(b, b.getBytesType());
+      auto attend =
+          AttendOp::create(b, queries, head, row, values[op],
+                           places.lookup(op.getVisible()).bytes, firstSlot,
+                           into, scratch, tileRows, group, op.getHeadSize(),
+                           getBlockBytes(op), op.getWindowAttr());
+      needScratch(attend.getScratchBytes());
     });
   };
   int64_t tileRows = ceilDiv(kQueriesPerTask, group);

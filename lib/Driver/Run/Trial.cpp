@@ -9,8 +9,11 @@ using namespace qfuse;
 /// For each row count; over fewer, the error would be too noisy to judge.
 static constexpr int64_t kMinOutputs = 1024;
 
-/// Gaussian, or as large as int8 allows throughout and so exact in it: all
-/// positive, all negative, or with signs that change every two.
+static constexpr float kOutlier = 12;
+
+/// Gaussian with one outlier, or as large as int8 allows throughout and so
+/// exact in it: all positive, all negative, or with signs that change every
+/// two.
 static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
                                     int64_t call) {
   std::vector<float> x(rows * k);
@@ -21,6 +24,9 @@ static std::vector<float> makeInput(int64_t rows, int64_t k, bool isExtreme,
     bool isNegative = pattern == 1 || (pattern == 2 && index % k % 4 >= 2);
     x[index] = !isExtreme ? gaussian(random) : isNegative ? -127 : 127;
   }
+  // Shorter rows could not tell it from their other inputs.
+  for (int64_t row = 0; !isExtreme && k >= kMaxBlockSize && row < rows; ++row)
+    x[row * k + random() % k] = kOutlier;
   return x;
 }
 

@@ -99,7 +99,7 @@ func.func @one_row(%b: memref<?xi8>, %row: memref<538xf32>, %x: memref<?x538xf32
   // CHECK: qfuse.append %arg1, %arg1 into %arg0[%arg4]
   qfuse.append %row, %row into %b[%i] {head_size = 2} : memref<538xf32>, memref<?xi8>
   // CHECK: qfuse.attend %arg3[%arg4, %arg4] to %arg0, %arg0 from %arg4 into %arg3
-  qfuse.attend %y[%i, %i] to %b, %b from %i into %y {rows = 1, group = 2, head_size = 2, block_bytes = 512}
-      : memref<?x?xf32>, memref<?xi8>, memref<?xi8> into memref<?x?xf32>
+  qfuse.attend %y[%i, %i] to %b, %b from %i into %y using %b {rows = 1, group = 2, head_size = 2, block_bytes = 512}
+      : memref<?x?xf32>, memref<?xi8>, memref<?xi8> into memref<?x?xf32> using memref<?xi8>
   return
 }

@@ -4,7 +4,7 @@
 import sys
 
 import numpy as np
-from harness import CPU_LIMITS, GuestModel, Model, dequantize, rng, scratch, target_flags
+from harness import CPU_LIMITS, GuestModel, Model, dequantize, distance, rng, scratch, target_flags
 
 # Name: (N, K, the scheme).
 BY_FLOAT_TYPE = {
@@ -53,6 +53,13 @@ def check_special_values(model, name, weight, bias):
     assert np.array_equal(model.linear(name, np.zeros((1, k), np.float32), n)[0], bias)
 
 
+def check_outliers(model, name, weight, bias):
+    """Each k in turn dwarfs the rest, so that one wrong bit of its weights would show."""
+    n, k = weight.shape
+    x = np.float32(1e-6 * rng.normal(size=(k, k)) + np.eye(k))
+    assert distance(model.linear(name, x, n), x @ weight.T + bias) <= 1e-4, name
+
+
 def check_thread_counts(model, name, n, k):
     # More rows than one chunk of the workspace holds.
     inputs = [rng.normal(size=(rows, k)).astype(np.float32) for rows in (1, 600)]
@@ -88,4 +95,5 @@ for floats, layers in BY_FLOAT_TYPE.items():
                 own_limit = CPU_LIMITS["f32"] if scheme == "skip" else limit
                 model.check(name, weight, bias, own_limit, ROWS + ((1200,) if n > 100 else ()))
                 check_special_values(model, name, weight, bias)
+                check_outliers(model, name, weight, bias)
                 check_thread_counts(model, name, n, k)

@@ -59,6 +59,11 @@ public:
   Value offset(int64_t column) override;
   void prefetch(int64_t step) override;
 
+  /// Gives `use` each column's dequantized weights at one `k`, for int8
+  /// kernels.
+  static void pick(KernelBuilder &b, ArrayRef<Address> strips, Value k,
+                   function_ref<void(int64_t column, Value weights)> use);
+
 private:
   int64_t period() const override;
   void seek(Value skipped) override;
@@ -69,6 +74,8 @@ private:
   Value loadPairs(int64_t k, int64_t column);
   Value loadCodes(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
+  Value lookUp(Value codes, KernelPlan::Slice slice, int64_t centre);
+  Value dequantize(Value codes, int64_t column);
   Value matrixHalf(int64_t step, int64_t half, int64_t column);
   Value floatPart(int64_t step, int64_t part, int64_t column);
   int64_t bytesPerStep() const;

@@ -42,6 +42,14 @@ public:
   /// Adds each even element to the next.
   Value addPairs(Value vector);
 
+  /// `size` floats of a row from `first` on, as vectors of `length` that are
+  /// filled up with zeros.
+  Values loadPieces(Value input, Value row, Address first, int64_t size,
+                    int64_t length);
+  /// The bits of each magnitude. As integers they order like the floats, with
+  /// infinity and NaN on top.
+  Value magnitudeBits(Value floats);
+
   /// By the target's `qfuse.dot`.
   Value dot(Value sums, Value codes, Value values);
   /// By the instruction that the plan multiplies with.
@@ -52,6 +60,9 @@ public:
 
   /// A strip of the layer whose weights start at `weights`.
   Address locateStrip(Value weights, Value strip);
+  /// The tile's strips from `first` on. A tile that hangs over `end` repeats
+  /// the last strip, and does not store it.
+  SmallVector<Address> locateStrips(Value weights, Value first, Value end);
   /// A column's share of the 4 bytes per channel that start at its strip's
   /// place in `strips`.
   Address locateColumn(ArrayRef<Address> strips, int64_t column) const;
@@ -60,6 +71,12 @@ public:
                       const StreamSizes &sizes);
   Address locateBlock(Address start, const BlockPosition &at,
                       const StreamSizes &sizes);
+
+  /// The start of the stream that holds packed row `slot`, and `stride` more
+  /// for each row before it there. `packing` is the plan that reads it.
+  Address locateRow(const KernelPlan &packing, Value packed, Value slot,
+                    int64_t stride = kInterleaveBytes);
+  Address locateTail(const KernelPlan &packing, Value packed, Value slot);
 };
 
 } // namespace qfuse

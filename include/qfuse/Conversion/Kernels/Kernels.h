@@ -25,13 +25,20 @@ struct LookupOperands {
   mlir::Value weights, channel, into;
 };
 
-/// The operands of `qfuse.run`.
+/// The operands of `qfuse.run`, and but for `scratch` of `qfuse.add_outliers`.
 struct RunOperands {
   mlir::Value weights, firstStrip, endStrip, packed, rows, output, firstRow;
   mlir::Value scratch;
 };
 
 void buildPackRow(KernelBuilder &b, PackOperands operands);
+
+/// Lists the row's outliers for each target. Returns the bits of the magnitude
+/// that they exceed, as an i32.
+mlir::Value buildOutlierSearch(KernelBuilder &b, const PackOperands &operands);
+
+/// The plan's tile must be as wide as a panel.
+void buildOutlierProduct(KernelBuilder &b, const RunOperands &operands);
 
 /// The plan must be for f32, on registers as wide as a strip.
 void buildLookup(KernelBuilder &b, const LookupOperands &operands);

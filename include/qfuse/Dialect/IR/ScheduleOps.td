@@ -123,20 +123,28 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
     Takes the `group` heads of queries that share the keys of `head`, in up to
     `rows` rows from `first_row` on. Row 0 is in slot `first_slot`. The cache's
     blocks are `block_bytes` apart, and `visible` must hold whole blocks.
-    Without it, each row sees as many slots as there are rows.
+    Without it, each row sees as many slots as there are rows. The queries and
+    their sums lie in `scratch`, since large heads would not fit a small stack.
   }];
   let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries, Index:$head,
                        Index:$first_row, Arg<QFuse_Bytes, "", [MemRead]>:$cache,
                        Arg<Optional<QFuse_Bytes>, "", [MemRead]>:$visible,
                        Index:$first_slot,
                        Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$scratch,
                        QFuse_Count:$rows, QFuse_Count:$group,
                        QFuse_Count:$head_size, QFuse_Count:$block_bytes,
                        OptionalAttr<I32Attr>:$window);
   let assemblyFormat = [{
     $queries `[` $first_row `,` $head `]` `to` $cache (`,` $visible^)? `from`
-    $first_slot `into` $into attr-dict `:` type($queries) `,` type($cache)
-    (`,` type($visible)^)? `into` type($into)
+    $first_slot `into` $into `using` $scratch attr-dict `:` type($queries) `,`
+    type($cache) (`,` type($visible)^)? `into` type($into) `using`
+    type($scratch)
+  }];
+  let extraClassDeclaration = [{
+    /// For whole tiles of queries, each with its sums, its scores for one block
+    /// and a few registers, on any instruction set.
+    int64_t getScratchBytes();
   }];
 }
 
@@ -199,6 +207,28 @@ def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
     type($output) (`,` type($scratch)^)?
   }];
   let hasVerifier = 1;
+}
+
+def QFuse_AddOutliersOp : QFuse_Op<"add_outliers", [UsesSymbols]> {
+  let summary = "Add the products of the inputs that int8 left out";
+  let description = [{
+    Packing takes a row's few outliers out of their blocks, and lists them. This
+    follows the `qfuse.run` of the same operands, and adds each outlier times
+    its weights to `output`, in f32. The strips are at most one panel.
+
+    (C1) `kernel` names a kernel with int8 activations.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights,
+                       Index:$first_strip, Index:$end_strip,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$packed, Index:$rows,
+                       Arg<QFuse_Matrix, "", [MemRead, MemWrite]>:$output,
+                       Index:$first_row);
+  let assemblyFormat = [{
+    $kernel $weights `[` $first_strip `to` $end_strip `]` `,` $packed `[` $rows
+    `]` `into` $output `[` $first_row `]` attr-dict `:` type($weights) `,`
+    type($packed) `,` type($output)
+  }];
 }
 
 def QFuse_CheckWeightsOp : QFuse_Op<"check_weights"> {

@@ -36,7 +36,7 @@ struct Strips {
   mlir::Value weights, first, end, packed, rows, output, firstRow;
 };
 
-/// Runs the tiles that suit the rows.
+/// Multiplies one panel, with the tiles that suit the rows.
 void runStrips(IndexBuilder &b, KernelOp kernel, const InstructionSet &isa,
                const Strips &strips);
 
