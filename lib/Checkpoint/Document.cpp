@@ -7,6 +7,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <cmath>
+
 using namespace qfuse;
 namespace fs = llvm::sys::fs;
 
@@ -32,22 +34,32 @@ static std::string withoutPasteMarks(StringRef text) {
   return started ? result : text.str();
 }
 
-/// Python writes these words bare; no key that we read may hold them.
-static std::string nullifyNonFinite(StringRef text) {
+/// Python writes these words bare. Each passes the parser as a string that
+/// starts with a null character, which no config has.
+static constexpr std::pair<StringRef, double> kNonFinite[] = {
+    {"NaN", NAN}, {"Infinity", INFINITY}, {"-Infinity", -INFINITY}};
+
+static std::string quoteNonFinite(StringRef text) {
   std::string result;
   for (bool inString = false; !text.empty();) {
-    if (!inString &&
-        (text.consume_front("-Infinity") || text.consume_front("Infinity") ||
-         text.consume_front("NaN"))) {
-      result += "null";
-      continue;
-    }
-    inString ^= text.front() == '"';
-    StringRef next = text.take_front(text.front() == '\\' ? 2 : 1);
+    for (StringRef word : llvm::make_first_range(kNonFinite))
+      if (!inString && text.consume_front(word))
+        result += (R"("\u0000)" + word + "\"").str();
+    inString ^= text.starts_with("\"");
+    StringRef next = text.take_front(text.starts_with("\\") ? 2 : 1);
     result += next;
     text = text.drop_front(next.size());
   }
   return result;
+}
+
+static void restoreNonFinite(Json &value) {
+  if (value.is_structured())
+    llvm::for_each(value, restoreNonFinite);
+  for (auto [word, number] : kNonFinite)
+    if (const auto *text = value.get_ptr<const std::string *>();
+        text && text->starts_with('\0') && text->substr(1) == word)
+      value = number;
 }
 
 static Error checkFile(StringRef path) {
@@ -67,8 +79,8 @@ Expected<Document> Document::load(StringRef path) {
   auto buffer = llvm::MemoryBuffer::getFile(path);
   if (!buffer)
     return fail("{0}: {1}", path, buffer.getError().message());
-  std::string text =
-      nullifyNonFinite(withoutPasteMarks((*buffer)->getBuffer()));
+  std::string text = quoteNonFinite(withoutPasteMarks((*buffer)->getBuffer()));
   QFUSE_ASSIGN(Json root, parseJson(text, path));
+  restoreNonFinite(root);
   return Document{path.str(), std::move(root)};
 }

@@ -6,6 +6,8 @@
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/JSON.h"
 
+#include <cmath>
+
 using namespace qfuse;
 
 /// What people and their editors do to JSON. The parser stopped at `place`.
@@ -146,6 +148,11 @@ Error qfuse::parseMembers(
   return Builder<SortedJson>(text, origin, take).parseObject().takeError();
 }
 
+bool qfuse::isSame(const Json &a, const Json &b) {
+  SortedJson left(a), right(b);
+  return left == right || left.dump() == right.dump();
+}
+
 void qfuse::printJson(const Json &value, raw_ostream &out) {
   out << value.dump(1, ' ', /*ensure_ascii=*/true,
                     Json::error_handler_t::replace)
@@ -154,6 +161,9 @@ void qfuse::printJson(const Json &value, raw_ostream &out) {
 
 std::string qfuse::excerpt(const Json &value) {
   constexpr size_t kLength = 60;
+  // The library would print null.
+  if (value.is_number_float() && !std::isfinite(value.get<double>()))
+    return std::isnan(value.get<double>()) ? "NaN" : "infinite";
   std::string text = value.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/true);
   return text.size() <= kLength ? text : text.substr(0, kLength) + "...";
 }

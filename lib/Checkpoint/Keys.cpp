@@ -5,6 +5,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 
+#include <cmath>
+
 using namespace qfuse;
 
 StringRef qfuse::nameOf(KeyUse use) {
@@ -74,8 +76,7 @@ const Json *Keys::take(StringRef key, bool required,
     record(key, use);
   const Json *found = peek(key);
   if (!found && required)
-    reject(key, (isThere ? "is null or not finite; expected "
-                         : "is missing; expected ") +
+    reject(key, (isThere ? "is null; expected " : "is missing; expected ") +
                     expected);
   if (!found || isValid(*found))
     return found;
@@ -116,7 +117,9 @@ int64_t Keys::oneOf(StringRef key, ArrayRef<int64_t> allowed,
 double Keys::real(StringRef key, std::optional<double> fallback) {
   const Json *found = take(
       key, !fallback,
-      [](const Json &json) { return json.is_number() && json > 0; },
+      [](const Json &json) {
+        return json.is_number() && json > 0 && json < INFINITY;
+      },
       "a positive number");
   return found ? found->get<double>() : fallback.value_or(1);
 }
@@ -209,8 +212,7 @@ void Keys::forEachEntry(StringRef key,
 
 void Keys::restates(StringRef key, const Json &expected, StringRef source) {
   const Json *found = as(KeyUse::Checked).any(key);
-  // Through SortedJson, since the order of keys is no disagreement.
-  if (found && SortedJson(*found) != SortedJson(expected))
+  if (found && !isSame(*found, expected))
     reject(
         key,
         formatv("is {0}, but {1} gives {2}",
@@ -259,4 +261,16 @@ void Keys::forgetKeys() {
     own.insert(shapeOf(entry.key()));
   ledger->uses.remove_if(
       [&](const auto &use) { return own.contains(use.first); });
+}
+
+StringRef qfuse::chooseSynonym(Keys &keys, ArrayRef<StringRef> synonyms) {
+  for (StringRef chosen : synonyms) {
+    const Json *value = keys.peek(chosen);
+    if (!value)
+      continue;
+    for (StringRef other : synonyms)
+      keys.restates(other, *value, ("'" + chosen + "'").str());
+    return chosen;
+  }
+  return synonyms.front();
 }

@@ -63,18 +63,6 @@ Rule qfuse::guessDense(StringRef others) {
           .strength = Strength::Guess};
 }
 
-StringRef qfuse::chooseSynonym(Keys &keys, ArrayRef<StringRef> synonyms) {
-  for (StringRef chosen : synonyms) {
-    const Json *value = keys.peek(chosen);
-    if (!value)
-      continue;
-    for (StringRef other : synonyms)
-      keys.restates(other, *value, ("'" + chosen + "'").str());
-    return chosen;
-  }
-  return synonyms.front();
-}
-
 int64_t qfuse::readGroup(Keys &keys, StringRef key,
                          std::optional<int64_t> fallback) {
   int64_t group = keys.integer(key, kPerChannel, kMaxDimension, fallback);

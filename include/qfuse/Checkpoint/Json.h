@@ -21,8 +21,8 @@ struct Document {
   Json root;
 
   /// Reads a JSON object. Beyond strict JSON it takes a byte order mark, bare
-  /// `NaN` and `Infinity` (as null), and what pasting adds: title lines above
-  /// the object, a code fence, and table pipes around each line.
+  /// `NaN` and `Infinity`, and what pasting adds: title lines above the object,
+  /// a code fence, and table pipes around each line.
   static Expected<Document> load(StringRef path);
 };
 
@@ -37,6 +37,9 @@ Expected<SortedJson> parseSortedJson(StringRef text, const Twine &origin);
 Error parseMembers(
     StringRef text, const Twine &origin,
     llvm::function_ref<Error(std::string key, const SortedJson &value)> take);
+
+/// Equality in which keys have no order, and a NaN equals itself.
+bool isSame(const Json &a, const Json &b);
 
 /// A command's result, in ASCII, so that no name can act on a terminal.
 void printJson(const Json &value, raw_ostream &out);

@@ -125,6 +125,10 @@ private:
   std::optional<StringRef> entryName;
 };
 
+/// The first of these synonyms that is present, or else the first. The others
+/// must agree with it.
+StringRef chooseSynonym(Keys &keys, ArrayRef<StringRef> synonyms);
+
 } // namespace qfuse
 
 #endif // QFUSE_CHECKPOINT_KEYS_H

@@ -31,10 +31,6 @@ constexpr StringLiteral kOutsideLanguageModel =
     "visual|vision_|audio_|_projector";
 constexpr StringLiteral kHead = R"((^|\.)lm_head$)";
 
-/// The first of these synonyms that is present, or else the first. The others
-/// must agree with it.
-StringRef chooseSynonym(Keys &keys, ArrayRef<StringRef> synonyms);
-
 /// A group size, or kPerChannel.
 int64_t readGroup(Keys &keys, StringRef key, std::optional<int64_t> fallback);
 
