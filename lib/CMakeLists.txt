@@ -135,6 +135,7 @@ qfuse_library(Formats
   Formats/Conventions.cpp
   Formats/Dense.cpp
   Formats/Fp8.cpp
+  Formats/Fused.cpp
   Formats/Gptq.cpp
   Formats/GptqCodec.cpp
   Formats/Int8.cpp

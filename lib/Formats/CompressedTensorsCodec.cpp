@@ -66,6 +66,7 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
     QFUSE_ASSIGN(Tensor divisor, checkpoint.get(layer, "weight_global_scale"));
     matrix.factor = {divisor, /*divides=*/true};
   }
+  QFUSE_TRY(matrix.findFusedRows(checkpoint, layer));
   return matrix;
 }
 

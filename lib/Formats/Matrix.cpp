@@ -30,6 +30,8 @@ Expected<Matrix> Matrix::of(const Tensor &codes, const Tensor &scales) {
 
 static Expected<Tiling> findTiling(const Matrix &matrix) {
   const Tensor &scales = matrix.scales.tensor;
+  if (!matrix.scales.fusedRows.empty())
+    return Tiling{1, 1};
   Shape shape = scales.shape;
   shape.resize(std::max<size_t>(shape.size(), 2), 1);
   int64_t tiles = shape[0], groups = shape[1];
@@ -70,7 +72,7 @@ Expected<StoredLayer> Matrix::describe() const {
       codes.bytes + scales.tensor.bytes};
   if (factor) {
     QFUSE_ASSIGN(FloatKind kind, factor->tensor.expectFloat());
-    if (factor->tensor.bytes != bytesOf(kind))
+    if (factor->fusedRows.empty() && factor->tensor.bytes != bytesOf(kind))
       return factor->tensor.reject("has shape " +
                                    printShape(factor->tensor.shape) +
                                    ", expected one value");
@@ -135,8 +137,22 @@ static Expected<std::vector<float>> readNumbers(const Tensor &tensor,
   return values;
 }
 
+/// Each requested row's value, from a tensor with one for each run of `rows`.
+static Expected<std::vector<float>> readRuns(const RowRequest &request,
+                                             const Tensor &tensor,
+                                             ArrayRef<int64_t> rows) {
+  QFUSE_ASSIGN(std::vector<float> stored,
+               readNumbers(tensor, 0, std::ssize(rows)));
+  std::vector<float> values;
+  for (auto [value, count] : llvm::zip(stored, rows))
+    values.insert(values.end(), count, value);
+  return ArrayRef(values).slice(request.first, request.count).vec();
+}
+
 Expected<std::vector<float>> Matrix::readTiles(const RowRequest &request,
                                                const Tensor &tiles) const {
+  if (!scales.fusedRows.empty())
+    return readRuns(request, tiles, scales.fusedRows);
   QFUSE_ASSIGN(Tiling tiling, findTiling(*this));
   auto [rows, groups] = tiling;
   int64_t first = request.first / rows, end = request.first + request.count;
@@ -167,9 +183,10 @@ Error Matrix::readScales(const RowRequest &request, Rows &rows) const {
   QFUSE_ASSIGN(rows.scales, readTiles(request, scales.tensor));
   QFUSE_TRY(invertAndCheck(scales, rows.scales));
   if (factor) {
-    QFUSE_ASSIGN(std::vector<float> value, factor->tensor.readFloats(0, 1));
-    QFUSE_TRY(invertAndCheck(*factor, value));
-    rows.factors.assign(request.count, value.front());
+    ArrayRef<int64_t> runs = factor->fusedRows;
+    QFUSE_ASSIGN(rows.factors, readRuns(request, factor->tensor,
+                                        runs.empty() ? ArrayRef(n) : runs));
+    QFUSE_TRY(invertAndCheck(*factor, rows.factors));
   }
   if (gains) {
     QFUSE_ASSIGN(rows.gains, gains->readFloats(0, k));

@@ -108,6 +108,7 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
   if (checkpoint.has(layer, "pre_quant_scale")) {
     QFUSE_ASSIGN(matrix.gains, checkpoint.get(layer, "pre_quant_scale"));
   }
+  QFUSE_TRY(matrix.findFusedRows(checkpoint, layer));
   return matrix;
 }
 

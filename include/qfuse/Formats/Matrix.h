@@ -16,6 +16,8 @@ namespace qfuse {
 struct Multiplier {
   Tensor tensor;
   bool divides = false;
+  /// If it has one value for each of several fused layers: their rows.
+  SmallVector<int64_t, 3> fusedRows = {};
 };
 
 struct Matrix {
@@ -36,6 +38,10 @@ struct Matrix {
   std::optional<Multiplier> factor = {};
   /// [K], by which the input is multiplied.
   std::optional<Tensor> gains = {};
+
+  /// Sets `fusedRows` where the layer joins several, such as q, k and v, that
+  /// have each kept their one scale.
+  Error findFusedRows(const Checkpoint &checkpoint, StringRef layer);
 
   Expected<StoredLayer> describe() const;
   Error read(const RowRequest &request, Rows &rows) const;
