@@ -3,6 +3,11 @@
 #include "qfuse/Dialect/Transforms/Passes.h"
 #include "qfuse/Dialect/Transforms/Rules.h"
 
+#include "qfuse/Support/Text.h"
+
+#include <numeric>
+#include <set>
+
 namespace qfuse {
 #define GEN_PASS_DEF_RESOLVEGROUPSPASS
 #include "qfuse/Dialect/Transforms/Passes.h.inc"
@@ -44,8 +49,35 @@ static int64_t fitRotation(int64_t largest, int64_t k) {
   return size < 4 ? 0 : size;
 }
 
+namespace {
+/// The layers that stay dense, because their group does not divide K.
+struct Unfit {
+  void warn(ModuleOp module) const;
+
+  llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>
+      names;
+  /// Of their group sizes and their K.
+  int64_t divisor = 0;
+};
+} // namespace
+
+void Unfit::warn(ModuleOp module) const {
+  constexpr int64_t kLeastGroup = 32;
+  if (names.empty())
+    return;
+  int64_t layers = 0;
+  for (ParamOp param : module.getOps<ParamOp>())
+    layers += int64_t(param.getNames().size());
+  InFlightDiagnostic warning = emitWarning(module.getLoc());
+  warning << names.size() << " of " << counted(layers, "layer")
+          << " stay dense, since the group size does not divide their K: "
+          << summarizeNames(names.getArrayRef());
+  if (divisor >= kLeastGroup)
+    warning << "\nnote: groups of " << divisor << " would fit them all";
+}
+
 static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
-                                 Decision &decision) {
+                                 Decision &decision, Unfit &unfit) {
   if (decision.bits == 0)
     return success();
   if (!param.getType().hasStaticShape())
@@ -82,8 +114,17 @@ static LogicalResult decideGroup(ParamOp param, ArrayRef<RuleOp> rules,
     decision.group = growToDivisor(size, k);
   if (decision.quantized)
     decision.addReason(formatv("{0} does not divide {1}", size, k));
-  if (ragged == Ragged::Dense)
-    decision.quantized = false;
+  if (ragged != Ragged::Dense || !std::exchange(decision.quantized, false))
+    return success();
+  // A layer of a quantized checkpoint is as its writer left it.
+  Operation *module = param->getParentOp();
+  if (!param.getCodec() ||
+      getDialect(param).getRoundingAttrHelper().isAttrPresent(module)) {
+    if (NameTemplate names = param.getNames(); !unfit.names.contains(names[0]))
+      for (size_t member = 0; member < names.size(); ++member)
+        unfit.names.insert(names[member]);
+    unfit.divisor = std::gcd(unfit.divisor, std::gcd(size, k));
+  }
   return success();
 }
 
@@ -95,6 +136,11 @@ struct ResolveGroups : qfuse::impl::ResolveGroupsPassBase<ResolveGroups> {
 } // namespace
 
 void ResolveGroups::runOnOperation() {
-  if (failed(decideLayers(getOperation(), decideGroup)))
-    signalPassFailure();
+  Unfit unfit;
+  auto decide = [&](ParamOp param, ArrayRef<RuleOp> rules, Decision &decision) {
+    return decideGroup(param, rules, decision, unfit);
+  };
+  if (failed(decideLayers(getOperation(), decide)))
+    return signalPassFailure();
+  unfit.warn(getOperation());
 }
