@@ -43,6 +43,8 @@ struct Plan {
   std::vector<PlannedLayer> layers;
   /// Left only if there are no layers.
   SmallVector<RuleOp> rules;
+  /// Those that would give such rules their shapes.
+  std::vector<std::string> presets;
   std::vector<std::string> unmatched, otherTensors, unreproduced;
   /// Empty unless they were asked for.
   std::vector<std::pair<std::string, KeyUse>> keys;

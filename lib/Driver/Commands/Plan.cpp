@@ -47,6 +47,9 @@ static Expected<Plan> makePlan(Compilation &compilation) {
       getStrings(dialect.getUnreproducedAttrHelper().getAttr(module));
 
   std::vector<Layer> layers = compilation.getLayers();
+  if (layers.empty() && !plan.rules.empty())
+    for (StringRef preset : findFittingPresets(compilation.options))
+      plan.presets.push_back(preset.str());
   for (const Layer &layer : layers) {
     ParamOp param = layer.param;
     bool isAssumed =

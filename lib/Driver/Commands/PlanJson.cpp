@@ -43,6 +43,8 @@ void qfuse::printPlanJson(const Plan &plan, raw_ostream &out) {
                {"not_reproduced", plan.unreproduced}};
   for (const PlannedLayer &layer : plan.layers)
     root["layers"].push_back(toJson(layer));
+  if (!plan.rules.empty())
+    root["presets"] = plan.presets;
   for (RuleOp rule : plan.rules) {
     root["rules"].push_back({{"matches", describeSubject(rule)},
                              {"effect", describeEffect(rule)},

@@ -99,6 +99,8 @@ static void printRules(const Plan &plan, raw_ostream &out) {
   table.print(out);
   out << "\nNo layer shapes are known; --model, --model-config or --layer "
          "gives them.\n";
+  for (const std::string &preset : plan.presets)
+    out << "This fits: --model " << preset << "\n";
 }
 
 static void printNames(StringRef heading, ArrayRef<std::string> names,
