@@ -7,16 +7,19 @@ which test/Support/references.py describes. The folder is replaced if it exists.
 import argparse
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
 import torch
 from families import internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families.running import Results
 
 # Each writes a checkpoint into a new folder, and may use the working directory as it likes.
-CASES = {
+CASES: dict[str, Callable[[Path], Results]] = {
     "qwen3.5-mlx": qwen35.by_mlx,
     "qwen3.5-vision": qwen35.with_tower,
     "qwen3.5-moe-mlx": qwen35.experts_by_mlx,
@@ -24,6 +27,8 @@ CASES = {
     "qwen3-moe-mixed": qwen3_moe.mixed_widths,
     "step3.5-autoround": step35.by_auto_round,
     "step3.5-mlx": step35.by_mlx,
+    "step3.5-transformers": partial(step35.by_transformers, original_names=True),
+    "step3.5-transformers-fused": partial(step35.by_transformers, original_names=False),
     "qwen3-vl-sdnq": qwen3_vl.by_sdnq,
     "qwen3-vl-tower": qwen3_vl.tower_alone,
     "internvl-int8": internvl.int8,

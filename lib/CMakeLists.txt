@@ -20,7 +20,10 @@ qfuse_library(Checkpoint
   Checkpoint/Json.cpp
   Checkpoint/Keys.cpp
   Checkpoint/Safetensors.cpp
+  Checkpoint/Shards.cpp
+  Checkpoint/StopTokens.cpp
   Checkpoint/Unfinished.cpp
+  Checkpoint/Wrappers.cpp
   LINKS QFuseSupport nlohmann_json::nlohmann_json)
 
 qfuse_library(Dialect
@@ -130,6 +133,7 @@ qfuse_library(Formats
   Formats/Awq.cpp
   Formats/Bitsandbytes.cpp
   Formats/Codec.cpp
+  Formats/ComfyUi.cpp
   Formats/CompressedTensors.cpp
   Formats/CompressedTensorsCodec.cpp
   Formats/Conventions.cpp
@@ -201,6 +205,7 @@ qfuse_library(Driver
   Driver/Compilation.cpp
   Driver/Import/BuildGraph.cpp
   Driver/Import/CheckForward.cpp
+  Driver/Import/CheckPolicy.cpp
   Driver/Import/Forward.cpp
   Driver/Import/Import.cpp
   Driver/Import/Inventory.cpp

@@ -262,6 +262,7 @@ static Expected<Request> readFlags(const Flags &flags) {
   request.compile.layersOnly = request.input.layersOnly;
   request.compile.depfile = flags.depfile;
   request.input.layersOnly |= !wantsForward(flags, request.input);
+  request.input.allowsUnmatched = bool(flags.plan);
   request.input.parametersOnly =
       flags.plan && !flags.html && request.input.layersOnly;
   if (flags.activations.getNumOccurrences())

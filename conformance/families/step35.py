@@ -1,5 +1,6 @@
-"""Step-3.5, whose reference is mlx-lm."""
+"""Step-3.5, whose references are mlx-lm and transformers."""
 
+import copy
 import re
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ import mlx.core as mx
 import torch
 from mlx.utils import tree_flatten
 from mlx_lm.models.step3p5 import Model, ModelArgs, Step3p5MoE
+from transformers import Step3p7ForConditionalGeneration
 
 from families.quantizers import convert_with_mlx, round_with_auto_round
-from families.running import Results, run_text, through_mlx
+from families.running import Results, build, run_text, through_mlx
 from families.weights import COMMON, Config, Tensors, draw_weights, rename
 
 # The names of StepFun's checkpoint, by mlx-lm's.
@@ -108,3 +110,37 @@ def by_auto_round(checkpoint: Path) -> Results:
         name: mx.array(tensor.float().contiguous().numpy()) for name, tensor in floats.items()
     }
     return _run(model.load_weights(list(model.sanitize(arrays).items())))
+
+
+def by_transformers(checkpoint: Path, original_names: bool) -> Results:
+    """Not quantized. transformers gives the decoder a head only inside Step-3.7."""
+    text = _config(hidden=64, experts=4, shared=16)
+    # It has one RoPE for each type of layer, and one number of heads of keys.
+    text |= {
+        "num_nextn_predict_layers": 1,
+        "moe_intermediate_size": 16,
+        "rope_theta": [900.0, 60.0] * 2,
+        "partial_rotary_factors": [0.5, 1.0] * 2,
+        "num_attention_groups": 2,
+    }
+    tower = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28}
+    config = {"model_type": "step3p7", "text_config": text, "vision_config": tower}
+    model = build(Step3p7ForConditionalGeneration, config)
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    model.load_state_dict(draw_weights(shapes, centred="norm"))
+    saved = copy.deepcopy(model).bfloat16()
+    saved.save_pretrained(checkpoint, save_original_format=original_names)
+
+    scores: list[Any] = []
+
+    def watch(router: Any, _: Any, output: Any) -> None:
+        scores.append((output[0].sigmoid() + router.e_score_correction_bias).numpy())
+
+    def run(tokens: Any) -> tuple[Any, list[Any]]:
+        scores.clear()
+        return model(torch.tensor(tokens)[None], use_cache=False).logits[0].numpy(), list(scores)
+
+    for name, module in model.named_modules():
+        if name.endswith("mlp.gate"):
+            module.register_forward_hook(watch)
+    return run_text(run, top_k=2)

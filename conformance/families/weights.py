@@ -43,7 +43,7 @@ def _draw(name: str, shape: Sequence[int], centred: bool) -> Any:
     random = np.random.RandomState(zlib.crc32(name.encode()))
     if name.endswith("A_log"):  # From heads that remember a few tokens to some that keep hundreds.
         return random.permutation(np.linspace(-5, -0.5, shape[0])) + random.normal(0, 0.2, shape)
-    if name.endswith("router_bias"):
+    if name.endswith(("router_bias", "correction_bias")):
         return random.normal(0, 0.15, shape)
     if name.endswith("bias"):
         return random.normal(0, 0.3, shape)

@@ -2,7 +2,7 @@
 
 #include "qfuse/Checkpoint/Foreign.h"
 
-#include "qfuse/Checkpoint/Checkpoint.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
 
 using namespace qfuse;
@@ -12,6 +12,9 @@ static constexpr StringLiteral kPickle =
     "it to safetensors where you trust it";
 static constexpr StringLiteral kGguf =
     "a GGUF file, and qfuse reads safetensors";
+static constexpr StringLiteral kAdapter =
+    "an adapter, which qfuse does not apply\nnote: merge it into its base "
+    "model, and compile that";
 static constexpr StringLiteral kWebPage =
     "a web page\nnote: download the raw file instead";
 
@@ -62,9 +65,7 @@ Error qfuse::refuseForeignFolder(StringRef folder) {
     if (llvm::is_contained({"bin", "safetensors"}, ending) &&
         llvm::is_contained(
             {"adapter_model", "adapters", "pytorch_lora_weights"}, stem))
-      return fail("{0}: this is an adapter, which qfuse does not apply\nnote: "
-                  "merge it into its base model, and compile that",
-                  file);
+      return fail("{0}: this is {1}", file, kAdapter);
     bool isPickle =
         llvm::is_contained({"bin", "ckpt", "pkl", "pt", "pth"}, ending) &&
         stem != "training_args";
@@ -74,4 +75,25 @@ Error qfuse::refuseForeignFolder(StringRef folder) {
                   file, isPickle ? kPickle : kGguf);
   }
   return Error::success();
+}
+
+bool qfuse::isAdapterName(StringRef name) {
+  return llvm::any_of(llvm::split(name, '.'), [](StringRef component) {
+    return llvm::is_contained({"lora_A", "lora_B", "lora_a", "lora_b",
+                               "lora_down", "lora_up", "lora_embedding_A",
+                               "lora_embedding_B"},
+                              component);
+  });
+}
+
+Error qfuse::refuseAdapter(const Checkpoint &checkpoint) {
+  // An adapter may hold a few whole layers, such as a head. A model with
+  // adapters built in has a matrix for every few of their factors.
+  int64_t factors = 0, matrices = 0;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    if (tensor.shape.size() >= 2)
+      ++(isAdapterName(name) ? factors : matrices);
+  return factors > 8 * matrices
+             ? fail("{0}: this is {1}", checkpoint.path, kAdapter)
+             : Error::success();
 }

@@ -76,6 +76,8 @@ Error Compilation::import() {
 
   QFUSE_ASSIGN(Imported imported, importModel(options, log));
   module = buildGraph(context, imported, options.parametersOnly);
+  if (!options.allowsUnmatched && failed(checkPolicy(*module, imported)))
+    return takeDiagnostics();
   keys = std::move(imported.keys);
   checkpoint = std::move(imported.checkpoint);
   rounding = std::move(imported.rounding);
@@ -230,12 +232,16 @@ Expected<const Checkpoint *> Compilation::getCheckpoint() {
 }
 
 std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {
+  // A pipe can be read only once.
+  if (llvm::sys::fs::get_file_type(options.input) ==
+      llvm::sys::fs::file_type::fifo_file)
+    return {};
   Log quiet(llvm::nulls());
   std::map<size_t, std::vector<StringRef>> byUnmatched;
   for (const Preset &preset : getPresets()) {
     ImportOptions trial = options;
     trial.model = preset.name;
-    trial.layersOnly = trial.parametersOnly = true;
+    trial.layersOnly = trial.parametersOnly = trial.allowsUnmatched = true;
     trial.outputs.clear();
     Expected<std::unique_ptr<Compilation>> opened =
         Compilation::open(trial, quiet);

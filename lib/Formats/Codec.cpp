@@ -15,6 +15,8 @@ void qfuse::assumeShape(int64_t n, int64_t k,
 }
 
 bool qfuse::isActivationScale(StringRef part) {
+  if (part == "scale_input") // ComfyUI's.
+    return true;
   return (part.consume_back("_global_scale") || part.consume_back("_scale") ||
           part.consume_back("_zero_point") || part.consume_back("_scale_ub")) &&
          llvm::is_contained(

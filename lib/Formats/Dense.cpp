@@ -43,11 +43,28 @@ static Error readChannelsLast(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
+static Expected<StoredLayer> describeTransposed(const Checkpoint &checkpoint,
+                                                StringRef layer) {
+  QFUSE_ASSIGN(StoredLayer stored, describe<kWeight>(checkpoint, layer));
+  std::swap(stored.n, stored.readings.front().k);
+  return stored;
+}
+
+static Error readTransposed(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
+  QFUSE_ASSIGN(rows.values, readFloatColumns(request, weight, request.k));
+  return Error::success();
+}
+
 constexpr Codec qfuse::kDenseCodec = {.name = "dense",
                                       .parts = kWeight,
                                       .stacks = true,
                                       .describe = describe<kWeight>,
                                       .read = read<kWeight>};
+constexpr Codec qfuse::kTransposedCodec = {.name = "dense-transposed",
+                                           .parts = kWeight,
+                                           .describe = describeTransposed,
+                                           .read = readTransposed};
 constexpr Codec qfuse::kBareCodec = {.name = "dense-bare",
                                      .parts = kBare,
                                      .stacks = true,

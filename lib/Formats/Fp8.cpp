@@ -49,25 +49,29 @@ QuantConfig qfuse::importFp8(Keys keys) {
   return config;
 }
 
+/// The last two are ComfyUI's.
+static constexpr StringRef kParts[] = {"weight", "weight_scale_inv",
+                                       "weight_scale", "scale_weight",
+                                       "comfy_quant"};
+static constexpr ArrayRef<StringRef> kScales(&kParts[1], 3);
+
 template <bool Divides>
 static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
-  bool isPlain = checkpoint.has(layer, "weight_scale");
-  QFUSE_ASSIGN(
-      Tensor scales,
-      checkpoint.get(layer, isPlain ? "weight_scale" : "weight_scale_inv"));
-  if (isPlain && checkpoint.has(layer, "weight_scale_inv"))
-    return scales.reject("stands beside 'weight_scale_inv', and either could "
-                         "be the scale");
+  SmallVector<StringRef> present = llvm::filter_to_vector(
+      kScales, [&](StringRef part) { return checkpoint.has(layer, part); });
+  StringRef part = present.empty() ? kScales.front() : present.back();
+  QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, part));
+  if (present.size() > 1)
+    return scales.reject("stands beside '" + present.front() +
+                         "', and either could be the scale");
   QFUSE_ASSIGN(Matrix matrix, Matrix::of(weight, scales));
   if (!StringRef(weight.dtype).starts_with("F8"))
     return weight.expectDtype({"F8_E4M3", "F8_E5M2"});
-  matrix.scales.divides = Divides && !isPlain;
+  matrix.scales.divides = Divides && part == kScales.front();
+  QFUSE_TRY(matrix.findFusedRows(checkpoint, layer));
   return matrix;
 }
-
-static constexpr StringRef kParts[] = {"weight", "weight_scale_inv",
-                                       "weight_scale"};
 
 template <bool Divides>
 static constexpr Codec kCodec = {.name = Divides ? "fp8_inverse" : "fp8",

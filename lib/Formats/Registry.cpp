@@ -67,7 +67,8 @@ static constexpr const Codec *kCodecs[] = {
     &kBitsandbytesCodec,  &kFp8Codec,
     &kFp8InverseCodec,    &kMxfp4Codec,
     &kModelOptCodec,      &kBareCodec,
-    &kChannelsFirstCodec, &kChannelsLastCodec};
+    &kChannelsFirstCodec, &kChannelsLastCodec,
+    &kTransposedCodec};
 
 const Codec *qfuse::findCodec(StringRef name) {
   for (const Codec *codec : kCodecs)

@@ -11,6 +11,10 @@ Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
                    {{"", ""},
                     {"model.", ""},
                     {"", "language_model."},
+                    {"model.", "language_model."},
+                    // Some versions of transformers 5 save Qwen3.5 so.
+                    {"model.", "model.language_model.language_model."
+                               "language_model."},
                     {"model.", "model.language_model."}}}},
       hidden(config.dimension("hidden_size")),
       blocks(config.integer("num_hidden_layers", 1, kMaxRepeats)),
@@ -18,6 +22,23 @@ Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
 
 static int64_t readMaxPositions(Keys config, int64_t byDefault) {
   return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
+}
+
+/// Dual chunk attention is plain attention within its first chunk, so the model
+/// is taken to be made for just that.
+static int64_t limitToFirstChunk(Keys config, int64_t positions,
+                                 const ForwardPass::Setting &setting) {
+  Keys chunks = config.object("dual_chunk_attention_config");
+  if (chunks.json().empty())
+    return positions;
+  int64_t limit = chunks.integer("chunk_size", 1, INT32_MAX);
+  limit = std::min(limit, chunks.integer("original_max_position_embeddings", 1,
+                                         INT32_MAX, limit));
+  if (limit < positions)
+    setting.log.note(formatv("{0}: without dual chunk attention, the model has "
+                             "{1:N} positions and not {2:N}",
+                             setting.source, limit, positions));
+  return std::min(limit, positions);
 }
 
 std::vector<std::string> qfuse::readLayerTypes(Keys config, int64_t blocks,
@@ -29,6 +50,9 @@ std::vector<std::string> qfuse::readLayerTypes(Keys config, int64_t blocks,
     config.reject("layer_types", "must have one entry for each layer");
     return {};
   }
+  // transformers still takes these older names.
+  llvm::replace(types, std::string("attention"), std::string("full_attention"));
+  llvm::replace(types, std::string("mamba"), std::string("linear_attention"));
   for (const std::string &type : ArrayRef(types).take_front(blocks))
     if (!llvm::is_contained(known, type))
       config.reject("layer_types",
@@ -95,6 +119,7 @@ Decoder::Attend Decoder::attend(const Attention &attention) {
           byDefault = defaultMaxPositions](Graph &graph, Value queries,
                                            Value keys, Value values) -> Value {
     int64_t size = attention.heads.size;
+    Keys(config).restates("query_pre_attn_scalar", size, "the heads' size");
     Value rotation =
         buildRotation(graph, config, size, readMaxPositions(config, byDefault),
                       attention.readRope ? attention.readRope() : rope);
@@ -127,7 +152,10 @@ Step Decoder::addAttention(const std::string &block,
     kNorm = norm(prefix + "k_norm", size);
   }
 
-  return [=, attend = attend(attention)](Graph &graph, Value x) {
+  return [=, config = config, attend = attend(attention)](Graph &graph,
+                                                          Value x) mutable {
+    for (StringRef key : {"use_qk_norm", "qk_norm"})
+      config.restates(key, attention.hasNorms, "the architecture");
     Value queries = q(graph, x), keys = k(graph, x), values = v(graph, x);
     Value gates = g ? g(graph, x) : nullptr;
     if (holdsGates) { // Each head's follow its query.
@@ -218,15 +246,13 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   for (int32_t index : outputs.hidden)
     results.push_back(states[index]);
 
-  std::vector<int32_t> stopTokens = setting.stopTokens;
-  for (int32_t token : readStopTokens(config))
-    if (!llvm::is_contained(stopTokens, token))
-      stopTokens.push_back(token);
-  ForwardOp::create(
-      graph, graph.finish(results), hidden, vocabulary,
-      readMaxPositions(config, defaultMaxPositions), outputs.logits,
-      outputs.hidden, stopTokens, !rope.sections.empty(), deepstack,
-      /*digest=*/nullptr, /*entries=*/nullptr, /*cache_bytes=*/nullptr);
+  int64_t positions = limitToFirstChunk(
+      config, readMaxPositions(config, defaultMaxPositions), setting);
+  ForwardOp::create(graph, graph.finish(results), hidden, vocabulary, positions,
+                    outputs.logits, outputs.hidden, setting.stopTokens,
+                    !rope.sections.empty(), deepstack,
+                    /*digest=*/nullptr, /*entries=*/nullptr,
+                    /*cache_bytes=*/nullptr);
 
   if (!config.boolean("is_causal", true))
     config.reject("is_causal",

@@ -66,10 +66,9 @@ Step qfuse::addQwenExperts(Decoder &decoder, const std::string &prefix,
                            const Storage &storage, bool normalizesByDefault) {
   Keys config = decoder.config;
   // transformers saves the count under another name than Qwen does.
-  StringRef key =
-      config.has("num_local_experts") ? "num_local_experts" : "num_experts";
-  int64_t count = config.integer(key, 1, kMaxRepeats);
-  config.restates("num_experts", count, ("'" + key + "'").str());
+  int64_t count = config.integer(
+      chooseSynonym(config, {"num_experts", "num_local_experts"}), 1,
+      kMaxRepeats);
   Step router = decoder.linear(prefix + "gate", count, decoder.hidden);
   Experts experts(decoder, prefix, storage, count,
                   config.dimension("moe_intermediate_size"));

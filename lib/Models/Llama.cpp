@@ -15,6 +15,14 @@ static std::optional<int64_t> readWindow(Keys config, StringRef type,
     int64_t first = config.integer("max_window_layers", 0, INT32_MAX, 28);
     slides = isOn && (block >= first || type == "qwen3_moe");
     config.any("sliding_window");
+  } else if (const Json *window = config.peek("sliding_window");
+             window && type == "llama" &&
+             (!config.boolean("use_sliding_window", true) ||
+              (window->is_number() &&
+               *window >= config.integer("max_position_embeddings", 1,
+                                         INT32_MAX, 2048)))) {
+    // A model that was converted to Llama may keep a window that never binds.
+    config.provenance({"sliding_window", "use_sliding_window"});
   }
 
   SmallVector<StringRef> known = {"full_attention"};

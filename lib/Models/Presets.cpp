@@ -43,7 +43,7 @@ static constexpr Preset kPresets[] = {
       "linear_num_key_heads": 16, "linear_key_head_dim": 128,
       "linear_num_value_heads": 16, "linear_value_head_dim": 128,
       "rope_theta": 1e7, "max_position_embeddings": 262144,
-      "tie_word_embeddings": true})"},
+      "eos_token_id": [248044, 248046], "tie_word_embeddings": true})"},
 
     {"internvl2.5-2b", "InternVL2.5-2B", R"({
       "model_type": "internvl_chat", "dtype": "float16", "ps_version": "v2",
@@ -51,7 +51,7 @@ static constexpr Preset kPresets[] = {
         "model_type": "internlm2", "vocab_size": 92553, "bias": false,
         "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
         "num_attention_heads": 16, "num_key_value_heads": 8,
-        "rms_norm_eps": 1e-5, "rope_theta": 1e6, "eos_token_id": 2,
+        "rms_norm_eps": 1e-5, "rope_theta": 1e6, "eos_token_id": [2, 92542],
         "rope_scaling": {"type": "dynamic", "factor": 2},
         "max_position_embeddings": 32768},
       "vision_config": {
@@ -64,7 +64,7 @@ static constexpr Preset kPresets[] = {
         "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 12288,
         "num_hidden_layers": 36, "num_attention_heads": 32,
         "num_key_value_heads": 8, "head_dim": 128, "rope_theta": 5e6,
-        "max_position_embeddings": 262144, "eos_token_id": 151645},
+        "max_position_embeddings": 262144, "eos_token_id": [151645, 151643]},
       "vision_config": {
         "hidden_size": 1152, "intermediate_size": 4304, "depth": 27,
         "out_hidden_size": 4096, "num_position_embeddings": 2304,
@@ -76,7 +76,7 @@ static constexpr Preset kPresets[] = {
         "vocab_size": 151936, "hidden_size": 5120, "intermediate_size": 25600,
         "num_hidden_layers": 64, "num_attention_heads": 64,
         "num_key_value_heads": 8, "head_dim": 128, "rope_theta": 5e6,
-        "max_position_embeddings": 262144, "eos_token_id": 151645},
+        "max_position_embeddings": 262144, "eos_token_id": [151645, 151643]},
       "vision_config": {
         "hidden_size": 1152, "intermediate_size": 4304, "depth": 27,
         "out_hidden_size": 5120, "num_position_embeddings": 2304,
@@ -93,6 +93,7 @@ static constexpr Preset kPresets[] = {
       "use_head_wise_attn_gate": true, "moe_num_experts": 288,
       "moe_intermediate_size": 1280, "share_expert_dim": 1280,
       "moe_top_k": 8, "moe_router_scaling_factor": 3, "sliding_window": 512,
+      "eos_token_id": [1, 2, 128007],
       "num_nextn_predict_layers": 3, "yarn_only_types": ["full_attention"],
       "rope_scaling": {
         "rope_type": "llama3", "factor": 2, "low_freq_factor": 1,

@@ -30,11 +30,9 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
   Step output = decoder.linear(prefix + "out_proj", decoder.hidden, values);
   Step norm = decoder.rmsNorm(prefix + "norm", valueSize, decoder.epsilon);
   decoder.part.other(prefix, {"conv1d"});
-  decoder.reserve(
-      {"mamba_ssm_dtype", "output_gate_type", "linear_conv_kernel_dim"});
+  decoder.reserve({"output_gate_type", "linear_conv_kernel_dim"});
 
   return [=](Graph &graph, Value x) mutable {
-    config.refuseOtherThan("mamba_ssm_dtype", {"float32"});
     config.refuseOtherThan("output_gate_type", {"swish", "silu"});
     int64_t taps = config.integer("linear_conv_kernel_dim", 1, kMaxTaps, 4);
     x = graph.row<MaskOp>(x.getType(), x, graph.visible);

@@ -64,6 +64,7 @@ static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
   Tower tower(config, {{"", "model.visual."},
                        {"", "visual."},
                        {"", "vision_tower."},
+                       {"", "model.language_model.visual."},
                        {"", ""}});
   Step patches = tower.addPatches(
       "patch_embed.proj", config.integer("patch_size", 1, kMaxRepeats, 16),
@@ -115,6 +116,10 @@ qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
   Keys vision = config.object("vision_config");
   std::vector<int64_t> taps =
       vision.integers("deepstack_visual_indexes", 0, kMaxRepeats);
+  if (getArchitectureName(config.json()) == "qwen3_vl" &&
+      !vision.has("deepstack_visual_indexes") &&
+      vision.integer("depth", 1, kMaxRepeats, 1) > 24)
+    taps = {8, 16, 24}; // The default of transformers.
   Decoder decoder(isNested ? config.object("text_config") : config,
                   defaultMaxPositions);
   decoder.deepstack = std::ssize(taps);

@@ -14,6 +14,7 @@ static constexpr std::pair<StringRef, Declare *> kArchitectures[] = {
     {"qwen3_5_moe", declareQwen35},    {"qwen3_5_moe_text", declareQwen35},
     {"qwen3_moe", declareQwen3Moe},    {"qwen3_vl", declareQwen3Vl},
     {"qwen3_vl_text", declareQwen3Vl}, {"step3p5", declareStep35},
+    {"step3p7", declareStep37},
 };
 
 const Tensor *Storage::findTensor(StringRef piece) const {
@@ -34,9 +35,14 @@ bool Storage::hasTensorUnder(const ModelPart &part, StringRef start) const {
          });
 }
 
+std::string qfuse::getArchitectureName(const Json &config) {
+  Json type = config.value("model_type", Json());
+  return type.is_string() ? type.get<std::string>() : "";
+}
+
 static Declare *findArchitecture(const Json &config) {
   for (auto [type, declare] : kArchitectures)
-    if (config.value("model_type", Json()) == type.str())
+    if (getArchitectureName(config) == type)
       return declare;
   return nullptr;
 }
@@ -49,8 +55,8 @@ Expected<Architecture> qfuse::readArchitecture(const Document &config,
                                                const Storage &storage) {
   Declare *declare = findArchitecture(config.root);
   if (!declare)
-    return fail("{0}: 'model_type' is {1}, whose layers qfuse does not know\n"
-                "note: it knows {2}",
+    return fail("{0}: 'model_type' is {1}, an architecture that qfuse does not "
+                "know\nnote: it knows {2}",
                 config.path, excerpt(config.root.value("model_type", Json())),
                 llvm::join(llvm::make_first_range(kArchitectures), ", "));
   auto root = std::make_shared<const Json>(config.root);
@@ -59,16 +65,6 @@ Expected<Architecture> qfuse::readArchitecture(const Document &config,
                             root, ledger};
   QFUSE_TRY(ledger->takeError());
   return architecture;
-}
-
-std::vector<int32_t> qfuse::readStopTokens(Keys config) {
-  const Json *found = config.any("eos_token_id");
-  if (!found || *found == -1)
-    return {};
-  if (!found->is_array())
-    return {int32_t(config.integer("eos_token_id", 0, INT32_MAX))};
-  std::vector<int64_t> tokens = config.integers("eos_token_id", 0, INT32_MAX);
-  return {tokens.begin(), tokens.end()};
 }
 
 std::optional<FloatKind> qfuse::findModelType(const Json &config) {

@@ -13,6 +13,28 @@ using namespace qfuse;
 
 namespace {
 
+/// RoPE's keys, from the object of the old name and that of the new. People add
+/// the first, as model cards advise, to a config that has the second.
+struct RopeKeys {
+  /// The object that has `key`. If both do, they must agree.
+  Keys &of(StringRef key) {
+    const Json *value = scaling.peek(key);
+    if (value)
+      parameters.restates(key, *value, "'" + scaling.pathOf(key) + "'");
+    return value || (!parameters.has(key) && !scaling.json().empty())
+               ? scaling
+               : parameters;
+  }
+  double real(StringRef key, std::optional<double> fallback = {}) {
+    return of(key).real(key, fallback);
+  }
+  /// Empty if neither names one.
+  std::string readType();
+  void refuseUnread(StringRef type);
+
+  Keys scaling, parameters;
+};
+
 struct Rope {
   /// Slows frequency i by `factor`, all but its share `kept(i)`.
   void slow(double factor, function_ref<double(size_t)> kept) {
@@ -20,8 +42,8 @@ struct Rope {
       frequency *=
           std::lerp(1 / factor, 1.0, std::clamp(kept(index), 0.0, 1.0));
   }
-  void scaleAsLlama3(Keys &keys, double original);
-  void scaleAsYarn(Keys &keys, double original, double maxPositions);
+  void scaleAsLlama3(RopeKeys &keys, double original);
+  void scaleAsYarn(RopeKeys &keys, double original, double maxPositions);
 
   double theta, scale = 1;
   std::vector<double> frequencies = {};
@@ -29,26 +51,56 @@ struct Rope {
 
 } // namespace
 
+std::string RopeKeys::readType() {
+  auto read = [](Keys &keys) -> std::string {
+    keys.provenance({"type", "rope_type"});
+    StringRef key = keys.has("rope_type") ? "rope_type" : "type";
+    if (!keys.has(key))
+      return "";
+    return keys.refuseOtherThan(
+        key, {"default", "linear", "dynamic", "llama3", "yarn"});
+  };
+  std::string added = read(scaling), own = read(parameters);
+  if (!added.empty() && !own.empty() && own != "default" && own != added)
+    parameters.reject("rope_type",
+                      formatv("is \"{0}\", but '{1}' is \"{2}\"", own,
+                              scaling.pathOf("rope_type"), added));
+  return added.empty() ? own : added;
+}
+
+void RopeKeys::refuseUnread(StringRef type) {
+  for (Keys *keys : {&scaling, &parameters}) {
+    // transformers ignores the keys of other types, and vLLM's `attn_factor`.
+    keys->provenance({"attention_factor", "attn_factor", "beta_fast",
+                      "beta_slow", "extrapolation_factor", "finetuned",
+                      "high_freq_factor", "low_freq_factor", "mscale",
+                      "mscale_all_dim", "truncate"});
+    for (const std::string &key : keys->findUnread())
+      keys->refuse(key, formatv("that in '{0}' RoPE", type).str());
+  }
+}
+
 /// By how many turns a frequency makes over the original context.
-void Rope::scaleAsLlama3(Keys &keys, double original) {
+void Rope::scaleAsLlama3(RopeKeys &keys, double original) {
   double low = keys.real("low_freq_factor"),
          high = keys.real("high_freq_factor");
   if (high < low)
-    keys.reject("high_freq_factor", "is less than 'low_freq_factor'");
+    keys.of("high_freq_factor")
+        .reject("high_freq_factor", "is less than 'low_freq_factor'");
   slow(keys.real("factor"), [&](size_t index) {
     double turns = original * frequencies[index] / (2 * std::numbers::pi);
     return turns >= high ? 1 : (turns - low) / (high - low);
   });
 }
 
-void Rope::scaleAsYarn(Keys &keys, double original, double maxPositions) {
+void Rope::scaleAsYarn(RopeKeys &keys, double original, double maxPositions) {
   double factor = keys.real("factor", maxPositions / original);
   auto temperature = [&](double weight) {
     return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
   };
   // Zero stands for absent.
   auto optional = [&](StringRef key, double fallback) {
-    const Json *value = keys.any(key);
+    const Json *value = keys.of(key).any(key);
     return !value || *value == 0 ? fallback : keys.real(key);
   };
   double own = optional("mscale", 0), all = optional("mscale_all_dim", 0);
@@ -63,7 +115,7 @@ void Rope::scaleAsYarn(Keys &keys, double original, double maxPositions) {
   };
   double first = indexOf(optional("beta_fast", 32)),
          last = indexOf(optional("beta_slow", 1));
-  if (keys.boolean("truncate", true)) {
+  if (keys.of("truncate").boolean("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -83,30 +135,31 @@ std::vector<double> qfuse::listFrequencies(double theta, int64_t count) {
 
 /// Rows and columns take every third frequency, as far as their sections reach,
 /// and time takes the rest.
-static SmallVector<int32_t> readAxes(Keys &keys, ArrayRef<int64_t> defaults,
+static SmallVector<int32_t> readAxes(RopeKeys &keys, ArrayRef<int64_t> defaults,
                                      int64_t count) {
-  std::vector<int64_t> sections =
-      keys.integers("mrope_section", 0, kMaxDimension);
-  if (sections.size() != 3 && keys.has("mrope_section"))
-    keys.reject("mrope_section", "must have three numbers");
+  StringRef key = "mrope_section";
+  Keys &owner = keys.of(key);
+  std::vector<int64_t> sections = owner.integers(key, 0, kMaxDimension);
+  if (sections.size() != 3 && owner.has(key))
+    owner.reject(key, "must have three numbers");
   if (sections.size() != 3)
     sections = defaults;
-  if (!keys.boolean("mrope_interleaved", true))
-    keys.reject("mrope_interleaved",
-                "is false, and qfuse does not support that");
+  key = "mrope_interleaved";
+  if (!keys.of(key).boolean(key, true))
+    keys.of(key).reject(key, "is false, and qfuse does not support that");
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) {
     return int32_t(index / 3 < sections[index % 3] ? index % 3 : 0);
   });
 }
 
 /// How much of each head turns.
-static int64_t readTurnedSize(Keys &config, Keys &keys, int64_t headSize,
+static int64_t readTurnedSize(Keys &config, RopeKeys &keys, int64_t headSize,
                               const RopeSetting &setting) {
   StringRef key = "partial_rotary_factor";
   double share = keys.real(key, config.real(key, setting.share.value_or(1)));
   if (setting.theta && share != setting.share)
     config.reject(key, "contradicts the setting for each layer");
-  for (Keys *owner : {&config, &keys})
+  for (Keys *owner : {&config, &keys.of(key)})
     if (!setting.share && owner->real(key, 1) != 1)
       owner->refuse(key, "rotating only part of a head in this architecture");
   auto size = int64_t(double(headSize) * std::min(share, 2.0));
@@ -118,50 +171,52 @@ static int64_t readTurnedSize(Keys &config, Keys &keys, int64_t headSize,
   return 4;
 }
 
-Keys qfuse::findRopeKeys(Keys config) {
-  const Json *old = config.any("rope_scaling");
-  return config.object(old && !old->empty() ? "rope_scaling"
-                                            : "rope_parameters");
+static RopeKeys findRopeKeys(Keys config, const RopeSetting &setting) {
+  Keys none = config.object(/*key=*/"");
+  RopeKeys keys = {config.object("rope_scaling"),
+                   config.object("rope_parameters")};
+  if (!setting.layerType.empty())
+    keys.parameters = keys.parameters.object(setting.layerType);
+  else if (!setting.isScaled)
+    keys.parameters = none;
+  if (!setting.isScaled)
+    keys.scaling = none;
+  return keys;
 }
 
 mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
                                  int64_t maxPositions,
                                  const RopeSetting &setting) {
-  Keys keys =
-      setting.isScaled ? findRopeKeys(config) : config.object(/*key=*/"");
+  RopeKeys keys = findRopeKeys(config, setting);
   int64_t half = readTurnedSize(config, keys, headSize, setting) / 2;
-  Rope rope{setting.theta
-                ? *setting.theta
-                : keys.real("rope_theta",
-                            config.real("rope_theta", setting.defaultTheta))};
+  StringRef thetaKey = "rope_theta";
+  Keys &owner = keys.of(thetaKey).has(thetaKey) ? keys.of(thetaKey) : config;
+  Rope rope{setting.theta ? *setting.theta
+                          : owner.real(thetaKey, setting.defaultTheta)};
   if (rope.theta <= 1)
-    config.reject("rope_theta", "must be over 1");
+    owner.reject(thetaKey, "must be over 1");
   rope.frequencies = listFrequencies(rope.theta, half);
   SmallVector<int32_t> axes;
   if (!setting.sections.empty())
     axes = readAxes(keys, setting.sections, half);
 
-  keys.any("type");
-  std::string type =
-      keys.refuseOtherThan(keys.has("rope_type") ? "rope_type" : "type",
-                           {"default", "linear", "dynamic", "llama3", "yarn"});
+  std::string type = keys.readType();
   StringRef originalKey = "original_max_position_embeddings";
   double original =
       config.real(originalKey, keys.real(originalKey, double(maxPositions)));
-  double factor = keys.real("factor", type == "default" || type == "yarn"
-                                          ? std::optional(1.0)
-                                          : std::nullopt);
-  if (type == "default" && factor != 1)
-    keys.reject("factor", "needs a 'rope_type' that says how it scales");
+  bool needsFactor = !llvm::is_contained({"", "default", "yarn"}, type);
+  double factor =
+      keys.real("factor", needsFactor ? std::nullopt : std::optional(1.0));
+  if (factor != 1 && (type.empty() || type == "default"))
+    keys.of("factor").reject("factor",
+                             "needs a 'rope_type' that says how it scales");
   if (type == "linear")
     rope.slow(factor, [](size_t) { return 0; });
   else if (type == "llama3")
     rope.scaleAsLlama3(keys, original);
   else if (type == "yarn")
     rope.scaleAsYarn(keys, original, double(maxPositions));
-  keys.provenance({"rope_type", "finetuned"});
-  for (const std::string &key : keys.findUnread())
-    keys.refuse(key, "that in '" + type + "' RoPE");
+  keys.refuseUnread(type.empty() ? "default" : type);
 
   return graph.rotation(
       rope.frequencies, axes, rope.scale,

@@ -2,6 +2,8 @@
 //
 // Many settings are lists with an entry for each block. They go on for the
 // prediction layers after the last block, which decoding does not need.
+// transformers saves most keys under other names than StepFun's, and RoPE's
+// for each type of block.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,6 +11,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <cmath>
 #include <set>
 
 using namespace qfuse;
@@ -22,31 +25,76 @@ static double readForBlock(Keys config, StringRef key, int64_t block,
     return byDefault;
   if (value->is_array() && block < std::ssize(*value))
     value = &(*value)[block];
-  if (value->is_number() && *value >= 0)
+  if (value->is_number() && *value >= 0 && *value < INFINITY)
     return value->get<double>();
   if (!value->is_null())
     config.reject(key, "must have a number from 0 on for each layer");
   return 0;
 }
 
-static Decoder::Heads readHeads(Keys config, int64_t defaultSize) {
-  Decoder::Heads heads = {
-      config.integer("num_attention_heads", 1, kMaxRepeats),
-      config.integer("num_attention_groups", 1, kMaxRepeats),
-      config.dimension("head_dim", defaultSize)};
-  if (heads.queries % heads.keyValues != 0)
-    config.reject("num_attention_groups", "must divide 'num_attention_heads'");
-  return heads;
+static Decoder::Heads readHeads(Keys config,
+                                std::optional<Decoder::Heads> inherited = {}) {
+  StringRef key =
+      chooseSynonym(config, {"num_attention_groups", "num_key_value_heads"});
+  return {config.integer("num_attention_heads", 1, kMaxRepeats),
+          config.integer(key, 1, kMaxRepeats,
+                         inherited ? std::optional(inherited->keyValues)
+                                   : std::nullopt),
+          config.dimension("head_dim", inherited ? inherited->size : 128)};
+}
+
+/// What `per_layer_config` has, by the block.
+static std::map<int64_t, Keys> readOverrides(Keys config) {
+  std::map<int64_t, Keys> overrides;
+  config.forEachEntry("per_layer_config", [&](StringRef name, Keys entry) {
+    int64_t block = 0;
+    if (name.getAsInteger(10, block))
+      entry.reject(name, "must be the number of a layer");
+    overrides.emplace(block, entry.object(name));
+  });
+  return overrides;
+}
+
+static std::vector<Decoder::Heads> readHeadsOfBlocks(Keys config,
+                                                     ArrayRef<bool> areFull) {
+  Decoder::Heads full = readHeads(config), sliding = full;
+  if (config.has("attention_other_setting"))
+    sliding = readHeads(config.object("attention_other_setting"), full);
+  sliding.queries = config.integer("num_sliding_attention_heads", 1,
+                                   kMaxRepeats, sliding.queries);
+  std::map<int64_t, Keys> overrides = readOverrides(config);
+  std::vector<Decoder::Heads> all;
+  for (auto [block, isFull] : llvm::enumerate(areFull)) {
+    Decoder::Heads &heads = all.emplace_back(isFull ? full : sliding);
+    if (auto own = overrides.find(int64_t(block)); own != overrides.end())
+      heads.queries = own->second.integer("num_attention_heads", 1, kMaxRepeats,
+                                          heads.queries);
+    if (heads.queries % heads.keyValues != 0)
+      config.reject("num_attention_groups",
+                    "must divide 'num_attention_heads'");
+  }
+  return all;
 }
 
 static std::set<int64_t> readExpertBlocks(Keys &config) {
+  std::set<int64_t> blocks;
+  if (config.has("mlp_layer_types")) {
+    config.provenance({"moe_layers_enum"});
+    std::vector<std::string> types = config.strings("mlp_layer_types");
+    for (auto [block, type] : llvm::enumerate(types)) {
+      if (type == "sparse")
+        blocks.insert(int64_t(block));
+      else if (type != "dense")
+        config.reject("mlp_layer_types", "must have \"dense\" or \"sparse\"");
+    }
+    return blocks;
+  }
   if (const Json *list = config.peek("moe_layers_enum");
       list && list->is_array()) {
     std::vector<int64_t> numbers =
         config.integers("moe_layers_enum", 0, kMaxRepeats);
     return {numbers.begin(), numbers.end()};
   }
-  std::set<int64_t> blocks;
   std::string list = config.string("moe_layers_enum");
   for (StringRef number : llvm::split(list, ',')) {
     int64_t block = 0;
@@ -60,8 +108,7 @@ static std::set<int64_t> readExpertBlocks(Keys &config) {
 
 /// Keys that every known config has at one value, which is all that we build.
 static void checkConstants(Keys &config) {
-  for (StringRef key :
-       {"use_qk_norm", "zero_centered", "use_moe", "use_moe_router_bias"})
+  for (StringRef key : {"zero_centered", "use_moe", "use_moe_router_bias"})
     config.restates(key, true, "the Step-3.5 that qfuse supports");
   for (StringRef key : {"sink", "use_rope_layers"})
     config.refuse(key, "it in this architecture");
@@ -75,8 +122,11 @@ static void checkConstants(Keys &config) {
       "'head_dim'");
   for (const std::string &key : sliding.findUnread())
     sliding.refuse(key, "it in this architecture");
-  config.provenance({"need_fp32_gate", "max_seq_len", "moe_layer_offset",
-                     "moe_every_n_layer"});
+  for (auto &[block, own] : readOverrides(config))
+    for (const std::string &key : own.findUnread())
+      own.refuse(key, "it for single layers");
+  config.provenance(
+      {"need_fp32_gate", "moe_layer_offset", "moe_every_n_layer"});
 }
 
 static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
@@ -89,46 +139,80 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
   if (types.empty())
     return {};
   std::vector<std::string> scaled = config.strings("yarn_only_types");
-  // Saved by transformers 5, the list moves in with the scaling.
-  Keys inner = findRopeKeys(config);
-  if (const Json *outer = config.peek("rope_theta"))
-    inner.restates("rope_theta", *outer, "'rope_theta'");
-  return {.theta = readForBlock(config.has("rope_theta") ? config : inner,
-                                "rope_theta", block, 10000),
+  Keys parameters = config.object("rope_parameters");
+  if (parameters.has(types[block])) {
+    config.provenance({"partial_rotary_factors"});
+    if (scaled.empty())
+      scaled = {"full_attention"};
+    return {.share = 1,
+            .isScaled = llvm::is_contained(scaled, types[block]),
+            .layerType = types[block]};
+  }
+  // With StepFun's own code, transformers 5 moves the list in with the scaling.
+  Keys owner = config;
+  for (Keys inner : {config.object("rope_scaling"), parameters}) {
+    if (const Json *list = owner.peek("rope_theta"))
+      inner.restates("rope_theta", *list, "'rope_theta'");
+    else
+      owner = inner;
+  }
+  return {.theta = readForBlock(owner, "rope_theta", block, 10000),
           .share = readForBlock(config, "partial_rotary_factors", block, 1),
           .isScaled =
               scaled.empty() || llvm::is_contained(scaled, types[block])};
 }
 
-/// MLX moves all of it under `mlp`. vLLM nests the shared expert in `moe`, and
-/// configs use either name for that.
+namespace {
+/// The names of a mixture's modules, within its block.
+struct Names {
+  StringRef experts, router, routerBias, shared;
+};
+} // namespace
+
+static constexpr Names kStepFun = {"moe.", "moe.gate", "moe.router_bias",
+                                   "share_expert."},
+                       kMlx = {"mlp.", "mlp.gate.gate", "mlp.gate.router_bias",
+                               "share_expert."},
+                       kTransformers = {"mlp.", "mlp.gate",
+                                        "mlp.gate.e_score_correction_bias",
+                                        "mlp.shared_experts."};
+
 static Step addMixture(Decoder &decoder, const std::string &block,
                        int64_t index, const Storage &storage,
                        Decoder::Mlp mlp) {
   Keys config = decoder.config;
-  bool isMlx = !decoder.hasGainsLessOne;
-  std::string prefix = block + (isMlx ? "mlp." : "moe."),
-              routing = isMlx ? prefix + "gate." : prefix;
-  int64_t count = config.integer("moe_num_experts", 1, kMaxRepeats);
-  Step router = decoder.linear(routing + "gate", count, decoder.hidden);
+  Names names = decoder.hasGainsLessOne ? kStepFun : kMlx;
+  if (storage.hasTensorUnder(decoder.part,
+                             block + kTransformers.routerBias.str()))
+    names = kTransformers;
+  std::string prefix = block + names.experts.str(),
+              routerBias = block + names.routerBias.str();
+  int64_t count = config.integer(
+      chooseSynonym(
+          config, {"moe_num_experts", "n_routed_experts", "num_local_experts"}),
+      1, kMaxRepeats);
+  Step router =
+      decoder.linear(block + names.router.str(), count, decoder.hidden);
   Experts experts(decoder, prefix, storage, count,
                   config.dimension("moe_intermediate_size"));
-  mlp.width = config.dimension("share_expert_dim");
+  mlp.width = config.dimension(
+      chooseSynonym(config, {"share_expert_dim", "share_expert_dims"}));
+  // MLX and vLLM nest the shared expert, and configs use either name for it.
   mlp.alias = prefix + "share_expert.";
-  Step shared = decoder.addMlp(block + "share_expert.", mlp);
+  Step shared = decoder.addMlp(block + names.shared.str(), mlp);
 
   return [=](Graph &graph, Value x) mutable {
     Value scores = graph.activate(Combiner::Sigmoid, router(graph, x)),
           always = shared(graph, x);
-    Value routed =
-        experts.apply(graph, x,
-                      {.scores = scores,
-                       .ranks = graph.add(
-                           scores, graph.array(routing + "router_bias", count)),
-                       .countKey = "moe_top_k",
-                       .normalize = config.boolean("norm_expert_weight", true),
-                       .scale = config.real("moe_router_scaling_factor")},
-                      readForBlock(config, "swiglu_limits", index, 0));
+    Value routed = experts.apply(
+        graph, x,
+        {.scores = scores,
+         .ranks = graph.add(scores, graph.array(routerBias, count)),
+         .countKey =
+             chooseSynonym(config, {"moe_top_k", "num_experts_per_tok"}),
+         .normalize = config.boolean("norm_expert_weight", true),
+         .scale = config.real("moe_router_scaling_factor")},
+        readForBlock(config, "swiglu_limits", index, 0));
     return graph.add(routed, always);
   };
 }
@@ -140,27 +224,29 @@ std::vector<ModelPart> qfuse::declareStep35(Keys config,
   // MLX adds the one as it renames the tensors.
   decoder.hasGainsLessOne =
       !storage.expectsMlxNames && !storage.findTensor(".mlp.gate.gate.");
-  Decoder::Heads full = readHeads(config, 128), sliding = full;
-  if (config.has("attention_other_setting"))
-    sliding = readHeads(config.object("attention_other_setting"), full.size);
   std::vector<std::string> types = config.strings("layer_types");
+  auto areFull =
+      llvm::map_to_vector(llvm::seq(decoder.blocks), [&](int64_t index) {
+        return index < std::ssize(types) ? types[index] != "sliding_attention"
+                                         : index % 4 == 0;
+      });
+  std::vector<Decoder::Heads> heads = readHeadsOfBlocks(config, areFull);
   std::set<int64_t> expertBlocks = readExpertBlocks(config);
   bool hasGates = config.boolean("use_head_wise_attn_gate", true);
 
   decoder.reserve({"sliding_window", "swiglu_limits", "moe_top_k",
-                   "norm_expert_weight", "moe_router_scaling_factor"});
+                   "num_experts_per_tok", "norm_expert_weight",
+                   "moe_router_scaling_factor"});
 
   decoder.addEnds(config.boolean("tie_word_embeddings", false));
   decoder.forEachBlock([&](const std::string &block, int64_t index) {
-    bool isFull = index < std::ssize(types) ? types[index] == "full_attention"
-                                            : index % 4 == 0;
     Decoder::Attention attention{
-        .heads = isFull ? full : sliding,
+        .heads = heads[index],
         .hasNorms = true,
         .gates =
             hasGates ? Decoder::Attention::PerHead : Decoder::Attention::None,
         .readRope = std::bind_front(readRope, config, index, decoder.blocks)};
-    if (!isFull)
+    if (!areFull[index])
       attention.readWindow = [config]() mutable {
         return config.integer("sliding_window", 1, INT32_MAX);
       };
@@ -181,4 +267,20 @@ std::vector<ModelPart> qfuse::declareStep35(Keys config,
     decoder.part.spares.push_back(
         formatv("model.layers.{0}.", decoder.blocks + index));
   return {decoder.finish()};
+}
+
+/// transformers gives this decoder a head only inside Step-3.7, whose vision
+/// tower has no forward pass here.
+std::vector<ModelPart> qfuse::declareStep37(Keys config,
+                                            const Storage &storage) {
+  Keys text = config.object("text_config");
+  std::vector<ModelPart> parts = declareStep35(text, storage);
+  config.provenance(
+      {"projector_bias", "understand_projector_stride", "vision_config"});
+  llvm::append_range(parts.front().spares,
+                     ArrayRef<const char *>{
+                         "vision_model.", "model.vision_model.",
+                         "vit_large_projector", "model.multi_modal_projector"});
+  checkOuterKeys(parts.front(), config, text);
+  return parts;
 }

@@ -18,7 +18,10 @@ static constexpr StringLiteral kHarmless =
     R"(^_|_version$|_token_id$|dropout|pdrop|^return_|^task_|^quantiz|^compression_|)"
     R"(^output_(attentions|hidden_states|past|router_logits|scores)$|)"
     R"(^router_aux_loss_coef$|^drop_path_rate$|^initializer_factor$|^mtp_|)"
-    R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16|flash_attn)$|)"
+    R"(_dtype$|_token_(index|len)$|_token$|_loss(_|$)|^gradient_checkpointing|^fuse_|)"
+    R"(^(use_)?flash_att|^(attn_impl|max_window_layers|name_or_path|num_labels|)"
+    R"(max_new_tokens|max_seq_len|max_sequence_length|model_max_length|seq_length)$|)"
+    R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16)$|)"
     R"(^(architectures|auto_map|dtype|torch_dtype|initializer_range|pretraining_tp|)"
     R"(model_type|tie_word_embeddings|tokenizer_class|is_llama_config|id2label|)"
     R"(label2id|problem_type|prefix|torchscript|is_decoder|finetuning_task|)"
@@ -30,16 +33,34 @@ static constexpr StringLiteral kHarmless =
 static constexpr StringLiteral kMathematical =
     "softcap|multiplier|scal|rope|rotary|window|alibi|norm|clip|activation|"
     "expert|attention|attn|causal|residual|layer_types|logit|position_emb|"
-    "parallel_block";
+    "parallel_block|per_layer_config|bidirectional|nope|sink|swiglu_limit";
 
 /// Other keys switch something on, and are harmless when false.
 static constexpr StringLiteral kOnByDefault =
     "(^|_)(rope|rotary|causal|rotary_emb[a-z]*|pos_emb[a-z]*)$|^scale_attn_"
     "weights$";
 
+/// Factors that do nothing at 1, and sizes of modules that are absent at 0. An
+/// attention's multiplier stands in the place of 1 / sqrt(head size).
+static constexpr StringLiteral kIdleAtOne =
+    "^(?!.*(attention|attn|query|depth)).*(multiplier|scale|scaling(_factor)?|"
+    "rope_ratio)$";
+static constexpr StringLiteral kIdleAtZero = "expert|softcap";
+
+/// Text asks for something only under such a name. Elsewhere it is a remark.
+static constexpr StringLiteral kChoice =
+    "^[a-z]+$|(type|mode|style|variant|method|fn|func|function|activation)$";
+
 static bool matches(StringRef pattern, StringRef key) {
   return llvm::expectedToOptional(cantFail(Regex::compile(pattern)).search(key))
       .value_or(false);
+}
+
+/// Whether the value asks for what a model without that key does.
+static bool isIdle(StringRef key, const Json &value) {
+  return value == false || value == "rope" || value == "rotary" ||
+         value.empty() || (value == 1 && matches(kIdleAtOne, key)) ||
+         (value == 0 && matches(kIdleAtZero, key));
 }
 
 void qfuse::checkOuterKeys(ModelPart &part, Keys outer, Keys inner) {
@@ -65,10 +86,10 @@ void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {
       config.reject(
           key,
           "is false, and qfuse does not support that in this architecture");
-    if (!value || *value == false || *value == "rope" || *value == "rotary" ||
-        matches(kHarmless, key))
+    if (!value || isIdle(key, *value) || matches(kHarmless, key))
       continue;
-    if (matches(kMathematical, key))
+    if (matches(kMathematical, key) &&
+        (!value->is_string() || matches(kChoice, key)))
       config.refuse(key, "it in this architecture");
     else
       unknown.push_back("'" + config.pathOf(key) + "'");

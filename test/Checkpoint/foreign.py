@@ -50,6 +50,24 @@ for name in ("adapter_model", "adapters", "pytorch_lora_weights"):
     refused({"model.safetensors": whole, f"{name}.safetensors": whole}, "an adapter")
 assert plan(save({"mixture-of-8-experts.safetensors": whole, "adapters.py": b"x"}))["layers"]
 
+# Whoever asks for a model's outputs learns what the input is instead.
+factors = {f"base_model.model.a.lora_{half}.weight": ("F32", np.ones((4, 4))) for half in "AB"}
+unmerged = c.llama_block() | {"model.embed_tokens": c.dense(8, 64)}
+unmerged["model.layers.0.mlp.up_proj.base_layer"] = unmerged.pop("model.layers.0.mlp.up_proj")
+unmerged["model.layers.0.mlp.up_proj.lora_A.default"] = c.dense(4, 64)
+for config, stored, phrase in (
+    ({}, factors, "this is an adapter"),
+    (c.TIED_LLAMA | MLX, c.tensors_of(unmerged), "holds an adapter"),
+    (MLX | {"model_type": "gemma2"}, tensors, '"gemma2", an architecture that qfuse does not know'),
+    (MLX | {"model_type": "llama"}, tensors, "'hidden_size' is missing"),
+    (None, c.tensors_of({"a": c.dense(4, 4)}), "no config.json tells its architecture"),
+):
+    folder = c.save(next(folders), config, stored)
+    if config is None:
+        (folder / "config.json").unlink()
+    error = qfuse("plan", folder, "--outputs=logits", status=1).stderr.partition("error:")[2]
+    assert phrase in error and "--outputs" not in error, error
+
 # A pickle beside safetensors is left alone, and a header's length may look like a pickle's start.
 size = int.from_bytes(whole[:8], "little")
 padded = b"\x80\x02" + bytes(6) + whole[8 : 8 + size].ljust(0x280) + whole[8 + size :]

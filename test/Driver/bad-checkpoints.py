@@ -55,8 +55,6 @@ refused(save(MLX, good), "offset 'bias', not 'none'", flags=["--set=k=offset:non
 short = save({**AUTOROUND, "group_size": 128}, {"l.0": c.gptq(8, 192, 4, 128)})
 refused(short, "'l.0' is stored in groups of 128", flags=["--set=l=group:96"])
 refused(save({"quantization": {**MLX["quantization"], "k": False}}, good), "'k'", "several ways")
-gpt2 = {"model_type": "gpt2", "quantization_config": AUTOROUND}
-refused(save(gpt2, {"h.0.c_proj": c.dense(8, 8)}), "'h.0.c_proj.weight' is a Conv1D")
 
 # 4 bits in groups of 32 look like 2 bits in groups of 64, until K is known.
 odd = {"q": c.mlx(8, 128, 4, 32)}

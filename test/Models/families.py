@@ -1,6 +1,7 @@
 # REQUIRES: numpy
 # RUN: %python %s %t qwen3.5-vision qwen3.5-moe-mlx qwen3.5-moe-fused qwen3-moe-mixed \
-# RUN:   step3.5-mlx qwen3-vl-tower internvl-int8 internvl-rms-tower
+# RUN:   step3.5-mlx step3.5-transformers step3.5-transformers-fused qwen3-vl-tower \
+# RUN:   internvl-int8 internvl-rms-tower
 """usage: families.py SCRATCH [CASE...]
 
 Qwen3.5, the mixtures of experts and the models that see, against their reference implementations.

@@ -3,6 +3,7 @@
 """What would change the mathematics is honoured or refused, and never keeps the layers back."""
 
 import json
+import shutil
 
 import numpy as np
 from checkpoints import save, tensors_of
@@ -21,6 +22,7 @@ def check_refused(folder, message):
     qfuse("plan", folder)
 
 
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 REFUSED = [
     ({"hidden_act": "mish"}, "'hidden_act' is \"mish\""),
     ({"rope_scaling": {"rope_type": "longrope"}}, "'rope_scaling.rope_type'"),
@@ -39,6 +41,14 @@ REFUSED = [
     ({"position_embedding_type": "alibi"}, "'position_embedding_type'"),
     ({"rope_scaling": {"factor": 4.0}}, "'rope_scaling.factor'"),
     ({"rms_norm_eps": "small"}, "'rms_norm_eps'"),
+    ({"rms_norm_eps": float("nan")}, "'rms_norm_eps' is NaN"),
+    ({"rope_theta": float("inf")}, "'rope_theta' is infinite"),
+    ({"rope_scaling": YARN, "rope_parameters": YARN | {"factor": 2}}, "'rope_parameters.factor'"),
+    ({"rope_scaling": YARN, "rope_parameters": {"type": "linear"}}, "'rope_scaling.rope_type' is"),
+    ({"per_layer_config": {"1": {"rms_norm_eps": 1}}}, "'per_layer_config'"),
+    ({"attention_multiplier": 1.0}, "'attention_multiplier'"),
+    ({"query_pre_attn_scalar": 32}, "'query_pre_attn_scalar'"),
+    ({"use_qk_norm": True}, "'use_qk_norm'"),
 ]
 for index, (keys, message) in enumerate(REFUSED):
     check_refused(save_decoder(scratch / f"refused{index}", "llama", **keys), message)
@@ -65,8 +75,37 @@ assert "warning" in log and "leaves out 'model.embed_norm', 'model.layers." in l
 
 harmless = {"rope_interleaved": False, "sliding_window": None, "use_cache": True, "top_k": 5}
 assert imported(save_decoder(scratch / "harmless", "llama", **harmless)).stderr == ""
-log = imported(save_decoder(scratch / "unknown", "llama", flavour="mint")).stderr
-assert "warning" in log and "'flavour'" in log
+log = imported(save_decoder(scratch / "unknown", "llama", flavour=1, my_norm="ours")).stderr
+assert "warning" in log and "'flavour', 'my_norm'" in log
+
+
+def graph(name, **keys):
+    shutil.rmtree(scratch / "graph", ignore_errors=True)
+    done = imported(save_decoder(scratch / "graph", name, **keys))
+    assert "warning" not in done.stderr, done.stderr
+    return done.stdout
+
+
+# A model card's `rope_scaling` is added to a config that transformers 5 has saved.
+plain = {"rope_type": "default", "rope_theta": 1e6}
+yarn = graph("llama", rope_scaling=YARN, rope_theta=1e6)
+for keys in (
+    {"rope_scaling": YARN, "rope_parameters": plain},
+    {"rope_scaling": YARN, "rope_parameters": plain | YARN},
+    {"rope_parameters": plain | YARN | {"attn_factor": 0.878, "low_freq_factor": 1.0}},
+):
+    assert graph("llama", **keys, rope_theta=None) == yarn, keys
+
+for name, keys in (
+    ("llama", {"sliding_window": 256, "max_window_layers": 3, "layer_types": ["attention"] * 3}),
+    ("llama", {"sliding_window": 8, "use_sliding_window": False, "use_flash_attention_2": True}),
+    ("llama", {"embedding_multiplier": 1.0, "query_pre_attn_scalar": 16, "per_layer_config": {}}),
+    ("qwen3", {"use_qk_norm": True, "shared_expert_intermediate_size": 0, "max_seq_len": 99}),
+    ("qwen2", {"dual_chunk_attention_config": {"chunk_size": 256, "local_size": 8}}),
+):
+    assert graph(name, **keys) == graph(name), keys
+chunked = graph("qwen2", dual_chunk_attention_config={"chunk_size": 128, "local_size": 8})
+assert chunked == graph("qwen2", max_position_embeddings=128)
 
 # Null and absent differ, and Qwen's window is off until it is switched on.
 assert "window" not in imported(save_decoder(scratch / "a", "mistral", sliding_window=None)).stdout

@@ -67,10 +67,12 @@ def nest_theta(config):
 
 
 STEP, INTERN, QWEN, MOE = "step3.5-autoround", "internvl-int8", "qwen3-vl-sdnq", "qwen3-moe-mixed"
+SAVED, MROPE = "step3.5-transformers", {"rope_type": "default"}
 IDLE_EXPERTS = {"use_moe": False, "moe_output_scale": 4.0, "num_experts": 8, "use_residual": True}
 for case, edit in (
     (STEP, lambda config: move(config, "rope_scaling", "rope_parameters")),
     (STEP, nest_theta),
+    (QWEN, lambda config: config["text_config"].update(rope_scaling=MROPE)),
     (INTERN, lambda config: move(config, "llm_config", "text_config")),
     (INTERN, lambda config: config["vision_config"].update(IDLE_EXPERTS)),
     (INTERN, lambda config: config.update(use_llm_lora=0, hidden_act=None)),
@@ -86,6 +88,9 @@ for case, path, value, message in (
     (STEP, "moe_router_activation", "softmax", None),
     (STEP, "swiglu_limits", [1.0], None),
     (STEP, "moe_top_k", 500, None),
+    (SAVED, "text_config.per_layer_config.1.sliding_window", 5, None),
+    (SAVED, "text_config.query_pre_attn_scalar", 64, None),
+    (SAVED, "text_config.rope_parameters.full_attention.rope_type", "longrope", None),
     (INTERN, "ps_version", "v1", None),
     (INTERN, "select_layer", 0, None),
     (INTERN, "vision_config.use_moe", True, None),
@@ -101,6 +106,13 @@ for case, path, value, message in (
         config[key] = value
 
     check_refused(change(case, edit), message or f"'{path}'")
+
+# Step-3.5 itself has that config with nothing around it.
+bare = change(SAVED, tensors=dict.fromkeys(names_in(SAVED, "vi(?:sion|t)_")))
+nested = graph(bare)
+config = json.loads((bare / "config.json").read_text())
+(bare / "config.json").write_text(json.dumps(config["text_config"]))
+assert graph(bare) == nested
 
 # Prediction layers neither decide how the experts are named, nor are packed.
 FUSED = "qwen3.5-moe-fused"

@@ -11,8 +11,8 @@ namespace qfuse {
 
 class Checkpoint {
 public:
-  /// Opens a safetensors file, or a folder: the shards that its index names,
-  /// else all its safetensors files. A folder may have none.
+  /// Opens a safetensors file, or the one set of weights that a folder stands
+  /// for. A folder may have none.
   static Expected<Checkpoint> open(StringRef path);
 
   const Tensor *find(StringRef name) const;
@@ -24,8 +24,23 @@ public:
   /// Where its configs lie.
   std::string getFolder() const;
 
+  /// A name as it would be without the trainer's wrappers around the model.
+  /// Those of `tensors` are so already; a config's may not be.
+  std::string unwrap(StringRef name) const;
+
   std::string path;
   std::map<std::string, Tensor, std::less<>> tensors;
+  /// What opening has chosen, for the user to know.
+  std::vector<std::string> notes = {}, warnings = {};
+  /// What the wrappers put before every name. Unset if the names are as stored.
+  std::optional<std::string> wrapper = {};
+
+private:
+  Error add(std::vector<Tensor> more);
+  Error addShards();
+  Error addIndexed(StringRef index, ArrayRef<std::string> files);
+  Error addUnindexed(ArrayRef<std::string> files);
+  Error dropWrappers();
 };
 
 /// `LAYER.PART`, or `LAYER_PART` for a part that starts with that underscore.

@@ -8,7 +8,7 @@
 #ifndef QFUSE_CHECKPOINT_FOREIGN_H
 #define QFUSE_CHECKPOINT_FOREIGN_H
 
-#include "qfuse/Support/Files.h"
+#include "qfuse/Checkpoint/Checkpoint.h"
 
 namespace qfuse {
 
@@ -17,6 +17,11 @@ Error refuseForeignFile(const InputFile &file);
 
 /// Fails for a download in progress, an adapter, or weights of another kind.
 Error refuseForeignFolder(StringRef folder);
+
+/// Whether a tensor or a module is named as a low-rank adapter's are.
+bool isAdapterName(StringRef name);
+/// Fails for an adapter under any file name.
+Error refuseAdapter(const Checkpoint &checkpoint);
 
 } // namespace qfuse
 

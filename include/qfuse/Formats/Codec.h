@@ -98,6 +98,8 @@ extern const Codec kGptqCodec, kGptqV2Codec;
 extern const Codec kAwqGemmCodec, kAwqGemvCodec, kAwqFastCodec;
 extern const Codec kCompressedTensorsCodec, kBitsandbytesCodec, kModelOptCodec;
 extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec;
+/// Floats of K x N, as GPT-2's Conv1D stores them.
+extern const Codec kTransposedCodec;
 /// Floats that only an architecture shows to be a layer: a tensor without
 /// ".weight", and convolutions. Both of the latter read with the channels
 /// first.

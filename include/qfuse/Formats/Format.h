@@ -97,6 +97,10 @@ std::string locateSettings(const Json &root);
 Expected<QuantConfig> importConfig(const Document &document, StringRef format,
                                    KeyLedger &ledger, Log &log);
 
+/// The config that a checkpoint of ComfyUI would have; none for any other.
+Expected<std::optional<Document>>
+inferComfyUiConfig(const Checkpoint &checkpoint);
+
 /// The codec whose conventions `plan` assumes where there are no tensors.
 const Codec *findUsualCodec(StringRef format);
 

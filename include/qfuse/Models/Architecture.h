@@ -49,7 +49,6 @@ struct ForwardPass {
   struct Setting {
     /// The config's file.
     StringRef source;
-    /// Those that other files give.
     const std::vector<int32_t> &stopTokens;
     const Outputs &outputs;
     Log &log;
@@ -85,7 +84,7 @@ struct ModelPart {
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
-  /// The starts of the names of prediction layers, which nothing runs.
+  /// The starts of the names of what nothing runs, such as prediction layers.
   std::vector<std::string> spares = {};
   ForwardPass forward = {};
 
@@ -127,8 +126,8 @@ struct Architecture {
   std::shared_ptr<KeyLedger> ledger;
 };
 
-/// From `eos_token_id`, which is one id or a list.
-std::vector<int32_t> readStopTokens(Keys config);
+/// The config's `model_type`; empty if it has none.
+std::string getArchitectureName(const Json &config);
 
 /// Whether the config's `model_type` is one that we have a description of.
 bool isKnownArchitecture(const Json &config);
@@ -157,7 +156,7 @@ ArrayRef<Preset> getPresets();
 // The architectures. Errors go to the ledger behind `config`.
 using Declare = std::vector<ModelPart>(Keys config, const Storage &storage);
 Declare declareLlama, declareInternLm2, declareInternVl, declareQwen3Moe,
-    declareQwen3Vl, declareQwen35, declareStep35;
+    declareQwen3Vl, declareQwen35, declareStep35, declareStep37;
 
 } // namespace qfuse
 

@@ -14,14 +14,14 @@ struct RopeSetting {
   std::optional<double> theta = {};
   /// Allows `partial_rotary_factor`, and is its default.
   std::optional<double> share = {};
-  /// Whether the object of RoPE's keys applies.
+  /// Whether the config's scaling applies.
   bool isScaled = true;
+  /// Set if `rope_parameters` has an object for each type of block.
+  std::string layerType = {};
   /// Makes it multimodal, and is the default of `mrope_section`.
   SmallVector<int64_t, 3> sections = {};
 };
 
-/// The object of RoPE's keys, under its old name or its new.
-Keys findRopeKeys(Keys config);
 mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
                           int64_t maxPositions, const RopeSetting &setting);
 

@@ -14,11 +14,6 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-/// How the config spells the rule; null for one of the format's own.
-static StringAttr getSpelling(RuleOp rule) {
-  return rule.getEntry() ? rule.getEntryAttr() : rule.getNameAttr();
-}
-
 /// Warns of the entries that have a layer's name, or a part of it between dots,
 /// in another letter case.
 static void warnOfCase(ModuleOp module, ArrayRef<Attribute> entries) {
@@ -63,19 +58,13 @@ void FindUnmatched::runOnOperation() {
   if (!matches)
     return signalPassFailure();
 
-  llvm::DenseSet<std::pair<StringAttr, StringAttr>> matched;
-  for (RuleOp rule : matches->used)
-    matched.insert({rule.getOriginAttr(), getSpelling(rule)});
   llvm::SetVector<Attribute> unmatched;
-  for (RuleOp rule : module.getOps<RuleOp>()) {
-    StringAttr spelling = getSpelling(rule);
-    if (!spelling || matched.contains({rule.getOriginAttr(), spelling}))
-      continue;
+  for (RuleOp rule : matches->findUnmatched(module)) {
     if (rule.getStrength() == Strength::Override) {
       emitError(rule.getLoc()) << rule.describe() << " matches no layer";
       return signalPassFailure();
     }
-    unmatched.insert(spelling);
+    unmatched.insert(getSpelling(rule));
   }
   warnOfCase(module, unmatched.getArrayRef());
   getDialect(module).getUnmatchedAttrHelper().setAttr(

@@ -149,6 +149,20 @@ std::optional<RuleMatches> RuleMatches::compute(ModuleOp module) {
   return std::nullopt;
 }
 
+StringAttr qfuse::getSpelling(RuleOp rule) {
+  return rule.getEntry() ? rule.getEntryAttr() : rule.getNameAttr();
+}
+
+SmallVector<RuleOp> RuleMatches::findUnmatched(ModuleOp module) const {
+  llvm::DenseSet<std::pair<StringAttr, StringAttr>> matched;
+  for (RuleOp rule : used)
+    matched.insert({rule.getOriginAttr(), getSpelling(rule)});
+  return llvm::filter_to_vector(module.getOps<RuleOp>(), [&](RuleOp rule) {
+    return getSpelling(rule) &&
+           !matched.contains({rule.getOriginAttr(), getSpelling(rule)});
+  });
+}
+
 Decision Decision::of(ParamOp param) {
   ChoiceAttr choice = param.getChoiceAttr();
   if (!choice)

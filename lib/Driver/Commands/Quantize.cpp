@@ -77,6 +77,11 @@ Error qfuse::quantize(Compilation &compilation, StringRef folder,
   for (const StoredModule &module : modules) {
     const Layer &first = module.first();
     ParamOp param = first.param;
+    if (param.getCodec() == kTransposedCodec.name)
+      return fail(
+          "{0}: '{1}' is a Conv1D, which the formats' loaders read in "
+          "different ways\nnote: 'qfuse compile' applies --config to it",
+          checkpoint->path, module.name);
     written.layers.push_back({module.name, param.getKind(), first.n,
                               first.layout.k, param.getBias(), first.scheme()});
     if (module.isDense())

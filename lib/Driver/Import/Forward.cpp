@@ -61,8 +61,8 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
         })) {
       if (isWanted && !flag.empty())
         return fail(
-            "--outputs needs a forward pass of the {0} that {1} describes, "
-            "and the input does not cover all of that",
+            "the input does not cover all of the {0} that {1} describes, so "
+            "that has no forward pass",
             part.description, architecture.source);
       continue;
     }

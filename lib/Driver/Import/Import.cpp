@@ -2,9 +2,11 @@
 
 #include "qfuse/Driver/Import/Import.h"
 
+#include "qfuse/Checkpoint/StopTokens.h"
 #include "qfuse/Driver/Import/Sources.h"
 #include "qfuse/Support/Names.h"
 #include "qfuse/Support/Regex.h"
+#include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;
@@ -54,25 +56,19 @@ static Error dropForeignLayers(Imported &imported,
       });
 }
 
-/// GPT-2's Conv1D stores K x N, and a square one would pass for N x K. MLX
-/// transposes them when it converts.
-static void refuseConv1d(Imported &imported, const Json &model) {
-  if (model.value("model_type", Json()) != "gpt2" ||
-      imported.config.format == "mlx")
-    return;
-  for (auto &[name, layer] : imported.inventory.layers)
-    if (layer.codec == &kDenseCodec &&
-        StringRef(name).rsplit('.').second.starts_with("c_"))
-      layer.problem = formatv(
-          "{0}: '{1}.weight' is a Conv1D, and qfuse does not support its "
-          "transposed storage",
-          imported.inventory.checkpointPath, name);
-}
-
 static bool usesCodec(const Inventory &inventory, const Codec *codec) {
   return llvm::any_of(inventory.layers, [&](const auto &layer) {
     return layer.second.codec == codec;
   });
+}
+
+/// A quantizer that ran inside a wrapper has its names in the config too.
+static void unwrapNames(QuantConfig &config, const Checkpoint &checkpoint) {
+  for (Rule &rule : config.rules)
+    if (rule.name)
+      rule.name = checkpoint.unwrap(*rule.name);
+  for (ListedLayer &layer : config.layers)
+    layer.name = checkpoint.unwrap(layer.name);
 }
 
 /// Only a config that the user names is applied: one that lies beside float
@@ -80,8 +76,11 @@ static bool usesCodec(const Inventory &inventory, const Codec *codec) {
 static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
                         const Sources &sources, const ImportOptions &options,
                         Log &log) {
-  const QuantConfig &config = imported.config;
-  QFUSE_TRY(imported.inventory.addTensors(checkpoint, config));
+  QuantConfig &config = imported.config;
+  unwrapNames(config, checkpoint);
+  QFUSE_TRY(imported.inventory.addTensors(
+      checkpoint, config,
+      sources.model ? getArchitectureName(sources.model->root) : ""));
   if (options.config.empty() || !sources.quantization ||
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))
@@ -115,11 +114,23 @@ static void skipUnfitLayers(Imported &imported, Log &log) {
   for (const std::string &name : bare)
     skips.push_back(
         {.action = RuleAction::Skip, .origin = "fused experts", .name = name});
-  for (const auto &[name, layer] : imported.inventory.layers)
-    if (config.leavesDense && config.leavesDense(layer.n, layer.k))
-      skips.push_back({.action = RuleAction::Skip,
-                       .origin = "the format's writer skips this shape",
-                       .name = name});
+  std::vector<std::string> unfit;
+  for (const auto &[name, layer] : imported.inventory.layers) {
+    if (!config.leavesDense || !config.leavesDense(layer.n, layer.k))
+      continue;
+    skips.push_back({.action = RuleAction::Skip,
+                     .origin = "the format's writer skips this shape",
+                     .name = name});
+    if (layer.kind == LayerKind::Linear)
+      unfit.push_back(name);
+  }
+  if (!unfit.empty())
+    log.warning(formatv("{0}: {1} of {2} stay dense, since the format's writer "
+                        "skips their shapes: {3}\nnote: --set "
+                        "'PATTERN=bits:4' quantizes them all the same",
+                        imported.origin, unfit.size(),
+                        counted(std::ssize(imported.inventory.layers), "layer"),
+                        summarizeNames(unfit)));
   config.rules.insert(config.rules.begin(), skips.begin(), skips.end());
 }
 
@@ -186,11 +197,43 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
                   ", which the tensors cannot confirm; --model-config takes "
                   "the model's own config.json");
   }
-  if (!imported.forward && !options.outputs.empty())
-    return fail(
-        "{0}: --outputs needs a forward pass, and there are just layers",
-        options.input);
   return Error::success();
+}
+
+/// A model's other files lie beside its tensors, or beside its config.json.
+static Error addStopTokens(ChosenForward &forward,
+                           const std::optional<Checkpoint> &checkpoint,
+                           Log &log) {
+  const Architecture &architecture = forward.architecture;
+  std::vector<std::string> folders;
+  if (checkpoint)
+    folders.push_back(checkpoint->getFolder());
+  if (StringRef home = architecture.source;
+      home.consume_back("config.json") &&
+      (home.empty() || home.ends_with("/")) &&
+      !(checkpoint && llvm::sys::fs::equivalent(home + ".", folders.front())))
+    folders.push_back(home.empty() ? "." : home.drop_back().str());
+  return readStopTokens({architecture.source, *architecture.config}, folders,
+                        log)
+      .moveInto(forward.stopTokens);
+}
+
+/// For a user who wants outputs: what the input is instead of a whole model.
+static Error explainMissingForward(const ImportOptions &options,
+                                   const Sources &sources) {
+  if (options.layersOnly || !options.only.empty() || options.model == "none")
+    return fail("{0}: --outputs needs a forward pass, which the other flags or "
+                "the target leave out",
+                options.input);
+  if (!sources.model)
+    return fail("{0}: no config.json tells its architecture, so it has layers "
+                "but no forward pass\nnote: --model-config names one",
+                options.input);
+  if (Error error = readArchitecture(*sources.model).takeError())
+    return fail("{0}\nnote: its layers can be compiled, but not run as a model",
+                toString(std::move(error)));
+  return fail("{0}: it does not cover the model that {1} describes",
+              options.input, sources.model->path);
 }
 
 std::vector<StringRef> Imported::getUnreproduced() const {
@@ -223,14 +266,10 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     QFUSE_TRY(
         addTensors(imported, *imported.checkpoint, sources, options, log));
   QFUSE_TRY(takeInventory(imported, options, models, log));
-  if (imported.forward && sources.generation) {
-    KeyLedger ledger(sources.generation->path);
-    imported.forward->stopTokens =
-        readStopTokens(Keys(ledger, sources.generation->root));
-    QFUSE_TRY(ledger.takeError());
-  }
-  if (sources.model)
-    refuseConv1d(imported, sources.model->root);
+  if (imported.forward)
+    QFUSE_TRY(addStopTokens(*imported.forward, imported.checkpoint, log));
+  else if (!options.outputs.empty())
+    return explainMissingForward(options, sources);
   QFUSE_TRY(dropForeignLayers(imported, options));
   if (imported.rounding)
     skipUnfitLayers(imported, log);

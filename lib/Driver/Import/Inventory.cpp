@@ -2,6 +2,7 @@
 
 #include "qfuse/Driver/Import/Inventory.h"
 
+#include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Support/Names.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -24,6 +25,10 @@ void Inventory::noteMissing(const DeclaredLayer &declared, StringRef source) {
   layers[declared.name].problem =
       formatv("{0}: missing tensor '{1}'{2}, which {3} implies", checkpointPath,
               getTensorName(declared.name, weightPart), either, source);
+  if (declared.isVocabulary && declared.kind == LayerKind::Linear)
+    layers[declared.name].problem +=
+        "\nnote: a model that was saved without its head compiles with "
+        "--outputs hidden:-1";
 }
 
 /// `log` is null unless the source is an architecture.
@@ -150,12 +155,14 @@ Error Inventory::addArchitecture(const Architecture &architecture,
   if (checkpointPath.empty() && isComplete && known > 0 && !undeclared.empty())
     return fail("{0} does not have the layers {1}", architecture.source,
                 strangers);
+  std::string notes =
+      undeclared.empty() ? "" : "\nnote: it does not expect " + strangers;
+  notes += llvm::any_of(undeclared, isAdapterName)
+               ? "\nnote: the model holds an adapter; merge that first"
+               : "\nnote: --model none compiles just the layers that are there";
   for (auto &[name, layer] : layers)
     if (!layer.codec && !layer.problem.empty())
-      layer.problem +=
-          (undeclared.empty() ? ""
-                              : "\nnote: it does not expect " + strangers) +
-          "\nnote: --model none compiles just the layers that are there";
+      layer.problem += notes;
   isComplete = true;
   return Error::success();
 }

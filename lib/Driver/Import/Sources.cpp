@@ -24,7 +24,7 @@ static bool decidesAnything(const Document &document, StringRef key) {
 static bool agree(const Json &a, const Json &b) {
   if (a.is_string() && b.is_string())
     return StringRef(a.dump()).equals_insensitive(b.dump());
-  return a.is_null() || b.is_null() || SortedJson(a) == SortedJson(b);
+  return a.is_null() || b.is_null() || isSame(a, b);
 }
 
 /// A sidecar may repeat the config or add to it, but not contradict it.
@@ -121,8 +121,7 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
     // These are large, and their keys are words.
     bool isOtherData = name == "tokenizer.json" || name == "vocab.json" ||
                        name.ends_with(".index.json");
-    if (isOtherData || (!wantsQuantization && name != "config.json" &&
-                        name != "generation_config.json"))
+    if (isOtherData || (!wantsQuantization && name != "config.json"))
       continue;
     Expected<Document> document = Document::load(file);
     if (!document && isNamedLikeConfig(file))
@@ -133,25 +132,10 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
     }
     if (name == "config.json")
       sources.model = *document;
-    if (name == "generation_config.json")
-      sources.generation = *document;
     if (wantsQuantization)
       QFUSE_TRY(
           considerConfig(std::move(*document), sources.quantization, log));
   }
-  return Error::success();
-}
-
-static Error warnOfUnreadFiles(const Checkpoint &checkpoint, Log &log) {
-  llvm::StringSet<> read;
-  for (const auto &[name, tensor] : checkpoint.tensors)
-    read.insert(tensor.file->path);
-  QFUSE_ASSIGN(std::vector<std::string> files,
-               listFiles(checkpoint.path, ".safetensors"));
-  for (const std::string &file : files)
-    if (!read.contains(file))
-      log.warning(file +
-                  ": no tensor is taken from it; the shard index must list it");
   return Error::success();
 }
 
@@ -161,10 +145,12 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
   bool isFolder = fs::is_directory(input);
   if (isFolder || input.ends_with(".safetensors")) {
     QFUSE_ASSIGN(Checkpoint checkpoint, Checkpoint::open(input));
-    if (isFolder)
-      QFUSE_TRY(checkpoint.tensors.empty()
-                    ? refusePipeline(input)
-                    : warnOfUnreadFiles(checkpoint, log));
+    if (isFolder && checkpoint.tensors.empty())
+      QFUSE_TRY(refusePipeline(input));
+    for (const std::string &note : checkpoint.notes)
+      log.note(note);
+    for (const std::string &warning : checkpoint.warnings)
+      log.warning(warning);
     QFUSE_TRY(findConfigs(checkpoint.getFolder(), options.config.empty(),
                           sources, log));
     if (!checkpoint.tensors.empty())
@@ -185,6 +171,9 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
   }
   if (!sources.quantization && !sources.checkpoint)
     sources.quantization = sources.model;
+  if (!sources.quantization && sources.checkpoint) {
+    QFUSE_ASSIGN(sources.quantization, inferComfyUiConfig(*sources.checkpoint));
+  }
   sources.format = options.format;
   if (sources.format.empty() && sources.checkpoint && sources.quantization &&
       sources.quantization->root.contains("quantization") &&

@@ -49,6 +49,31 @@ static const Codec *classify(StringRef module, const Parts &parts,
   return found;
 }
 
+static bool isNamedLikeConv1d(StringRef module) {
+  return llvm::is_contained({"c_attn", "q_attn", "c_proj", "c_fc"},
+                            module.substr(module.rfind('.') + 1));
+}
+
+/// GPT-2's Conv1D stores K x N, and other models have linears of the same
+/// names. A square one shows nothing, so the biases of the others decide.
+static bool holdsConv1d(const std::map<StringRef, Parts> &modules,
+                        StringRef modelType) {
+  for (const auto &[module, parts] : modules) {
+    if (!isNamedLikeConv1d(module) || !parts.contains("weight"))
+      continue;
+    // MLX transposes them all when it converts.
+    const Tensor &weight = *parts.at("weight");
+    if (weight.dtype == "U32")
+      return false;
+    if (weight.floatKind() && weight.shape.size() == 2 &&
+        weight.shape[0] != weight.shape[1] && parts.contains("bias"))
+      return parts.at("bias")->shape == Shape{weight.shape[1]};
+  }
+  return llvm::is_contained(
+      {"gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"},
+      modelType);
+}
+
 static const Tensor &findWeight(const Parts &parts) {
   return *llvm::max_element(parts, [](const auto &a, const auto &b) {
             return a.second->bytes < b.second->bytes;
@@ -118,7 +143,7 @@ static Error describe(const Checkpoint &checkpoint, StringRef name,
 }
 
 Error Inventory::addTensors(const Checkpoint &checkpoint,
-                            const QuantConfig &config) {
+                            const QuantConfig &config, StringRef modelType) {
   const Codec *quantized = config.codec;
   checkpointPath = checkpoint.path;
   isComplete = true;
@@ -130,8 +155,11 @@ Error Inventory::addTensors(const Checkpoint &checkpoint,
     modules[module][part] = &tensor;
   }
 
+  bool hasConv1d = holdsConv1d(modules, modelType);
   for (const auto &[module, parts] : modules) {
     const Codec *codec = classify(module, parts, quantized);
+    if (hasConv1d && codec == &kDenseCodec && isNamedLikeConv1d(module))
+      codec = &kTransposedCodec;
     const Shape &shape = findWeight(parts).shape;
     bool isStack = codec && codec->stacks && shape.size() >= 3 &&
                    shape[0] > 0 && shape[0] < kMaxLayers;

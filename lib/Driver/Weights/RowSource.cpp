@@ -99,12 +99,15 @@ static Error checkFloats(const Rows &rows, const Tensor &weight) {
   return Error::success();
 }
 
-static Error readAndRound(const Codec &target, const RowRequest &request,
-                          Rows &rows) {
+static Error readAndRound(const Codec &floats, const Codec &target,
+                          const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
   QFUSE_TRY(weight.expectFloat().takeError());
-  QFUSE_TRY(weight.expectShape({request.n, request.k}, "as planned"));
-  QFUSE_TRY(kDenseCodec.read(request, rows));
+  QFUSE_TRY(weight.expectShape(&floats == &kTransposedCodec
+                                   ? Shape{request.k, request.n}
+                                   : Shape{request.n, request.k},
+                               "as planned"));
+  QFUSE_TRY(floats.read(request, rows));
   if (Error error = roundToNearest(target, request.scheme, request.k, rows))
     return weight.reject(toString(std::move(error)));
   return Error::success();
@@ -154,8 +157,9 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
         getDialect(param).getRoundingAttrHelper().getAttr(param->getParentOp());
     const Codec *target = rounding ? findCodec(rounding) : nullptr;
     Rows rows{.count = count};
-    if (target && codec == &kDenseCodec && !layer.scheme().isDense()) {
-      QFUSE_TRY(readAndRound(*target, request, rows));
+    if (target && (codec == &kDenseCodec || codec == &kTransposedCodec) &&
+        !layer.scheme().isDense()) {
+      QFUSE_TRY(readAndRound(*codec, *target, request, rows));
     } else {
       QFUSE_ASSIGN(Tensor weight, checkTensors(*codec, request));
       QFUSE_TRY(codec->read(request, rows));

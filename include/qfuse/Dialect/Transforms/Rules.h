@@ -13,6 +13,9 @@ using MatchingRules = SmallVector<RuleOp, 4>;
 struct RuleMatches {
   static std::optional<RuleMatches> compute(mlir::ModuleOp module);
 
+  /// The rules of those entries that match no module by any of their rules.
+  SmallVector<RuleOp> findUnmatched(mlir::ModuleOp module) const;
+
   /// For each member of each parameter.
   llvm::DenseMap<ParamOp, std::vector<MatchingRules>> members;
   /// Every rule that matches some module, a layer or not.
@@ -38,6 +41,9 @@ struct Decision {
   void credit(RuleOp rule);
   void addReason(const Twine &text);
 };
+
+/// How the config spells the rule; null for one of the format's own.
+mlir::StringAttr getSpelling(RuleOp rule);
 
 /// The first rule that satisfies `gives`, or null.
 RuleOp findFirst(ArrayRef<RuleOp> rules, function_ref<bool(RuleOp)> gives);

@@ -33,7 +33,6 @@ struct ChosenForward {
   Outputs outputs;
   /// By their index in the architecture, with how this checkpoint spells them.
   SmallVector<std::pair<size_t, Spelling>, 2> parts = {};
-  /// Those of generation_config.json.
   std::vector<int32_t> stopTokens = {};
 };
 

@@ -20,6 +20,8 @@ struct ImportOptions {
   bool layersOnly = false;
   /// Leaves out the layers' functions: most of the IR, and nothing to a plan.
   bool parametersOnly = false;
+  /// A plan lists the entries that match nothing, and so does not refuse them.
+  bool allowsUnmatched = false;
 };
 
 /// Of a float checkpoint that a config is to be applied to.
@@ -57,6 +59,11 @@ Expected<std::vector<ListedLayer>> parseLayerFlag(StringRef flag);
 mlir::OwningOpRef<mlir::ModuleOp> buildGraph(mlir::MLIRContext &context,
                                              const Imported &imported,
                                              bool parametersOnly);
+
+/// Where the config and not tensors decides the layers, reports its entries
+/// that match nothing.
+mlir::LogicalResult checkPolicy(mlir::ModuleOp module,
+                                const Imported &imported);
 
 void prependRules(mlir::ModuleOp module, ArrayRef<Rule> rules);
 

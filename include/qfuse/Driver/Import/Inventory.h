@@ -38,7 +38,8 @@ public:
     std::string problem;
   };
 
-  Error addTensors(const Checkpoint &checkpoint, const QuantConfig &config);
+  Error addTensors(const Checkpoint &checkpoint, const QuantConfig &config,
+                   StringRef modelType);
   Error addListed(ArrayRef<ListedLayer> listed, StringRef source);
 
   Error addArchitecture(const Architecture &architecture,

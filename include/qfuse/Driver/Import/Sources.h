@@ -11,7 +11,6 @@ struct Sources {
   std::optional<Checkpoint> checkpoint;
   /// The quantization config, and the model's own; they may be one document.
   std::optional<Document> quantization, model;
-  std::optional<Document> generation;
   /// Empty unless the user or the tensors overrule the config's own.
   std::string format;
 };
