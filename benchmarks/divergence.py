@@ -25,7 +25,7 @@ from tokenizers import Tokenizer
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # From Debian's base-files.
 TEXTS = [Path("/usr/share/common-licenses", name) for name in ("GPL-3", "Apache-2.0")]
-WINDOW, DECODED = 512, 16
+WINDOW, DECODED = 512, 64
 
 Tokens = NDArray[np.int32]
 Floats = NDArray[np.float32]
@@ -127,25 +127,26 @@ def print_divergences(reference: Side, sides: dict[str, Side], windows: Tokens) 
 
 
 def print_speeds(libraries: list[Path], windows: Tokens, rounds: int) -> None:
-    """Real text has outliers, which random weights do not give. The sides take turns."""
+    """Real text has outliers, which random weights do not give. The sides take turns by call."""
     contexts = [qfuse.Context(qfuse.Model(library, 1), WINDOW) for library in libraries]
 
-    def measure(context: qfuse.Context, tokens: Tokens, first: int, step: int) -> float:
-        context.rewind(first)
-        start = time.perf_counter()
-        for piece in tokens.reshape(-1, step):
-            context.eval(piece)
-        return len(tokens) / (time.perf_counter() - start)
+    def measure(tokens: Tokens, first: int, turn: int) -> list[float]:
+        rates = [0.0, 0.0]
+        for side in (turn % 2, 1 - turn % 2):
+            contexts[side].rewind(first)
+            start = time.perf_counter()
+            contexts[side].eval(tokens)
+            rates[side] = len(tokens) / (time.perf_counter() - start)
+        return rates
 
-    rates: dict[str, list[list[float]]] = {"prefill": [], "decoding": []}
-    for turn in range(rounds + 1):
+    measure(windows[0], 0, 0)  # The first use reads the weights.
+    prefill, decoding = [], []
+    for turn in range(rounds):
         tokens = windows[turn % len(windows)]
-        rates["prefill"].append([measure(own, tokens, 0, WINDOW) for own in contexts])
-        for first in range(4 * DECODED, 0, -DECODED):
-            decoded = tokens[first : first + DECODED]
-            rates["decoding"].append([measure(own, decoded, first, 1) for own in contexts])
-    for test, samples in rates.items():
-        ours, theirs = np.transpose(samples[1:])  # The first use reads the weights.
+        prefill.append(measure(tokens, 0, turn))
+        decoding += [measure(tokens[at : at + 1], at, at) for at in range(DECODED)]
+    for test, samples in (("prefill", prefill), ("decoding", decoding)):
+        ours, theirs = np.transpose(samples)
         ratios = np.percentile(ours / theirs, [50, 25, 75])
         speeds = f"{np.median(ours):.1f} against {np.median(theirs):.1f} tokens/s"
         print(f"{test} on one thread: {speeds};", "{:.3f} ({:.3f} to {:.3f})".format(*ratios))

@@ -247,7 +247,9 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
     results.push_back(states[index]);
 
   int64_t positions = limitToFirstChunk(
-      config, readMaxPositions(config, defaultMaxPositions), setting);
+      config,
+      extendPositions(config, readMaxPositions(config, defaultMaxPositions)),
+      setting);
   ForwardOp::create(graph, graph.finish(results), hidden, vocabulary, positions,
                     outputs.logits, outputs.hidden, setting.stopTokens,
                     !rope.sections.empty(), deepstack,

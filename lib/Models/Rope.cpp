@@ -184,6 +184,16 @@ static RopeKeys findRopeKeys(Keys config, const RopeSetting &setting) {
   return keys;
 }
 
+int64_t qfuse::extendPositions(Keys config, int64_t maxPositions) {
+  RopeKeys keys = findRopeKeys(config, {});
+  if (keys.readType() != "yarn")
+    return maxPositions;
+  auto own = double(maxPositions);
+  double reach = keys.real("factor", 1) *
+                 keys.real("original_max_position_embeddings", own);
+  return int64_t(std::clamp<double>(reach, own, INT32_MAX));
+}
+
 mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
                                  int64_t maxPositions,
                                  const RopeSetting &setting) {

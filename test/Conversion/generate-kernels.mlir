@@ -65,3 +65,16 @@ func.func @matrices(%b: memref<?xi8>, %y: memref<?x?xf32>, %i: index)
 // RUN: sed 's/<rows = 2>/<rows = 3, staging = block>/' %s | not qfuse-opt --qfuse-generate-kernels 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=ODD
 // ODD: expected an even number of rows, since aarch64-i8mm packs them in pairs
+
+// An outlier's step is known only when the code runs, so its planes are shifted
+// by a register, and no dot product is needed.
+// CHECK-LABEL: func.func private @"k.x86-64-avx2.outliers"
+// CHECK-NOT:     qfuse.dot
+// CHECK:         arith.shrui %{{.+}}, %{{[0-9]+}} : vector<8xi32>
+// CHECK:         vector.fma
+func.func @outliers(%b: memref<?xi8>, %y: memref<?x?xf32>, %i: index)
+    attributes {qfuse.isa = "x86-64-avx2"} {
+  qfuse.add_outliers @k tile <rows = 1> %b[%i to %i], %b[%i] into %y[%i]
+      : memref<?xi8>, memref<?xi8>, memref<?x?xf32>
+  return
+}

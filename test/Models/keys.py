@@ -96,6 +96,10 @@ for keys in (
 ):
     assert graph("llama", **keys, rope_theta=None) == yarn, keys
 
+# YaRN reaches `factor` times the positions that it starts from, and never fewer than the config's.
+assert "max_positions = 256" in graph("llama", rope_scaling=YARN, max_position_embeddings=64)
+assert "max_positions = 999" in graph("llama", rope_scaling=YARN, max_position_embeddings=999)
+
 for name, keys in (
     ("llama", {"sliding_window": 256, "max_window_layers": 3, "layer_types": ["attention"] * 3}),
     ("llama", {"sliding_window": 8, "use_sliding_window": False, "use_flash_attention_2": True}),

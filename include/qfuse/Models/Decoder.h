@@ -22,6 +22,8 @@ struct RopeSetting {
   SmallVector<int64_t, 3> sections = {};
 };
 
+/// Model cards have people add YaRN and leave `max_position_embeddings` alone.
+int64_t extendPositions(Keys config, int64_t maxPositions);
 mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
                           int64_t maxPositions, const RopeSetting &setting);
 

@@ -23,9 +23,9 @@ using Values = IndexBuilder::Values;
 
 /// What doubling adds to a float's bits. Their mean is a geometric mean.
 static constexpr int64_t kOctave = 1 << 23;
-/// From the typical largest to the limit: 2.25 times. A Gaussian row has no
-/// outlier then, and SmolLM2's have three or four in a thousand.
-static constexpr int64_t kMargin = kOctave * 7 / 6;
+/// From the typical largest to the limit: 2.5 times. A Gaussian row has no
+/// outlier then, and SmolLM2's have about three in a thousand.
+static constexpr int64_t kMargin = kOctave * 4 / 3;
 
 namespace {
 
@@ -173,9 +173,26 @@ static void addToOutput(KernelBuilder &b, const RunOperands &run, Value row,
   b.branch(b.less(channels, b.index(kPanelChannels)), addLanes, addRegisters);
 }
 
+/// One row is bound by memory, which must not idle meanwhile. So each outlier
+/// asks for a few more lines of the next panel, from where `tile` has got to.
+static void prefetchNextPanel(KernelBuilder &b, const RunOperands &run,
+                              const Tile &tile, Value outlier) {
+  constexpr int64_t kLinesPerOutlier = 8;
+  const WeightLayout &layout = b.plan.layout;
+  int64_t lines = ceilDiv(kLinesPerOutlier, tile.strips);
+  Address next =
+      b.advance(b.locateStrip(run.weights, run.endStrip) + tile.prefetch,
+                outlier, lines * kCacheLineBytes);
+  for (int64_t strip : llvm::seq(tile.strips))
+    for (int64_t line : llvm::seq(lines))
+      b.prefetch(next + (strip * layout.stripBytes() + line * kCacheLineBytes),
+                 layout.scheme.bits > tile.l2Bits);
+}
+
 // All of a panel at once shares the arithmetic that locates a weight. The loop
 // nest has just read the strips, so they are in the cache.
-void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run) {
+void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run,
+                                const Tile &oneRow) {
   Value zero = b.index(0);
   Address spill = b.allocateOnStack(4 * kPanelChannels);
   SmallVector<Address> strips =
@@ -190,6 +207,8 @@ void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run) {
         Value k = toIndex(b, b.loadScalar(b.getI32Type(), entry));
         Value x = vector::BroadcastOp::create(
             b, b.floats(), b.loadScalar(b.getF32Type(), entry + 4));
+        b.when(b.atMost(run.rows, b.index(oneRow.rows)),
+               [&] { prefetchNextPanel(b, run, oneRow, index); });
         PackedWeights::pick(b, strips, k, [&](int64_t column, Value weights) {
           sums[column] = vector::FMAOp::create(b, weights, x, sums[column]);
         });

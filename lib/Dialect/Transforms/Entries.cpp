@@ -108,8 +108,10 @@ void qfuse::runStrips(IndexBuilder &b, KernelOp kernel,
   KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
   runTiles(b, kernel, plan, strips);
   if (plan.maxOutliers() != 0)
-    AddOutliersOp::create(b, kernel.getSymName(), strips.weights, strips.first,
-                          strips.end, strips.packed, strips.rows, strips.output,
+    AddOutliersOp::create(b, kernel.getSymName(),
+                          getTiles(kernel, isa).front().getAttr(b.getContext()),
+                          strips.weights, strips.first, strips.end,
+                          strips.packed, strips.rows, strips.output,
                           strips.firstRow);
 }
 

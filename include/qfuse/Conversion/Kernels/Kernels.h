@@ -37,8 +37,9 @@ void buildPackRow(KernelBuilder &b, PackOperands operands);
 /// that they exceed, as an i32.
 mlir::Value buildOutlierSearch(KernelBuilder &b, const PackOperands &operands);
 
-/// The plan's tile must be as wide as a panel.
-void buildOutlierProduct(KernelBuilder &b, const RunOperands &operands);
+/// The plan's tile must be as wide as a panel. `oneRow` is the kernel's first.
+void buildOutlierProduct(KernelBuilder &b, const RunOperands &operands,
+                         const Tile &oneRow);
 
 /// The plan must be for f32, on registers as wide as a strip.
 void buildLookup(KernelBuilder &b, const LookupOperands &operands);

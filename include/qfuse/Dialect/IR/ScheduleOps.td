@@ -215,19 +215,20 @@ def QFuse_AddOutliersOp : QFuse_Op<"add_outliers", [UsesSymbols]> {
     Packing takes a row's few outliers out of their blocks, and lists them. This
     follows the `qfuse.run` of the same operands, and adds each outlier times
     its weights to `output`, in f32. The strips are at most one panel.
+    `tile` is the kernel's first, whose prefetching this carries on.
 
     (C1) `kernel` names a kernel with int8 activations.
   }];
-  let arguments = (ins FlatSymbolRefAttr:$kernel,
+  let arguments = (ins FlatSymbolRefAttr:$kernel, QFuse_TileAttr:$tile,
                        Arg<QFuse_Bytes, "", [MemRead]>:$weights,
                        Index:$first_strip, Index:$end_strip,
                        Arg<QFuse_Bytes, "", [MemRead]>:$packed, Index:$rows,
                        Arg<QFuse_Matrix, "", [MemRead, MemWrite]>:$output,
                        Index:$first_row);
   let assemblyFormat = [{
-    $kernel $weights `[` $first_strip `to` $end_strip `]` `,` $packed `[` $rows
-    `]` `into` $output `[` $first_row `]` attr-dict `:` type($weights) `,`
-    type($packed) `,` type($output)
+    $kernel `tile` $tile $weights `[` $first_strip `to` $end_strip `]` `,`
+    $packed `[` $rows `]` `into` $output `[` $first_row `]` attr-dict `:`
+    type($weights) `,` type($packed) `,` type($output)
   }];
 }
 
