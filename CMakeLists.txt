@@ -18,6 +18,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 option(QFUSE_WERROR "Treat compiler warnings as errors" OFF)
 option(QFUSE_TESTS "Build the tests" ON)
+option(QFUSE_UNITY "Compile several files of a library at once" ON)
 option(QFUSE_SANITIZE "Build with ASan, UBSan, assertions and the fuzzers" OFF)
 
 include(cmake/Dependencies.cmake)

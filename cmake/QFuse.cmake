@@ -15,8 +15,9 @@ if(QFUSE_SANITIZE)
   add_link_options(-fsanitize=address,undefined -fuse-ld=lld)
 endif()
 
-# Parsing these would be most of the build. Each file still includes what it
-# needs, which -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON checks.
+# Parsing these would be most of the build, and so would instantiating their
+# templates in each file. A file still includes what it needs, which
+# -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DQFUSE_UNITY=OFF checks.
 file(CONFIGURE OUTPUT Upstream.cpp CONTENT "")
 add_library(QFuseUpstream OBJECT ${PROJECT_BINARY_DIR}/Upstream.cpp)
 target_link_libraries(QFuseUpstream PRIVATE nlohmann_json::nlohmann_json)
@@ -35,6 +36,7 @@ function(qfuse_library name)
   add_library(QFuse${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
   target_link_libraries(QFuse${name} PUBLIC ${ARG_LINKS})
   target_precompile_headers(QFuse${name} REUSE_FROM QFuseUpstream)
+  set_target_properties(QFuse${name} PROPERTIES UNITY_BUILD ${QFUSE_UNITY})
   add_dependencies(QFuse${name} QFuseIncGen)
 endfunction()
 
@@ -46,4 +48,5 @@ function(qfuse_embed output function)
       -DFUNCTION=${function} -P ${script}
     DEPENDS ${ARGN} ${script}
     VERBATIM)
+  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

@@ -39,7 +39,7 @@ def make_seeds(target: str, tools: Path, out: Path) -> Iterator[bytes]:
 
 def write_words(file: Path) -> None:
     """The short strings of the readers' sources, which hold all keys and most values."""
-    folders = ("Checkpoint", "Formats", "Models", "Driver/Weights")
+    folders = ("Checkpoint", "Formats", "Models", "Weights")
     text = "".join(f.read_text() for name in folders for f in (ROOT / "lib" / name).glob("*.cpp"))
     words = sorted(set(re.findall(r'"([\w.-]{2,40})"', text, re.ASCII)))
     file.write_text("".join(f'"\\"{word}\\""\n' for word in words))

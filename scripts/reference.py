@@ -21,11 +21,9 @@ def read(path: Path) -> str:
 
 def main(build: Path, out: Path) -> None:
     made = build / "include" / "qfuse"
-    pages = {
-        "dialect.md": read(made / "Dialect/IR/Dialect.md"),
-        "passes.md": f"{PASSES}\n## Transforms\n{read(made / 'Dialect/Transforms/Passes.md')}"
-        f"\n## Conversions\n{read(made / 'Conversion/Passes.md')}",
-    }
+    folders = ("Transforms", "Conversion", "CodeGen")
+    passes = "".join(f"\n## {name}\n{read(made / name / 'Passes.md')}" for name in folders)
+    pages = {"dialect.md": read(made / "Dialect/Dialect.md"), "passes.md": PASSES + passes}
     out.mkdir(parents=True, exist_ok=True)
     for name, text in pages.items():
         lines = "\n".join(line.rstrip() for line in f"{NOTICE}\n{text}".splitlines())

@@ -7,8 +7,8 @@ freestanding=(-std=c++20 -ffreestanding -nostdlibinc -Iinclude)
 case $2 in
   # These include a generated model.h, for which the API and a module will do.
   *.c) flags=(-- -std=gnu11 -Iscripts/tidy-include -Iinclude) ;;
-  lib/Runtime/CpuX86.cpp) flags=(-- "${freestanding[@]}" --target=x86_64-linux-gnu) ;;
-  lib/Runtime/*) flags=(-- "${freestanding[@]}") ;;
+  lib/ABI/CpuX86.cpp) flags=(-- "${freestanding[@]}" --target=x86_64-linux-gnu) ;;
+  lib/ABI/* | lib/Runtime/*) flags=(-- "${freestanding[@]}") ;;
   test/*/Inputs/*.cpp) flags=(-- -Iscripts/tidy-include -Iinclude) ;;
   # The hand-written kernels are not part of this repository.
   benchmarks/YardstickSide.cpp) exit 0 ;;

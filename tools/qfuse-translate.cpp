@@ -1,7 +1,7 @@
 //===- qfuse-translate.cpp - A checkpoint as MLIR, before any pass --------===//
 
 #include "mlir/IR/AsmState.h"
-#include "qfuse/Driver/Commands.h"
+#include "qfuse/Commands/Commands.h"
 #include "qfuse/Driver/ImportFlags.h"
 #include "llvm/Support/InitLLVM.h"
 

@@ -2,10 +2,10 @@
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
-#include "qfuse/Dialect/Transforms/Passes.h"
-#include "qfuse/Driver/Commands.h"
+#include "qfuse/Commands/Commands.h"
 #include "qfuse/Driver/ImportFlags.h"
 #include "qfuse/Support/Text.h"
+#include "qfuse/Transforms/Passes.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BuryPointer.h"

@@ -16,7 +16,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
-#include "qfuse/Runtime/Abi.h"
+#include "qfuse/ABI/Abi.h"
 #include "qfuse/Target/Target.h"
 
 namespace qfuse {

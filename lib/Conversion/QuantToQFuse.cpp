@@ -7,8 +7,8 @@
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/Matchers.h"
-#include "qfuse/Dialect/Transforms/Matmuls.h"
 #include "qfuse/Support/Limits.h"
+#include "qfuse/Transforms/Fuse/Matmuls.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_CONVERTQUANTTOQFUSEPASS

@@ -5,7 +5,7 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
-#include "qfuse/Dialect/Transforms/Forward.h"
+#include "qfuse/Transforms/Forward.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;

@@ -8,7 +8,7 @@ using mlir::Value;
 /// The projector makes one token of so many patches each way.
 static constexpr int64_t kMerge = 2;
 
-static Step addBlock(Tower &tower, const std::string &block) {
+static Step addInternBlock(Tower &tower, const std::string &block) {
   Keys config = tower.config;
   int64_t hidden = tower.hidden;
   PartBuilder::Epsilon epsilon = {"layer_norm_eps", 1e-6};
@@ -56,7 +56,7 @@ static int64_t readProjection(Keys &outer, int64_t blocks, int64_t imageSize) {
   return state < 0 ? state + blocks + 1 : state;
 }
 
-static ModelPart declareTower(Keys outer, int64_t textHidden) {
+static ModelPart declareInternTower(Keys outer, int64_t textHidden) {
   Keys config = outer.object("vision_config");
   Tower tower(config, {{"", ""}});
   int64_t hidden = tower.hidden, merged = kMerge * kMerge * hidden;
@@ -67,8 +67,8 @@ static ModelPart declareTower(Keys outer, int64_t textHidden) {
   std::vector<Step> blocks;
   for (int64_t index :
        llvm::seq(config.integer("num_hidden_layers", 1, kMaxRepeats)))
-    blocks.push_back(
-        addBlock(tower, formatv("vision_model.encoder.layers.{0}.", index)));
+    blocks.push_back(addInternBlock(
+        tower, formatv("vision_model.encoder.layers.{0}.", index)));
   Step norm = tower.layerNorm("mlp1.0", merged, {"", 1e-5});
   Step projector = tower.addMlp({"mlp1.1", "mlp1.3"}, merged, textHidden,
                                 textHidden, [] { return Combiner::GeluErf; });
@@ -133,6 +133,6 @@ std::vector<ModelPart> qfuse::declareInternVl(Keys config,
       config.refuse(key, "adapters that are not merged");
   }
   if (config.has("vision_config"))
-    parts.push_back(declareTower(config, text.dimension("hidden_size")));
+    parts.push_back(declareInternTower(config, text.dimension("hidden_size")));
   return parts;
 }

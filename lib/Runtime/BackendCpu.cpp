@@ -1,7 +1,7 @@
 //===- BackendCpu.cpp - Running layers on the CPU -------------------------===//
 
+#include "qfuse/ABI/Cpu.h"
 #include "qfuse/Runtime/Backend.h"
-#include "qfuse/Runtime/Cpu.h"
 #include "qfuse/Runtime/Pool.h"
 
 namespace qfuse::runtime {

@@ -9,7 +9,8 @@ function(qfuse_runtime triple backend)
   cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
   set(name ${triple}-${backend})
   foreach(source Context Dispatch Image LayerIndex Model Pool Weights ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
-    set(part ${name}-${source}.bc)
+    cmake_path(GET source FILENAME stem)
+    set(part ${name}-${stem}.bc)
     add_custom_command(OUTPUT ${part}
       COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -std=c++20
         -O2 ${ARG_FLAGS} -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti
@@ -28,9 +29,9 @@ endfunction()
 
 set(cpu_sources BackendCpu)
 set(cuda_sources BackendCuda CudaDriver)
-set(x86_linux CpuX86 SystemPosix SystemLinux FLAGS -fPIC)
+set(x86_linux ../ABI/CpuX86 SystemPosix SystemLinux FLAGS -fPIC)
 # Outlined atomics would call the compiler's support library.
-set(arm_linux CpuAArch64Linux SystemPosix SystemLinux
+set(arm_linux ../ABI/CpuAArch64Linux SystemPosix SystemLinux
   FLAGS -fPIC -mno-outline-atomics -mfix-cortex-a53-835769)
 foreach(backend cpu cuda)
   qfuse_runtime(x86_64-unknown-linux-gnu ${backend} ${x86_linux})
@@ -38,20 +39,11 @@ foreach(backend cpu cuda)
 endforeach()
 qfuse_runtime(x86_64-unknown-linux-android29 cpu ${x86_linux})
 qfuse_runtime(aarch64-unknown-linux-android29 cpu ${arm_linux})
-qfuse_runtime(x86_64-apple-macosx14.4.0 cpu CpuX86 SystemPosix SystemApple)
+qfuse_runtime(x86_64-apple-macosx14.4.0 cpu ../ABI/CpuX86 SystemPosix SystemApple)
 qfuse_runtime(arm64-apple-macosx14.4.0 cpu CpuAArch64Apple SystemPosix SystemApple)
-qfuse_runtime(x86_64-w64-windows-gnu cpu CpuX86 SystemWindows)
-qfuse_runtime(x86_64-pc-windows-msvc cpu CpuX86 SystemWindows)
+qfuse_runtime(x86_64-w64-windows-gnu cpu ../ABI/CpuX86 SystemWindows)
+qfuse_runtime(x86_64-pc-windows-msvc cpu ../ABI/CpuX86 SystemWindows)
 
 qfuse_embed(EmbeddedRuntime.cpp getRuntimeFile
-  ${bitcode} ${PROJECT_SOURCE_DIR}/include/qfuse/Runtime/Api.h)
-qfuse_library(Runtime EmbeddedRuntime.cpp)
-
-# The compiler asks about its own CPU as an object would.
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  qfuse_library(HostCpu CpuX86.cpp)
-elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  qfuse_library(HostCpu CpuAArch64Linux.cpp)
-else()
-  message(FATAL_ERROR "qfuse builds on Linux, for x86-64 or AArch64")
-endif()
+  ${bitcode} ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/Api.h)
+qfuse_library(Runtime EmbeddedRuntime.cpp LINKS QFuseABI)

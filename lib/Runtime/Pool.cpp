@@ -2,7 +2,7 @@
 
 #include "qfuse/Runtime/Pool.h"
 
-#include "qfuse/Runtime/Cpu.h"
+#include "qfuse/ABI/Cpu.h"
 
 using namespace qfuse::runtime;
 

@@ -1,7 +1,7 @@
 //===- Weights.cpp - A weights file, checked as it is used ----------------===//
 
+#include "qfuse/ABI/Checksum.h"
 #include "qfuse/Runtime/Backend.h"
-#include "qfuse/Runtime/Checksum.h"
 #include "qfuse/Runtime/Pool.h"
 
 using namespace qfuse::runtime;

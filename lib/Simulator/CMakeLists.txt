@@ -1,5 +1,9 @@
 # A library that programs load in the CUDA driver's place. It needs no LLVM.
 
+# The compiler needs just the names in its headers.
+add_library(QFuseSimulator INTERFACE)
+target_link_libraries(QFuseSimulator INTERFACE QFuseRuntime)
+
 add_library(qfuse-cuda-simulator SHARED Driver.cpp Memory.cpp Mma.cpp ThreadBlock.cpp)
 set_target_properties(qfuse-cuda-simulator PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(qfuse-cuda-simulator PRIVATE Boost::context ${CMAKE_DL_LIBS})

@@ -2,7 +2,7 @@
 
 #include "qfuse/Support/Authorship.h"
 
-#include "qfuse/Runtime/Abi.h"
+#include "qfuse/ABI/Abi.h"
 #include "llvm/Object/ELFObjectFile.h"
 #include "llvm/Support/Regex.h"
 

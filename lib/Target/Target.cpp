@@ -2,7 +2,7 @@
 
 #include "qfuse/Target/Target.h"
 
-#include "qfuse/Runtime/Cpu.h"
+#include "qfuse/ABI/Cpu.h"
 #include "qfuse/Target/CUDA/Cuda.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,4 +1,4 @@
 /* A second generated header, like model.h. */
-#include "qfuse/Runtime/Api.h"
+#include "qfuse/ABI/Api.h"
 
 extern const qfuse_module other_module;

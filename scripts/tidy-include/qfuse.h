@@ -1,2 +1,2 @@
 /* Stands in for the header that qfuse writes beside its programs. */
-#include "qfuse/Runtime/Api.h"
+#include "qfuse/ABI/Api.h"

@@ -7,7 +7,7 @@
 #ifndef QFUSE_TEST_FUZZ_FUZZ_H
 #define QFUSE_TEST_FUZZ_FUZZ_H
 
-#include "qfuse/Driver/Commands.h"
+#include "qfuse/Commands/Commands.h"
 
 namespace qfuse {
 

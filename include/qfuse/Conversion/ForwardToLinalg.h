@@ -12,7 +12,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "qfuse/Dialect/IR/Ops.h"
+#include "qfuse/Dialect/Ops.h"
 
 namespace qfuse {
 

@@ -4,7 +4,7 @@
 #define QFUSE_CONVERSION_PASSES_H
 
 #include "mlir/Pass/Pass.h"
-#include "qfuse/Dialect/IR/Ops.h"
+#include "qfuse/Dialect/Ops.h"
 
 namespace qfuse {
 

@@ -31,54 +31,6 @@ def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
-def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
-  let summary = "Generate the loop nests behind `qfuse.run`, `pack_row`, `add_outliers` and `lookup`";
-  let description = [{
-    Builds one function for each kernel, instruction set and tile, from `scf`,
-    `vector` and the tile ops, and calls it. The target gives the width of the
-    vectors and of the sums; no instruction is named yet.
-  }];
-  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
-    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
-    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"];
-}
-
-def GenerateForwardPass : Pass<"qfuse-generate-forward", "::mlir::ModuleOp"> {
-  let summary = "Generate vector code for row ops and attention";
-  let description = [{
-    Row ops and `qfuse.append` become loops in place, and each distinct
-    `qfuse.attend` a function. Nothing calls libm.
-  }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
-}
-
-def GenerateGpuKernelsPass : Pass<"qfuse-generate-gpu-kernels", "::mlir::ModuleOp"> {
-  let summary = "Generate the function behind each `qfuse.launch`";
-  let description = [{
-    Builds one `gpu.module` with a function of each launch's name, from `gpu`,
-    `nvgpu` and `nvvm`. It takes the layer's weights, the input and the output
-    as bytes; the rows; N; and whether the output is f32.
-  }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::nvgpu::NVGPUDialect",
-    "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"];
-}
-
-def LowerTilesPass : Pass<"qfuse-lower-tiles", "::mlir::ModuleOp"> {
-  let summary = "Lower the tile ops by each function's instruction set";
-  let description = [{
-    An op becomes the intrinsic that the target's table names, or else its
-    portable definition in `arith`. An instruction set that is listed in
-    `qfuse.emulated` always takes the definitions.
-  }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"];
-}
-
 def ConvertQFuseToLLVMPass : Pass<"convert-qfuse-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lower generated code to the LLVM dialect";
   let description = [{

@@ -4,10 +4,10 @@
 #define QFUSE_DRIVER_COMPILATION_H
 
 #include "mlir/Support/Timing.h"
-#include "qfuse/Driver/Import/Import.h"
-#include "qfuse/Driver/Layer.h"
-#include "qfuse/Driver/Pipelines.h"
+#include "qfuse/Import/Import.h"
+#include "qfuse/Pipelines/Pipelines.h"
 #include "qfuse/Target/Target.h"
+#include "qfuse/Weights/Layer.h"
 
 namespace qfuse {
 

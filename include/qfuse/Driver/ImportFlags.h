@@ -3,7 +3,7 @@
 #ifndef QFUSE_DRIVER_IMPORTFLAGS_H
 #define QFUSE_DRIVER_IMPORTFLAGS_H
 
-#include "qfuse/Driver/Import/Import.h"
+#include "qfuse/Import/Import.h"
 #include "llvm/Support/CommandLine.h"
 
 namespace qfuse {

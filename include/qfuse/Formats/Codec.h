@@ -5,7 +5,7 @@
 
 #include "qfuse/Checkpoint/Checkpoint.h"
 #include "qfuse/Checkpoint/Json.h"
-#include "qfuse/Dialect/IR/Scheme.h"
+#include "qfuse/Quant/Scheme.h"
 
 namespace qfuse {
 

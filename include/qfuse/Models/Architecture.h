@@ -5,7 +5,7 @@
 
 #include "qfuse/Checkpoint/Checkpoint.h"
 #include "qfuse/Checkpoint/Keys.h"
-#include "qfuse/Dialect/IR/Scheme.h"
+#include "qfuse/Quant/Scheme.h"
 
 #include "llvm/ADT/StringSet.h"
 

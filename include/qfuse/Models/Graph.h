@@ -4,7 +4,7 @@
 #define QFUSE_MODELS_GRAPH_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "qfuse/Dialect/IR/Ops.h"
+#include "qfuse/Dialect/Ops.h"
 #include "qfuse/Models/Architecture.h"
 
 namespace qfuse {

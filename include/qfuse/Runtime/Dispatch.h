@@ -12,7 +12,7 @@
 #ifndef QFUSE_RUNTIME_DISPATCH_H
 #define QFUSE_RUNTIME_DISPATCH_H
 
-#include "qfuse/Runtime/Api.h"
+#include "qfuse/ABI/Api.h"
 
 namespace qfuse::runtime {
 

@@ -3,7 +3,7 @@
 #ifndef QFUSE_RUNTIME_LAYERINDEX_H
 #define QFUSE_RUNTIME_LAYERINDEX_H
 
-#include "qfuse/Runtime/Abi.h"
+#include "qfuse/ABI/Abi.h"
 #include "qfuse/Runtime/System.h"
 
 namespace qfuse::runtime {

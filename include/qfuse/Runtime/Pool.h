@@ -3,8 +3,8 @@
 #ifndef QFUSE_RUNTIME_POOL_H
 #define QFUSE_RUNTIME_POOL_H
 
-#include "qfuse/Runtime/Abi.h"
-#include "qfuse/Runtime/Api.h"
+#include "qfuse/ABI/Abi.h"
+#include "qfuse/ABI/Api.h"
 #include "qfuse/Runtime/System.h"
 
 namespace qfuse::runtime {

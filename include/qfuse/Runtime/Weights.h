@@ -9,7 +9,7 @@
 #ifndef QFUSE_RUNTIME_WEIGHTS_H
 #define QFUSE_RUNTIME_WEIGHTS_H
 
-#include "qfuse/Runtime/Api.h"
+#include "qfuse/ABI/Api.h"
 #include "qfuse/Runtime/LayerIndex.h"
 
 namespace qfuse::runtime {

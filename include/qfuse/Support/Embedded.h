@@ -14,9 +14,11 @@ namespace qfuse {
 /// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc" or "TRIPLE-cuda.bc".
 std::string_view getRuntimeFile(std::string_view name);
 
-/// A source file from Driver/Run/Programs, the simulator's library, or
-/// "Plan.html".
+/// A source file from Measure/Programs, or the simulator's library.
 std::string_view getProgramFile(std::string_view name);
+
+/// "Plan.html".
+std::string_view getPageFile(std::string_view name);
 
 } // namespace qfuse
 

@@ -7,7 +7,7 @@
 #ifndef QFUSE_TARGET_TARGET_H
 #define QFUSE_TARGET_TARGET_H
 
-#include "qfuse/Dialect/IR/Dialect.h"
+#include "qfuse/Dialect/Dialect.h"
 #include "llvm/TargetParser/Triple.h"
 
 namespace qfuse {

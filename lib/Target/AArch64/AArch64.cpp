@@ -2,7 +2,7 @@
 
 #include "qfuse/Target/Target.h"
 
-#include "qfuse/Runtime/Cpu.h"
+#include "qfuse/ABI/Cpu.h"
 
 using namespace qfuse;
 using enum Staging;

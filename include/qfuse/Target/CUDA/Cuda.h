@@ -3,8 +3,8 @@
 #ifndef QFUSE_TARGET_CUDA_CUDA_H
 #define QFUSE_TARGET_CUDA_CUDA_H
 
-#include "qfuse/Dialect/IR/Dialect.h"
-#include "qfuse/Dialect/IR/FragmentLayout.h"
+#include "qfuse/Dialect/Dialect.h"
+#include "qfuse/Quant/FragmentLayout.h"
 
 namespace qfuse {
 

@@ -1,0 +1,63 @@
+//===- GpuKernels.h - The generator for GPUs ------------------------------===//
+
+#ifndef QFUSE_CODEGEN_NVVM_GPUKERNELS_H
+#define QFUSE_CODEGEN_NVVM_GPUKERNELS_H
+
+#include "qfuse/CodeGen/NVVM/WeightFragments.h"
+
+namespace qfuse {
+
+/// The arguments of a launch's function.
+struct LaunchOperands {
+  mlir::Value weights, input, output, rows, n, outputIsF32;
+};
+
+/// Fills in that function.
+void buildLaunch(GpuBuilder &b, const LaunchOperands &operands);
+/// Likewise for the function whose output is the prepared input.
+void buildPreparation(GpuBuilder &b, const LaunchOperands &launch);
+
+/// Applies the factor and adds the low-rank term to a warp's totals, which are
+/// as `buildChunkProduct` has them.
+void applySides(GpuBuilder &b, const LaunchOperands &launch,
+                ArrayRef<Address> strips, mlir::Value firstRow,
+                IndexBuilder::Values &totals);
+
+/// A tile's rows of the input, on their way through shared memory. There a
+/// chunk of a row is eight pieces, and piece p of row r lies at p ^ (r % 8), so
+/// that the eight rows of an ldmatrix are in different banks.
+class ActivationTile {
+public:
+  using Value = mlir::Value;
+
+  /// Rows past the last repeat it.
+  ActivationTile(GpuBuilder &b, Value input, Value firstRow, Value rows)
+      : b(b), plan(b.plan), input(input), firstRow(firstRow),
+        lastRow(b.sub(rows, b.index(1))) {}
+
+  /// Has `threads`, of which this is `thread`, copy `count` chunks from `first`
+  /// on. Padding becomes zeros. The copies must then be awaited.
+  void copy(Address to, Value first, int64_t count, Value thread,
+            int64_t threads);
+
+  /// One chunk of eight rows as operands of mma.sync: two pairs per step.
+  IndexBuilder::Values load(Address chunk, int64_t rowTile);
+
+private:
+  Address locate(Address chunk, Value row, Value piece);
+  void copyPiece(Address to, Value row, Value paddedK);
+
+  GpuBuilder &b;
+  const GpuPlan &plan;
+  Value input, firstRow, lastRow;
+};
+
+/// Adds one chunk of each of a warp's strips to `totals`, which holds the four
+/// sums of mma.sync for each strip, and within it for each eight rows.
+void buildChunkProduct(GpuBuilder &b, MutableArrayRef<WeightFragments> strips,
+                       ActivationTile &tile, Address chunk,
+                       MutableArrayRef<mlir::Value> totals);
+
+} // namespace qfuse
+
+#endif // QFUSE_CODEGEN_NVVM_GPUKERNELS_H

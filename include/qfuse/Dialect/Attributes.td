@@ -1,0 +1,202 @@
+//===- Attributes.td - Attributes of the qfuse dialect --------------------===//
+
+#ifndef QFUSE_DIALECT_ATTRIBUTES_TD
+#define QFUSE_DIALECT_ATTRIBUTES_TD
+
+include "qfuse/Dialect/Dialect.td"
+include "qfuse/Dialect/Enums.td"
+include "qfuse/Quant/Enums.td"
+
+class QFuse_EnumAttr<EnumInfo info, string attrMnemonic>
+    : EnumAttr<QFuse_Dialect, info, attrMnemonic>;
+def QFuse_LayerKindAttr : QFuse_EnumAttr<QFuse_LayerKind, "layer_kind">;
+def QFuse_OffsetKindAttr : QFuse_EnumAttr<QFuse_OffsetKind, "offset_kind">;
+def QFuse_RuleActionAttr : QFuse_EnumAttr<QFuse_RuleAction, "rule_action">;
+def QFuse_RaggedAttr : QFuse_EnumAttr<QFuse_Ragged, "ragged">;
+def QFuse_StrengthAttr : QFuse_EnumAttr<QFuse_Strength, "strength">;
+def QFuse_ActivationsAttr : QFuse_EnumAttr<QFuse_Activations, "activations">;
+
+class QFuse_Attr<string name, string attrMnemonic>
+    : AttrDef<QFuse_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+class QFuse_Int<int absent> : DefaultValuedParameter<"int64_t", !cast<string>(absent)>;
+def QFuse_Flag : DefaultValuedParameter<"bool", "false">;
+def QFuse_Offset
+    : DefaultValuedParameter<"::qfuse::OffsetKind", "::qfuse::OffsetKind::None">;
+def QFuse_Text : StringRefParameter<"text", [{""}]> {
+  let printer = "$_printer.printString($_self);";
+}
+
+def QFuse_SidesAttr : QFuse_Attr<"Sides", "sides"> {
+  let summary = "What some formats put around the product";
+  let description = [{
+    With Q as in `#qfuse.scheme`, the layer multiplies a row x in these steps,
+    each only if it has that side:
+
+    | Side | Step |
+    |---|---|
+    | `order` | x[k] becomes x[order[k]], so that an act-order group is contiguous |
+    | `gains` | x[k] becomes gains[k] * x[k] |
+    | `rotation` | Each block of so many is multiplied by a Hadamard matrix |
+    | `factor` | y[n] = factor[n] * (Q x)[n] |
+    | `rank` | y gains up * (down * x), where `down` has so many rows |
+
+    The Hadamard matrix is orthonormal. For a power of 4 it is a Kronecker
+    power of the 4 x 4 one whose antidiagonal is negative, and else Sylvester's.
+
+    All of this is linear, so it is part of the weight W that `quant.dcast`
+    gives. Kernels never form W.
+  }];
+  let parameters = (ins QFuse_Flag:$factor, QFuse_Flag:$order,
+                        QFuse_Flag:$gains, QFuse_Int<0>:$rotation,
+                        QFuse_Int<0>:$rank);
+}
+defvar QFuse_Sides = OptionalParameter<"SidesAttr">;
+
+def QFuse_SchemeAttr : QFuse_Attr<"Scheme", "scheme"> {
+  let summary = "How a weight's codes are grouped, scaled and offset";
+  let description = [{
+    The encoding of a quantized N x K tensor. With g = k / group:
+
+        Q[n, k] = (T[code[n, k]] - zero[n, g]) * scale[n, g] + bias[n, g]
+
+    `offset` says which of `zero` and `bias` exists, if either. Without `group`
+    a row is one group. The last group may be short. T is the identity, unless
+    `table` names one of Table.h's. Without `sides`, Q is the weight.
+
+        tensor<6144x2048x!quant.any<u6:f32>,
+               #qfuse.scheme<group = 64, offset = bias, scale = bf16>>
+
+    (C1) `group` is positive.
+    (C2) `scale` is f16, bf16 or f32.
+    (C3) `table` is known.
+  }];
+  let parameters = (ins QFuse_Int<-1>:$group, QFuse_Offset:$offset,
+                        "::mlir::Type":$scale, QFuse_Text:$table,
+                        QFuse_Sides:$sides);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_LayoutAttr : QFuse_Attr<"Layout", "layout"> {
+  let summary = "How a weight lies in memory";
+  let description = [{
+    Replaces the scheme, which a dense weight lacks, as the encoding once the
+    target is known. Passes fill it in field by field: the widths of the bit
+    `planes`, the k per `block`, the channels per `strip`, and whether strips
+    start with the layer's `bias`. WeightLayout.h draws the result, or
+    FragmentLayout.h if the codes lie in a GPU's `fragments`.
+
+        #qfuse.layout<scheme = <group = 269, offset = bias, scale = f32>,
+                      planes = [4, 2], block = 96, strip = 16>
+  }];
+  let parameters = (ins OptionalParameter<"SchemeAttr">:$scheme,
+                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$planes,
+                        QFuse_Int<0>:$block, QFuse_Int<0>:$strip,
+                        QFuse_Flag:$bias, QFuse_Flag:$fragments);
+}
+
+def QFuse_BlocksAttr : QFuse_Attr<"Blocks", "blocks"> {
+  let summary = "How packed activations are cut along K";
+  let description = [{
+    The encoding of packed activations: `k` values in groups of `group`, each
+    cut into blocks of `block` and padded with zeros to a multiple of 4. A
+    block carries its own scale and sum. For a GPU, every block is padded to its
+    full size and carries neither.
+
+    (C1) All three are positive.
+  }];
+  let parameters = (ins "int64_t":$k, "int64_t":$group, "int64_t":$block);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_StoredAttr : QFuse_Attr<"Stored", "stored"> {
+  let summary = "One way to read a layer's stored tensors";
+  let description = [{
+    What the tensors' headers say, so that passes open no file. Without `bits`
+    the layer is dense, of `type`; otherwise `type` is the scales'. Without
+    `group` the shapes fix only the number of `groups`. `lacks` names a tensor
+    whose absence alone makes the layer symmetric, and `lacks_order` likewise.
+    If it is `open`, the codes may be of any table.
+
+    (C1) `type` is f16, bf16 or f32, and the sizes are in range.
+  }];
+  let parameters = (ins QFuse_Int<0>:$bits, "int64_t":$k, QFuse_Int<1>:$groups,
+                        QFuse_Int<0>:$group, QFuse_Offset:$offset,
+                        "::mlir::Type":$type, QFuse_Int<0>:$bytes,
+                        QFuse_Text:$lacks, QFuse_Text:$lacks_order,
+                        QFuse_Text:$table, QFuse_Flag:$open,
+                        QFuse_Sides:$sides);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_ChoiceAttr : QFuse_Attr<"Choice", "choice"> {
+  let summary = "What the rules have decided for a layer so far";
+  let description = [{
+    The resolve passes fill this in field by field, and the last of them turns
+    it into a type. `strength` is that of the firmest rule that took part.
+  }];
+  let parameters = (ins "bool":$quantized, QFuse_Int<0>:$bits,
+                        QFuse_Int<0>:$group, QFuse_Offset:$offset,
+                        DefaultValuedParameter<"::qfuse::Strength",
+                            "::qfuse::Strength::Stated">:$strength,
+                        QFuse_Text:$table, QFuse_Sides:$sides);
+}
+
+def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
+  let summary = "The shape of one loop nest of a kernel";
+  let description = [{
+    The innermost loop keeps `rows` x `strips` sums in registers, each split
+    into `chains` to hide latency, and covers `unroll` steps per iteration.
+
+    `staging` says where it finds its weights:
+
+    - `none`: packed, and unpacked in registers. For more rows than one tile,
+      the nest runs again on weights that stay cached: up to `repeat` times, or
+      if it is a kernel's last, as often as it takes.
+    - `block`: one block is unpacked to the stack, for up to `repeat` tiles of
+      rows.
+    - `panel`: `repeat` tiles of strips are unpacked to the thread's scratch
+      memory, for any number of rows.
+
+    Rows that do not fill a last staged tile go `tail` at a time, if that is
+    set and saves work. Packed weights are prefetched `prefetch` bytes ahead:
+    those of up to `l2_bits` only as far as L2, and wider ones into L1. Where
+    the target has a `qfuse.matrix_dot`, an even number of rows uses it.
+
+    (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
+         and `unroll` is a power of two.
+    (C2) A `tail` divides `rows`, and comes with staging. `prefetch` is from 0
+         to 1 MiB.
+  }];
+  let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips,
+                        DefaultValuedParameter<"::qfuse::Staging",
+                            "::qfuse::Staging::None">:$staging,
+                        QFuse_Int<1>:$repeat, QFuse_Int<1>:$chains,
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$prefetch,
+                        QFuse_Int<0>:$l2_bits, QFuse_Int<0>:$tail);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_WarpTileAttr : QFuse_Attr<"WarpTile", "warp_tile"> {
+  let summary = "The shape of one GPU kernel's thread block";
+  let description = [{
+    Each of a block's `warps` keeps `rows` x `strips` totals in registers.
+
+    - Without `stages`, all warps have the same strips and split K. Each loads
+      `unroll` chunks of weights at a time, straight into registers.
+    - With `stages`, each warp has its own strips and all of K. Weights and
+      activations pass through that many buffers in shared memory.
+
+    (C1) `rows` is a power of two from 2 to 128, and with stages from 8.
+         `strips`, `warps` and `unroll` are powers of two up to 32.
+    (C2) There are no stages, or from 2 to 8.
+  }];
+  let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips, "int64_t":$warps,
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$stages);
+  let genVerifyDecl = 1;
+}
+
+#endif // QFUSE_DIALECT_ATTRIBUTES_TD

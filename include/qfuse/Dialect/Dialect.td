@@ -1,0 +1,73 @@
+//===- Dialect.td - The qfuse dialect -------------------------------------===//
+
+#ifndef QFUSE_DIALECT_DIALECT_TD
+#define QFUSE_DIALECT_DIALECT_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+
+def QFuse_Dialect : Dialect {
+  let name = "qfuse";
+  let cppNamespace = "::qfuse";
+  let summary = "Quantized checkpoints, from their rules to their kernels";
+  let description = [{
+    A quantized weight is a tensor of upstream's `!quant.any`, which carries
+    the width, the sign and the expressed type, with a `#qfuse.scheme` or
+    `#qfuse.layout` encoding for the rest. It stands for codes, scales and
+    offsets together, as a sparse tensor stands for its arrays. Their bytes
+    stay in the checkpoint.
+
+    The module's attributes say what concerns the whole model:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `qfuse.stage` | The last stage that ran |
+    | `qfuse.format` | The checkpoint's format; no pass reads it |
+    | `qfuse.defaults` | The config's default width and group, likewise |
+    | `qfuse.source` | The file or folder that holds the tensors |
+    | `qfuse.scale_type`, `qfuse.dense_type` | Assumed where no tensor tells |
+    | `qfuse.rounding` | The tensors are floats, for the packer to round as this codec would |
+    | `qfuse.unmatched` | Config entries that name no module |
+    | `qfuse.unreproduced` | The config's settings for activations, which kernels do not follow |
+    | `qfuse.target` | What to generate code for |
+    | `qfuse.cpu` | The CPU to choose tiles for; none in particular if absent |
+    | `qfuse.triple` | The object's operating system; Linux if absent |
+    | `qfuse.emulated` | Instruction sets to replace by their definitions |
+
+    A function that holds generated code names its instruction set in
+    `qfuse.isa`. An entry point gives its memory needs in `qfuse.workspace` and
+    `qfuse.scratch`. A function of the forward pass is a `qfuse.part`.
+  }];
+  let discardableAttrs = (ins
+    "::mlir::StringAttr":$stage,
+    "::mlir::StringAttr":$format,
+    "::mlir::DictionaryAttr":$defaults,
+    "::mlir::StringAttr":$source,
+    "::mlir::TypeAttr":$scale_type,
+    "::mlir::TypeAttr":$dense_type,
+    "::mlir::StringAttr":$rounding,
+    "::mlir::ArrayAttr":$unmatched,
+    "::mlir::ArrayAttr":$unreproduced,
+    "::mlir::StringAttr":$target,
+    "::mlir::StringAttr":$cpu,
+    "::mlir::StringAttr":$triple,
+    "::mlir::ArrayAttr":$emulated,
+    "::mlir::StringAttr":$isa,
+    "::mlir::UnitAttr":$part,
+    "::mlir::IntegerAttr":$workspace,
+    "::mlir::IntegerAttr":$scratch
+  );
+  let dependentDialects = ["::mlir::quant::QuantDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+class QFuse_Op<string mnemonic, list<Trait> traits = []>
+    : Op<QFuse_Dialect, mnemonic, traits>;
+
+def QFuse_PoolType : TypeDef<QFuse_Dialect, "Pool"> {
+  let mnemonic = "pool";
+  let summary = "The runtime's threads";
+}
+
+#endif // QFUSE_DIALECT_DIALECT_TD

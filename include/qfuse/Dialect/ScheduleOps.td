@@ -1,0 +1,275 @@
+//===- ScheduleOps.td - Kernels, and when they run ------------------------===//
+
+#ifndef QFUSE_DIALECT_SCHEDULEOPS_TD
+#define QFUSE_DIALECT_SCHEDULEOPS_TD
+
+include "qfuse/Dialect/ModelOps.td"
+
+def QFuse_Bytes : MemRefRankOf<[I8], [1]>;
+def QFuse_Floats : MemRefRankOf<[F32], [1]>;
+def QFuse_Matrix : MemRefRankOf<[F32], [2]>;
+
+def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
+  let summary = "One distinct matmul, shared by all layers like it";
+  let description = [{
+    A kernel is specialised to everything about a weight but its N. It is
+    `narrow` if it serves layers with too few channels to fill a GPU. On a CPU,
+    `tiles` lists for each instruction set its loop nests, by rising row count.
+
+        qfuse.kernel @u4_g64_bias_f16_k2048 int8
+            : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
+
+    (C1) `type` is a weight with a complete layout.
+    (C2) Only a weight whose values are bytes takes int8 activations.
+    (C3) A layout in fragments takes 16-bit floats. Of the others, only a dense
+         bf16 weight may take bf16.
+    (C4) In each list, tiles take ever more rows, up to 64, and none is wider
+         than a panel. The last takes any number, so it stages a panel or
+         nothing.
+    (C5) Only the last, or one before a panel, repeats without staging. Its
+         `rows` are even, since some targets pack them in pairs.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, QFuse_ActivationsAttr:$activations,
+                       TypeAttrOf<AnyRankedTensor>:$type, UnitAttr:$narrow,
+                       OptionalAttr<DictionaryAttr>:$tiles);
+  let assemblyFormat = [{
+    $sym_name $activations (`narrow` $narrow^)? `:` $type attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
+  let summary = "One GPU function of a kernel, and when it is launched";
+  let description = [{
+    A call takes the first of its layer's `entries` that allows its row count,
+    and launches one block for each tile of rows and channels. If the weight's
+    sides work on the input, the function `KERNEL_prepare` runs first.
+
+        qfuse.launch @u4_k2048_rows8 of @u4_k2048 tile <rows = 8, warps = 8>
+            up_to 8
+
+    (C1) `kernel` names a kernel whose layout is in fragments.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefAttr:$kernel,
+                       QFuse_WarpTileAttr:$tile,
+                       OptionalAttr<I64Attr>:$max_rows);
+  let assemblyFormat = [{
+    $sym_name `of` $kernel `tile` $tile (`up_to` $max_rows^)? attr-dict
+  }];
+}
+
+def QFuse_PackRowOp
+    : QFuse_Op<"pack_row", [UsesSymbols, AttrSizedOperandSegments]> {
+  let summary = "Pack one row of activations for a kernel";
+  let description = [{
+    Packs row `row` of `input` as row `slot` of `packed`. Kernels of other
+    widths may lay out their records differently: the same quantized values
+    then go into `other_packed` too, for `other_kernels`.
+
+    (C1) `kernel` names a kernel, and `input` has its K.
+    (C2) Each other kernel has a buffer, and the same blocks and activations.
+    (C3) There are `weights` exactly if the kernel's sides work on the input,
+         and then no other kernels.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$input, Index:$row,
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$packed, Index:$slot,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$other_kernels,
+                       Arg<Variadic<QFuse_Bytes>, "", [MemWrite]>:$other_packed,
+                       Arg<Optional<QFuse_Bytes>, "", [MemRead]>:$weights);
+  let assemblyFormat = [{
+    $kernel $input `[` $row `]` `into` $packed `[` $slot `]`
+    (`and` $other_kernels^ `into` $other_packed)? (`for` $weights^)? attr-dict
+    `:` type($input) `,` type($packed) (`,` type($other_packed)^)?
+    (`for` type($weights)^)?
+  }];
+}
+
+def QFuse_LookupOp : QFuse_Op<"lookup", [UsesSymbols]> {
+  let summary = "Dequantize one channel of a kernel's packed weights";
+  let description = [{
+    So a tied embedding needs no second copy. `into` must have room for whole
+    steps after its end.
+
+    (C1) `kernel` names a kernel, and `into` has its K.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights, Index:$channel,
+                       Arg<QFuse_Floats, "", [MemWrite]>:$into);
+  let assemblyFormat = [{
+    $kernel $weights `[` $channel `]` `into` $into attr-dict `:` type($weights)
+    `,` type($into)
+  }];
+}
+
+def QFuse_AppendOp : QFuse_Op<"append", [AllTypesMatch<["keys", "values"]>]> {
+  let summary = "Put one token's keys and values into a block of the cache";
+  let description = [{
+    `block` starts at the first head's piece; CacheLayout.h draws the rest.
+  }];
+  let arguments = (ins Arg<QFuse_Floats, "", [MemRead]>:$keys,
+                       Arg<QFuse_Floats, "", [MemRead]>:$values,
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$block, Index:$token,
+                       QFuse_Count:$head_size);
+  let assemblyFormat = [{
+    $keys `,` $values `into` $block `[` $token `]` attr-dict `:` type($keys) `,`
+    type($block)
+  }];
+}
+
+def QFuse_AttendOp : QFuse_Op<"attend"> {
+  let summary = "One task of a `qfuse.attention`";
+  let description = [{
+    Takes the `group` heads of queries that share the keys of `head`, in up to
+    `rows` rows from `first_row` on. Row 0 is in slot `first_slot`. The cache's
+    blocks are `block_bytes` apart, and `visible` must hold whole blocks.
+    Without it, each row sees as many slots as there are rows. The queries and
+    their sums lie in `scratch`, since large heads would not fit a small stack.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries, Index:$head,
+                       Index:$first_row, Arg<QFuse_Bytes, "", [MemRead]>:$cache,
+                       Arg<Optional<QFuse_Bytes>, "", [MemRead]>:$visible,
+                       Index:$first_slot,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$scratch,
+                       QFuse_Count:$rows, QFuse_Count:$group,
+                       QFuse_Count:$head_size, QFuse_Count:$block_bytes,
+                       OptionalAttr<I32Attr>:$window);
+  let assemblyFormat = [{
+    $queries `[` $first_row `,` $head `]` `to` $cache (`,` $visible^)? `from`
+    $first_slot `into` $into `using` $scratch attr-dict `:` type($queries) `,`
+    type($cache) (`,` type($visible)^)? `into` type($into) `using`
+    type($scratch)
+  }];
+  let extraClassDeclaration = [{
+    /// For whole tiles of queries, each with its sums, its scores for one block
+    /// and a few registers, on any instruction set.
+    int64_t getScratchBytes();
+  }];
+}
+
+def QFuse_ConvolveColumnsOp : QFuse_Op<"convolve_columns"> {
+  let summary = "One task of a `qfuse.convolve`";
+  let description = [{
+    Takes `count` columns from `first` on, through all rows. For each column,
+    `state` holds the inputs of the last tokens, one fewer than the `taps`.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$input,
+                       Arg<QFuse_Floats, "", [MemRead]>:$weights, Index:$first,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$state,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       QFuse_Count:$count, QFuse_Count:$taps);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+}
+
+def QFuse_DeltaColumnsOp : QFuse_Op<"delta_columns"> {
+  let summary = "One task of a `qfuse.delta_rule`";
+  let description = [{
+    Takes `count` columns of one head's values from `first` on, through all
+    rows. `state` holds `key_size` x `count` floats for each such task in turn,
+    and `group` heads of `value_size` share their keys.
+  }];
+  let arguments = (ins Arg<QFuse_Matrix, "", [MemRead]>:$queries,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$keys,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$values,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$decays,
+                       Arg<QFuse_Matrix, "", [MemRead]>:$rates, Index:$first,
+                       Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$state,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$into,
+                       QFuse_Count:$count, QFuse_Count:$key_size,
+                       QFuse_Count:$value_size, QFuse_Count:$group);
+  let assemblyFormat = "operands attr-dict `:` type(operands)";
+}
+
+def QFuse_RunOp : QFuse_Op<"run", [UsesSymbols]> {
+  let summary = "Run one loop nest of a kernel over a range of strips";
+  let description = [{
+    Multiplies the first `rows` rows of `packed` by strips `first_strip` to
+    `end_strip` of `weights`, and stores the products in `output` from row
+    `first_row` on. It neither allocates nor starts threads, and reads nothing
+    of `weights` but those strips. `packed` must hold whole tiles of rows.
+
+    (C1) `kernel` names a kernel.
+    (C2) There is `scratch` exactly if the tile stages a panel.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, QFuse_TileAttr:$tile,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights,
+                       Index:$first_strip, Index:$end_strip,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$packed, Index:$rows,
+                       Arg<QFuse_Matrix, "", [MemWrite]>:$output,
+                       Index:$first_row,
+                       Arg<Optional<QFuse_Bytes>, "",
+                           [MemRead, MemWrite]>:$scratch);
+  let assemblyFormat = [{
+    $kernel `tile` $tile $weights `[` $first_strip `to` $end_strip `]` `,`
+    $packed `[` $rows `]` `into` $output `[` $first_row `]`
+    (`using` $scratch^)? attr-dict `:` type($weights) `,` type($packed) `,`
+    type($output) (`,` type($scratch)^)?
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_AddOutliersOp : QFuse_Op<"add_outliers", [UsesSymbols]> {
+  let summary = "Add the products of the inputs that int8 left out";
+  let description = [{
+    Packing takes a row's few outliers out of their blocks, and lists them. This
+    follows the `qfuse.run` of the same operands, and adds each outlier times
+    its weights to `output`, in f32. The strips are at most one panel.
+    `tile` is the kernel's first, whose prefetching this carries on.
+
+    (C1) `kernel` names a kernel with int8 activations.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, QFuse_TileAttr:$tile,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$weights,
+                       Index:$first_strip, Index:$end_strip,
+                       Arg<QFuse_Bytes, "", [MemRead]>:$packed, Index:$rows,
+                       Arg<QFuse_Matrix, "", [MemRead, MemWrite]>:$output,
+                       Index:$first_row);
+  let assemblyFormat = [{
+    $kernel `tile` $tile $weights `[` $first_strip `to` $end_strip `]` `,`
+    $packed `[` $rows `]` `into` $output `[` $first_row `]` attr-dict `:`
+    type($weights) `,` type($packed) `,` type($output)
+  }];
+}
+
+def QFuse_CheckWeightsOp : QFuse_Op<"check_weights"> {
+  let summary = "Hold weights to their checksum, if this is their first use";
+  let description = [{
+    `weights` starts at a layer, or at an array. If they are damaged, the pool
+    skips all further loops, and the call fails. Only the caller's thread may
+    run this: outside an `scf.forall`, or in one of a single iteration.
+  }];
+  let arguments = (ins QFuse_PoolType:$pool, QFuse_Bytes:$weights);
+  let assemblyFormat = "$weights `on` $pool attr-dict `:` type($weights)";
+}
+
+def QFuse_ScratchOp : QFuse_Op<"scratch", [NoMemoryEffect]> {
+  let summary = "The memory that belongs to the running thread";
+  let description = [{
+    Valid inside an `scf.forall`, for one iteration. The entry point's
+    `qfuse.scratch` attribute gives its size.
+  }];
+  let results = (outs QFuse_Bytes:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def QFuse_ParallelOp : QFuse_Op<"parallel", [UsesSymbols]> {
+  let summary = "The runtime's parallel-for";
+  let description = [{
+    Cuts 0 to `count` into ranges, has the pool's threads call
+
+        task(begin, end, scratch, captures...)
+
+    on each, and waits for them all.
+
+    (C1) `task` is a function of that signature.
+  }];
+  let arguments = (ins QFuse_PoolType:$pool, FlatSymbolRefAttr:$task,
+                       Index:$count, Variadic<AnyType>:$captures);
+  let assemblyFormat = [{
+    $task `(` $captures `)` `count` $count `on` $pool attr-dict
+    (`:` type($captures)^)?
+  }];
+}
+
+#endif // QFUSE_DIALECT_SCHEDULEOPS_TD

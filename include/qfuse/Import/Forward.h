@@ -1,0 +1,41 @@
+//===- Forward.h - Choosing and building the forward passes ---------------===//
+
+#ifndef QFUSE_IMPORT_FORWARD_H
+#define QFUSE_IMPORT_FORWARD_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "qfuse/Import/Inventory.h"
+
+namespace qfuse {
+
+/// Parses `--outputs`. Hidden states may still count from the end.
+Expected<Outputs> parseOutputs(StringRef flag);
+
+/// The parts whose forward passes are wanted.
+struct ChosenForward {
+  /// Without a `flag`, takes each part that is there and has no layer that
+  /// `isForeign`; null if there is none. Turns the layers that no output needs
+  /// into other modules, and a tower's convolution into a layer.
+  static Expected<std::optional<ChosenForward>>
+  choose(const Architecture &architecture, StringRef flag, Inventory &inventory,
+         const Checkpoint *checkpoint,
+         function_ref<bool(StringRef layer)> isForeign);
+
+  /// Adds them to a module that holds the layers, and checks them against
+  /// `checkpoint`, which may be null.
+  Error build(mlir::ModuleOp module, const Checkpoint *checkpoint,
+              Log &log) const;
+  /// That each array is stored, and that no tensor is left that would matter.
+  Error check(mlir::ModuleOp module, const Checkpoint &checkpoint,
+              Log &log) const;
+
+  Architecture architecture;
+  Outputs outputs;
+  /// By their index in the architecture, with how this checkpoint spells them.
+  SmallVector<std::pair<size_t, Spelling>, 2> parts = {};
+  std::vector<int32_t> stopTokens = {};
+};
+
+} // namespace qfuse
+
+#endif // QFUSE_IMPORT_FORWARD_H

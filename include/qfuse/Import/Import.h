@@ -1,0 +1,72 @@
+//===- Import.h - From files to the imported graph ------------------------===//
+
+#ifndef QFUSE_IMPORT_IMPORT_H
+#define QFUSE_IMPORT_IMPORT_H
+
+#include "qfuse/Import/Forward.h"
+
+namespace qfuse {
+
+/// The shape and policy flags, as the user spelled them.
+struct ImportOptions {
+  std::string input;
+  std::string config, format;
+  /// A preset, "auto" or "none".
+  std::string model;
+  std::string modelConfig;
+  std::vector<std::string> layers, overrides, only;
+  std::optional<FloatKind> scaleType, denseType;
+  std::string outputs;
+  bool layersOnly = false;
+  /// Leaves out the layers' functions: most of the IR, and nothing to a plan.
+  bool parametersOnly = false;
+  /// A plan lists the entries that match nothing, and so does not refuse them.
+  bool allowsUnmatched = false;
+};
+
+/// Of a float checkpoint that a config is to be applied to.
+struct Rounding {
+  const Codec *codec;
+  /// The config's settings, and the model's own config.json or an empty one.
+  Json policy, model;
+};
+
+/// Everything that import reads, as plain values.
+struct Imported {
+  /// The config file, or the checkpoint if it has none.
+  std::string origin;
+  QuantConfig config;
+  std::vector<std::pair<std::string, KeyUse>> keys;
+  std::optional<Checkpoint> checkpoint;
+  Inventory inventory;
+  FloatKind scaleType, denseType;
+  std::optional<ChosenForward> forward;
+  std::optional<Rounding> rounding;
+
+  /// The keys whose effect on activations the kernels do not share.
+  std::vector<StringRef> getUnreproduced() const;
+};
+
+Expected<Imported> importModel(const ImportOptions &options, Log &log);
+
+/// The rules that `--set` and `--only` stand for; they go before all others.
+Expected<std::vector<Rule>> parsePolicy(const ImportOptions &options);
+
+/// Parses one `--layer`: NAME=NxK, then "+bias" if it has one.
+Expected<std::vector<ListedLayer>> parseLayerFlag(StringRef flag);
+
+/// The rules, and for each layer a parameter and a float function.
+mlir::OwningOpRef<mlir::ModuleOp> buildGraph(mlir::MLIRContext &context,
+                                             const Imported &imported,
+                                             bool parametersOnly);
+
+/// Where the config and not tensors decides the layers, reports its entries
+/// that match nothing.
+mlir::LogicalResult checkPolicy(mlir::ModuleOp module,
+                                const Imported &imported);
+
+void prependRules(mlir::ModuleOp module, ArrayRef<Rule> rules);
+
+} // namespace qfuse
+
+#endif // QFUSE_IMPORT_IMPORT_H

@@ -1,0 +1,291 @@
+//===- Passes.td - Passes within the dialect ------------------------------===//
+
+#ifndef QFUSE_TRANSFORMS_PASSES_TD
+#define QFUSE_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class QFuse_Pass<string name> : Pass<"qfuse-" # name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::qfuse::QFuseDialect"];
+}
+
+def MarkStagePass : QFuse_Pass<"mark-stage"> {
+  let summary = "Record that a stage has run";
+  let description = [{
+    Sets `qfuse.stage`, from which `qfuse compile` resumes.
+  }];
+  let options = [Option<"stage", "stage", "std::string", "", "Its name">];
+}
+
+//===----------------------------------------------------------------------===//
+// Resolve
+//===----------------------------------------------------------------------===//
+
+def FindUnmatchedPass : QFuse_Pass<"find-unmatched"> {
+  let summary = "List the config entries that name no module";
+  let description = [{
+    Sets `qfuse.unmatched`. An entry counts as matched if any of its rules
+    matches any module, even where an earlier rule wins. An override that
+    matches nothing is an error.
+  }];
+}
+
+def ResolveSkipsPass : QFuse_Pass<"resolve-skips"> {
+  let summary = "Decide which layers are quantized";
+  let description = [{
+    Gives each float parameter a `choice` and a `reason`, by the first `skip`
+    or `quantize` rule that matches it; with none it is dense. Like the other
+    resolve passes, it splits a stack whose members come out differently.
+  }];
+}
+
+def ResolveWidthsPass : QFuse_Pass<"resolve-widths"> {
+  let summary = "Decide each layer's width and kind of offset";
+  let description = [{
+    Fills in `bits`, `table`, `offset` and `sides` for layers that the rules
+    quantize, or that are stored quantized.
+  }];
+}
+
+def ResolveShapesPass : QFuse_Pass<"resolve-shapes"> {
+  let summary = "Find K where the stored tensors allow several";
+  let description = [{
+    Takes the K of the reading that has the chosen width. Afterwards every
+    parameter has a static shape.
+  }];
+}
+
+def ResolveGroupsPass : QFuse_Pass<"resolve-groups"> {
+  let summary = "Decide each layer's group size";
+  let description = [{
+    Fills in `group` for layers that have a width, following the rules'
+    `ragged` policy where it does not divide K. That can make a layer dense.
+    A rotation shrinks until it divides K.
+  }];
+}
+
+def SelectLayersPass : QFuse_Pass<"select-layers"> {
+  let summary = "Drop the layers that no `keep` rule matches";
+  let description = [{
+    Does nothing if there is no `keep` rule, and otherwise drops the forward
+    pass too.
+  }];
+}
+
+def CheckStoredPass : QFuse_Pass<"check-stored"> {
+  let summary = "Hold each choice against the stored tensors";
+  let description = [{
+    Where the two differ, tensors with one complete reading win: silently over
+    a guess, and with a warning over a stated rule. It is an error if they
+    contradict an override, can be read in several ways, or lack a tensor that
+    the rules expect. Leaves each stored parameter with one reading, and with
+    that reading's sides; only a rotation comes from the rules.
+  }];
+}
+
+def InsertCastsPass : QFuse_Pass<"insert-casts"> {
+  let summary = "Turn choices into types, giving the quant graph";
+  let description = [{
+    A quantized weight gets a `!quant.any` type and a `quant.dcast`; a dense
+    one gets its stored type and an `arith.extf`. The rules are erased.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// Fuse
+//===----------------------------------------------------------------------===//
+
+def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
+  let summary = "Fuse a weight's cast, its matmul and its bias into one op";
+  let description = [{
+    Rewrites a `linalg.matmul` by a cast weight, in either orientation, as a
+    `qfuse.matmul`. A broadcast that it starts from, or that is added to it,
+    becomes the bias. Expects the rules to be resolved.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect"];
+}
+
+def DigestForwardPass : QFuse_Pass<"digest-forward"> {
+  let summary = "Sum up the mathematics of each forward pass";
+  let description = [{
+    Sets the `digest` of `qfuse.forward` and `qfuse.tower` to a hash of their
+    ops, attributes and shapes, which becomes part of the weights' fingerprint.
+    It leaves out what does not change the results: names, how weights are
+    stored, and the target. So it runs before the layers are inlined.
+
+    Stored weights hold these digests. A release that changes them for an
+    unchanged model needs a new format version, which `qfuse pack` converts to.
+  }];
+}
+
+def InlineLayersPass : QFuse_Pass<"inline-layers"> {
+  let summary = "Replace the forward pass's calls of layers by their bodies";
+  let description = [{
+    The layers' own functions stay, for `qfuse_linear`. So do calls of other
+    parts, so that blocks of one kind can share code.
+  }];
+}
+
+def FuseEpiloguesPass : QFuse_Pass<"fuse-epilogues"> {
+  let summary = "Make residuals and gated activations part of their matmuls";
+  let description = [{
+    A `qfuse.combine` or `qfuse.activate` of a product that has no other use
+    becomes that matmul's epilogue, unless that would delay the matmul.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Legalize
+//===----------------------------------------------------------------------===//
+
+def SetTargetPass : QFuse_Pass<"set-target"> {
+  let summary = "Say what to generate code for";
+  let description = [{
+    Sets `qfuse.target`. Without the option it keeps the module's. Failing that
+    it takes the host's, or for another system's `qfuse.triple` all variants of
+    that family. For a GPU it drops the forward pass.
+
+    It sets `qfuse.cpu` likewise, to the host's only if that is the target. A
+    `cpu` brings its best instruction set as the default.
+  }];
+  let options = [Option<"target", "target", "std::string", "", "Its name">,
+                 Option<"cpu", "cpu", "std::string", "", "The CPU to tune for">];
+}
+
+def LegalizeWidthsPass : QFuse_Pass<"legalize-widths"> {
+  let summary = "Split codes into bit planes";
+  let description = [{
+    A width becomes the powers of two that add up to it, largest first, so that
+    no field straddles a byte: 7 bits are planes of 4, 2 and 1. Codes of over 8
+    bits become a dense f32 weight, with a warning.
+  }];
+}
+
+def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
+  let summary = "Cut groups into blocks of at most 128";
+  let description = [{
+    Takes the fewest blocks, as equal as whole chunks of 32 allow: a group of
+    269 is 96, 96 and 77. A dense row is cut like one group.
+
+    For a GPU the layout is in fragments, whose blocks are all of one size: the
+    largest of 64, 32 and 16 that pads a group by at most an eighth.
+  }];
+}
+
+def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
+  let summary = "Pack each matmul's input into its weight's blocks";
+  let description = [{
+    Inserts `qfuse.pack_activations`. A GPU takes f16 or bf16, and a CPU int8 or
+    f32. In the place of int8, weights that it cannot hold take f32, or bf16 if
+    they are dense bf16 and the target has `qfuse.pair_dot`.
+  }];
+  let options = [
+    Option<"activations", "activations", "std::string", "",
+           "Their type; by default int8 or f16">
+  ];
+}
+
+def ShareActivationsPass : QFuse_Pass<"share-activations"> {
+  let summary = "Pack an input once for all matmuls that cut it alike";
+  let description = [{
+    Their widths may differ. The packing moves up to where its input is made,
+    so that both run in one loop, and the matmuls together in the next.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Layout
+//===----------------------------------------------------------------------===//
+
+def AssignLayoutsPass : QFuse_Pass<"assign-layouts"> {
+  let summary = "Complete each weight's layout for the CPU family";
+  let description = [{
+    Sets the channels per strip, to which N is padded. A bias moves into the
+    strips, so the matmul no longer takes it as an operand.
+  }];
+}
+
+def MergeKernelsPass : QFuse_Pass<"merge-kernels"> {
+  let summary = "Declare one kernel for each distinct matmul";
+  let description = [{
+    Layers that differ only in N share a `qfuse.kernel`. Expects each function
+    but the forward pass's to be a layer: it returns one `qfuse.matmul` of its
+    input by a parameter, perhaps added to an argument, which the C API takes
+    to be zero.
+  }];
+}
+
+def PlaceWeightsPass : QFuse_Pass<"place-weights"> {
+  let summary = "Give a forward pass its weights' offsets";
+  let description = [{
+    Parameters follow each other in the module's order, and then the arrays.
+    Without a forward pass no code depends on them, and this does nothing.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Schedule
+//===----------------------------------------------------------------------===//
+
+def ChooseTilesPass : QFuse_Pass<"choose-tiles"> {
+  let summary = "List each CPU kernel's loop nests";
+  let description = [{
+    Sets `tiles` on each kernel, for each instruction set: to what an option
+    gives, or else to those that it has, or else to those of the module's CPU.
+    An option has the fields of each `#qfuse.tile`, with `;` between the tiles:
+
+        rows=1,chains=4;rows=4;rows=6,strips=4,staging=panel
+  }];
+  let options = [
+    Option<"int8Tiles", "int8", "std::string", "", "For int8 activations">,
+    Option<"f32Tiles", "f32", "std::string", "", "For f32 activations">
+  ];
+}
+
+def ScheduleForwardPass : QFuse_Pass<"schedule-forward"> {
+  let summary = "Turn the forward pass into parallel loops over one workspace";
+  let description = [{
+    Replaces each part by a function per instruction set. Neighbouring row ops
+    share one `scf.forall`, and so do neighbouring matmuls. Every tensor gets a
+    fixed place for a chunk of rows. Weights' offsets become arguments, so that
+    `--duplicate-function-elimination` can merge blocks of one kind.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"];
+}
+
+def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {
+  let summary = "Build an entry point per kernel and instruction set";
+  let description = [{
+    Replaces the layers' functions. An entry point takes the pool, a layer's
+    weights, the input, the output and the workspace. It cuts the rows into
+    chunks that fit the workspace, picks a tile by the row count, packs the
+    rows, and runs the panels in an `scf.forall`.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"];
+}
+
+def ScheduleLaunchesPass : QFuse_Pass<"schedule-launches"> {
+  let summary = "Declare a GPU kernel's launches, by row count";
+  let description = [{
+    Replaces the layers' functions by `qfuse.launch` ops. Their tiles are the
+    target's, cut down until the weights fit the registers and shared memory.
+    Does nothing for a CPU, as `--qfuse-schedule-kernels` does for a GPU.
+  }];
+}
+
+def OutlineTasksPass : QFuse_Pass<"outline-tasks"> {
+  let summary = "Turn each scf.forall into a task of the runtime";
+  let description = [{
+    The body becomes a function over a range of iterations, and the loop a
+    `qfuse.parallel` on the pool that the enclosing function takes first.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::scf::SCFDialect"];
+}
+
+#endif // QFUSE_TRANSFORMS_PASSES_TD

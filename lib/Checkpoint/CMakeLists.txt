@@ -1,0 +1,12 @@
+qfuse_library(Checkpoint
+  Checkpoint.cpp
+  Document.cpp
+  Foreign.cpp
+  Json.cpp
+  Keys.cpp
+  Safetensors.cpp
+  Shards.cpp
+  StopTokens.cpp
+  Unfinished.cpp
+  Wrappers.cpp
+  LINKS QFuseSupport nlohmann_json::nlohmann_json)

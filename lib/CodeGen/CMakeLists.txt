@@ -1,0 +1,32 @@
+qfuse_library(CodeGen
+  CPU/Activations.cpp
+  CPU/Attention.cpp
+  CPU/BlockActivations.cpp
+  CPU/BlockProduct.cpp
+  CPU/BlockWeights.cpp
+  CPU/Definitions.cpp
+  CPU/FloatBuilder.cpp
+  CPU/FloatCodes.cpp
+  CPU/GenerateForward.cpp
+  CPU/GenerateKernels.cpp
+  CPU/KernelBuilder.cpp
+  CPU/Lookup.cpp
+  CPU/LoopNests.cpp
+  CPU/LowerTiles.cpp
+  CPU/Outliers.cpp
+  CPU/PackRow.cpp
+  CPU/Patches.cpp
+  CPU/Probes.cpp
+  CPU/Recurrence.cpp
+  CPU/Routing.cpp
+  CPU/RowOps.cpp
+  CPU/Sides.cpp
+  Common/MemoryBuilder.cpp
+  NVVM/ActivationTile.cpp
+  NVVM/ChunkProduct.cpp
+  NVVM/GenerateGpuKernels.cpp
+  NVVM/GpuBuilder.cpp
+  NVVM/GpuNests.cpp
+  NVVM/GpuSides.cpp
+  NVVM/WeightFragments.cpp
+  LINKS QFuseTransforms)

@@ -1,0 +1,195 @@
+//===- BlockProduct.cpp - One block against a tile of rows ----------------===//
+
+#include "qfuse/CodeGen/CPU/Kernels.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/CodeGen/CPU/BlockActivations.h"
+#include "qfuse/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+using Values = IndexBuilder::Values;
+
+/// What the k loop needs beside its sums: codes, activations, a product and
+/// a mask.
+static constexpr int64_t kWorkingRegisters = 4;
+
+namespace {
+
+/// A "cell" is one row by one column; cells are numbered row by row.
+class BlockProduct {
+public:
+  BlockProduct(KernelBuilder &b, BlockWeights &weights, int64_t blockSize,
+               Address records, int64_t rows)
+      : b(b), plan(b.plan), tile(plan.tile), weights(weights),
+        activations(b, records, blockSize), cells(rows * weights.columns) {
+    tile.rows = rows;
+  }
+
+  Values integerDots();
+  Values floatDots();
+  void addTo(Address totals, ArrayRef<Value> dots);
+
+private:
+  void addRun(int64_t run, int64_t firstSlice, int64_t slices, Values &dots);
+  Value widen(Value dots, Value sums, int64_t shift);
+  void separateRows(Values &dots);
+
+  /// Multiplies one part of a step into one sum per cell. A matrix instruction
+  /// keeps a pair of rows' first half in the first row's cell, and the second
+  /// in the other's.
+  void multiply(int64_t step, Value skipped, int64_t part,
+                MutableArrayRef<Value> sums);
+
+  /// Adds up `sums`, which holds one cell after another for each chain.
+  template <typename AddOp>
+  Values joinChains(ArrayRef<Value> sums);
+
+  KernelBuilder &b;
+  const KernelPlan &plan;
+  Tile tile;
+  BlockWeights &weights;
+  BlockActivations activations;
+  int64_t cells;
+};
+
+} // namespace
+
+void BlockProduct::multiply(int64_t step, Value skipped, int64_t part,
+                            MutableArrayRef<Value> sums) {
+  Values operands;
+  for (int64_t column : llvm::seq(weights.columns))
+    operands.push_back(weights.operand(step, part, column));
+  int64_t half = part % plan.span();
+  for (int64_t row = 0; row < tile.rows; row += plan.span()) {
+    Value values = activations.values(row, step, skipped, part);
+    for (auto [sum, operand] :
+         llvm::zip(sums.drop_front((row + half) * weights.columns), operands))
+      sum = b.multiplyAdd(sum, operand, values);
+  }
+}
+
+template <typename AddOp>
+Values BlockProduct::joinChains(ArrayRef<Value> sums) {
+  Values joined(sums.take_front(cells));
+  for (auto [index, sum] : llvm::enumerate(sums.drop_front(cells)))
+    joined[index % cells] = AddOp::create(b, joined[index % cells], sum);
+  return joined;
+}
+
+Value BlockProduct::widen(Value dots, Value sums, int64_t shift) {
+  if (plan.isa.dot.sumBits() == 32)
+    return b.add(sums, dots);
+  if (plan.isa.dot.products == 1)
+    sums = b.addPairs(sums);
+  return WidenOp::create(b, dots, sums, shift);
+}
+
+/// Adds one run of these slices to `dots`.
+void BlockProduct::addRun(int64_t run, int64_t firstSlice, int64_t slices,
+                          Values &dots) {
+  int64_t perSlice = tile.chains * cells, span = plan.span();
+  Values sums(slices * perSlice, b.splat(b.sums(), 0));
+  if (plan.sliceCentre != 0)
+    for (int64_t row : llvm::seq(tile.rows))
+      for (int64_t slice : llvm::seq(slices))
+        std::fill_n(&sums[slice * perSlice + row * weights.columns],
+                    weights.columns, activations.start(row, run));
+
+  int64_t first = run * plan.runSteps;
+  weights.forEachStep(
+      first, std::min(plan.runSteps, weights.steps - first),
+      std::max(tile.unroll, activations.stepsPerLoad()), sums,
+      [&](int64_t step, Value skipped) {
+        if (firstSlice == 0)
+          weights.prefetch(step);
+        int64_t chain = step / span % tile.chains;
+        for (int64_t part : llvm::seq(slices * span))
+          multiply(step, skipped, firstSlice * span + part,
+                   MutableArrayRef(sums).slice(
+                       part / span * perSlice + chain * cells, cells));
+      });
+
+  for (int64_t slice : llvm::seq(slices)) {
+    Values joined = joinChains<arith::AddIOp>(
+        ArrayRef(sums).slice(slice * perSlice, perSlice));
+    for (auto [dot, sum] : llvm::zip(dots, joined))
+      dot = widen(dot, sum, plan.slices[firstSlice + slice].lowBit);
+  }
+}
+
+/// From two halves of both rows to both halves of each row.
+void BlockProduct::separateRows(Values &dots) {
+  for (int64_t row = 0; row < tile.rows; row += 2) {
+    for (int64_t column : llvm::seq(weights.columns)) {
+      Value &first = dots[row * weights.columns + column];
+      Value &second = dots[(row + 1) * weights.columns + column];
+      std::tie(first, second) = b.unzip(first, second);
+    }
+  }
+}
+
+Values BlockProduct::integerDots() {
+  // Slices share their loads if the registers allow; else they take turns.
+  auto slices = int64_t(plan.slices.size());
+  bool allFit = slices * tile.chains * cells + kWorkingRegisters <
+                plan.isa.registers - weights.columns;
+  int64_t together = allFit ? slices : 1;
+  // Without a loop, LLVM would load the activations once for all the turns, and
+  // keep them on the stack.
+  if (together < slices)
+    tile.unroll = std::min({tile.unroll, plan.runSteps / 2, weights.steps / 2});
+
+  Values dots(cells, b.splat(b.registerOf(b.getI32Type()), 0));
+  for (int64_t slice = 0; slice < slices; slice += together)
+    for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
+      addRun(run, slice, together, dots);
+  if (plan.usesMatrixDot())
+    separateRows(dots);
+  return dots;
+}
+
+Values BlockProduct::floatDots() {
+  Values sums(tile.chains * cells, b.splat(b.floats(), 0));
+  weights.forEachStep(
+      0, weights.steps, tile.unroll, sums, [&](int64_t step, Value skipped) {
+        weights.prefetch(step);
+        for (int64_t part : llvm::seq(plan.parts()))
+          multiply(
+              step, skipped, part,
+              MutableArrayRef(sums).slice(part % tile.chains * cells, cells));
+      });
+  return joinChains<arith::AddFOp>(sums);
+}
+
+void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
+  Values scales, offsets;
+  for (int64_t column : llvm::seq(weights.columns)) {
+    scales.push_back(plan.layout.scheme.isDense() ? b.splat(b.floats(), 1)
+                                                  : weights.scale(column));
+    if (plan.hasOffsetTerm())
+      offsets.push_back(weights.offset(column));
+  }
+  for (int64_t row : llvm::seq(tile.rows)) {
+    Value rowScale = plan.isInteger ? activations.scale(row) : nullptr;
+    Value rowSum = plan.hasOffsetTerm() ? activations.sum(row) : nullptr;
+    for (int64_t column : llvm::seq(weights.columns)) {
+      int64_t cell = row * weights.columns + column;
+      Address address = totals + cell * plan.vectorBytes();
+      Value total = b.load(b.floats(), address), scale = scales[column];
+      if (rowSum)
+        total = vector::FMAOp::create(b, offsets[column], rowSum, total);
+      if (rowScale)
+        scale = arith::MulFOp::create(b, scale, rowScale);
+      b.store(RescaleOp::create(b, total, dots[cell], scale), address);
+    }
+  }
+}
+
+void qfuse::buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
+                              int64_t blockSize, Address record, Address totals,
+                              int64_t rows) {
+  BlockProduct product(b, weights, blockSize, record, rows);
+  product.addTo(totals,
+                b.plan.isInteger ? product.integerDots() : product.floatDots());
+}

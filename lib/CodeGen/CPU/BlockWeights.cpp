@@ -1,0 +1,356 @@
+//===- BlockWeights.cpp - Where a tile finds weights ----------------------===//
+
+#include "qfuse/CodeGen/CPU/BlockWeights.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/Dialect/Ops.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
+                               IndexBuilder::Values &carried,
+                               function_ref<void(int64_t, Value)> body) {
+  // Around a loop this short, LLVM spills the sums.
+  constexpr int64_t kFewSteps = 4;
+  unroll = std::max({unroll, period(), count <= kFewSteps ? kFewSteps : 1});
+  auto unrolled = [&](int64_t begin, int64_t end, Value skipped) {
+    seek(skipped);
+    for (int64_t step = begin; step < end; step += plan.span())
+      body(step, skipped);
+  };
+  b.repeat(count / unroll, carried, [&](Value iteration) {
+    unrolled(first, first + unroll,
+             iteration ? b.mul(iteration, unroll) : nullptr);
+  });
+  unrolled(first + count / unroll * unroll, first + count, nullptr);
+}
+
+//===----------------------------------------------------------------------===//
+// PackedWeights
+//===----------------------------------------------------------------------===//
+
+PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
+                             const BlockPosition &at)
+    : BlockWeights(b, at.size), size(at.size), heads(strips), kept(columns),
+      floatCodes(columns) {
+  StreamSizes sizes = plan.layout.sizes();
+  for (Address strip : strips) {
+    Address groups = strip + plan.layout.headBytes();
+    headers.push_back(b.locateGroup(groups, at, sizes));
+    starts.push_back(b.locateBlock(groups, at, sizes));
+  }
+  current = starts;
+  // Near its end, a strip goes on in the next tile and not in its neighbour.
+  if (plan.tile.strips > 1 && plan.tile.prefetch != 0) {
+    int64_t stripBytes = plan.layout.stripBytes();
+    Value done = b.indexOf(
+        b.locateBlock({nullptr, nullptr, plan.layout.headBytes()}, at, sizes));
+    Value ahead = b.add(done, b.index(plan.tile.prefetch));
+    skip = b.mul(b.div(ahead, stripBytes), (plan.tile.strips - 1) * stripBytes);
+  }
+  // A codebook is too long to ask for at once.
+  if (plan.tile.prefetch == 0 || plan.decoding == KernelPlan::Gather)
+    return;
+  for (Address header : headers)
+    for (int64_t line = 0; line < sizes.headerBytes; line += kCacheLineBytes)
+      prefetchAhead(header + line);
+}
+
+int64_t PackedWeights::period() const {
+  return plan.layout.scheme.isDense() ? 1 : kChunkSteps;
+}
+
+/// On average over a period.
+int64_t PackedWeights::bytesPerStep() const {
+  return plan.layout.sizes().blockBytes(period() * kStepSize) / period();
+}
+
+void PackedWeights::seek(Value skipped) {
+  lines.clear();
+  for (auto [address, start] : llvm::zip(current, starts))
+    address = b.advance(start, skipped, bytesPerStep());
+}
+
+// In one burst per block, prefetches would fill the queue and stall.
+void PackedWeights::prefetch(int64_t step) {
+  if (plan.tile.prefetch == 0)
+    return;
+  auto linesBefore = [&](int64_t step) {
+    return ceilDiv(step < steps ? step * bytesPerStep()
+                                : plan.layout.sizes().blockBytes(size),
+                   kCacheLineBytes);
+  };
+  for (Address strip : current)
+    for (int64_t line :
+         llvm::seq(linesBefore(step), linesBefore(step + plan.span())))
+      prefetchAhead(strip + line * kCacheLineBytes);
+}
+
+void PackedWeights::prefetchAhead(Address address) {
+  const Scheme &scheme = plan.layout.scheme;
+  int64_t bits = scheme.isDense() ? 8 * bytesOf(scheme.floats) : scheme.bits;
+  b.prefetch(b.advance(address + plan.tile.prefetch, skip, 1),
+             bits > plan.tile.l2Bits);
+}
+
+/// This column's share of the `vector`th run of one float per channel.
+Address PackedWeights::locateFloats(ArrayRef<Address> strips, int64_t vector,
+                                    int64_t column) const {
+  int64_t perStrip = plan.vectorsPerStrip(), run = plan.layout.floatsBytes();
+  return strips[column / perStrip] + vector * run +
+         column % perStrip * (run / perStrip);
+}
+
+Value PackedWeights::loadFloats(ArrayRef<Address> strips, int64_t vector,
+                                int64_t column) {
+  Type stored = getFloatType(b.getContext(), plan.layout.scheme.floats);
+  Value values = b.load(VectorType::get(plan.isa.lanes, stored),
+                        locateFloats(strips, vector, column));
+  return stored.isF32() ? values : arith::ExtFOp::create(b, b.floats(), values);
+}
+
+/// Each channel's dense weights at `k` and the next, in its lane.
+Value PackedWeights::loadPairs(int64_t k, int64_t column) {
+  auto halves = VectorType::get(plan.isa.lanes, b.getI16Type());
+  Value first = b.load(halves, locateFloats(current, k, column));
+  Value second = b.load(halves, locateFloats(current, k + 1, column));
+  return b.bitcast(vector::InterleaveOp::create(b, first, second),
+                   b.getBF16Type());
+}
+
+Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
+                               int64_t column) {
+  Address lanes = b.locateColumn(current, column);
+  IndexBuilder::Values sources;
+  SmallVector<int64_t, 3> shifts, widths;
+  for (Field field :
+       plan.layout.fields(step, steps, slice.lowBit, slice.width)) {
+    Value &line = lines[{column, field.lineOffset}];
+    if (!line)
+      line = b.load(b.bytes(), lanes + field.lineOffset);
+    sources.push_back(line);
+    shifts.push_back(field.shift);
+    widths.push_back(field.width);
+  }
+  return UnpackOp::create(b, b.bytes(), sources, shifts, widths);
+}
+
+/// A slice of the integers that are multiplied.
+Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
+                            int64_t column) {
+  const Scheme &scheme = plan.layout.scheme;
+  int64_t centre = plan.sliceCentre == 0 ? plan.centre : 0;
+  if (scheme.table.isInteger())
+    return b.createOrFold<arith::SubIOp>(loadCodes(step, slice, column),
+                                         b.splat(b.bytes(), double(centre)));
+  return lookUp(loadCodes(step, {0, scheme.bits}, column), slice, centre);
+}
+
+/// A slice of the integers that a table's codes stand for, less `centre`.
+Value PackedWeights::lookUp(Value codes, KernelPlan::Slice slice,
+                            int64_t centre) {
+  const Scheme &scheme = plan.layout.scheme;
+  std::array<int8_t, KernelPlan::kPermutedValues> values = {};
+  for (uint32_t code : llvm::seq(1U << scheme.bits)) {
+    auto whole = int64_t(scheme.table.valueOf(code) / plan.unit) + plan.zero;
+    values[code] =
+        int8_t((whole >> slice.lowBit) % (1 << slice.width) - centre);
+  }
+  Value table = b.constant(DenseElementsAttr::get(
+      VectorType::get(values.size(), b.getI8Type()), ArrayRef(values)));
+  return PermuteOp::create(b, b.bytes(), table, codes);
+}
+
+Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
+  if (half == 1)
+    return kept[column];
+  // After an odd block the activations are zero, so any codes will do.
+  Value first = unpack(step, plan.slices.front(), column);
+  Value second =
+      step + 1 < steps ? unpack(step + 1, plan.slices.front(), column) : first;
+  std::tie(first, kept[column]) = b.zip(first, second);
+  return first;
+}
+
+Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
+  if (part == 0)
+    floatCodes[column] = {b,
+                          plan.decoding == KernelPlan::Convert
+                              ? unpack(step, plan.slices.front(), column)
+                              : loadCodes(step, plan.slices.front(), column),
+                          b.locateColumn(headers, column)};
+  return floatCodes[column].getPart(part);
+}
+
+Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
+  if (plan.usesPairDot())
+    return loadPairs(step * kStepSize + 2 * part, column);
+  if (plan.layout.scheme.isDense())
+    return loadFloats(current, step * kStepSize + part, column);
+  if (!plan.isInteger)
+    return floatPart(step, part, column);
+  if (plan.usesMatrixDot())
+    return matrixHalf(step, part, column);
+  return unpack(step, plan.slices[part], column);
+}
+
+Value PackedWeights::scale(int64_t column) {
+  Value scale = plan.decoding == KernelPlan::Gather
+                    ? b.splat(b.floats(), 1)
+                    : loadFloats(headers, 0, column);
+  scale = b.createOrFold<arith::MulFOp>(scale, b.splat(b.floats(), plan.unit));
+  if (!plan.layout.scheme.sides.factor)
+    return scale;
+  return arith::MulFOp::create(
+      b, scale,
+      b.load(b.floats(),
+             b.locateColumn(heads, column) + plan.layout.factorOffset()));
+}
+
+Value PackedWeights::offset(int64_t column) {
+  const Scheme &scheme = plan.layout.scheme;
+  Value centre = b.splat(b.floats(), double(plan.centre));
+  Value stored = scheme.offset == OffsetKind::None
+                     ? b.splat(b.floats(), double(plan.zero))
+                     : loadFloats(headers, 1, column);
+  if (scheme.offset != OffsetKind::Bias)
+    return arith::MulFOp::create(
+        b, b.createOrFold<arith::SubFOp>(centre, stored), scale(column));
+  if (plan.centre == 0)
+    return stored;
+  return vector::FMAOp::create(b, centre, scale(column), stored);
+}
+
+/// `codes` has one in each i32 lane.
+Value PackedWeights::dequantize(Value codes, int64_t column) {
+  const Scheme &scheme = plan.layout.scheme;
+  if (!scheme.table.isInteger()) {
+    Value bytes = lookUp(b.bitcast(codes, b.getI8Type()), {0, plan.bits}, 0);
+    codes = arith::AndIOp::create(b, b.bitcast(bytes, b.getI32Type()),
+                                  b.splat(codes.getType(), UINT8_MAX));
+  }
+  Value values = arith::SIToFPOp::create(b, b.floats(), codes);
+  Value stored = scheme.offset == OffsetKind::None
+                     ? b.splat(b.floats(), double(plan.zero))
+                     : loadFloats(headers, 1, column);
+  if (scheme.offset == OffsetKind::Bias)
+    return vector::FMAOp::create(b, values, scale(column), stored);
+  return arith::MulFOp::create(b, arith::SubFOp::create(b, values, stored),
+                               scale(column));
+}
+
+namespace {
+/// One plane's bits of a code, in the i32 lanes of a line.
+struct PickedField {
+  Value line, shift;
+  int64_t lowBit, width;
+};
+} // namespace
+
+/// WeightLayout::fields(), for a `k` that is known only when the code runs.
+static SmallVector<PickedField, 3> pickFields(KernelBuilder &b, Value k) {
+  const WeightLayout &layout = b.plan.layout;
+  Blocking cut = layout.blocking();
+  Value inGroup = b.rem(k, cut.group), inBlock = b.rem(inGroup, cut.block);
+  Value inChunk = b.rem(inBlock, kChunkSize), size = b.index(kChunkSize);
+  // A chunk is short where its row, its group or its block ends.
+  if (cut.paddedK(kChunkSize) != cut.k)
+    for (auto [end, place] :
+         {std::pair(cut.k, k), {cut.group, inGroup}, {cut.block, inBlock}})
+      size = b.min(size, b.sub(b.index(end), b.sub(place, inChunk)));
+  Value steps = b.ceilDiv(size, kStepSize), step = b.div(inChunk, kStepSize);
+
+  SmallVector<PickedField, 3> fields;
+  Value line = b.mul(b.div(inBlock, kChunkSize), layout.scheme.bits);
+  int64_t lowBit = 0;
+  for (int64_t plane : layout.planes) {
+    Value slot = b.rem(step, 8 / plane), byte = b.rem(inChunk, kStepSize);
+    Value shift = b.add(b.mul(b.rem(slot, 2), 4), b.mul(b.div(slot, 2), plane));
+    shift = arith::IndexCastOp::create(b, b.getI32Type(),
+                                       b.add(shift, b.mul(byte, 8)));
+    fields.push_back(
+        {b.add(line, b.div(step, 8 / plane)),
+         vector::BroadcastOp::create(b, b.registerOf(b.getI32Type()), shift),
+         lowBit, plane});
+    line = b.add(line, b.ceilDiv(b.mul(steps, plane), kChunkSteps));
+    lowBit += plane;
+  }
+  return fields;
+}
+
+void PackedWeights::pick(KernelBuilder &b, ArrayRef<Address> strips, Value k,
+                         function_ref<void(int64_t, Value)> use) {
+  const WeightLayout &layout = b.plan.layout;
+  Blocking cut = layout.blocking();
+  PackedWeights weights(b, strips,
+                        {cut.block, 0, 0, b.div(k, cut.group),
+                         b.div(b.rem(k, cut.group), cut.block)});
+  SmallVector<PickedField, 3> fields = pickFields(b, k);
+  VectorType lanes = b.registerOf(b.getI32Type());
+  for (int64_t column : llvm::seq(weights.columns)) {
+    Address start = b.locateColumn(weights.starts, column);
+    Value codes = b.splat(lanes, 0);
+    for (auto [line, shift, lowBit, width] : fields) {
+      Value bits = b.load(lanes, b.advance(start, line, layout.lineBytes()));
+      bits = arith::AndIOp::create(b, arith::ShRUIOp::create(b, bits, shift),
+                                   b.splat(lanes, (1 << width) - 1));
+      codes = b.add(codes, b.createOrFold<arith::ShLIOp>(
+                               bits, b.splat(lanes, double(lowBit))));
+    }
+    use(column, weights.dequantize(codes, column));
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// StagedWeights
+//===----------------------------------------------------------------------===//
+
+void StagedWeights::seek(Value skipped) {
+  current = b.advance(start, skipped, plan.stagedStepBytes());
+}
+
+Address StagedWeights::locate(int64_t step, int64_t part,
+                              int64_t column) const {
+  return current + plan.stagedHeaderBytes() + step * plan.stagedStepBytes() +
+         (part * columns + column) * plan.vectorBytes();
+}
+
+Address StagedWeights::locateScale(int64_t column) const {
+  return start + column * plan.vectorBytes();
+}
+
+Address StagedWeights::locateOffset(int64_t column) const {
+  return locateScale(columns + column);
+}
+
+Value StagedWeights::operand(int64_t step, int64_t part, int64_t column) {
+  return b.load(b.operands(), locate(step, part, column));
+}
+
+Value StagedWeights::scale(int64_t column) {
+  return b.load(b.floats(), locateScale(column));
+}
+
+Value StagedWeights::offset(int64_t column) {
+  return b.load(b.floats(), locateOffset(column));
+}
+
+void StagedWeights::fillFrom(BlockWeights &source) {
+  IndexBuilder::Values none;
+  source.forEachStep(0, steps, 1, none, [&](int64_t step, Value skipped) {
+    seek(skipped);
+    source.prefetch(step);
+    for (int64_t column : llvm::seq(columns))
+      for (int64_t part : llvm::seq(plan.parts()))
+        b.store(source.operand(step, part, column), locate(step, part, column));
+  });
+  seek(nullptr);
+  if (plan.layout.scheme.isDense())
+    return;
+  for (int64_t column : llvm::seq(columns)) {
+    b.store(source.scale(column), locateScale(column));
+    if (plan.hasOffsetTerm())
+      b.store(source.offset(column), locateOffset(column));
+  }
+}

@@ -1,0 +1,219 @@
+//===- Outliers.cpp - The inputs that int8 leaves out ---------------------===//
+//
+// Trained models have a few inputs that are dozens of times the rest. As int8,
+// each would set the scale of its block, and round the others to almost
+// nothing. So packing lists the inputs that are far above the largest of a
+// typical span, and each is then multiplied by its own dequantized weights, in
+// f32.
+//
+// A row's outliers depend on that row alone, so its results do not depend on
+// the rows beside it, or on the instruction set.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/CodeGen/CPU/Kernels.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace qfuse;
+using Values = IndexBuilder::Values;
+
+/// What doubling adds to a float's bits. Their mean is a geometric mean.
+static constexpr int64_t kOctave = 1 << 23;
+/// From the typical largest to the limit: 2.5 times. A Gaussian row has no
+/// outlier then, and SmolLM2's have about three in a thousand.
+static constexpr int64_t kMargin = kOctave * 4 / 3;
+
+namespace {
+
+/// Magnitudes are their bits, as indices.
+class OutlierSearch {
+public:
+  OutlierSearch(KernelBuilder &b, const PackOperands &pack)
+      : b(b), pack(pack) {}
+
+  Value findTypical();
+  /// Lists what exceeds `limit`, as far as there is room, and counts it all.
+  Value list(Value limit);
+
+private:
+  void forEachSpan(Values &carried,
+                   function_ref<void(Value k, Value bits)> body);
+  void store(Value value, Value entry, int64_t byte);
+
+  KernelBuilder &b;
+  const PackOperands &pack;
+};
+
+} // namespace
+
+static Value toI32(KernelBuilder &b, Value index) {
+  return arith::IndexCastOp::create(b, b.getI32Type(), index);
+}
+
+static Value toIndex(KernelBuilder &b, Value integer) {
+  return arith::IndexCastOp::create(b, b.getIndexType(), integer);
+}
+
+static Address locateList(KernelBuilder &b, const KernelPlan &plan,
+                          Value packed, Value slot) {
+  return b.locateTail(plan, packed, slot) + plan.outliersOffset();
+}
+
+void OutlierSearch::forEachSpan(Values &carried,
+                                function_ref<void(Value, Value)> body) {
+  auto visit = [&](Value k, int64_t size) {
+    body(k, b.magnitudeBits(b.loadPieces(pack.input, pack.row, {nullptr, k},
+                                         size, kOutlierSpan)[0]));
+  };
+  int64_t rest = b.plan.layout.k % kOutlierSpan;
+  Value end = b.index(b.plan.layout.k - rest);
+  b.loop(b.index(0), end, kOutlierSpan, carried,
+         [&](Value k) { visit(k, kOutlierSpan); });
+  if (rest != 0)
+    visit(end, rest);
+}
+
+/// Spans of zeros do not count, since any scale suits them.
+Value OutlierSearch::findTypical() {
+  Value zero = b.index(0), one = b.index(1);
+  Values totals = {zero, zero};
+  forEachSpan(totals, [&](Value, Value bits) {
+    Value largest = toIndex(
+        b, vector::ReductionOp::create(b, vector::CombiningKind::MAXSI, bits));
+    totals = {b.add(totals[0], largest), b.add(totals[1], b.min(largest, one))};
+  });
+  return arith::DivUIOp::create(b, totals[0],
+                                arith::MaxSIOp::create(b, totals[1], one));
+}
+
+void OutlierSearch::store(Value value, Value entry, int64_t byte) {
+  for (const auto &[packed, plan] : pack.targets)
+    b.store(value, b.advance(locateList(b, plan, packed, pack.slot) + byte,
+                             entry, kOutlierBytes));
+}
+
+Value OutlierSearch::list(Value limit) {
+  Type i32 = b.getI32Type();
+  Value one = b.index(1), room = b.index(b.plan.maxOutliers());
+  Value limits = vector::BroadcastOp::create(
+      b, VectorType::get(kOutlierSpan, i32), toI32(b, limit));
+  Values count = {b.index(0)};
+  forEachSpan(count, [&](Value first, Value bits) {
+    Values mask = {
+        vector::ExtractOp::create(b, b.bitcast(b.less(limits, bits), i32), 0)};
+    Value end = b.add(count[0], toIndex(b, LLVM::CtPopOp::create(b, mask[0])));
+    b.loop(count[0], b.min(end, room), 1, mask, [&](Value found) {
+      Value lane = LLVM::CountTrailingZerosOp::create(b, i32, mask[0],
+                                                      /*is_zero_poison=*/true);
+      Value k = b.add(first, toIndex(b, lane)), entry = b.add(found, one);
+      store(toI32(b, k), entry, 0);
+      store(memref::LoadOp::create(b, pack.input, ValueRange{pack.row, k}),
+            entry, 4);
+      mask[0] =
+          arith::AndIOp::create(b, mask[0], b.sub(mask[0], b.splat(i32, 1)));
+    });
+    count[0] = end;
+  });
+  store(toI32(b, count[0]), nullptr, 0);
+  return count[0];
+}
+
+// A row with too many raises its limit by ever larger steps, until they fit.
+Value qfuse::buildOutlierSearch(KernelBuilder &b, const PackOperands &pack) {
+  OutlierSearch search(b, pack);
+  Values starts = {b.add(search.findTypical(), b.index(kMargin)),
+                   b.index(kOctave / 8)};
+  auto loop = scf::WhileOp::create(b, ValueRange(starts).getTypes(), starts,
+                                   nullptr, nullptr);
+  Block *test = loop.getBeforeBody(), *raise = loop.getAfterBody();
+  b.setInsertionPointToStart(test);
+  Value limit = b.min(test->getArgument(0), b.index(INT32_MAX));
+  Value isOver = b.less(b.index(b.plan.maxOutliers()), search.list(limit));
+  scf::ConditionOp::create(b, isOver, ValueRange{limit, test->getArgument(1)});
+  b.setInsertionPointToStart(raise);
+  Value step = raise->getArgument(1);
+  scf::YieldOp::create(
+      b, ValueRange{b.add(raise->getArgument(0), step), b.mul(step, 2)});
+  b.setInsertionPointAfter(loop);
+  return toI32(b, loop.getResult(0));
+}
+
+/// Adds a register for each column to the panel's channels of one output row.
+static void addToOutput(KernelBuilder &b, const RunOperands &run, Value row,
+                        ArrayRef<Value> sums, Address spill) {
+  int64_t strip = b.plan.layout.strip, lanes = b.plan.isa.lanes;
+  Value line = b.add(run.firstRow, row), first = b.mul(run.firstStrip, strip);
+  Value channels = b.sub(b.min(memref::DimOp::create(b, run.output, b.index(1)),
+                               b.mul(run.endStrip, strip)),
+                         first);
+  auto add = [&](Value sum, Value channel) {
+    Values at = {line, b.add(first, channel)};
+    Value old = vector::LoadOp::create(b, cast<VectorType>(sum.getType()),
+                                       run.output, at);
+    vector::StoreOp::create(b, arith::AddFOp::create(b, old, sum), run.output,
+                            at);
+  };
+  auto addRegisters = [&] {
+    for (auto [column, sum] : llvm::enumerate(sums))
+      add(sum, b.index(int64_t(column) * lanes));
+  };
+  auto addLanes = [&] {
+    for (auto [column, sum] : llvm::enumerate(sums))
+      b.store(sum, spill + int64_t(column) * b.plan.vectorBytes());
+    b.loop(b.index(0), channels, 1, [&](Value channel) {
+      add(b.load(VectorType::get(1, b.getF32Type()),
+                 b.advance(spill, channel, 4)),
+          channel);
+    });
+  };
+  b.branch(b.less(channels, b.index(kPanelChannels)), addLanes, addRegisters);
+}
+
+/// One row is bound by memory, which must not idle meanwhile. So each outlier
+/// asks for a few more lines of the next panel, from where `tile` has got to.
+static void prefetchNextPanel(KernelBuilder &b, const RunOperands &run,
+                              const Tile &tile, Value outlier) {
+  constexpr int64_t kLinesPerOutlier = 8;
+  const WeightLayout &layout = b.plan.layout;
+  int64_t lines = ceilDiv(kLinesPerOutlier, tile.strips);
+  Address next =
+      b.advance(b.locateStrip(run.weights, run.endStrip) + tile.prefetch,
+                outlier, lines * kCacheLineBytes);
+  for (int64_t strip : llvm::seq(tile.strips))
+    for (int64_t line : llvm::seq(lines))
+      b.prefetch(next + (strip * layout.stripBytes() + line * kCacheLineBytes),
+                 layout.scheme.bits > tile.l2Bits);
+}
+
+// All of a panel at once shares the arithmetic that locates a weight. The loop
+// nest has just read the strips, so they are in the cache.
+void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run,
+                                const Tile &oneRow) {
+  Value zero = b.index(0);
+  Address spill = b.allocateOnStack(4 * kPanelChannels);
+  SmallVector<Address> strips =
+      b.locateStrips(run.weights, run.firstStrip, run.endStrip);
+  b.loop(zero, run.rows, 1, [&](Value row) {
+    Address list = locateList(b, b.plan, run.packed, row);
+    Value count = toIndex(b, b.loadScalar(b.getI32Type(), list));
+    b.when(b.less(zero, count), [&] {
+      Values sums(kPanelChannels / b.plan.isa.lanes, b.splat(b.floats(), 0));
+      b.loop(zero, count, 1, sums, [&](Value index) {
+        Address entry = b.advance(list + kOutlierBytes, index, kOutlierBytes);
+        Value k = toIndex(b, b.loadScalar(b.getI32Type(), entry));
+        Value x = vector::BroadcastOp::create(
+            b, b.floats(), b.loadScalar(b.getF32Type(), entry + 4));
+        b.when(b.atMost(run.rows, b.index(oneRow.rows)),
+               [&] { prefetchNextPanel(b, run, oneRow, index); });
+        PackedWeights::pick(b, strips, k, [&](int64_t column, Value weights) {
+          sums[column] = vector::FMAOp::create(b, weights, x, sums[column]);
+        });
+      });
+      addToOutput(b, run, row, sums, spill);
+    });
+  });
+}

@@ -1,0 +1,243 @@
+//===- WeightFragments.cpp - From words to operands -----------------------===//
+//
+// A code becomes a float without a conversion. In a 16-bit float of 2^e, where
+// the mantissa's bit `place` is worth 1, or-ing the code in at that bit gives
+// exactly 2^e + code. One subtraction then removes 2^e and the centre together.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/CodeGen/NVVM/WeightFragments.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace qfuse;
+using Values = IndexBuilder::Values;
+
+static constexpr uint32_t kBothHalves = 0x00010001;
+
+Values WeightFragments::loadWords(GpuBuilder &b, Address chunk) {
+  Values words;
+  for (FragmentLayout::Load load : b.plan.fragments.loads)
+    words.append(
+        b.loadElements(load.count, b.getI32Type(),
+                       b.advance(chunk + load.offset, b.lane, 4 * load.count)));
+  return words;
+}
+
+Values WeightFragments::loadFactors(GpuBuilder &b, Address strip, Value chunk) {
+  const WeightLayout &layout = b.plan.layout;
+  const FragmentLayout &fragments = b.plan.fragments;
+  int64_t size = 2 * bytesOf(layout.scheme.floats),
+          blocks = b.plan.blocksPerChunk();
+  Address own =
+      b.advance(strip + fragments.factorsOffset, b.div(b.lane, 4), size);
+  Values factors;
+  for (int64_t block : llvm::seq(blocks)) {
+    Value group = b.div(b.add(b.mul(chunk, blocks), b.index(block)),
+                        fragments.paddedGroup / layout.block);
+    if (layout.scheme.table.kind == Table::Codebook) {
+      factors.push_back(
+          b.indexOf(b.advance(own, group, fragments.factorsBytes)));
+      continue;
+    }
+    for (int64_t at = 0; at < fragments.factorsBytes;
+         at += layout.floatsBytes())
+      factors.push_back(
+          b.load(b.vectorOf(size, b.typeOf(layout.scheme.floats)),
+                 b.advance(own + at, group, fragments.factorsBytes),
+                 llvm::Align(size)));
+  }
+  return factors;
+}
+
+Value WeightFragments::getFactor(int64_t block, int64_t which,
+                                 int64_t channel) {
+  int64_t perBlock = std::ssize(factors) / plan.blocksPerChunk();
+  Value stored =
+      vector::ExtractOp::create(b, factors[block * perBlock + which], channel);
+  if (stored.getType().isF32())
+    return stored;
+  return arith::ExtFOp::create(b, b.getF32Type(), stored);
+}
+
+Value WeightFragments::scale(int64_t block, int64_t channel) {
+  if (plan.layout.scheme.table.kind == Table::Codebook)
+    return b.splat(b.getF32Type(), 1);
+  return getFactor(block, 0, channel);
+}
+
+Value WeightFragments::offset(int64_t block, int64_t channel) {
+  Value centre =
+      b.splat(b.getF32Type(), double(plan.layout.scheme.symmetricZero()));
+  Value shift = arith::MulFOp::create(b, centre, scale(block, channel));
+  return arith::AddFOp::create(b, shift, getFactor(block, 1, channel));
+}
+
+/// A pair of the centre plus `added`.
+Value WeightFragments::getCentre(int64_t block, int64_t channel, float added) {
+  const Scheme &scheme = plan.layout.scheme;
+  if (scheme.offset != OffsetKind::Zero)
+    return b.pairOf(float(scheme.symmetricZero()) + added);
+  Type narrow = b.typeOf(plan.operands);
+  Value sum = arith::AddFOp::create(b, getFactor(block, 1, channel),
+                                    b.splat(b.getF32Type(), added));
+  return b.asPair(vector::BroadcastOp::create(
+      b, b.vectorOf(4, narrow), arith::TruncFOp::create(b, narrow, sum)));
+}
+
+/// Ors a field into a pair of floats, from bit `place` of each up.
+Value WeightFragments::insertField(FragmentLayout::Field field, int64_t place,
+                                   Value floats) {
+  Value bits = words[field.word];
+  int64_t distance = field.shift - place;
+  bits = distance >= 0 ? b.createOrFold<arith::ShRUIOp>(bits, b.word(distance))
+                       : b.createOrFold<arith::ShLIOp>(bits, b.word(-distance));
+  return b.maskAndOr(bits, (((1 << field.width) - 1) << place) * kBothHalves,
+                     floats);
+}
+
+int64_t WeightFragments::blockOf(int64_t pair) const {
+  return pair / kPairsPerStep * kMmaDepth / plan.layout.block;
+}
+
+Value WeightFragments::centredCodes(int64_t pair) {
+  SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
+  int64_t mantissa = mantissaBitsOf(plan.operands),
+          bits = plan.layout.scheme.bits;
+  int64_t block = blockOf(pair);
+  auto power = [&](int64_t place) {
+    return std::ldexp(1.0F, int(mantissa - place));
+  };
+
+  // bf16 holds every 8-bit code, but not 2^e plus one. So its nibbles take a
+  // float each, of which the high one counts in sixteens.
+  if (bits > mantissa) {
+    auto [word, shift, width] = fields.front();
+    Value low = insertField({word, shift, 4}, 0, b.pairOf(power(0)));
+    Value high = insertField({word, shift + 4, 4}, 0, b.pairOf(power(-4)));
+    Value code = b.applyToPairs<arith::AddFOp>(
+        b.applyToPairs<arith::SubFOp>(high, b.pairOf(power(-4) + power(0))),
+        low);
+    return b.applyToPairs<arith::SubFOp>(code, getCentre(block, pair % 2, 0));
+  }
+
+  // A code that is within the mantissa already needs no shift of its own.
+  int64_t place = fields.front().shift % 8;
+  if (place + bits > mantissa)
+    place = 0;
+  float added = power(place);
+  Value floats = b.pairOf(added);
+  for (FragmentLayout::Field field : fields) {
+    floats = insertField(field, place, floats);
+    place += field.width;
+  }
+  return b.applyToPairs<arith::SubFOp>(floats,
+                                       getCentre(block, pair % 2, added));
+}
+
+Value WeightFragments::smallFloats(int64_t pair) {
+  const Table &table = plan.layout.scheme.table;
+  SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
+  Value floats = b.word(0);
+  if (table.hasSign) {
+    FragmentLayout::Field &top = fields.back();
+    floats = insertField({top.word, top.shift + --top.width, 1}, 15, floats);
+  }
+  int64_t place = mantissaBitsOf(plan.operands) - table.mantissaBits;
+  for (FragmentLayout::Field field : fields) {
+    if (field.width > 0)
+      floats = insertField(field, place, floats);
+    place += field.width;
+  }
+  return b.applyToPairs<arith::MulFOp>(
+      floats, b.pairOf(float(table.carrierUnit(plan.operands))));
+}
+
+/// The pair's two values in f32, from the warp's lanes or from a codebook.
+Value WeightFragments::lookUp(int64_t pair) {
+  Value codes = b.word(0);
+  int64_t place = 0;
+  for (FragmentLayout::Field field : plan.fragments.fields(pair))
+    codes =
+        insertField(field, std::exchange(place, place + field.width), codes);
+  Values values = {arith::AndIOp::create(b, codes, b.word(UINT16_MAX)),
+                   arith::ShRUIOp::create(b, codes, b.word(16))};
+  for (Value &value : values) {
+    if (b.tableEntry) {
+      value = gpu::ShuffleOp::create(b, b.tableEntry, value, b.word(kWarpLanes),
+                                     gpu::ShuffleMode::IDX)
+                  .getShuffleResult();
+      continue;
+    }
+    Address entry =
+        b.advance({b.weights, factors[blockOf(pair)], pair % 2 * 4},
+                  arith::IndexCastUIOp::create(b, b.getIndexType(), value),
+                  plan.layout.floatsBytes());
+    value = b.loadElements(1, b.getF32Type(), entry).front();
+  }
+  return vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()),
+                                        values);
+}
+
+/// Each term is the upper 16 bits of what the earlier ones leave.
+Values WeightFragments::splitIntoTerms(Value floats, int64_t count) {
+  Values terms;
+  for (; count > 0; --count) {
+    Value halves = b.bitcast(floats, b.getI16Type());
+    terms.push_back(b.asPair(
+        vector::ShuffleOp::create(b, halves, halves, ArrayRef<int64_t>{1, 3})));
+    if (count > 1)
+      floats = arith::SubFOp::create(
+          b, floats,
+          arith::ExtFOp::create(b, floats.getType(),
+                                b.asFloats(terms.back(), FloatKind::BF16)));
+  }
+  return terms;
+}
+
+Values WeightFragments::denseTerms(int64_t pair) {
+  FloatKind stored = plan.layout.scheme.floats;
+  SmallVector<FragmentLayout::Field, 3> fields = plan.fragments.fields(pair);
+  Value first = words[fields.front().word];
+  if (stored == plan.operands)
+    return {first};
+
+  auto wide = VectorType::get(2, b.getF32Type());
+  Value rest;
+  if (stored == FloatKind::F16)
+    rest = arith::ExtFOp::create(b, wide, b.asFloats(first, stored));
+  else
+    rest = b.bitcast(
+        vector::InterleaveOp::create(
+            b, b.bitcast(b.asFloats(first, FloatKind::BF16), b.getI16Type()),
+            b.bitcast(b.asFloats(words[fields.back().word], FloatKind::BF16),
+                      b.getI16Type())),
+        b.getF32Type());
+  return splitIntoTerms(rest, stored == FloatKind::F16 ? 2 : 3);
+}
+
+Values WeightFragments::getTerms(int64_t pair) {
+  const Scheme &scheme = plan.layout.scheme;
+  if (scheme.isDense())
+    return denseTerms(pair);
+  if (scheme.table.isInteger())
+    return {centredCodes(pair)};
+  if (scheme.table.kind == Table::Floats)
+    return {smallFloats(pair)};
+  return splitIntoTerms(lookUp(pair), 3);
+}
+
+ArrayRef<GpuBuilder::Quad> WeightFragments::operands(int64_t step) {
+  SmallVector<Quad, 1> &quads = built[step];
+  if (!quads.empty())
+    return quads;
+  for (int64_t position : llvm::seq(kPairsPerStep)) {
+    Values terms = getTerms(step * kPairsPerStep + position);
+    quads.resize(terms.size());
+    for (auto [quad, term] : llvm::zip(quads, terms))
+      quad[position] = term;
+  }
+  return quads;
+}

@@ -1,0 +1,24 @@
+qfuse_embed(EmbeddedPages.cpp getPageFile ${CMAKE_CURRENT_SOURCE_DIR}/Plan.html)
+
+qfuse_library(Commands
+  Bench.cpp
+  BenchBundle.cpp
+  BenchModel.cpp
+  BenchProgram.cpp
+  BenchTower.cpp
+  CheckpointFolder.cpp
+  Companions.cpp
+  Compare.cpp
+  Compile.cpp
+  Depfile.cpp
+  Dequantize.cpp
+  Digests.cpp
+  Pack.cpp
+  Plan.cpp
+  PlanHtml.cpp
+  PlanJson.cpp
+  PlanText.cpp
+  Quantize.cpp
+  Verify.cpp
+  EmbeddedPages.cpp
+  LINKS QFuseMeasure)

@@ -1,0 +1,7 @@
+qfuse_library(Conversion
+  ForwardToLinalg.cpp
+  MixersToLinalg.cpp
+  QFuseToLLVM.cpp
+  QFuseToLinalg.cpp
+  QuantToQFuse.cpp
+  LINKS QFuseTransforms)

@@ -1,0 +1,4 @@
+qfuse_library(Driver
+  Compilation.cpp
+  ImportFlags.cpp
+  LINKS QFuseEmit QFuseImport QFusePipelines)

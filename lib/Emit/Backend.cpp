@@ -1,0 +1,104 @@
+//===- Backend.cpp - One module's trip through LLVM -----------------------===//
+
+#include "qfuse/Emit/Backend.h"
+
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Target/LLVMIR/LLVMTranslationInterface.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+
+using namespace qfuse;
+
+namespace {
+
+/// Parameters and kernels describe the code, and become none themselves.
+struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
+  using LLVMTranslationDialectInterface::LLVMTranslationDialectInterface;
+
+  mlir::LogicalResult
+  convertOperation(mlir::Operation *op, llvm::IRBuilderBase &,
+                   mlir::LLVM::ModuleTranslation &) const final {
+    return mlir::success(
+        mlir::isa<ParamOp, ArrayOp, ForwardOp, TowerOp, KernelOp>(op));
+  }
+};
+
+} // namespace
+
+Error Backend::translate(mlir::Operation *module) {
+  mlir::DialectRegistry registry;
+  mlir::registerBuiltinDialectTranslation(registry);
+  mlir::registerGPUDialectTranslation(registry);
+  mlir::registerLLVMDialectTranslation(registry);
+  mlir::registerNVVMDialectTranslation(registry);
+  registry.addExtension(+[](mlir::MLIRContext *, QFuseDialect *dialect) {
+    dialect->addInterfaces<SkipDeclarations>();
+  });
+  module->getContext()->appendDialectRegistry(registry);
+  code = mlir::translateModuleToLLVMIR(module, context, "qfuse");
+  return code ? Error::success()
+              : fail("the IR is not all in the LLVM dialect");
+}
+
+Error Backend::setMachine(const llvm::Triple &triple, StringRef cpu,
+                          StringRef features) {
+  llvm::InitializeAllTargets();
+  llvm::InitializeAllTargetMCs();
+  llvm::InitializeAllAsmPrinters();
+  llvm::InitializeAllAsmParsers();
+  std::string problem;
+  const llvm::Target *target =
+      llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!target)
+    return fail("this LLVM cannot generate code for {0}: {1}", triple.str(),
+                problem);
+  // Comments mark loops and spills. PTX has no spills, and ships as text.
+  llvm::TargetOptions options;
+  options.MCOptions.AsmVerbose = !triple.isNVPTX();
+  machine.reset(target->createTargetMachine(triple, cpu, features, options,
+                                            llvm::Reloc::PIC_));
+  code->setTargetTriple(triple);
+  code->setDataLayout(machine->createDataLayout());
+  return Error::success();
+}
+
+void Backend::optimize() {
+  // The generator has already unrolled and vectorized, and knows the registers.
+  llvm::PipelineTuningOptions tuning;
+  tuning.LoopUnrolling = tuning.LoopInterleaving = false;
+  tuning.LoopVectorization = tuning.SLPVectorization = false;
+
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager calls;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(machine.get(), tuning);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(calls);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, calls, modules);
+  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
+      .run(*code, modules);
+}
+
+Expected<std::string> Backend::emit(Emit form) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream out(bytes);
+  llvm::legacy::PassManager passes;
+  if (form == Emit::Llvm)
+    code->print(out, nullptr);
+  else if (machine->addPassesToEmitFile(
+               passes, out, nullptr,
+               form == Emit::Object ? llvm::CodeGenFileType::ObjectFile
+                                    : llvm::CodeGenFileType::AssemblyFile))
+    return fail("this LLVM cannot write that kind of file");
+  passes.run(*code);
+  return std::string(bytes);
+}

@@ -1,0 +1,9 @@
+qfuse_library(Emit
+  Backend.cpp
+  DeviceCode.cpp
+  Header.cpp
+  Object.cpp
+  SharedLibrary.cpp
+  Simulate.cpp
+  Tables.cpp
+  LINKS QFuseRuntime QFuseSimulator QFuseTarget QFuseWeights lldELF lldCommon)

@@ -1,0 +1,75 @@
+//===- SharedLibrary.cpp - Linking and loading, with no tools -------------===//
+
+#include "qfuse/Emit/Object.h"
+
+#include "lld/Common/Driver.h"
+#include "llvm/Support/DynamicLibrary.h"
+
+LLD_HAS_DRIVER(elf)
+
+using namespace qfuse;
+
+static Error runLinker(ArrayRef<std::string> flags) {
+  std::vector<const char *> arguments = {"ld.lld", "-shared", "--threads=1"};
+  for (const std::string &flag : flags)
+    arguments.push_back(flag.c_str());
+  std::string messages;
+  llvm::raw_string_ostream log(messages);
+  if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}})
+          .retCode != 0)
+    return fail("cannot link a shared library: {0}",
+                StringRef(messages).rtrim());
+  return Error::success();
+}
+
+/// Returns the library's path; LLD works only on files.
+static Expected<std::string> link(StringRef object, const Platform &platform,
+                                  StringRef name,
+                                  const TemporaryFolder &folder) {
+  QFUSE_ASSIGN(std::string input, folder.write("model.o", object));
+  std::string output = folder.locate("model.so");
+  // libc's symbols stay undefined, for the program that loads this to supply.
+  std::vector<std::string> flags = {"--eh-frame-hdr", input, "-o", output};
+  if (!name.empty())
+    flags.push_back(("--soname=" + name).str());
+  if (platform.getTriple().isAArch64())
+    flags.emplace_back("--fix-cortex-a53-843419");
+  if (platform.getTriple().isAndroid()) {
+    // There a library sees only those that it names, so an empty one of that
+    // name stands in for libc.
+    QFUSE_ASSIGN(std::string script, folder.write("local", "{ local: *; };"));
+    std::string libc = folder.locate("libc.so");
+    QFUSE_TRY(runLinker({input, "--version-script", script, "--gc-sections",
+                         "--soname=libc.so", "-o", libc}));
+    flags.insert(flags.end(), {libc, "-z", "max-page-size=16384"});
+  }
+  QFUSE_TRY(runLinker(flags));
+  return output;
+}
+
+Expected<std::string> qfuse::linkSharedLibrary(StringRef object,
+                                               const Platform &platform,
+                                               StringRef name) {
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  QFUSE_ASSIGN(std::string path, link(object, platform, name, folder));
+  return readFile(path);
+}
+
+Expected<LoadedLibrary> LoadedLibrary::load(StringRef object,
+                                            const Platform &platform) {
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  QFUSE_ASSIGN(std::string path, link(object, platform, "", folder));
+  std::string problem;
+  auto library =
+      llvm::sys::DynamicLibrary::getPermanentLibrary(path.c_str(), &problem);
+  if (!library.isValid())
+    return fail("cannot load the compiled code: {0}\n"
+                "note: TMPDIR must be a folder that code may run from",
+                problem);
+  return LoadedLibrary(library.getOSSpecificHandle());
+}
+
+void *LoadedLibrary::find(const Twine &symbol) const {
+  return llvm::sys::DynamicLibrary(handle).getAddressOfSymbol(
+      symbol.str().c_str());
+}

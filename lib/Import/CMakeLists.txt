@@ -1,0 +1,11 @@
+qfuse_library(Import
+  BuildGraph.cpp
+  CheckForward.cpp
+  CheckPolicy.cpp
+  Forward.cpp
+  Import.cpp
+  Inventory.cpp
+  Policy.cpp
+  Sources.cpp
+  Tensors.cpp
+  LINKS QFuseFormats QFuseModels QFuseTransforms)

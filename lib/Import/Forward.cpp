@@ -1,0 +1,109 @@
+//===- Forward.cpp - Choosing and building the forward passes -------------===//
+
+#include "qfuse/Import/Forward.h"
+
+#include "qfuse/Models/Graph.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
+  if (flag.empty())
+    return Outputs();
+  Outputs outputs{.logits = false, .image = false};
+  for (StringRef item : llvm::split(flag, ',')) {
+    item = item.trim();
+    if (item == "logits")
+      outputs.logits = true;
+    else if (item == "image")
+      outputs.image = true;
+    else if (!item.consume_front("hidden:") ||
+             item.getAsInteger(10, outputs.hidden.emplace_back()))
+      return fail(
+          "--outputs '{0}': expected a list such as logits,hidden:12,image",
+          flag);
+  }
+  return outputs;
+}
+
+static Error countFromStart(Outputs &outputs,
+                            const Architecture &architecture) {
+  int64_t blocks = architecture.parts.front().forward.blocks;
+  for (int32_t &index : outputs.hidden) {
+    if (index > blocks || index < -blocks - 1)
+      return fail("--outputs: {0} has the hidden states 0 to {1}, and not {2}",
+                  architecture.source, blocks, index);
+    index += index < 0 ? int32_t(blocks) + 1 : 0;
+  }
+  return Error::success();
+}
+
+Expected<std::optional<ChosenForward>>
+ChosenForward::choose(const Architecture &architecture, StringRef flag,
+                      Inventory &inventory, const Checkpoint *checkpoint,
+                      function_ref<bool(StringRef)> isForeign) {
+  QFUSE_ASSIGN(Outputs outputs, parseOutputs(flag));
+  QFUSE_TRY(countFromStart(outputs, architecture));
+  ChosenForward chosen{architecture, outputs};
+  if (outputs.image && !flag.empty() &&
+      !architecture.parts.back().forward.isTower())
+    return fail("--outputs image: {0} has no vision tower",
+                architecture.source);
+
+  for (auto [index, part] : llvm::enumerate(architecture.parts)) {
+    const ForwardPass &pass = part.forward;
+    bool isWanted = pass.isTower() ? outputs.image : outputs.hasText();
+    auto spelling = inventory.spellings.find(part.description);
+    if (spelling == inventory.spellings.end() ||
+        llvm::any_of(part.layers, [&](const DeclaredLayer &layer) {
+          return isForeign(spelling->second.apply(layer.name));
+        })) {
+      if (isWanted && !flag.empty())
+        return fail(
+            "the input does not cover all of the {0} that {1} describes, so "
+            "that has no forward pass",
+            part.description, architecture.source);
+      continue;
+    }
+
+    std::vector<std::string> unneeded;
+    for (const DeclaredLayer &layer : part.layers)
+      if (!isWanted ||
+          (!pass.isTower() && layer.depth > outputs.getDepth(pass.blocks)))
+        for (const std::string &name : {layer.name, layer.alias})
+          unneeded.push_back(spelling->second.apply(name));
+    for (const std::string &name : llvm::make_first_range(inventory.layers))
+      if (part.isSpare(name, spelling->second))
+        unneeded.push_back(name);
+    for (const std::string &name : unneeded)
+      if (inventory.layers.erase(name))
+        inventory.others.insert(name);
+    if (isWanted && pass.isTower())
+      inventory.addConvolution(spelling->second.apply(pass.patches),
+                               pass.patchesShape, checkpoint,
+                               architecture.source);
+    if (isWanted)
+      chosen.parts.emplace_back(index, spelling->second);
+  }
+  return chosen.parts.empty() ? std::nullopt : std::optional(std::move(chosen));
+}
+
+Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
+                           Log &log) const {
+  for (auto [index, spelling] : parts) {
+    Graph graph(module, spelling);
+    architecture.parts[index].forward.build(
+        graph, {architecture.source, stopTokens, outputs, log});
+  }
+  Error error = architecture.ledger->takeError();
+  if (!error && checkpoint)
+    error = check(module, *checkpoint, log);
+  if (!error)
+    return error;
+  return fail(
+      "{0}\nnote: --layers-only compiles the layers without a forward pass{1}",
+      toString(std::move(error)),
+      parts.size() > 1 ? ", and --outputs chooses between logits and image"
+                       : "");
+}

@@ -1,0 +1,84 @@
+//===- LoadedModel.cpp - Compiled layers, run in this process -------------===//
+
+#include "qfuse/Measure/LoadedModel.h"
+
+using namespace qfuse;
+
+/// A function of the C API, from the library.
+#define QFUSE_FIND(function) library.get<decltype(&(function))>(#function)
+
+Expected<std::unique_ptr<LoadedModel>> LoadedModel::load(ModelImage image) {
+  QFUSE_ASSIGN(LoadedLibrary library,
+               LoadedLibrary::load(image.object, *image.platform));
+  return std::make_unique<LoadedModel>(std::move(image), library);
+}
+
+LoadedModel::LoadedModel(ModelImage image, LoadedLibrary library)
+    : Runner(std::move(image)), library(library),
+      runLinear(QFUSE_FIND(qfuse_linear)) {}
+
+LoadedModel::~LoadedModel() {
+  QFUSE_FIND(qfuse_context_destroy)(context);
+  QFUSE_FIND(qfuse_context_destroy)(saved);
+  QFUSE_FIND(qfuse_model_close)(model);
+}
+
+Error LoadedModel::check(qfuse_status status) const {
+  return status == QFUSE_OK ? Error::success()
+                            : fail("{0}", QFUSE_FIND(qfuse_last_error)());
+}
+
+Error LoadedModel::open(StringRef variant, int32_t threads) {
+  QFUSE_FIND(qfuse_model_close)(model);
+  std::string name = variant.str();
+  qfuse_options options = qfuse_default_options();
+  options.threads = threads;
+  options.variant = name.c_str();
+  return check(QFUSE_FIND(qfuse_model_open_memory)(
+      library.get<const qfuse_module *>("model_module"), image.file().data(),
+      image.file().size(), &options, &model));
+}
+
+Error LoadedModel::openForTiming(StringRef variant, int32_t threads) {
+  image.seal();
+  QFUSE_TRY(open(variant, threads));
+  for (const Layer &layer : image.directory.layers)
+    for (size_t member = 0; member < layer.names.size(); ++member)
+      QFUSE_TRY(linear(layer.names[member], nullptr, 0, nullptr));
+  return Error::success();
+}
+
+Error LoadedModel::linear(const std::string &layer, const float *x,
+                          int64_t rows, float *y) {
+  return check(runLinear(model, layer.c_str(), x, rows, y));
+}
+
+Error LoadedModel::createContext(int64_t maxTokens) {
+  QFUSE_TRY(check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &saved)));
+  return check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &context));
+}
+
+Error LoadedModel::save() {
+  return check(QFUSE_FIND(qfuse_context_copy)(saved, context));
+}
+
+Error LoadedModel::restore() {
+  return check(QFUSE_FIND(qfuse_context_copy)(context, saved));
+}
+
+Error LoadedModel::encode(const qfuse_image &picture) {
+  return check(QFUSE_FIND(qfuse_encode_image)(model, &picture));
+}
+
+Error LoadedModel::eval(ArrayRef<int32_t> tokens, float *logits) {
+  return check(QFUSE_FIND(qfuse_eval)(context, tokens.data(),
+                                      std::ssize(tokens), logits));
+}
+
+Error LoadedModel::run(const RunVariant &variant, const Layer &layer,
+                       MutableArrayRef<LinearCall> calls) {
+  QFUSE_TRY(open(variant.name, /*threads=*/2));
+  for (LinearCall &call : calls)
+    QFUSE_TRY(linear(layer.names[0], call.x.data(), call.rows, call.y.data()));
+  return Error::success();
+}

@@ -1,0 +1,3 @@
+qfuse_library(Pipelines
+  Pipelines.cpp
+  LINKS QFuseCodeGen QFuseConversion)

@@ -1,0 +1,173 @@
+//===- Pipelines.cpp - The stages, for the driver and qfuse-opt -----------===//
+
+#include "qfuse/Pipelines/Pipelines.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Func/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "qfuse/CodeGen/Passes.h"
+#include "qfuse/Conversion/Passes.h"
+#include "qfuse/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+ArrayRef<StringRef> qfuse::getStageNames() {
+  static constexpr StringRef kNames[] = {"import",   "resolve", "fuse",
+                                         "legalize", "layout",  "schedule",
+                                         "generate", "to-llvm"};
+  return kNames;
+}
+
+std::optional<Stage> qfuse::parseStage(StringRef name) {
+  for (auto [index, known] : llvm::enumerate(getStageNames()))
+    if (known == name)
+      return Stage(index);
+  return std::nullopt;
+}
+
+static void lowerDevice(OpPassManager &passes) {
+  passes.addPass(createSCFToControlFlowPass());
+  passes.addPass(createConvertNVGPUToNVVMPass());
+  passes.addPass(createConvertGpuOpsToNVVMOps(
+      {.allowedDialects = {"arith", "cf", "vector"}}));
+}
+
+void qfuse::buildStage(OpPassManager &passes, Stage stage,
+                       const CodeOptions &options) {
+  switch (stage) {
+  case Stage::Import:
+    break;
+  case Stage::Resolve:
+    passes.addPass(createFindUnmatchedPass());
+    passes.addPass(createResolveSkipsPass());
+    passes.addPass(createResolveWidthsPass());
+    passes.addPass(createResolveShapesPass());
+    passes.addPass(createResolveGroupsPass());
+    passes.addPass(createSelectLayersPass());
+    passes.addPass(createCheckStoredPass());
+    passes.addPass(createInsertCastsPass());
+    passes.addPass(createConvertQuantToQFusePass());
+    break;
+  case Stage::Fuse:
+    // Again, for a quant graph that was written by hand and so never resolved.
+    passes.addPass(createConvertQuantToQFusePass());
+    passes.addPass(createFuseMatmulPass());
+    passes.addPass(createDigestForwardPass());
+    passes.addPass(createInlineLayersPass());
+    passes.addPass(createFuseEpiloguesPass());
+    break;
+  case Stage::Legalize:
+    passes.addPass(createSetTargetPass({options.target, options.cpu}));
+    passes.addPass(createLegalizeWidthsPass());
+    passes.addPass(createLegalizeGroupsPass());
+    passes.addPass(createLegalizeActivationsPass(
+        {options.activations ? stringifyActivations(*options.activations).str()
+                             : ""}));
+    passes.addPass(createShareActivationsPass());
+    break;
+  case Stage::Layout:
+    passes.addPass(createAssignLayoutsPass());
+    passes.addPass(createMergeKernelsPass());
+    passes.addPass(createPlaceWeightsPass());
+    break;
+  case Stage::Schedule:
+    passes.addPass(
+        createChooseTilesPass({options.int8Tiles, options.f32Tiles}));
+    passes.addPass(createScheduleForwardPass());
+    passes.addPass(createScheduleKernelsPass());
+    passes.addPass(func::createDuplicateFunctionEliminationPass());
+    passes.addPass(createScheduleLaunchesPass());
+    break;
+  case Stage::Generate:
+    passes.addPass(createOutlineTasksPass());
+    passes.addPass(createGenerateKernelsPass());
+    passes.addPass(createGenerateForwardPass());
+    passes.addNestedPass<func::FuncOp>(createCSEPass());
+    passes.addPass(createLowerTilesPass());
+    passes.addNestedPass<func::FuncOp>(createCSEPass());
+    passes.addPass(createGenerateGpuKernelsPass());
+    passes.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
+    break;
+  case Stage::ToLlvm:
+    passes.addNestedPass<func::FuncOp>(createSCFToControlFlowPass());
+    lowerDevice(passes.nest<gpu::GPUModuleOp>());
+    passes.addPass(createConvertQFuseToLLVMPass());
+    passes.addPass(createReconcileUnrealizedCastsPass());
+    break;
+  }
+  passes.addPass(createMarkStagePass({nameOf(stage).str()}));
+}
+
+namespace {
+
+struct LegalizeOptions : PassPipelineOptions<LegalizeOptions> {
+  Option<std::string> target{*this, "target",
+                             llvm::cl::desc("What to generate code for")};
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The CPU to tune for")};
+  Option<Activations> activations{
+      *this, "activations", llvm::cl::desc("By default int8, or on a GPU f16"),
+      activationsValues()};
+};
+
+} // namespace
+
+void qfuse::registerPassesAndStages() {
+  registerTransformsPasses();
+  registerCodeGenPasses();
+  registerConversionPasses();
+  PassPipelineRegistration<LegalizeOptions>(
+      "qfuse-legalize",
+      "Stage: fit widths, groups and activations to the target",
+      [](OpPassManager &passes, const LegalizeOptions &options) {
+        buildStage(passes, Stage::Legalize,
+                   {.target = options.target,
+                    .activations =
+                        options.activations.hasValue()
+                            ? std::optional<Activations>(options.activations)
+                            : std::nullopt,
+                    .cpu = options.cpu});
+      });
+  for (auto [stage, summary] :
+       {std::pair(Stage::Resolve,
+                  "Stage: apply the rules, giving the quant graph"),
+        std::pair(Stage::Fuse,
+                  "Stage: fuse casts, matmuls, biases and epilogues"),
+        std::pair(Stage::Layout,
+                  "Stage: complete layouts and merge equal kernels"),
+        std::pair(Stage::Schedule, "Stage: choose tiles and parallel loops"),
+        std::pair(Stage::Generate,
+                  "Stage: generate the kernels as vector code"),
+        std::pair(Stage::ToLlvm, "Stage: lower to the LLVM dialect")})
+    PassPipelineRegistration<>(
+        ("qfuse-" + nameOf(stage)).str(), summary,
+        [stage](OpPassManager &passes) { buildStage(passes, stage, {}); });
+}
+
+void qfuse::registerDialects(DialectRegistry &registry) {
+  registry.insert<QFuseDialect, arith::ArithDialect, func::FuncDialect,
+                  linalg::LinalgDialect, LLVM::LLVMDialect,
+                  memref::MemRefDialect, quant::QuantDialect, scf::SCFDialect,
+                  tensor::TensorDialect, vector::VectorDialect>();
+  registry.insert<gpu::GPUDialect, nvgpu::NVGPUDialect, NVVM::NVVMDialect>();
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
+}

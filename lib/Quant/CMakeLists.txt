@@ -1,0 +1,6 @@
+qfuse_library(Quant
+  FragmentLayout.cpp
+  Scheme.cpp
+  Table.cpp
+  WeightLayout.cpp
+  LINKS QFuseSupport)

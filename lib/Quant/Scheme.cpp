@@ -1,0 +1,69 @@
+//===- Scheme.cpp - What a quantized matrix means -------------------------===//
+
+#include "qfuse/Quant/Scheme.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include "qfuse/Quant/Enums.cpp.inc"
+
+using namespace qfuse;
+
+SmallVector<std::string> Sides::describe() const {
+  SmallVector<std::string> words;
+  for (auto [isThere, name] :
+       {std::pair(factor, "factor"), std::pair(order, "order"),
+        std::pair(gains, "gains")})
+    if (isThere)
+      words.push_back(name);
+  if (rotation)
+    words.push_back(formatv("rotation {0}", rotation));
+  if (rank)
+    words.push_back(formatv("rank {0}", rank));
+  return words;
+}
+
+std::optional<std::string> Scheme::findProblem(int64_t k) const {
+  bool isCodebook = table.kind == Table::Codebook;
+  if (isDense() && (!table.isInteger() || sides != Sides()))
+    return "a dense weight has no table and no sides";
+  if (table.bits() != 0 && table.bits() != bits)
+    return formatv("{0} has {1} bits, not {2}", table.name(), table.bits(),
+                   bits);
+  if ((!table.isInteger() && offset == OffsetKind::Zero) ||
+      ((isCodebook || sides.factor) && offset == OffsetKind::Bias))
+    return "only integers have zero points, and neither a codebook nor a "
+           "factor goes with biases";
+  if (isCodebook && (isWide() || floats != FloatKind::F32))
+    return "a codebook has at most 8 bits, and f32 values";
+  if (sides.rank < 0 || sides.rank > kMaxRank)
+    return formatv("a rank must be at most {0}", kMaxRank);
+  if (int64_t size = sides.rotation;
+      size != 0 && (size < 4 || size > kMaxRotation ||
+                    !llvm::isPowerOf2_64(size) || k % size != 0))
+    return formatv("a rotation must be a power of two from 4 to {0} that "
+                   "divides K",
+                   kMaxRotation);
+  return std::nullopt;
+}
+
+int64_t Scheme::bytes(int64_t n, int64_t k) const {
+  if (isDense())
+    return n * k * bytesOf(floats);
+  int64_t groupBits = 8 * bytesOf(floats) * scalesPerGroup();
+  if (offset != OffsetKind::None)
+    groupBits += offset == OffsetKind::Zero ? bits : groupBits;
+  return llvm::divideCeilSigned(n * (k * bits + groupCount(k) * groupBits), 8);
+}
+
+std::string Scheme::str() const {
+  if (isDense())
+    return ("dense " + nameOf(floats)).str();
+  static constexpr StringLiteral kOffsets[] = {"symmetric", "zero points",
+                                               "biases"};
+  SmallVector<std::string> words = {
+      formatv("{0} bits{1}", bits, table.isInteger() ? "" : " " + table.name()),
+      group == kPerChannel ? "per channel" : formatv("group {0}", group).str(),
+      kOffsets[unsigned(offset)].str(), (nameOf(floats) + " scales").str()};
+  words.append(sides.describe());
+  return llvm::join(words, ", ");
+}

@@ -1,0 +1,97 @@
+//===- InsertCasts.cpp - From choices to the quant graph ------------------===//
+
+#include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Resolve/Rules.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Quant/IR/Quant.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_INSERTCASTSPASS
+#include "qfuse/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+/// The type of the scales, or of a dense layer's values: as stored, else as
+/// the config states, else as the module assumes.
+static FloatKind chooseFloats(ParamOp param, bool quantized) {
+  SmallVector<Reading, 1> readings = param.getReadings();
+  if (!readings.empty())
+    return readings.front().scheme.floats;
+  QFuseDialect &dialect = getDialect(param);
+  Operation *module = param->getParentOp();
+  TypeAttr type = dialect.getDenseTypeAttrHelper().getAttr(module);
+  if (quantized)
+    type = param.getScaleType()
+               ? param.getScaleTypeAttr()
+               : dialect.getScaleTypeAttrHelper().getAttr(module);
+  return type ? getFloatKind(type.getValue()).value_or(FloatKind::F32)
+              : FloatKind::F32;
+}
+
+static void castToFloats(WeightOp weight, Type floats, bool quantized) {
+  if (weight.getType() == floats)
+    return;
+  OpBuilder builder(weight.getContext());
+  builder.setInsertionPointAfter(weight);
+  Operation *cast =
+      quantized ? quant::DequantizeCastOp::create(builder, weight.getLoc(),
+                                                  floats, weight)
+                : arith::ExtFOp::create(builder, weight.getLoc(), floats,
+                                        weight.getResult());
+  // A lookup takes the weight as it is stored.
+  weight.getResult().replaceUsesWithIf(cast->getResult(0), [&](OpOperand &use) {
+    return use.getOwner() != cast && !isa<EmbedOp>(use.getOwner());
+  });
+  if (cast->use_empty())
+    cast->erase();
+}
+
+namespace {
+struct InsertCasts : qfuse::impl::InsertCastsPassBase<InsertCasts> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void InsertCasts::runOnOperation() {
+  ModuleOp module = getOperation();
+  Params params(module);
+  for (ParamOp param : params.all()) {
+    if (!param.getChoice())
+      continue;
+    Decision decision = Decision::of(param);
+    RankedTensorType floats = param.getType();
+    if (!floats.hasStaticShape() ||
+        (decision.quantized && (decision.bits < 1 || decision.group == 0))) {
+      emitLayerError(param) << "has no shape, width or group yet";
+      return signalPassFailure();
+    }
+    Scheme scheme;
+    if (decision.quantized)
+      scheme = {decision.bits,  decision.group, decision.offset,
+                FloatKind::F32, decision.table, decision.sides};
+    if (scheme.table.kind != Table::Codebook)
+      scheme.floats = chooseFloats(param, decision.quantized);
+    if (std::optional<std::string> problem =
+            scheme.findProblem(floats.getDimSize(1))) {
+      emitLayerError(param) << "would be " << scheme.str() << " ("
+                            << decision.reason << "), but " << *problem;
+      return signalPassFailure();
+    }
+    params.setType(param, getWeightType(&getContext(), floats.getDimSize(0),
+                                        floats.getDimSize(1), scheme));
+    for (WeightOp weight : params.getWeights(param))
+      castToFloats(weight, floats, decision.quantized);
+    param.removeChoiceAttr();
+  }
+
+  // With no layers, the rules are all there is to show.
+  if (params.all().empty())
+    return;
+  for (Operation &op : llvm::make_early_inc_range(module.getOps()))
+    if (isa<RuleOp, ModulesOp>(op))
+      op.erase();
+}

@@ -1,0 +1,87 @@
+//===- Layer.cpp - A resolved parameter as plain values -------------------===//
+
+#include "qfuse/Weights/Layer.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <map>
+
+using namespace qfuse;
+
+Layer Layer::of(ParamOp param) {
+  return {param.getNames(), param.getType().getDimSize(0),
+          getLayout(param.getType()), param};
+}
+
+Expected<KernelOp> Layer::getKernel() const {
+  ParamOp op = param;
+  if (auto kernel =
+          op->getParentOfType<mlir::ModuleOp>().lookupSymbol<KernelOp>(
+              op.getKernel().value_or("")))
+    return kernel;
+  return fail("'{0}' has no kernel", names.str());
+}
+
+Expected<std::vector<LaunchOp>> Layer::getLaunches() const {
+  ParamOp op = param;
+  auto module = op->getParentOfType<mlir::ModuleOp>();
+  std::vector<LaunchOp> launches;
+  if (mlir::ArrayAttr entries = op.getEntriesAttr())
+    for (auto entry : entries.getAsRange<mlir::FlatSymbolRefAttr>())
+      launches.push_back(module.lookupSymbol<LaunchOp>(entry));
+  auto isOwn = [&](LaunchOp launch) {
+    return launch && launch.getKernel() == op.getKernel();
+  };
+  if (launches.empty() || !llvm::all_of(launches, isOwn) ||
+      launches.back().getMaxRows())
+    return fail(
+        "'{0}' needs launches of its kernel, the last for any row count",
+        names.str());
+  return launches;
+}
+
+Layer Layer::sample(int64_t channels) const {
+  Layer result = *this;
+  result.names = NameTemplate::single(names[0]);
+  result.n =
+      std::min(n, roundUp(channels, kPanelChannels) + n % kPanelChannels);
+  return result;
+}
+
+bool StoredModule::isDense() const {
+  return llvm::all_of(
+      members, [](Member member) { return member.layer->scheme().isDense(); });
+}
+
+std::vector<StoredModule> qfuse::groupByModule(ArrayRef<Layer> layers) {
+  std::map<std::string, SmallVector<Member, 1>> byName;
+  for (const Layer &layer : layers)
+    for (size_t index = 0; index < layer.names.size(); ++index)
+      byName[withoutMemberIndex(layer.names[index]).str()].push_back(
+          {&layer, index});
+  std::vector<StoredModule> modules;
+  for (auto &[name, members] : byName) {
+    llvm::sort(members, [](Member a, Member b) {
+      return naturalLess(a.name(), b.name());
+    });
+    modules.push_back({name, std::move(members)});
+  }
+  return modules;
+}
+
+std::vector<Layer> qfuse::chooseOnePerKernel(ArrayRef<Layer> layers) {
+  auto rank = [](const Layer &layer) {
+    return std::tuple(layer.n > kPanelChannels,
+                      layer.n % layer.layout.strip != 0,
+                      layer.n % kPanelChannels != 0);
+  };
+  llvm::MapVector<mlir::Attribute, Layer> chosen;
+  for (Layer layer : layers) {
+    auto [entry, isNew] =
+        chosen.try_emplace(layer.param.getKernelAttr(), layer);
+    if (!isNew && rank(layer) > rank(entry->second))
+      entry->second = layer;
+  }
+  auto values = llvm::make_second_range(chosen);
+  return {values.begin(), values.end()};
+}

@@ -1,0 +1,43 @@
+//===- TensorWriter.cpp - Streaming a safetensors file --------------------===//
+
+#include "qfuse/Weights/TensorWriter.h"
+
+#include "qfuse/Support/Text.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace qfuse;
+
+void TensorWriter::add(ArrayRef<Tensor> tensors, Write write) {
+  int64_t size = 0;
+  for (const Tensor &tensor : tensors) {
+    Tensor &header = headers.emplace_back(tensor);
+    size += header.bytes = tensorBytes(tensor.dtype, tensor.shape).value_or(0);
+  }
+  writers.emplace_back(std::move(write), size);
+}
+
+void TensorWriter::addCopy(const Tensor &tensor) {
+  add(tensor, [&tensor](raw_ostream &out) -> Error {
+    constexpr int64_t kBatchBytes = 4 << 20;
+    for (int64_t first = 0; first < tensor.bytes; first += kBatchBytes) {
+      QFUSE_ASSIGN(
+          std::vector<uint8_t> bytes,
+          tensor.readBytes(first, std::min(kBatchBytes, tensor.bytes - first)));
+      out << llvm::toStringRef(bytes);
+    }
+    return Error::success();
+  });
+}
+
+Error TensorWriter::write(llvm::raw_fd_ostream &out, StringRef doing) const {
+  Progress progress(doing.str(),
+                    llvm::sum_of(llvm::make_second_range(writers), int64_t(0)));
+  writeSafetensorsHeader(headers, metadata, out);
+  for (const auto &[writer, size] : writers) {
+    if (out.has_error())
+      break;
+    QFUSE_TRY(writer(out));
+    progress.advance(size);
+  }
+  return Error::success();
+}
