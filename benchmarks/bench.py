@@ -1,7 +1,7 @@
 """Times qfuse's kernels against ggml, ONNX Runtime, hand-written kernels and the machine's limits.
 
-All sides take turns in one process, with weights from memory and their activations' quantization
-included, and each output is checked against that side's own dequantized weights. Figures are
+All engines take turns in one process, with weights from memory and their activations' quantization
+included, and each output is checked against that engine's own dequantized weights. Figures are
 medians. "vs X" is qfuse's speed over that of X at its fastest, so above 1 qfuse is ahead.
 """
 
@@ -12,19 +12,18 @@ import re
 import shlex
 import shutil
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
-from harness import host, onnx_side, report, roofline
+from harness import host, onnx_engine, report, roofline
 from harness.ggml_builds import load_backend
-from harness.ggml_side import Ggml
-from harness.qfuse_side import Build
+from harness.ggml_engine import Ggml
+from harness.qfuse_engine import Build
 from harness.sections import SECTIONS, SHAPES, Plan
 from harness.timing import Clock
-from harness.yardstick_side import Yardstick
+from harness.yardstick_engine import Yardstick
 
 QUIET_SHARE = 0.9
-# One heap of huge pages, where the system has them, holds every side's weights. Small pages stream
+# One heap of huge pages, where the system has them, holds all the weights. Small pages stream
 # up to a third slower if they happen to be scattered, which would fall on whoever allocates first.
 HEAP = {"hugetlb": 1, "arena_max": 1, "mmap_max": 0, "top_pad": 1 << 28, "trim_threshold": 1 << 40}
 ENVIRONMENT = {
@@ -59,7 +58,13 @@ def parse_options() -> argparse.Namespace:
     add("--sections", nargs="+", choices=[*SECTIONS, "all"], default=["kernels"])
     add("--sweep", dest="sections", action="store_const", const=["sweep"], help="that section")
     add("--isa", nargs="+", choices=host.ISAS, default=host.ISAS)
-    add("--sides", nargs="+", choices=["qfuse", *RIVALS], help="qfuse is always one of them")
+    add(
+        "--sides",
+        dest="engines",
+        nargs="+",
+        choices=["qfuse", *RIVALS],
+        help="qfuse is always one of them",
+    )
     add("--bits", nargs="+", type=int, choices=range(1, 9), default=[2, 3, 4, 5, 6, 8])
     add("--groups", nargs="+", type=int, help="by default 64, and 128 too in `kernels`")
     add("--offset", choices=["bias", "zero", "none"], default="bias", help="of qfuse's weights")
@@ -68,7 +73,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--rounds",
         type=parse_count,
-        help="samples of each side: by default 20, and 10 of many rows",
+        help="samples of each engine: by default 20, and 10 of many rows",
     )
     add("--flags", type=shlex.split, default=[], help="for `qfuse compile`, as --flags='...'")
     add(
@@ -77,7 +82,7 @@ def parse_options() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="'[COMPILER] [FLAGS]'",
-        help="one more side, with another compiler or more flags; may be repeated",
+        help="one more engine, with another compiler or more flags; may be repeated",
     )
     add("--yardstick", type=Path, metavar="DIR", help="the folder of the hand-written kernels")
     options = parser.parse_args()
@@ -86,12 +91,12 @@ def parse_options() -> argparse.Namespace:
         parser.error("this needs an x86 CPU with AVX2; `qfuse bench` runs on others")
     if "all" in options.sections:
         options.sections = list(SECTIONS)
-    is_asked = options.yardstick or "yardstick" in (options.sides or [])
-    options.yardstick, options.sides = options.yardstick or YARDSTICK, options.sides or RIVALS
+    is_asked = options.yardstick or "yardstick" in (options.engines or [])
+    options.yardstick, options.engines = options.yardstick or YARDSTICK, options.engines or RIVALS
     if not (options.yardstick / "yardstick.h").exists():
         if is_asked:
             parser.error("give --yardstick the folder that holds yardstick.h")
-        options.sides = [side for side in options.sides if side != "yardstick"]
+        options.engines = [engine for engine in options.engines if engine != "yardstick"]
     return options
 
 
@@ -110,15 +115,15 @@ def add_rivals(plan: Plan, options: argparse.Namespace) -> dict[str, str]:
     """Returns what each of them is."""
     versions = {}
     for isa, rivals in plan.rivals.items():
-        if "yardstick" in options.sides:
-            rivals.append(Yardstick(options.yardstick, isa).make_sides)
-        if "ggml" in options.sides:
+        if "yardstick" in options.engines:
+            rivals.append(Yardstick(options.yardstick, isa).make_engines)
+        if "ggml" in options.engines:
             library, versions[f"ggml for {isa}"] = load_backend(isa)
-            plan.ggml[isa] = Ggml(library).make_sides
+            plan.ggml[isa] = Ggml(library).make_engines
         # It chooses its own instructions, and cannot be held to older ones.
-        if "onnxruntime" in options.sides and host.is_native(isa):
-            rivals.append(onnx_side.make_sides)
-            versions[f"onnxruntime for {isa}"] = onnx_side.VERSION
+        if "onnxruntime" in options.engines and host.is_native(isa):
+            rivals.append(onnx_engine.make_engines)
+            versions[f"onnxruntime for {isa}"] = onnx_engine.VERSION
     return versions
 
 
@@ -159,10 +164,7 @@ def main() -> None:
         )
         print(part, end="", flush=True)
         text += part
-        record[name] = [
-            asdict(result) | {"ratios": result.compare(), "ratios_of_bests": result.compare("best")}
-            for result in results
-        ]
+        record[name] = [result.to_json() for result in results]
         (options.folder / "results.md").write_text(text)
         (options.folder / "results.json").write_text(json.dumps(record, indent=1))
         if name == "kernels":

@@ -1,7 +1,7 @@
 """Measures what rounding costs a real model: its KL divergence from float, beside llama.cpp's.
 
 Float is llama.cpp on F32 weights. qfuse's weights have 8 bits in groups of 64 with a scale and a
-bias, which is the size of Q8_0. All sides read the same windows of text and keep an f16 cache.
+bias, which is the size of Q8_0. All engines read the same windows of text and keep an f16 cache.
 """
 
 import argparse
@@ -30,7 +30,7 @@ WINDOW, DECODED = 512, 64
 Tokens = NDArray[np.int32]
 Floats = NDArray[np.float32]
 # From a window of tokens to the logits of each.
-Side = Callable[[Tokens], Floats]
+Engine = Callable[[Tokens], Floats]
 
 
 def read_bf16_tensors(path: Path) -> dict[str, Floats]:
@@ -73,7 +73,7 @@ def write_gguf(source: Path, path: Path, kind: gguf.GGMLQuantizationType) -> Non
     writer.close()
 
 
-def open_llama(source: Path, folder: Path, kind: str) -> Side:
+def open_llama(source: Path, folder: Path, kind: str) -> Engine:
     path = folder / f"{kind}.gguf"
     write_gguf(source, path, gguf.GGMLQuantizationType[kind])
     model = ll.llama_model_load_from_file(os.fsencode(path), ll.llama_model_default_params())
@@ -102,7 +102,7 @@ def compile_model(compiler: str, source: Path, library: Path, *flags: str) -> Pa
     return library
 
 
-def open_qfuse(library: Path) -> Side:
+def open_qfuse(library: Path) -> Engine:
     model = qfuse.Model(library)
     return lambda tokens: qfuse.Context(model, WINDOW).eval(tokens, all_logits=True).logits
 
@@ -113,12 +113,12 @@ def to_log_probabilities(logits: Floats) -> NDArray[np.float64]:
     return result
 
 
-def print_divergences(reference: Side, sides: dict[str, Side], windows: Tokens) -> None:
-    means: dict[str, list[float]] = {name: [] for name in sides}
+def print_divergences(reference: Engine, engines: dict[str, Engine], windows: Tokens) -> None:
+    means: dict[str, list[float]] = {name: [] for name in engines}
     for tokens in windows:
         expected = to_log_probabilities(reference(tokens))
-        for name, side in sides.items():
-            terms = np.exp(expected) * (expected - to_log_probabilities(side(tokens)))
+        for name, engine in engines.items():
+            terms = np.exp(expected) * (expected - to_log_probabilities(engine(tokens)))
             means[name].append(terms.sum(axis=1).mean())
     print(f"KL divergence over {windows.size} tokens, and its ratio to Q8_0's:")
     for name, samples in means.items():
@@ -127,16 +127,16 @@ def print_divergences(reference: Side, sides: dict[str, Side], windows: Tokens) 
 
 
 def print_speeds(libraries: list[Path], windows: Tokens, rounds: int) -> None:
-    """Real text has outliers, which random weights do not give. The sides take turns by call."""
+    """Real text has outliers, which random weights do not give. The engines take turns by call."""
     contexts = [qfuse.Context(qfuse.Model(library, 1), WINDOW) for library in libraries]
 
     def measure(tokens: Tokens, first: int, turn: int) -> list[float]:
         rates = [0.0, 0.0]
-        for side in (turn % 2, 1 - turn % 2):
-            contexts[side].rewind(first)
+        for engine in (turn % 2, 1 - turn % 2):
+            contexts[engine].rewind(first)
             start = time.perf_counter()
-            contexts[side].eval(tokens)
-            rates[side] = len(tokens) / (time.perf_counter() - start)
+            contexts[engine].eval(tokens)
+            rates[engine] = len(tokens) / (time.perf_counter() - start)
         return rates
 
     measure(windows[0], 0, 0)  # The first use reads the weights.
@@ -180,9 +180,9 @@ def main() -> None:
     }
     if options.windows:
         ll.llama_backend_init()
-        sides = {name: open_qfuse(library) for name, library in libraries.items()}
-        sides["llama.cpp, Q8_0"] = open_llama(source, folder, "Q8_0")
-        print_divergences(open_llama(source, folder, "F32"), sides, windows[: options.windows])
+        engines = {name: open_qfuse(library) for name, library in libraries.items()}
+        engines["llama.cpp, Q8_0"] = open_llama(source, folder, "Q8_0")
+        print_divergences(open_llama(source, folder, "F32"), engines, windows[: options.windows])
     if options.against:
         os.sync()
         print_speeds([libraries["qfuse"], libraries["the other"]], windows, options.rounds)

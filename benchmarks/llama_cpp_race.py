@@ -88,10 +88,10 @@ def compile_model(compiler: str, library: Path, bits: int, isa: str) -> None:
 
 
 # Rewinds to its first argument, and appends so many tokens.
-Side = Callable[[int, int], None]
+Engine = Callable[[int, int], None]
 
 
-def open_qfuse(library: Path, threads: int, size: int) -> Side:
+def open_qfuse(library: Path, threads: int, size: int) -> Engine:
     start = time.perf_counter()
     context = qfuse.Context(qfuse.Model(library, threads), size)
     print(f"opened in {1e3 * (time.perf_counter() - start):.1f} ms")
@@ -104,7 +104,7 @@ def open_qfuse(library: Path, threads: int, size: int) -> Side:
     return run
 
 
-def open_llama(ll: ModuleType, model: object, threads: int, size: int, flash: bool) -> Side:
+def open_llama(ll: ModuleType, model: object, threads: int, size: int, flash: bool) -> Engine:
     options = ll.llama_context_default_params()
     options.n_ctx = options.n_batch = size
     options.n_threads = options.n_threads_batch = threads
@@ -121,22 +121,22 @@ def open_llama(ll: ModuleType, model: object, threads: int, size: int, flash: bo
     return run
 
 
-def race(sides: dict[str, Side], depth: int, count: int, step: int, rounds: int) -> str:
-    """Decoding changes sides every few tokens, since a shared machine's bandwidth drifts."""
-    rates: dict[str, list[float]] = {name: [] for name in sides}
+def race(engines: dict[str, Engine], depth: int, count: int, step: int, rounds: int) -> str:
+    """Decoding changes engines every few tokens, since a shared machine's bandwidth drifts."""
+    rates: dict[str, list[float]] = {name: [] for name in engines}
     burst = max(step, 16)
     for _ in range(rounds):
-        seconds = dict.fromkeys(sides, 0.0)
+        seconds = dict.fromkeys(engines, 0.0)
         for begin in range(depth, depth + count, burst):
-            for name, side in sides.items():
+            for name, engine in engines.items():
                 start = time.perf_counter()
                 for first in range(begin, begin + burst, step):
-                    side(first, step)
+                    engine(first, step)
                 seconds[name] += time.perf_counter() - start
-        for name in sides:
+        for name in engines:
             rates[name].append(count / seconds[name])
     means = {name: statistics.mean(samples) for name, samples in rates.items()}
-    cells = [f"{name} {means[name]:.1f} +- {statistics.stdev(rates[name]):.1f}" for name in sides]
+    cells = [f"{name} {means[name]:.1f} +- {statistics.stdev(rates[name]):.1f}" for name in engines]
     ours = means.pop("qfuse")
     return f"{', '.join(cells)}: {ours / max(means.values()):.2f}x"
 
@@ -155,7 +155,9 @@ def main() -> None:
     parser.add_argument("compiler")
     parser.add_argument("folder", type=Path, help="for up to 2 GB of weights")
     parser.add_argument("--bits", type=int, choices=TYPES, default=4)
-    parser.add_argument("--isa", choices=["host", *host.ISAS], default="host", help="of both sides")
+    parser.add_argument(
+        "--isa", choices=["host", *host.ISAS], default="host", help="of both engines"
+    )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--depths", type=int, nargs="+", default=[0, 4096])
     parser.add_argument("--rounds", type=int, default=3)
@@ -171,15 +173,15 @@ def main() -> None:
 
     for threads in options.threads:
         size, filled = max(options.depths) + PROMPT, 0
-        sides = {"qfuse": open_qfuse(library, threads, size)}
-        sides["llama.cpp"] = open_llama(ll, model, threads, size, flash=False)
-        sides["with flash attention"] = open_llama(ll, model, threads, size, flash=True)
+        engines = {"qfuse": open_qfuse(library, threads, size)}
+        engines["llama.cpp"] = open_llama(ll, model, threads, size, flash=False)
+        engines["with flash attention"] = open_llama(ll, model, threads, size, flash=True)
         for depth in sorted(options.depths):
-            for side in sides.values():
-                side(filled, max(depth - filled, 16))  # It also warms up.
+            for engine in engines.values():
+                engine(filled, max(depth - filled, 16))  # It also warms up.
             filled = depth
             for test, count, step in (("pp", PROMPT, PROMPT), ("tg", GENERATED, 1)):
-                result = race(sides, depth, count, step, options.rounds)
+                result = race(engines, depth, count, step, options.rounds)
                 print(f"{threads} threads, {test}{count} at {depth}: {result}", flush=True)
 
 

@@ -66,20 +66,20 @@ def main(out: Path) -> None:
     print(f"{torch.get_num_threads()} threads; the quantizer's time is its faster of f32 and bf16")
     print("| Layer | Rows | Its own, ms | qfuse, ms | Ratio | Difference |")
     for index, (case, make) in enumerate(CASES.items()):
-        sides = []
+        engines = []
         for dtype in (torch.float32, torch.bfloat16):
             model, path = make(out / str(index), dtype)
-            sides.append((copy.deepcopy(model.get_submodule(path)), dtype))
+            engines.append((copy.deepcopy(model.get_submodule(path)), dtype))
         qfuse.torch.swap(model, out / str(index))
         ours = model.get_submodule(path)
-        sides.append((ours, torch.float32))
+        engines.append((ours, torch.float32))
         for rows in ROWS:
             x = torch.randn(1, rows, ours.in_features)
-            expected = sides[0][0](x)
+            expected = engines[0][0](x)
             difference = float((ours(x) - expected).norm() / expected.norm())
             if not difference < 2e-2:
                 sys.exit(f"{case}: the outputs differ by {difference}")
-            samples = [[time_once(side, x.to(t)) for side, t in sides] for _ in range(ROUNDS)]
+            samples = [[time_once(engine, x.to(t)) for engine, t in engines] for _ in range(ROUNDS)]
             *theirs, own = (1e3 * statistics.median(s) for s in zip(*samples, strict=True))
             print(
                 f"| {case}, {ours.out_features} x {ours.in_features} | {rows} | {min(theirs):.1f} "

@@ -19,6 +19,15 @@ install(EXPORT QFuseTargets NAMESPACE QFuse:: DESTINATION ${package} COMPONENT t
 install(FILES cmake/QFuseConfig.cmake ${PROJECT_BINARY_DIR}/QFuseConfigVersion.cmake
   DESTINATION ${package} COMPONENT tools)
 
+# For other people's passes. The wheel leaves these out.
+install(EXPORT QFuseLibraries NAMESPACE QFuse:: DESTINATION ${package} COMPONENT development)
+configure_file(cmake/QFuseHeaders.cmake.in QFuseHeaders.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/QFuseHeaders.cmake DESTINATION ${package}
+  COMPONENT development)
+install(DIRECTORY include/qfuse ${PROJECT_BINARY_DIR}/include/qfuse DESTINATION include
+  COMPONENT development FILES_MATCHING PATTERN *.h PATTERN *.td PATTERN *.h.inc
+  PATTERN CMakeFiles EXCLUDE)
+
 # LLVM and the rest, for a machine that has only the C and C++ libraries. Each
 # is copied under the name that it is asked for, since a wheel holds no links.
 install(CODE [[

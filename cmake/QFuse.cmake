@@ -24,11 +24,20 @@ target_link_libraries(QFuseUpstream PRIVATE nlohmann_json::nlohmann_json)
 target_precompile_headers(QFuseUpstream PRIVATE
   <llvm/ADT/StringExtras.h> <llvm/Support/FormatVariadic.h>
   <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Linalg/IR/Linalg.h> <mlir/Dialect/Math/IR/Math.h>
   <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h>
   <mlir/Dialect/Vector/IR/VectorOps.h> <mlir/Pass/Pass.h> <nlohmann/json.hpp>)
 # So that ccache can keep what is built with them.
 target_compile_options(QFuseUpstream PRIVATE
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+
+# Installs QFuseName, which other projects know as QFuse::Name.
+function(qfuse_install_library name)
+  set_target_properties(QFuse${name} PROPERTIES EXPORT_NAME ${name})
+  target_link_libraries(QFuse${name} INTERFACE $<INSTALL_INTERFACE:QFuse::Headers>)
+  install(TARGETS QFuse${name} EXPORT QFuseLibraries
+    ARCHIVE DESTINATION lib COMPONENT development)
+endfunction()
 
 # qfuse_library(Name sources... [LINKS libraries...]) defines QFuseName.
 function(qfuse_library name)
@@ -38,6 +47,7 @@ function(qfuse_library name)
   target_precompile_headers(QFuse${name} REUSE_FROM QFuseUpstream)
   set_target_properties(QFuse${name} PROPERTIES UNITY_BUILD ${QFUSE_UNITY})
   add_dependencies(QFuse${name} QFuseIncGen)
+  qfuse_install_library(${name})
 endfunction()
 
 # qfuse_embed(OUTPUT FUNCTION files...) generates a function of Support/Embedded.h.

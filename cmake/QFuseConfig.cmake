@@ -6,12 +6,25 @@
 #
 # <target> is a library to link, which brings NAME.h and NAME_module. Its
 # property QFUSE_WEIGHTS is the path of NAME.qfw.
+#
+# With `COMPONENTS Libraries`, it also defines one library for each folder of the
+# compiler, such as QFuse::Dialect and QFuse::Pipelines, and QFuse::Headers.
 
 if(CMAKE_VERSION VERSION_LESS 3.21)
   message(FATAL_ERROR "QFuse needs CMake 3.21 or later")
 endif()
 cmake_policy(VERSION 3.21...3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/QFuseTargets.cmake)
+
+if("Libraries" IN_LIST QFuse_FIND_COMPONENTS)
+  if(NOT EXISTS ${CMAKE_CURRENT_LIST_DIR}/QFuseLibraries.cmake)
+    set(QFuse_FOUND FALSE)
+    set(QFuse_NOT_FOUND_MESSAGE "the wheel has no libraries; use `cmake --install`")
+    return()
+  endif()
+  include(${CMAKE_CURRENT_LIST_DIR}/QFuseHeaders.cmake)
+  include(${CMAKE_CURRENT_LIST_DIR}/QFuseLibraries.cmake)
+endif()
 
 # The system that the project is built for.
 function(_qfuse_find_triple result)

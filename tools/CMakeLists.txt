@@ -2,6 +2,9 @@ foreach(tool qfuse qfuse-opt qfuse-translate)
   add_executable(${tool} ${tool}.cpp)
   target_precompile_headers(${tool} REUSE_FROM QFuseUpstream)
 endforeach()
+# A pass plugin may call any function of these libraries, in the program itself.
+set_target_properties(qfuse qfuse-opt PROPERTIES ENABLE_EXPORTS ON
+  LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,QFuseQuant,QFuseDialect,QFuseTarget,QFuseTransforms)
 target_link_libraries(qfuse PRIVATE QFuseCommands)
 target_link_libraries(qfuse-opt PRIVATE QFusePipelines)
 target_link_libraries(qfuse-translate PRIVATE QFuseCommands)

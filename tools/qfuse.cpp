@@ -110,6 +110,12 @@ struct Flags {
       "stop-after", cl::sub(compile), under, cl::value_desc("stage"),
       cl::desc("Write the MLIR of import, resolve, fuse, legalize, layout, "
                "schedule, generate or to-llvm")};
+  cl::list<std::string> plugins{"load-pass-plugin", cl::sub(compile), under,
+                                cl::value_desc("library"),
+                                cl::desc("Load passes for --passes-after")};
+  cl::list<std::string> passes{
+      "passes-after", cl::sub(compile), under, cl::value_desc("STAGE=PASSES"),
+      cl::desc("Run more passes after that stage, spelled as in a pipeline")};
   cl::opt<bool> sample{
       "sample", cl::sub(compile), under,
       cl::desc("Keep one layer per distinct kernel, under 1 GB in all")};
@@ -165,6 +171,7 @@ struct Request {
   VerifyOptions verify;
   BenchOptions bench;
   CompareOptions compare;
+  std::vector<ExtraPasses> passes;
 };
 
 } // namespace
@@ -260,6 +267,7 @@ static Expected<Request> readFlags(const Flags &flags) {
   QFUSE_TRY(checkMachine(request.code));
   QFUSE_TRY(readTimingFlags(flags, request));
   request.compile.layersOnly = request.input.layersOnly;
+  QFUSE_ASSIGN(request.passes, loadExtraPasses(flags.plugins, flags.passes));
   request.compile.depfile = flags.depfile;
   request.input.layersOnly |= !wantsForward(flags, request.input);
   request.input.allowsUnmatched = bool(flags.plan);
@@ -315,6 +323,7 @@ static Error run(const Flags &flags, const Request &request,
                Compilation::open(request.input, log));
   // Freeing a large module op by op would take a tenth of a plan's time.
   llvm::scope_exit keep([&] { llvm::BuryPointer(std::move(compilation)); });
+  QFUSE_TRY(compilation->addPasses(request.passes));
   compilation->configurePasses = [&](mlir::PassManager &passes) {
     (void)mlir::applyPassManagerCLOptions(passes);
     passes.enableTiming(root);

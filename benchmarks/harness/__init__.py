@@ -1,1 +1,1 @@
-"""The parts of bench.py: its sides, its clock, its sections and its reports."""
+"""The parts of bench.py: its engines, its clock, its sections and its reports."""

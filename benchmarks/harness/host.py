@@ -13,7 +13,7 @@ if "avx512" in ISAS:
 
 
 def is_native(isa: str) -> bool:
-    """For the best instruction set, every side is built for this very CPU."""
+    """For the best instruction set, every engine is built for this very CPU."""
     return isa == "host" or isa == ISAS[0]
 
 

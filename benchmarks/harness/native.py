@@ -1,4 +1,4 @@
-"""Memory and small libraries for the sides that are called through ctypes."""
+"""Memory and small libraries for the engines that are called through ctypes."""
 
 import ctypes
 import functools

@@ -16,7 +16,7 @@ PEAK_STEPS = 800_000
 
 
 class Memory:
-    """Counts the bytes that all sides read, and adds reads of its own where they are too few."""
+    """Counts the bytes that all engines read, and adds reads of its own where they are too few."""
 
     def __init__(self) -> None:
         self.ring = allocate(COLD_BYTES).reshape(-1, READ_BYTES)

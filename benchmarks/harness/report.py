@@ -41,7 +41,7 @@ def _list_figures(result: Result, peak: str) -> dict[str, float]:
     ratios = result.compare()
     figures = {"GB/s": result.bandwidth, "GOP/s": result.ours.median}
     figures |= {"Of read": ratios["read"], "Of peak": ratios[peak]}
-    return figures | {f"vs {name}": ratios[name] for name in list(result.sides)[1:]}
+    return figures | {f"vs {name}": ratios[name] for name in list(result.engines)[1:]}
 
 
 def _format_figure(column: str, value: float) -> str:
@@ -52,7 +52,9 @@ def _list_cells(results: Sequence[Result], peak: str) -> Iterator[Row]:
     for result in results:
         figures = _list_figures(result, peak)
         row = _label(result) | {name: _format_figure(name, figures[name]) for name in figures}
-        yield row | ({"ggml's type": result.sides["ggml"].name} if "ggml" in result.sides else {})
+        yield row | (
+            {"ggml's type": result.engines["ggml"].name} if "ggml" in result.engines else {}
+        )
 
 
 def _list_means(results: Sequence[Result], peak: str) -> Iterator[Row]:
@@ -83,13 +85,15 @@ def _list_limits(results: Sequence[Result]) -> Iterator[Row]:
 def _list_cliffs(results: Sequence[Result]) -> Iterator[Row]:
     for isa, layer in dict.fromkeys((result.isa, result.layer) for result in results):
         scan = [result for result in results if (result.isa, result.layer) == (isa, layer)]
-        for side in scan[0].sides:
+        for engine in scan[0].engines:
             steps = pairwise(sorted(scan, key=lambda result: result.rows))
-            rises = {b.rows: a.sides[side].median / b.sides[side].median - 1 for a, b in steps}
+            rises = {
+                b.rows: a.engines[engine].median / b.engines[engine].median - 1 for a, b in steps
+            }
             worst = sorted(rises.items(), key=lambda item: -item[1])[:1]
             cliffs = [item for item in rises.items() if item[1] > CLIFF]
             row = {name: text for name, text in _label(scan[0]).items() if name != "Rows"}
-            row["Side"] = side
+            row["Engine"] = engine
             for title, items in (("Worst, at rows", worst), (f"Over {CLIFF:.0%}", cliffs)):
                 row[title] = ", ".join(f"{rise:+.0%} at {rows}" for rows, rise in items)
             yield row
@@ -100,7 +104,7 @@ def _list_scalings(results: Sequence[Result]) -> Iterator[Row]:
         ratios = result.compare()
         probe = result.probes["dot"].median / result.probes["dot, one thread"].median
         row = _label(result) | {"GOP/s": f"{result.ours.median:.0f}"}
-        row |= {f"vs {name}": f"{ratios[name]:.2f}" for name in list(result.sides)[1:]}
+        row |= {f"vs {name}": f"{ratios[name]:.2f}" for name in list(result.engines)[1:]}
         yield row | {
             "Probe's scaling": f"{probe:.2f}",
             "Of it": f"{ratios['one thread'] / probe:.0%}",
@@ -112,7 +116,7 @@ def _list_sweeps(results: Sequence[Result]) -> Iterator[Row]:
         yield _label(result) | {
             "GOP/s": f"{result.ours.median:.0f}",
             "Of the best": f"{min(result.compare()['candidates'], 1):.0%}",
-            "Best candidate": result.sides["candidates"].name,
+            "Best candidate": result.engines["candidates"].name,
         }
 
 

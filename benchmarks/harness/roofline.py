@@ -1,4 +1,4 @@
-"""Draws each side's speed under the machine's two limits."""
+"""Draws each engine's speed under the machine's two limits."""
 
 import statistics
 from collections.abc import Sequence
@@ -40,8 +40,10 @@ def _draw_panel(axes: Any, results: Sequence[Result]) -> None:
     limits = f"streaming read {read:.0f} GB/s, dot-product peak {peak:.0f} GOP/s"
     axes.set_title(f"{TITLES[results[0].isa]}\n{limits}", fontsize=10)
 
-    for family in dict.fromkeys(family for result in results for family in result.sides):
-        speeds = [(result, result.sides[family]) for result in results if family in result.sides]
+    for family in dict.fromkeys(family for result in results for family in result.engines):
+        speeds = [
+            (result, result.engines[family]) for result in results if family in result.engines
+        ]
         points = [(result.intensity(speed), speed.median) for result, speed in speeds]
         style = STYLES.get(family, {"marker": "x"})
         axes.scatter(*zip(*points, strict=True), s=24, label=TITLES.get(family, family), **style)

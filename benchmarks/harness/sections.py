@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 
+from .engine import Engine, Layer
 from .probes import PEAK_STEPS, time_peak
-from .qfuse_side import Build, Model, QfuseSide, dequantize
+from .qfuse_engine import Build, Model, QfuseEngine, dequantize
 from .results import Result, summarize
-from .side import Layer, Side
 from .tiles import list_candidates, read_tiles
 from .timing import Cell, Clock, Entry
 
@@ -31,7 +31,7 @@ NEIGHBOURS = {
 }
 CLIFF_ROWS = range(1, 129)
 SWEEP_ROWS = (1, 4, 8, 16, 512)
-Rival = Callable[[Layer], Iterable[Side]]
+Rival = Callable[[Layer], Iterable[Engine]]
 
 
 @dataclass
@@ -74,16 +74,16 @@ class Plan:
         return map(summarize, cells)
 
     def race(
-        self, isa: str, sides: dict[Layer, list[Side]], rows: Sequence[int] = (1, 8, 512)
+        self, isa: str, engines: dict[Layer, list[Engine]], rows: Sequence[int] = (1, 8, 512)
     ) -> Iterator[Result]:
-        """A width's groups have the same probes, and time a side that they share only once."""
+        """A width's groups have the same probes, and time an engine that they share only once."""
         for count in self.rows or rows:
             enter = functools.cache(functools.partial(self.clock.enter, rows=count))
             cells = []
-            for _, layers in groupby(sides, lambda layer: layer.bits):
+            for _, layers in groupby(engines, lambda layer: layer.bits):
                 probes = self.clock.enter_probes(isa)
                 for layer in layers:
-                    cells.append(Cell(isa, layer, count, [*map(enter, sides[layer]), *probes]))
+                    cells.append(Cell(isa, layer, count, [*map(enter, engines[layer]), *probes]))
             yield from self.time(cells)
 
 
@@ -100,27 +100,27 @@ def kernels(plan: Plan) -> Iterator[Result]:
     layers = plan.list_layers(SHAPES, [64, 128])
     for isa, models in plan.compile(plan.builds, layers).items():
         for shape in _split_shapes(layers):
-            sides: dict[Layer, list[Side]] = {}
-            ggml: dict[int, list[Side]] = {}
+            engines: dict[Layer, list[Engine]] = {}
+            ggml: dict[int, list[Engine]] = {}
             for layer in shape:
                 if isa in plan.ggml and layer.bits not in ggml:
                     ggml[layer.bits] = list(plan.ggml[isa](layer))
-                sides[layer] = [QfuseSide(model, layer) for model in models]
-                sides[layer] += [side for rival in plan.rivals[isa] for side in rival(layer)]
-                sides[layer] += ggml.get(layer.bits, [])
-            yield from plan.race(isa, sides)
+                engines[layer] = [QfuseEngine(model, layer) for model in models]
+                engines[layer] += [engine for rival in plan.rivals[isa] for engine in rival(layer)]
+                engines[layer] += ggml.get(layer.bits, [])
+            yield from plan.race(isa, engines)
 
 
 def cliff(plan: Plan) -> Iterator[Result]:
     """The rise in time per row, from each count of rows to the next."""
     layers = plan.list_layers(["step-3.5"], [64])
     for isa, models in plan.compile(plan.builds, layers).items():
-        sides = {layer: [QfuseSide(model, layer) for model in models] for layer in layers}
+        engines = {layer: [QfuseEngine(model, layer) for model in models] for layer in layers}
         cells = []
-        # In this order, and with a copy for each count, the sides keep each other's weights cold.
+        # In this order, and with a copy for each count, the engines keep each other's weights cold.
         for rows, layer in product(plan.rows or CLIFF_ROWS, layers):
             copy = 1 + rows % (layer.copies - 1)
-            entries = [plan.clock.enter(side, rows, copy) for side in sides[layer]]
+            entries = [plan.clock.enter(engine, rows, copy) for engine in engines[layer]]
             cells.append(Cell(isa, layer, rows, entries))
         yield from plan.time(cells)
 
@@ -134,13 +134,13 @@ def irregular(plan: Plan) -> Iterator[Result]:
     layers = list(dict.fromkeys([*pairs, *pairs.values()]))
     for isa, models in plan.compile(plan.builds, layers).items():
         # Two layers have one neighbour, whose weights the clock must know as the same.
-        regular = {other: QfuseSide(models[0], other, "regular") for other in pairs.values()}
+        regular = {other: QfuseEngine(models[0], other, "regular") for other in pairs.values()}
         for shape in _split_shapes(pairs):
-            sides: dict[Layer, list[Side]] = {
-                layer: [*(QfuseSide(model, layer) for model in models), regular[pairs[layer]]]
+            engines: dict[Layer, list[Engine]] = {
+                layer: [*(QfuseEngine(model, layer) for model in models), regular[pairs[layer]]]
                 for layer in shape
             }
-            yield from plan.race(isa, sides)
+            yield from plan.race(isa, engines)
 
 
 def threads(plan: Plan) -> Iterator[Result]:
@@ -154,7 +154,7 @@ def threads(plan: Plan) -> Iterator[Result]:
         for rows in plan.rows or (1, 8, 512):
             cells = []
             for layer in layers:
-                entries = [plan.clock.enter(QfuseSide(model, layer), rows) for model in models]
+                entries = [plan.clock.enter(QfuseEngine(model, layer), rows) for model in models]
                 for family, count in (("dot", 2), ("dot, one thread", 1)):
                     # Long samples hide the start of a thread.
                     probe = functools.partial(time_peak, "dot", isa, count, 5 * PEAK_STEPS)
@@ -169,10 +169,10 @@ def f32(plan: Plan) -> Iterator[Result]:
     layers = plan.list_layers(["qwen3.5"], [64])
     for isa, models in plan.compile(builds, layers).items():
         for shape in _split_shapes(layers):
-            sides: dict[Layer, list[Side]] = {
-                layer: [QfuseSide(model, layer) for model in models] for layer in shape
+            engines: dict[Layer, list[Engine]] = {
+                layer: [QfuseEngine(model, layer) for model in models] for layer in shape
             }
-            yield from plan.race(isa, sides, (1, 512))
+            yield from plan.race(isa, engines, (1, 512))
 
 
 def sweep(plan: Plan) -> Iterator[Result]:
@@ -181,17 +181,17 @@ def sweep(plan: Plan) -> Iterator[Result]:
     flag = "--f32-tiles" if "--activations=f32" in usual.flags else "--int8-tiles"
     for isa, layer in product(plan.rivals, plan.list_layers(["step-3.5"], [64])):
         tiles, alone = read_tiles(usual, isa, layer), replace(plan, rivals={isa: []})
-        own = QfuseSide(alone.compile([usual], [layer])[isa][0], layer)
+        own = QfuseEngine(alone.compile([usual], [layer])[isa][0], layer)
         for rows in plan.rows or SWEEP_ROWS:
             candidates = list_candidates(tiles, rows)
             builds = [
                 Build("candidates", usual.compiler, (*usual.flags, f"{flag}={value}"))
                 for value in candidates.values()
             ]
-            sides = [QfuseSide(model, layer) for model in alone.compile(builds, [layer])[isa]]
-            for side, tile in zip(sides, candidates, strict=True):
-                side.name = str(tile)
-            entries = [plan.clock.enter(side, rows) for side in (own, *sides)]
+            engines = [QfuseEngine(model, layer) for model in alone.compile(builds, [layer])[isa]]
+            for engine, tile in zip(engines, candidates, strict=True):
+                engine.name = str(tile)
+            entries = [plan.clock.enter(engine, rows) for engine in (own, *engines)]
             yield from plan.time([Cell(isa, layer, rows, entries)])
 
 

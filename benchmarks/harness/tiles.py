@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from .qfuse_side import Build, describe_layer, run_compiler
-from .side import Layer
+from .engine import Layer
+from .qfuse_engine import Build, describe_layer, run_compiler
 
 PANEL_STRIPS, MOST_ROWS = 4, 64
 

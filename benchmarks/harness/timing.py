@@ -1,4 +1,4 @@
-"""Checks the sides' outputs, and times them in turns with the probes."""
+"""Checks the engines' outputs, and times them in turns with the probes."""
 
 import functools
 import random
@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .engine import Engine, Floats, Layer
 from .native import allocate
 from .probes import READ_STREAMS, Memory, time_peak
-from .side import Floats, Layer, Side
 
 # Up to here, a sample is several calls.
 FEW_ROWS = 16
 # Samples of many rows are long, and steadier for it.
 ROUNDS, MANY_ROWS_ROUNDS = 20, 10
-# After so many rounds, a side drops out if its best is so much slower than its family's best.
+# After so many rounds, an engine drops out if its best is so much slower than its family's best.
 CUTS = {2: 1.5, 5: 1.15}
 
 
@@ -29,7 +29,7 @@ class Entry:
     family: str
     name: str
     measure: Callable[[], float]
-    side: Side | None = None
+    engine: Engine | None = None
     error: float | None = None
     samples: list[float] = field(default_factory=list)
     is_out: bool = False
@@ -64,21 +64,22 @@ def _make_buffer(is_input: bool, size: int) -> Floats:
 
 
 def _get_matrix(is_input: bool, rows: int, columns: int) -> Floats:
-    """All sides read the same input and write the same output."""
+    """All engines read the same input and write the same output."""
     buffer = _make_buffer(is_input, 1 << (rows * columns - 1).bit_length())
     return buffer[: rows * columns].reshape(rows, columns)
 
 
-def _check(side: Side, x: Floats, y: Floats, calls: int) -> float:
-    layer = side.layer
+def _check(engine: Engine, x: Floats, y: Floats, calls: int) -> float:
+    layer = engine.layer
     y.fill(np.nan)
-    side.bind(x, y, range(layer.copies - calls, layer.copies))()
-    expected = x.astype(np.float64) @ side.reference.T
+    engine.bind(x, y, range(layer.copies - calls, layer.copies))()
+    expected = x.astype(np.float64) @ engine.reference.T
     error = np.linalg.norm(y[:, layer.checked_columns] - expected) / np.linalg.norm(expected)
-    if not (error <= side.tolerance and np.isfinite(y).all()):
+    if not (error <= engine.tolerance and np.isfinite(y).all()):
         sys.exit(
-            f"error: {side.family} {side.name} is wrong at {len(x)} rows of {layer}: its error is "
-            f"{error:.1e} against a limit of {side.tolerance:.0e}, or an output is not finite"
+            f"error: {engine.family} {engine.name} is wrong at {len(x)} rows of {layer}: "
+            f"its error is {error:.1e} against a limit of {engine.tolerance:.0e}, "
+            "or an output is not finite"
         )
     return float(error)
 
@@ -89,29 +90,29 @@ class Clock:
         # Of a CPU, that this thread has had while timing.
         self.least_share = 1.0
 
-    def enter(self, side: Side, rows: int, copy: int | None = None) -> Entry:
+    def enter(self, engine: Engine, rows: int, copy: int | None = None) -> Entry:
         """A sample takes just that copy if one is given, and else as many as suit the rows."""
-        layer = side.layer
+        layer = engine.layer
         if copy is None:
             copies = range(1 if rows <= FEW_ROWS else layer.copies - 1, layer.copies)
         else:
             copies = range(copy, copy + 1)
         x, y = _get_matrix(True, rows, layer.k), _get_matrix(False, rows, layer.n)
-        error = _check(side, x, y, len(copies))
-        warm_up, run = side.bind(x[:FEW_ROWS], y[:FEW_ROWS], range(1)), side.bind(x, y, copies)
-        matrices = [(id(side), copy) for copy in copies]
+        error = _check(engine, x, y, len(copies))
+        warm_up, run = engine.bind(x[:FEW_ROWS], y[:FEW_ROWS], range(1)), engine.bind(x, y, copies)
+        matrices = [(id(engine), copy) for copy in copies]
         self.memory.note(matrices, 0)
 
         def measure() -> float:
             # Whoever ran before, a sample finds its code and operands cached, and no weights.
-            self.memory.take_cold(matrices, side.weight_bytes)
+            self.memory.take_cold(matrices, engine.weight_bytes)
             y.fill(x.max())
             warm_up()
             start = time.perf_counter()
             run()
             return (time.perf_counter() - start) / (2 * rows * layer.n * layer.k * len(copies))
 
-        return Entry(side.family, side.name, measure, side, error)
+        return Entry(engine.family, engine.name, measure, engine, error)
 
     def enter_probes(self, isa: str) -> list[Entry]:
         read = self.memory.read
@@ -141,4 +142,4 @@ def _cut(families: Iterable[list[Entry]], margin: float) -> None:
     for family in families:
         best = min(min(entry.samples) for entry in family if not entry.is_out)
         for entry in family:
-            entry.is_out |= entry.side is not None and min(entry.samples) > margin * best
+            entry.is_out |= entry.engine is not None and min(entry.samples) > margin * best

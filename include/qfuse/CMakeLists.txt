@@ -5,8 +5,8 @@ foreach(folder Quant Dialect Transforms Conversion CodeGen)
 endforeach()
 
 foreach(row Quant:Enums:Enums:enum Dialect:Enums:Enums:enum Dialect:Dialect:Dialect:dialect
-            Dialect:Dialect:Types:typedef Dialect:Attributes:Attributes:attrdef
-            Dialect:Ops:Ops:op)
+            Dialect:Types:Types:typedef Dialect:Attributes:Attributes:attrdef
+            Dialect:Interfaces:Interfaces:op-interface Dialect:Ops:Ops:op)
   string(REPLACE ":" ";" row ${row})
   list(POP_FRONT row folder source output generator)
   set(LLVM_TARGET_DEFINITIONS ${folder}/${source}.td)

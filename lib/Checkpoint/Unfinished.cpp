@@ -115,10 +115,17 @@ Expected<bool> Shard::followsZeros(int64_t byte) const {
   return StringRef(bytes).contains(std::string(kSampleBytes / 2, '\0'));
 }
 
+/// One end of a gap may meet a row's by chance. The other then shows by lying
+/// where a download's pieces do.
 bool Shard::isGap(Zeros zeros) const {
+  auto cutsAtPage = [&](int64_t byte) {
+    return cutsRow(byte) &&
+           (byte + kSlackBytes) % kPageBytes <= 2 * kSlackBytes;
+  };
   int64_t least = std::max(kLeastGapBytes, 2 * rowBytesOf(find(zeros.start)));
-  return zeros.end - zeros.start >= least && cutsRow(zeros.start) &&
-         cutsRow(zeros.end);
+  return zeros.end - zeros.start >= least &&
+         ((cutsRow(zeros.start) && cutsRow(zeros.end)) ||
+          cutsAtPage(zeros.start) || cutsAtPage(zeros.end));
 }
 
 Error Shard::check() {

@@ -1,5 +1,4 @@
 qfuse_library(CodeGen
-  CPU/Activations.cpp
   CPU/Attention.cpp
   CPU/BlockActivations.cpp
   CPU/BlockProduct.cpp
@@ -7,6 +6,8 @@ qfuse_library(CodeGen
   CPU/Definitions.cpp
   CPU/FloatBuilder.cpp
   CPU/FloatCodes.cpp
+  CPU/FormulaLoops.cpp
+  CPU/FormulaOps.cpp
   CPU/GenerateForward.cpp
   CPU/GenerateKernels.cpp
   CPU/KernelBuilder.cpp
@@ -15,18 +16,15 @@ qfuse_library(CodeGen
   CPU/LowerTiles.cpp
   CPU/Outliers.cpp
   CPU/PackRow.cpp
-  CPU/Patches.cpp
   CPU/Probes.cpp
   CPU/Recurrence.cpp
-  CPU/Routing.cpp
-  CPU/RowOps.cpp
   CPU/Sides.cpp
   Common/MemoryBuilder.cpp
   NVVM/ActivationTile.cpp
-  NVVM/ChunkProduct.cpp
   NVVM/GenerateGpuKernels.cpp
   NVVM/GpuBuilder.cpp
   NVVM/GpuNests.cpp
   NVVM/GpuSides.cpp
+  NVVM/StepGroupProduct.cpp
   NVVM/WeightFragments.cpp
   LINKS QFuseTransforms)

@@ -125,7 +125,9 @@ static Expected<Json> timeForward(Compilation &compilation,
                                   const BenchOptions &options,
                                   const Work &token, const Work &image) {
   Json results;
-  if (!compilation.hasForward())
+  EntryOp text = EntryOp::find<LanguageAttr>(*compilation.module),
+          tower = EntryOp::find<TowerAttr>(*compilation.module);
+  if (!text && !tower)
     return results;
   auto size = int64_t(
       WeightsDirectory::place(compilation.getLayers()).header.fileBytes);
@@ -139,13 +141,13 @@ static Expected<Json> timeForward(Compilation &compilation,
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                loadRandomModel(compilation));
   QFUSE_TRY(model->openForTiming(isa.name, options.threads));
-  if (ForwardOp forward = ForwardOp::of(*compilation.module)) {
+  if (text) {
     QFUSE_ASSIGN(results["model"],
-                 benchModel(*model, forward, token, probes, options));
+                 benchModel(*model, text, token, probes, options));
   }
-  if (TowerOp tower = TowerOp::of(*compilation.module)) {
+  if (tower) {
     QFUSE_ASSIGN(results["tower"],
-                 benchTower(*model, tower, image, probes, options));
+                 benchTower(*model, tower.getTower(), image, probes, options));
   }
   return results;
 }
@@ -154,10 +156,11 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
                    const BenchOptions &options, raw_ostream &out,
                    OutputFiles &files) {
   QFUSE_TRY(compilation.runThrough(Stage::Legalize, code));
-  TowerOp tower = TowerOp::of(*compilation.module);
+  EntryOp tower = EntryOp::find<TowerAttr>(*compilation.module);
   Work token = Work::ofToken(*compilation.module);
-  Work image = Work::ofImage(*compilation.module,
-                             tower ? chooseImageSide(tower, options) : 0);
+  Work image =
+      Work::ofImage(*compilation.module,
+                    tower ? chooseImageSide(tower.getTower(), options) : 0);
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,

@@ -28,15 +28,16 @@ static constexpr double kInputUnit = 1.0 / 64;
 static constexpr int64_t kMaxWeights = 1 << 28;
 
 /// Writes PATH.so and PATH.bin, and returns their entry in the manifest.
-static Expected<Json> addKernel(mlir::ModuleOp module, const Platform &platform,
-                                const Layer &layer, int64_t coldBytes,
-                                const std::string &path, OutputFiles &files) {
+static Expected<Json> addKernel(mlir::ModuleOp module, const Target &target,
+                                const Platform &platform, const Layer &layer,
+                                int64_t coldBytes, const std::string &path,
+                                OutputFiles &files) {
   QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
   QFUSE_ASSIGN(std::vector<int64_t> checkedRows, chooseRowsForLaunches(layer));
   WeightsDirectory directory =
       WeightsDirectory::place({repeatToFill(layer, coldBytes)});
-  QFUSE_ASSIGN(std::string object,
-               emitModel(module, platform, directory, "model", Emit::Object));
+  QFUSE_ASSIGN(std::string object, emitModel(module, target, platform,
+                                             directory, "model", Emit::Object));
   QFUSE_ASSIGN(std::string library,
                linkSharedLibrary(object, platform, /*name=*/""));
   QFUSE_TRY(files.write(path + ".so", library));
@@ -96,7 +97,7 @@ Error qfuse::writeBenchBundle(Compilation &compilation, const Target &target,
     Progress progress("generating code", std::ssize(layers));
     for (auto [index, layer] : llvm::enumerate(layers)) {
       QFUSE_ASSIGN(Json entry,
-                   addKernel(*compilation.module, platform,
+                   addKernel(*compilation.module, target, platform,
                              layer.sample(ceilDiv(kMaxWeights, layer.layout.k)),
                              coldBytes, formatv("{0}/kernel{1}", folder, index),
                              files));

@@ -107,11 +107,11 @@ Expected<Json> ModelBench::run(double streamedBytes) {
   return results;
 }
 
-Expected<Json> qfuse::benchModel(LoadedModel &model, ForwardOp forward,
+Expected<Json> qfuse::benchModel(LoadedModel &model, EntryOp entry,
                                  const Work &work, const Probes &probes,
                                  const BenchOptions &options) {
-  return ModelBench(model, probes, options, int64_t(forward.getVocabulary()),
-                    forward.getLogits())
+  return ModelBench(model, probes, options, entry.getLanguage().getVocabulary(),
+                    entry.hasLogits())
       .run(work.weightBytes);
 }
 

@@ -102,8 +102,9 @@ Error BenchProgram::addKernel(const Layer &sample) {
   QFUSE_ASSIGN(KernelOp kernel, sample.getKernel());
   WeightsDirectory directory =
       WeightsDirectory::place({repeatToFill(sample, kBenchColdBytes)});
-  QFUSE_ASSIGN(std::string object, emitModel(*compilation.module, platform,
-                                             directory, name, Emit::Object));
+  QFUSE_ASSIGN(std::string object,
+               emitModel(*compilation.module, target, platform, directory, name,
+                         Emit::Object));
 
   const WeightLayout &layout = sample.layout;
   QFUSE_ASSIGN(Rows rows, makeRandomRows(0)(sample, 0, 0, layout.strip));

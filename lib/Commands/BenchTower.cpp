@@ -14,18 +14,17 @@
 
 using namespace qfuse;
 
-int64_t qfuse::chooseImageSide(TowerOp tower, const BenchOptions &options) {
+int64_t qfuse::chooseImageSide(TowerAttr tower, const BenchOptions &options) {
   if (tower.getImageSize() != 0)
-    return int64_t(tower.getImageSize());
-  return roundUp(options.image,
-                 int64_t(tower.getPatchSize() * tower.getMerge()));
+    return tower.getImageSize();
+  return roundUp(options.image, (tower.getPatchSize() * tower.getMerge()));
 }
 
-Expected<Json> qfuse::benchTower(LoadedModel &model, TowerOp tower,
+Expected<Json> qfuse::benchTower(LoadedModel &model, TowerAttr tower,
                                  const Work &work, const Probes &probes,
                                  const BenchOptions &options) {
   int64_t side = chooseImageSide(tower, options);
-  int64_t tokens = side / int64_t(tower.getPatchSize() * tower.getMerge());
+  int64_t tokens = side / (tower.getPatchSize() * tower.getMerge());
   std::vector<float> pixels(3 * side * side),
       embeddings(tokens * tokens * tower.getEmbeddingSize());
   std::vector<float> deepstack(embeddings.size() * tower.getDeepstack());

@@ -12,8 +12,8 @@ static constexpr int kCompareRounds = 5;
 namespace {
 
 /// One input, or the reference.
-struct Side {
-  static Expected<Side> open(const ImportOptions &options, Log &log);
+struct Input {
+  static Expected<Input> open(const ImportOptions &options, Log &log);
 
   bool isFloat() const {
     return source && llvm::all_of(layers, [](const Layer &l) {
@@ -27,11 +27,11 @@ struct Side {
   llvm::StringMap<std::pair<const Layer *, size_t>> members;
   /// Null without tensors.
   RowSource source;
-  /// For each channel, by kernel.
+  /// Each kernel's time per output channel.
   llvm::DenseMap<mlir::Attribute, double> seconds;
 };
 
-/// What one side, or one layer of it, costs.
+/// What one input, or one layer of it, costs.
 struct Figures {
   void add(const Figures &more) {
     bytes += more.bytes;
@@ -52,30 +52,30 @@ struct Figures {
 
 } // namespace
 
-Expected<Side> Side::open(const ImportOptions &options, Log &log) {
-  Side side;
-  QFUSE_ASSIGN(side.compilation, Compilation::open(options, log));
-  QFUSE_TRY(side.compilation->requireLayers("qfuse compare ..."));
-  side.layers = side.compilation->getLayers();
-  for (const Layer &layer : side.layers)
+Expected<Input> Input::open(const ImportOptions &options, Log &log) {
+  Input input;
+  QFUSE_ASSIGN(input.compilation, Compilation::open(options, log));
+  QFUSE_TRY(input.compilation->requireLayers("qfuse compare ..."));
+  input.layers = input.compilation->getLayers();
+  for (const Layer &layer : input.layers)
     for (size_t member = 0; member < layer.names.size(); ++member)
-      side.members[layer.names[member]] = {&layer, member};
-  QFUSE_ASSIGN(side.source, chooseWeights(*side.compilation, std::nullopt));
-  return side;
+      input.members[layer.names[member]] = {&layer, member};
+  QFUSE_ASSIGN(input.source, chooseWeights(*input.compilation, std::nullopt));
+  return input;
 }
 
 /// All kernels take turns, since a shared machine's speed drifts.
-static Error timeKernels(MutableArrayRef<Side> sides, const CodeOptions &code,
+static Error timeKernels(MutableArrayRef<Input> inputs, const CodeOptions &code,
                          const CompareOptions &options) {
   struct Trial {
-    Side *side;
+    Input *input;
     Layer layer;
     KernelTimer timer;
     std::vector<double> samples = {};
   };
   std::vector<Trial> trials;
-  for (Side &side : sides) {
-    Compilation &compilation = *side.compilation;
+  for (Input &input : inputs) {
+    Compilation &compilation = *input.compilation;
     QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
     QFUSE_ASSIGN(Target target, compilation.getTarget());
     QFUSE_ASSIGN(const InstructionSet *isa,
@@ -87,32 +87,32 @@ static Error timeKernels(MutableArrayRef<Side> sides, const CodeOptions &code,
       QFUSE_ASSIGN(KernelTimer timer,
                    KernelTimer::build(*compilation.module, target, *isa, layer,
                                       bytes, options.threads));
-      trials.push_back({&side, layer, std::move(timer)});
+      trials.push_back({&input, layer, std::move(timer)});
     }
   }
   for (int round = 0; round < kCompareRounds; ++round)
     for (Trial &trial : trials)
       trial.samples.push_back(trial.timer.sample(options.rows));
   for (Trial &trial : trials)
-    trial.side->seconds[trial.layer.param.getKernelAttr()] =
+    trial.input->seconds[trial.layer.param.getKernelAttr()] =
         medianOf(trial.samples) / double(trial.layer.n);
   return Error::success();
 }
 
-static Error measureError(const Side &side, const Side &reference,
+static Error measureError(const Input &input, const Input &reference,
                           StringRef name, Figures &figures) {
-  auto [layer, member] = side.members.lookup(name);
+  auto [layer, member] = input.members.lookup(name);
   auto [original, position] = reference.members.lookup(name);
-  if (!side.source || !reference.source || !original)
+  if (!input.source || !reference.source || !original)
     return Error::success();
   int64_t k = layer->layout.k, first = 0;
   if (original->n != layer->n || original->layout.k != k)
     return fail("'{0}' is {1} x {2} in {3}, but {4} x {5} in {6}", name,
-                layer->n, k, side.compilation->options.input, original->n,
+                layer->n, k, input.compilation->options.input, original->n,
                 original->layout.k, reference.compilation->options.input);
   std::vector<double> found(k), exact(k);
   return forEachBatch(
-      side.source, *layer, member, [&](const Rows &rows) -> Error {
+      input.source, *layer, member, [&](const Rows &rows) -> Error {
         QFUSE_ASSIGN(Rows originals,
                      reference.source(*original, position, first, rows.count));
         first += rows.count;
@@ -128,26 +128,27 @@ static Error measureError(const Side &side, const Side &reference,
       });
 }
 
-static Expected<Json> makeReport(ArrayRef<Side> sides, const Side &reference) {
+static Expected<Json> makeReport(ArrayRef<Input> inputs,
+                                 const Input &reference) {
   std::set<StringRef, decltype(&naturalLess)> names(naturalLess);
-  for (const Side &side : sides)
-    names.insert(side.members.keys().begin(), side.members.keys().end());
+  for (const Input &input : inputs)
+    names.insert(input.members.keys().begin(), input.members.keys().end());
   Progress progress("comparing weights", std::ssize(names));
   Json report;
   std::array<Figures, 2> totals;
   for (StringRef name : names) {
     Json entry = {{"name", name.str()}};
-    for (auto [side, key, total] :
-         llvm::zip(sides, std::array{"a", "b"}, totals)) {
+    for (auto [input, key, total] :
+         llvm::zip(inputs, std::array{"a", "b"}, totals)) {
       entry[key] = nullptr;
-      const Layer *layer = side.find(name);
+      const Layer *layer = input.find(name);
       if (!layer)
         continue;
       ParamOp param = layer->param;
       Figures figures{layer->scheme().bytes(layer->n, layer->layout.k),
-                      side.seconds.lookup(param.getKernelAttr()) *
+                      input.seconds.lookup(param.getKernelAttr()) *
                           double(layer->n)};
-      QFUSE_TRY(measureError(side, reference, name, figures));
+      QFUSE_TRY(measureError(input, reference, name, figures));
       total.add(figures);
       entry[key] = {{"bits", layer->scheme().bits},
                     {"group_size", layer->scheme().group},
@@ -168,17 +169,17 @@ static void printReport(const Json &report, raw_ostream &out) {
   auto addRow = [&](const Json &entry) {
     std::vector<std::string> row = {entry["name"]};
     for (const char *key : {"a", "b"}) {
-      const Json &side = entry[key];
-      if (side.is_null()) {
+      const Json &input = entry[key];
+      if (input.is_null()) {
         row.insert(row.end(), {"absent", "", "", ""});
         continue;
       }
       row.insert(row.end(),
-                 {side.value("scheme", ""), withCommas(side["bytes"]),
-                  side["error"].is_null()
+                 {input.value("scheme", ""), withCommas(input["bytes"]),
+                  input["error"].is_null()
                       ? "-"
-                      : formatv("{0:P2}", side["error"].get<double>()).str(),
-                  formatv("{0:F1}", 1e6 * side["seconds"].get<double>())});
+                      : formatv("{0:P2}", input["error"].get<double>()).str(),
+                  formatv("{0:F1}", 1e6 * input["seconds"].get<double>())});
     }
     table.add(std::move(row));
   };
@@ -192,43 +193,43 @@ static bool isConfigFile(StringRef path) {
          !path.ends_with(".safetensors") && !path.ends_with(".mlir");
 }
 
-Error qfuse::compare(const ImportOptions &input, const CodeOptions &code,
+Error qfuse::compare(const ImportOptions &given, const CodeOptions &code,
                      const CompareOptions &options, Log &log,
                      raw_ostream &out) {
   // The policy flags edit B alone.
-  std::array<ImportOptions, 2> inputs = {input, input};
-  inputs[0].config.clear();
-  inputs[0].overrides.clear();
-  inputs[1].input = options.other;
+  std::array<ImportOptions, 2> imports = {given, given};
+  imports[0].config.clear();
+  imports[0].overrides.clear();
+  imports[1].input = options.other;
 
-  ImportOptions floats = inputs[0];
+  ImportOptions floats = imports[0];
   floats.format.clear();
   Log quiet(llvm::nulls());
-  Side original;
+  Input original;
   for (const std::string &path :
-       {options.reference, input.input, options.other}) {
+       {options.reference, given.input, options.other}) {
     if (original.isFloat() || path.empty() ||
         (isConfigFile(path) && path != options.reference))
       continue;
     floats.input = path;
-    QFUSE_ASSIGN(original, Side::open(floats, quiet));
+    QFUSE_ASSIGN(original, Input::open(floats, quiet));
     if (path == options.reference && !original.isFloat())
       return fail("{0}: --reference must be a float checkpoint", path);
   }
-  std::array<Side, 2> sides;
-  for (auto [side, own] : llvm::zip(sides, inputs)) {
+  std::array<Input, 2> inputs;
+  for (auto [input, own] : llvm::zip(inputs, imports)) {
     if (original.isFloat() && isConfigFile(own.input))
       own.config = std::exchange(own.input, floats.input);
-    QFUSE_ASSIGN(side, Side::open(own, log));
+    QFUSE_ASSIGN(input, Input::open(own, log));
   }
   if (!original.isFloat())
     log.note(
-        sides[0].source && sides[1].source
+        inputs[0].source && inputs[1].source
             ? "errors are relative to A; --reference names the float checkpoint"
             : "errors need weights; --reference names the float checkpoint");
-  QFUSE_TRY(timeKernels(sides, code, options));
+  QFUSE_TRY(timeKernels(inputs, code, options));
   QFUSE_ASSIGN(Json report,
-               makeReport(sides, original.isFloat() ? original : sides[0]));
+               makeReport(inputs, original.isFloat() ? original : inputs[0]));
   report["rows"] = options.rows;
   report["threads"] = options.threads;
   if (options.json)

@@ -18,7 +18,8 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
                                          std::optional<uint64_t> seed) {
   if (seed)
     return makeRandomRows(*seed);
-  if (llvm::none_of(compilation.getLayers(), isStored))
+  if (std::vector<Layer> layers = compilation.getLayers();
+      !layers.empty() && llvm::none_of(layers, isStored))
     return RowSource();
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   if (checkpoint)
@@ -31,8 +32,7 @@ Expected<ArraySource> qfuse::chooseArrays(Compilation &compilation,
   if (seed)
     return makeRandomArrays(*seed);
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
-  return checkpoint ? readStoredArrays(*checkpoint, compilation.getArrays())
-                    : ArraySource();
+  return readStoredArrays(checkpoint, compilation.getArrays());
 }
 
 std::vector<const Tensor *>
@@ -202,8 +202,9 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
   WeightsDirectory directory = WeightsDirectory::place(
       options.sample ? takeSample(layers, compilation.log) : layers,
       compilation.getArrays(), Computation::of(*compilation.module));
-  QFUSE_ASSIGN(std::string bytes, emitModel(*compilation.module, *platform,
-                                            directory, name, options.emit));
+  QFUSE_ASSIGN(std::string bytes,
+               emitModel(*compilation.module, target, *platform, directory,
+                         name, options.emit));
   progress.reset();
 
   if (options.emit == Emit::Object)

@@ -11,14 +11,9 @@ namespace fs = llvm::sys::fs;
 
 static Expected<std::string> hash(const InputFile &file, uint64_t offset,
                                   uint64_t size) {
-  constexpr uint64_t kBatchBytes = 4 << 20;
   llvm::SHA256 hasher;
-  for (uint64_t done = 0; done < size; done += kBatchBytes) {
-    QFUSE_ASSIGN(
-        std::string bytes,
-        file.readString(offset + done, std::min(kBatchBytes, size - done)));
-    hasher.update(bytes);
-  }
+  QFUSE_TRY(file.forEachSlice(offset, size,
+                              [&](StringRef slice) { hasher.update(slice); }));
   return llvm::toHex(hasher.final(), /*LowerCase=*/true);
 }
 

@@ -88,7 +88,8 @@ static Expected<Supply> openCheckpoint(ImportOptions input,
                                        std::optional<uint64_t> seed, Log &log) {
   if (!Compilation::isMlir(input.input))
     input.outputs = input.layersOnly ? "" : wanted.getOutputs();
-  input.layersOnly |= wanted.getOutputs().empty();
+  input.layersOnly |=
+      wanted.getOutputs().empty() && wanted.graphDigests.empty();
   Supply supply;
   QFUSE_ASSIGN(supply.compilation, Compilation::open(input, log));
   Compilation &compilation = *supply.compilation;

@@ -25,7 +25,7 @@ template <typename T>
 using ByName = std::map<std::string, T, NaturalOrder>;
 
 /// A name, cut at its first number: "model.layers", "7" and "mlp.up_proj".
-/// Later numbers become stars, so the experts of a block share a place.
+/// Later numbers become stars, so the experts of a decoder block share a place.
 struct Place {
   explicit Place(StringRef name) {
     SmallVector<StringRef> parts(llvm::split(withoutMemberIndex(name), '.'));
@@ -151,7 +151,7 @@ static Object describeCell(const Cell &cell, const Anchors &anchors) {
                 {"widths", describeWidths(cell, cell.all.bytes)}};
 }
 
-/// For each stack of blocks, a grid with a row for each kind of layer.
+/// For each stack of decoder blocks, a grid with a row for each kind of layer.
 static llvm::json::Array drawMaps(const Plan &plan, const Anchors &anchors) {
   ByName<Stack> stacks;
   for (const PlannedLayer &layer : plan.layers) {

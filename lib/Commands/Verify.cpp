@@ -11,7 +11,7 @@ using namespace qfuse;
 
 /// They fill, and fall short of, the tiles of a CPU's every loop nest.
 static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19, 41, 67};
-/// What N is cut to: more than one thread's panel, or one block's channels.
+/// What N is cut to: more than one thread's panel, or one workgroup's channels.
 static constexpr int64_t kChannels = 192, kGpuChannels = 320,
                          kNarrowGpuChannels = 128;
 
@@ -41,11 +41,6 @@ measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
     errors.push_back(trial.measure());
   }
   return errors;
-}
-
-static void setEmulated(mlir::ModuleOp module, ArrayRef<StringRef> names) {
-  getDialect(module).getEmulatedAttrHelper().setAttr(
-      module, mlir::Builder(module).getStrArrayAttr(names));
 }
 
 /// Chooses the GPU or the simulator, and says which.

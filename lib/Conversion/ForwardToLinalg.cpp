@@ -12,8 +12,6 @@ using namespace qfuse;
 LogicalResult qfuse::tabulate(Operation *op, PatternRewriter &rewriter,
                               function_ref<Term(Term m, Term n)> element,
                               int64_t joined) {
-  if (op->getNumResults() == 0)
-    return rewriter.notifyMatchFailure(op, "already scheduled");
   ImplicitLocOpBuilder b(op->getLoc(), rewriter);
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
   SmallVector<Value> rows;
@@ -48,7 +46,7 @@ static LogicalResult lowerEmbed(EmbedOp op, PatternRewriter &rewriter) {
   });
 }
 
-static LogicalResult lowerTail(TailOp op, PatternRewriter &rewriter) {
+static LogicalResult lowerTakeRows(TakeRowsOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value first = arith::SubIOp::create(
       b, tensor::DimOp::create(b, op.getInput(), 0), op.getCount());
@@ -132,29 +130,21 @@ static LogicalResult lowerRepeat(RepeatOp op, PatternRewriter &rewriter) {
 
 static LogicalResult lowerMask(MaskOp op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term flag = (m + m.rowsOf(op.getFlags()) - m.rowsOf(op.getInput()))
-                    .in(op.getFlags());
+    Term flag = m.in(op.getFlags());
     return (m[0] < flag).choose(m.in(op.getInput(), n), m(0));
   });
 }
 
-static LogicalResult lowerDecay(DecayOp op, PatternRewriter &rewriter) {
-  return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term time = m.make<math::Log1pOp>(m.in(op.getSteps(), n).exp().value);
-    return (m(0) - m.in(op.getLogRates(), n).exp() * time).exp();
-  });
-}
-
-static Term activate(Combiner kind, Term x) {
-  if (kind == Combiner::Relu)
+static Term activate(Activation kind, Term x) {
+  if (kind == Activation::Relu)
     return x.max(x(0));
-  if (kind == Combiner::Silu || kind == Combiner::Sigmoid)
-    return (kind == Combiner::Silu ? x : x(1)) / (x(1) + (x(0) - x).exp());
-  if (kind == Combiner::GeluErf)
+  if (kind == Activation::Silu || kind == Activation::Sigmoid)
+    return (kind == Activation::Silu ? x : x(1)) / (x(1) + (x(0) - x).exp());
+  if (kind == Activation::GeluErf)
     return x *
            (x(1) + x.make<math::ErfOp>((x / x(std::numbers::sqrt2)).value)) /
            x(2);
-  if (kind != Combiner::Gelu)
+  if (kind != Activation::Gelu)
     return x;
   Term u = x(std::sqrt(2 / std::numbers::pi)) * (x + x(0.044715) * x * x * x);
   return x * (x(1) + x.make<math::TanhOp>(u.value)) / x(2);
@@ -166,12 +156,16 @@ static LogicalResult lowerActivate(ActivateOp op, PatternRewriter &rewriter) {
   });
 }
 
-static LogicalResult lowerCombine(CombineOp op, PatternRewriter &rewriter) {
+static LogicalResult lowerAdd(AddOp op, PatternRewriter &rewriter) {
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term x = activate(op.getKind(), m.in(op.getInput(), n)),
-         other = m.in(op.getOther(), n);
-    if (op.getKind() == Combiner::Add)
-      return x + other;
+    return m.in(op.getInput(), n) + m.in(op.getOther(), n);
+  });
+}
+
+static LogicalResult lowerGate(GateOp op, PatternRewriter &rewriter) {
+  return tabulate(op, rewriter, [&](Term m, Term n) {
+    Term x = activate(op.getKind(), m.in(op.getGates(), n)),
+         other = m.in(op.getValues(), n);
     if (!op.getLimit())
       return x * other;
     Term limit = m(op.getLimitAttr().getValueAsDouble());
@@ -225,14 +219,14 @@ static LogicalResult lowerMerge(MergeOp op, PatternRewriter &rewriter) {
 
 void qfuse::populateForwardToLinalgPatterns(RewritePatternSet &patterns) {
   patterns.add(lowerEmbed)
-      .add(lowerTail)
+      .add(lowerTakeRows)
       .add(lowerNorm<RmsNormOp>)
       .add(lowerNorm<LayerNormOp>);
   patterns.add(lowerRotation)
       .add(lowerRotate)
       .add(lowerColumns)
       .add(lowerRepeat);
-  patterns.add(lowerMask).add(lowerDecay).add(lowerActivate).add(lowerCombine);
+  patterns.add(lowerMask).add(lowerAdd).add(lowerActivate).add(lowerGate);
   patterns.add(lowerPatches)
       .add(lowerGrid<CornersOp>)
       .add(lowerGrid<NearnessOp>)

@@ -1,6 +1,7 @@
 //===- MixersToLinalg.cpp - The reference of the ops that mix -------------===//
 //
-// It has no memory, so it sees just the tokens of one chunk.
+// It has no memory, so it sees just the tokens of one chunk. A batch is then
+// the `tensor<?xi8>` that says which of them are not padding, behind a cast.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,33 +11,50 @@ using namespace mlir;
 using namespace qfuse;
 
 static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
+  auto write = op.getCache().getDefiningOp<WriteCacheOp>();
+  if (!write)
+    return rewriter.notifyMatchFailure(op, "its keys are out of sight");
+  Value keys = write.getKeys(), values = write.getValues(), visible;
+  if (op.getBatch())
+    visible = UnrealizedConversionCastOp::create(
+                  rewriter, op.getLoc(),
+                  RankedTensorType::get(op.getType().getDimSize(0),
+                                        rewriter.getI8Type()),
+                  op.getBatch())
+                  .getResult(0);
   return tabulate(op, rewriter, [&](Term m, Term n) {
-    Term d = n[op.getHeadSizeAttr().getInt()];
+    Term d = n[write.getType().getSize()];
     Term query = n / d * d;
-    Term key = n / d / n[widthOf(op.getQueries()) / widthOf(op.getKeys())] * d;
+    Term key = n / d / n[widthOf(op.getQueries()) / widthOf(keys)] * d;
     auto cached = [&](Term x) {
       Value half = arith::TruncFOp::create(m.b, m.b.getF16Type(), x.value);
       return m.make<arith::ExtFOp>(m.b.getF32Type(), half);
     };
     auto score = [&](Term j) {
       Term dot = d.sum([&](Term i) {
-        return m.in(op.getQueries(), query + i) *
-               cached(j.in(op.getKeys(), key + i));
+        return m.in(op.getQueries(), query + i) * cached(j.in(keys, key + i));
       });
-      Term seen =
-          (m - j < n[op.getWindow().value_or(INT32_MAX)])
-              .choose(op.getVisible() ? j.in(op.getVisible()) : n[1], n[0]);
+      Term seen = (m - j < n[op.getWindow().value_or(INT32_MAX)])
+                      .choose(visible ? j.in(visible) : n[1], n[0]);
       return (n[0] < seen).choose(dot / d.toFloat().sqrt(), m(-INFINITY));
     };
-    Term slots = op.getVisible() ? m + n[1] : m.rowsOf(op.getKeys());
+    Term slots = visible ? m + n[1] : m.rowsOf(keys);
     Term top =
         slots.fold(m(std::numeric_limits<float>::lowest()),
                    [&](Term most, Term j) { return most.max(score(j)); });
     auto weight = [&](Term j) { return (score(j) - top).exp(); };
     return slots.sum([&](Term j) {
-      return weight(j) * cached(j.in(op.getValues(), key + n % d));
+      return weight(j) * cached(j.in(values, key + n % d));
     }) / slots.sum(weight).max(m(1));
   });
+}
+
+template <typename Op>
+static LogicalResult dropUnused(Op op, PatternRewriter &rewriter) {
+  if (!op->use_empty())
+    return rewriter.notifyMatchFailure(op, "still read");
+  rewriter.eraseOp(op);
+  return success();
 }
 
 static LogicalResult lowerConvolve(ConvolveOp op, PatternRewriter &rewriter) {
@@ -142,11 +160,18 @@ static LogicalResult lowerMix(MixOp op, PatternRewriter &rewriter) {
 // Each element comes from a `qfuse.matmul` of its own, with each stack.
 static LogicalResult lowerGroupedMatmul(GroupedMatmulOp op,
                                         PatternRewriter &rewriter) {
-  SymbolTable symbols(SymbolTable::getNearestSymbolTable(op));
+  SmallVector<ParamOp> stacks;
+  for (Value stack : op.getStacks()) {
+    auto weight = stack.getDefiningOp<WeightOp>();
+    if (!weight)
+      return rewriter.notifyMatchFailure(op, "its weights are out of sight");
+    stacks.push_back(SymbolTable::lookupNearestSymbolFrom<ParamOp>(
+        op, weight.getParamAttr()));
+  }
   return tabulate(op, rewriter, [&](Term m, Term n) {
     ImplicitLocOpBuilder &b = m.b;
     Value result = m(0).value;
-    for (ParamOp stack : op.getParams(symbols)) {
+    for (ParamOp stack : stacks) {
       int64_t width = stack.getType().getDimSize(0),
               k = stack.getType().getDimSize(1);
       std::vector<int32_t> members(op.countExperts(), -1);
@@ -184,4 +209,5 @@ void qfuse::populateMixersToLinalgPatterns(RewritePatternSet &patterns) {
       .add(lowerDeltaRule)
       .add(lowerSoftmax);
   patterns.add(lowerTopK).add(lowerPick).add(lowerMix).add(lowerGroupedMatmul);
+  patterns.add(dropUnused<WriteCacheOp>).add(dropUnused<OpenOp>);
 }

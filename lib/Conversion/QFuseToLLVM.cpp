@@ -42,6 +42,33 @@ struct LowerParallel : ConvertOpToLLVMPattern<ParallelOp> {
                               OpBuilder &builder) const;
 };
 
+/// Generated code checks no bounds, so the memref gets the largest size.
+struct LowerBinding : ConvertOpToLLVMPattern<BindingOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(BindingOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    Location loc = op.getLoc();
+    auto load = [&](Type type, size_t field) -> Value {
+      auto offset = int32_t(op.getSlot() * sizeof(runtime::Buffer) + field);
+      return LLVM::LoadOp::create(
+          rewriter, loc, type,
+          LLVM::GEPOp::create(rewriter, loc, getPtrType(), rewriter.getI8Type(),
+                              adaptor.getBindings(), LLVM::GEPArg(offset)));
+    };
+    Value bytes = MemRefDescriptor::fromStaticShape(
+        rewriter, loc, *getTypeConverter(),
+        MemRefType::get(INT64_MAX, rewriter.getI8Type()),
+        load(getPtrType(), offsetof(runtime::Buffer, data)));
+    rewriter.replaceOp(
+        op, {bytes, load(getIndexType(), offsetof(runtime::Buffer, rows)),
+             load(getIndexType(), offsetof(runtime::Buffer, stride)),
+             load(getIndexType(), offsetof(runtime::Buffer, next))});
+    return success();
+  }
+};
+
 struct LowerCheckWeights : ConvertOpToLLVMPattern<CheckWeightsOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
 
@@ -148,7 +175,10 @@ static LogicalResult annotate(func::FuncOp function) {
         builder.getAttr<LLVM::TargetFeaturesAttr>(target->machine->features));
   if (function.getNoInline())
     function->setAttr("passthrough", builder.getStrArrayAttr({"noinline"}));
-  if (function.isPublic())
+  // An entry takes just pointers, so only a layer's entry point needs a
+  // wrapper.
+  if (function.isPublic() &&
+      llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<MemRefType>))
     function->setAttr(LLVM::LLVMDialect::getEmitCWrapperAttrName(),
                       builder.getUnitAttr());
   return success();
@@ -169,11 +199,11 @@ void ConvertQFuseToLLVM::runOnOperation() {
       return signalPassFailure();
 
   LLVMTypeConverter types(&getContext());
-  types.addConversion([](PoolType pool) {
-    return LLVM::LLVMPointerType::get(pool.getContext());
-  });
+  Type pointer = LLVM::LLVMPointerType::get(&getContext());
+  types.addConversion([=](PoolType) { return pointer; });
+  types.addConversion([=](BindingsType) { return pointer; });
   RewritePatternSet patterns(&getContext());
-  patterns.add<LowerCheckWeights, LowerParallel>(types);
+  patterns.add<LowerBinding, LowerCheckWeights, LowerParallel>(types);
   vector::populateVectorMaskMaterializationPatterns(
       patterns, /*force32BitVectorIndices=*/true);
   vector::populateVectorBroadcastLoweringPatterns(patterns);
@@ -184,7 +214,7 @@ void ConvertQFuseToLLVM::runOnOperation() {
   populateFuncToLLVMConversionPatterns(types, patterns);
 
   LLVMConversionTarget target(getContext());
-  target.addLegalOp<ModuleOp, ParamOp, ArrayOp, ForwardOp, TowerOp, KernelOp,
+  target.addLegalOp<ModuleOp, ParamOp, ArrayOp, EntryOp, StateOp, KernelOp,
                     LaunchOp, gpu::GPUModuleOp>();
   target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
   if (failed(applyFullConversion(module, target, std::move(patterns))))

@@ -22,7 +22,7 @@ static SmallVector<Value> getComponents(ImplicitLocOpBuilder &b, Value weight) {
   if (auto source = weight.getDefiningOp<WeightOp>()) {
     auto param = SymbolTable::lookupNearestSymbolFrom<ParamOp>(
         source, source.getParamAttr());
-    if (param.getValuesAttr())
+    if (param.getValue("codes"))
       return llvm::map_to_vector(
           ArrayRef<StringRef>{"codes", "scales", "offsets"},
           [&](StringRef name) -> Value {
@@ -125,16 +125,6 @@ static LogicalResult lowerMatmul(MatmulOp op, PatternRewriter &rewriter) {
       linalg::MatmulTransposeBOp::create(
           b, op.getLoc(), ValueRange{op.getInput(), weight}, ValueRange{init})
           .getResult(0);
-  std::optional<Combiner> epilogue = op.getEpilogue();
-  if (op.getOther())
-    product = CombineOp::create(rewriter, op.getLoc(), op.getType(), *epilogue,
-                                product, op.getOther(), /*limit=*/nullptr,
-                                /*into=*/nullptr)
-                  .getResult();
-  else if (epilogue)
-    product = ActivateOp::create(rewriter, op.getLoc(), op.getType(), *epilogue,
-                                 product, /*into=*/nullptr)
-                  .getResult();
   rewriter.replaceOp(op, product);
   return success();
 }
@@ -149,6 +139,51 @@ static LogicalResult expandTable(EmbedOp op, PatternRewriter &rewriter) {
   Value table = expand(b, op.getWeight());
   rewriter.modifyOpInPlace(op, [&] { op.getWeightMutable().assign(table); });
   return success();
+}
+
+/// The floats that the IR itself holds for a weight, a bias or an array.
+static DenseElementsAttr findFloats(WeightOp op) {
+  auto param =
+      SymbolTable::lookupNearestSymbolFrom<ParamOp>(op, op.getParamAttr());
+  return op.getType().getElementType().isF32() ? param.getValue("floats")
+                                               : nullptr;
+}
+
+static DenseElementsAttr findFloats(BiasOp op) {
+  return SymbolTable::lookupNearestSymbolFrom<ParamOp>(op, op.getParamAttr())
+      .getValue("bias");
+}
+
+static DenseElementsAttr findFloats(ReadOp op) {
+  auto array =
+      SymbolTable::lookupNearestSymbolFrom<ArrayOp>(op, op.getArrayAttr());
+  auto values = dyn_cast_or_null<DenseElementsAttr>(array.getValuesAttr());
+  return values ? values.reshape(op.getType()) : nullptr;
+}
+
+template <typename Op>
+static LogicalResult inlineFloats(Op op, PatternRewriter &rewriter) {
+  DenseElementsAttr floats = findFloats(op);
+  if (!floats)
+    return rewriter.notifyMatchFailure(op, "its values are in a checkpoint");
+  rewriter.replaceOpWithNewOp<arith::ConstantOp>(op, floats);
+  return success();
+}
+
+/// Entries become public functions, and the ops that only declare go if they
+/// can.
+static void dropDeclarations(ModuleOp module) {
+  for (EntryOp entry : llvm::make_early_inc_range(module.getOps<EntryOp>())) {
+    if (auto function =
+            module.lookupSymbol<SymbolOpInterface>(entry.getFunction()))
+      function.setPublic();
+    entry.erase();
+  }
+  for (Operation &op : llvm::make_early_inc_range(module.getOps()))
+    if ((isa<StateOp>(op) ||
+         (isa<ParamOp, ArrayOp>(op) && op.hasAttr("values"))) &&
+        SymbolTable::symbolKnownUseEmpty(&op, module))
+      op.erase();
 }
 
 namespace {
@@ -175,11 +210,11 @@ void ConvertQFuseToLinalg::runOnOperation() {
   patterns.add(lowerCast);
   patterns.add(lowerMatmul);
   patterns.add(expandTable);
+  patterns.add(inlineFloats<WeightOp>)
+      .add(inlineFloats<BiasOp>)
+      .add(inlineFloats<ReadOp>);
   populateForwardToLinalgPatterns(patterns);
   if (failed(applyPatternsGreedily(module, std::move(patterns))))
     return signalPassFailure();
-  for (ParamOp param : llvm::make_early_inc_range(module.getOps<ParamOp>()))
-    if (param.getValuesAttr() &&
-        SymbolTable::symbolKnownUseEmpty(param, module))
-      param.erase();
+  dropDeclarations(module);
 }

@@ -1,11 +1,14 @@
 //===- Dialect.cpp - The dialect, its attributes and types ----------------===//
 
-#include "qfuse/Dialect/Ops.h"
+#include "qfuse/Dialect/Formula.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "qfuse/Quant/CacheLayout.h"
 #include "qfuse/Support/Limits.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -20,6 +23,41 @@ using namespace qfuse;
 
 #define GET_TYPEDEF_CLASSES
 #include "qfuse/Dialect/Types.cpp.inc"
+
+#include "qfuse/Dialect/Interfaces.cpp.inc"
+
+/// An enum as a bare word. In an `oilist`, TableGen's own syntax would want its
+/// attribute's `#` prefix.
+template <typename Attr>
+static ParseResult parseKeyword(OpAsmParser &parser, Attr &attribute) {
+  return parser.parseCustomAttributeWithFallback(attribute);
+}
+
+template <typename Attr>
+static void printKeyword(OpAsmPrinter &printer, Operation *, Attr attribute) {
+  printer << stringifyEnum(attribute.getValue());
+}
+
+static ParseResult parsePorts(OpAsmParser &parser, DenseI32ArrayAttr &ports) {
+  SmallVector<int32_t> numbers;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        FailureOr<Port> port = FieldParser<Port>::parse(parser);
+        numbers.push_back(int32_t(port.value_or(Port::Tokens)));
+        return LogicalResult(port);
+      }))
+    return failure();
+  ports = parser.getBuilder().getDenseI32ArrayAttr(numbers);
+  return success();
+}
+
+static void printPorts(OpAsmPrinter &printer, Operation *,
+                       DenseI32ArrayAttr ports) {
+  printer << "[";
+  llvm::interleaveComma(ports.asArrayRef(), printer, [&](int32_t port) {
+    printer << stringifyPort(Port(port));
+  });
+  printer << "]";
+}
 
 #define GET_OP_CLASSES
 #include "qfuse/Dialect/Ops.cpp.inc"
@@ -48,12 +86,16 @@ void QFuseDialect::initialize() {
 #define GET_ATTRDEF_LIST
 #include "qfuse/Dialect/Attributes.cpp.inc"
       >();
-  addTypes<PoolType>();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "qfuse/Dialect/Types.cpp.inc"
+      >();
   addOperations<
 #define GET_OP_LIST
 #include "qfuse/Dialect/Ops.cpp.inc"
       >();
   addInterfaces<Aliases>();
+  attachFormulaInterface(getContext());
 }
 
 using EmitError = function_ref<InFlightDiagnostic()>;
@@ -120,4 +162,57 @@ LogicalResult WarpTileAttr::verify(EmitError emitError, int64_t rows,
   if (stages != 0 && (stages < 2 || stages > 8)) // C2
     return emitError() << "expected from 2 to 8 stages";
   return success();
+}
+
+LogicalResult LanguageAttr::verify(EmitError emitError, int64_t hiddenSize,
+                                   int64_t vocabulary, int64_t maxPositions,
+                                   DenseI32ArrayAttr, DenseI32ArrayAttr, bool,
+                                   int64_t deepstack) {
+  if (!isDimension(hiddenSize) || !isDimension(vocabulary) ||
+      maxPositions < 1 || !isDimension(deepstack + 1)) // C1
+    return emitError() << "expected positive sizes";
+  return success();
+}
+
+LogicalResult TowerAttr::verify(EmitError emitError, int64_t patchSize,
+                                int64_t merge, int64_t embeddingSize,
+                                int64_t imageSize, bool classToken,
+                                int64_t deepstack) {
+  if (!llvm::all_of(ArrayRef{patchSize, merge, embeddingSize, imageSize + 1,
+                             deepstack + 1},
+                    isDimension) ||
+      imageSize % (patchSize * merge) != 0 || (classToken && merge == 1)) // C1
+    return emitError() << "expected positive sizes, an image of whole tokens, "
+                          "and with a class token to merge patches";
+  return success();
+}
+
+LogicalResult PlaceAttr::verify(EmitError emitError, Memory, int64_t offset,
+                                int64_t stride) {
+  if (offset < 0 || stride < 0) // C1
+    return emitError() << "expected no negative offset or stride";
+  return success();
+}
+
+LogicalResult CacheType::verify(EmitError emitError, int64_t heads,
+                                int64_t size, bool) {
+  constexpr int64_t kMost = 1024;
+  if (std::min(heads, size) < 1 || std::max(heads, size) > kMost) // C1
+    return emitError() << "expected at most " << kMost << " heads of at most "
+                       << kMost;
+  return success();
+}
+
+int64_t CacheType::getPageBytes() const {
+  return getHeads() * CacheLayout{getSize()}.pieceBytes();
+}
+
+LogicalResult RecurrentType::verify(EmitError emitError, int64_t floats) {
+  if (floats < 0 || floats > int64_t(1) << 32) // C1
+    return emitError() << "expected a recurrent state of at most 2^32 floats";
+  return success();
+}
+
+int64_t RecurrentType::getBytes() const {
+  return roundUp(4 * getFloats(), kCacheLineBytes);
 }

@@ -1,41 +1,16 @@
 //===- ForwardOps.cpp - Verifiers of the forward pass's ops ---------------===//
 
-#include "qfuse/Dialect/Ops.h"
+#include "qfuse/Dialect/Rows.h"
 
 #include "qfuse/Support/Limits.h"
 
 using namespace mlir;
 using namespace qfuse;
 
-template <typename Op>
-static Op findFirst(ModuleOp module) {
-  auto all = module.getOps<Op>();
-  return all.empty() ? nullptr : *all.begin();
-}
-
-ForwardOp ForwardOp::of(ModuleOp module) {
-  return findFirst<ForwardOp>(module);
-}
-
-TowerOp TowerOp::of(ModuleOp module) { return findFirst<TowerOp>(module); }
-
-template <typename Op>
-static LogicalResult verifyAlone(Op op) {
-  if (Op::of(op->template getParentOfType<ModuleOp>()) != op) // C1
-    return op.emitOpError() << "must be the module's only one";
+LogicalResult ArrayOp::verify() {
+  if (getValues() && getValues()->getNumElements() != int64_t(getSize())) // C1
+    return emitOpError() << "expected " << getSize() << " values";
   return success();
-}
-
-LogicalResult ForwardOp::verify() { return verifyAlone(*this); }
-
-LogicalResult TowerOp::verify() {
-  ForwardOp forward =
-      ForwardOp::of(getOperation()->getParentOfType<ModuleOp>());
-  if (forward && forward.getHiddenSize() != getEmbeddingSize()) // C2
-    return mlir::emitError(getLoc())
-           << "the vision tower gives embeddings of " << getEmbeddingSize()
-           << ", but the language model takes " << forward.getHiddenSize();
-  return verifyAlone(*this);
 }
 
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -59,7 +34,12 @@ LogicalResult EmbedOp::verify() {
 }
 
 LogicalResult MergeOp::verify() {
-  if (!divides(widthOf(getInput()), widthOf(getResult()))) // C1
+  int64_t rows = getInput().getType().getDimSize(0);
+  if (!divides(widthOf(getInput()), widthOf(getResult())) ||
+      getType().getDimSize(0) !=
+          (ShapedType::isDynamic(rows)
+               ? rows
+               : rows / (widthOf(getResult()) / widthOf(getInput())))) // C1
     return emitOpError() << "expected to join whole rows";
   return success();
 }
@@ -68,21 +48,44 @@ LogicalResult MergeOp::verify() {
 // Sequences
 //===----------------------------------------------------------------------===//
 
-/// A task keeps its queries and their sums on the stack.
-static constexpr int64_t kMaxHeadSize = 1024, kMaxGroupQueries = 32768;
+LogicalResult WriteCacheOp::verify() {
+  if (widthOf(getKeys()) != getType().getWidth()) // C1
+    return emitOpError() << "expected rows of " << getType().getWidth();
+  if (getType().getLocal() ? getCache() || getBatch()
+                           : !getCache() || !getBatch() ||
+                                 getCache().getType() != getType()) // C2
+    return emitOpError() << "expected to make a local cache, or to append to "
+                            "one of its type for a batch";
+  if (getCache() && !getCache().hasOneUse()) // C2
+    return emitOpError()
+           << "must be the only user of the handle that it writes";
+  return success();
+}
+
+/// It bounds a task's queries and their sums, which lie in scratch memory.
+static constexpr int64_t kMaxGroupQueries = 32768;
 
 LogicalResult AttentionOp::verify() {
-  if (!divides(int64_t(getHeadSize()), widthOf(getKeys())) ||
-      !divides(widthOf(getKeys()), widthOf(getQueries()))) // C1
+  CacheType cache = getCache().getType();
+  if (!divides(cache.getWidth(), widthOf(getQueries()))) // C1
     return emitOpError() << "expected whole heads, in groups of equal size";
-  if (int64_t(getHeadSize()) > kMaxHeadSize ||
-      widthOf(getQueries()) / widthOf(getKeys()) * int64_t(getHeadSize()) >
-          kMaxGroupQueries) // C3
-    return emitOpError() << "expected heads of at most " << kMaxHeadSize
-                         << ", and at most " << kMaxGroupQueries
+  if (bool(getBatch()) == cache.getLocal() ||
+      (getWindow() && !getBatch())) // C2
+    return emitOpError()
+           << "takes a batch exactly if its cache is a state, and "
+              "a window only then";
+  if (widthOf(getQueries()) / cache.getHeads() > kMaxGroupQueries) // C3
+    return emitOpError() << "expected at most " << kMaxGroupQueries
                          << " columns of queries for each head of keys";
-  if (getWindow() && !getVisible()) // C2
-    return emitOpError() << "can have a window only if it is causal";
+  return success();
+}
+
+template <typename Op>
+static LogicalResult verifyState(Op op, int64_t floats) {
+  if (op.getState().getType().getFloats() != floats ||
+      !op.getState().hasOneUse())
+    return op.emitOpError() << "expected to be the only user of a state of "
+                            << floats << " floats";
   return success();
 }
 
@@ -92,7 +95,7 @@ LogicalResult ConvolveOp::verify() {
       taps > kMaxTaps) // C1
     return emitOpError() << "expected 1 to " << kMaxTaps
                          << " taps for each column";
-  return success();
+  return verifyState(*this, widthOf(getInput()) * (taps - 1)); // C2
 }
 
 LogicalResult DeltaRuleOp::verify() {
@@ -102,38 +105,55 @@ LogicalResult DeltaRuleOp::verify() {
       !divides(widthOf(getKeys()) / size, heads) ||
       !divides(heads, widthOf(getValues()))) // C1
     return emitOpError() << "expected whole heads, in groups of equal size";
-  return success();
+  return verifyState(*this, widthOf(getValues()) * size); // C2
 }
 
 //===----------------------------------------------------------------------===//
 // GroupedMatmulOp
 //===----------------------------------------------------------------------===//
 
-std::vector<ParamOp> GroupedMatmulOp::getParams(SymbolTable &symbols) {
-  std::vector<ParamOp> params;
-  for (auto name : getStacks().getAsRange<FlatSymbolRefAttr>())
-    params.push_back(symbols.lookup<ParamOp>(name.getAttr()));
-  return params;
+ArrayRef<int32_t> GroupedMatmulOp::getNumbersOf(size_t stack) {
+  return cast<DenseI32ArrayAttr>(getNumbers()[stack]);
+}
+
+void GroupedMatmulOp::addStack(Value stack, ParamOp param) {
+  Builder b(getContext());
+  SmallVector<Attribute> numbers(getNumbers().getValue());
+  numbers.push_back(b.getDenseI32ArrayAttr(
+      llvm::to_vector_of<int32_t>(param.getNames().numbers)));
+  setNumbersAttr(b.getArrayAttr(numbers));
+  getStacksMutable().append(stack);
+}
+
+void GroupedMatmulOp::removeStack(Value stack) {
+  auto position =
+      unsigned(llvm::find(getStacks(), stack) - getStacks().begin());
+  SmallVector<Attribute> numbers(getNumbers().getValue());
+  numbers.erase(&numbers[position]);
+  setNumbersAttr(ArrayAttr::get(getContext(), numbers));
+  getStacksMutable().erase(position);
 }
 
 int64_t GroupedMatmulOp::countExperts() {
-  return widthOf(getExperts().getDefiningOp<TopKOp>().getScores());
+  return widthOf(findOwner(getExperts()).getDefiningOp<TopKOp>().getScores());
 }
 
-LogicalResult
-GroupedMatmulOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  if (!getExperts().getDefiningOp<TopKOp>()) // C3
+LogicalResult GroupedMatmulOp::verify() {
+  if (!findOwner(getExperts()).getDefiningOp<TopKOp>()) // C3
     return emitOpError() << "expected its experts from a qfuse.top_k";
+  if (getStacks().size() != getNumbers().size()) // C1
+    return emitOpError() << "expected the numbers of each stack";
   std::vector<int64_t> numbers;
   int64_t pieces = widthOf(getExperts()), width = widthOf(getInput());
   ArrayRef<int64_t> shape;
-  for (ParamOp stack : getParams(
-           symbols.getSymbolTable(SymbolTable::getNearestSymbolTable(*this)))) {
-    if (!stack || !stack.getNames().isStack() ||
-        (!shape.empty() && shape != stack.getType().getShape())) // C1
+  for (auto [index, stack] : llvm::enumerate(getStacks().getTypes())) {
+    if (failed(verifyWeightType(stack, [&] { return emitOpError(); })))
+      return failure();
+    ArrayRef<int64_t> own = cast<ShapedType>(stack).getShape();
+    if (!shape.empty() && shape != own) // C1
       return emitOpError() << "expected stacks of one shape";
-    shape = stack.getType().getShape();
-    llvm::append_range(numbers, stack.getNames().numbers);
+    shape = own;
+    llvm::append_range(numbers, getNumbersOf(index));
   }
   llvm::sort(numbers);
   if (!llvm::equal(numbers, llvm::seq(countExperts()))) // C1, C3

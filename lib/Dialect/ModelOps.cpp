@@ -93,9 +93,6 @@ DenseElementsAttr ParamOp::getValue(StringRef name) {
 
 static LogicalResult verifyValues(ParamOp param) {
   WeightLayout layout = getLayout(param.getType());
-  if (!layout.scheme.hasComponents())
-    return param.emitOpError() << "can hold values only if it is quantized, "
-                                  "to just bytes, scales and offsets";
   Builder builder(param.getContext());
   int64_t n = param.getType().getDimSize(0);
   auto expect = [&](StringRef name, ArrayRef<int64_t> shape, Type element) {
@@ -105,11 +102,17 @@ static LogicalResult verifyValues(ParamOp param) {
     param.emitOpError() << "expected '" << name << "' of type " << type;
     return false;
   };
+  if (param.getBias() && !expect("bias", n, builder.getF32Type()))
+    return failure();
+  if (!param.getValue("codes"))
+    return success(expect("floats", {n, layout.k}, builder.getF32Type()));
+  if (!layout.scheme.hasComponents())
+    return param.emitOpError() << "can hold codes only if it is quantized, "
+                                  "to just bytes, scales and offsets";
   int64_t groups = layout.scheme.groupCount(layout.k);
   return success(expect("codes", {n, layout.k}, builder.getI8Type()) &&
                  expect("scales", {n, groups}, builder.getF32Type()) &&
-                 expect("offsets", {n, groups}, builder.getF32Type()) &&
-                 (!param.getBias() || expect("bias", n, builder.getF32Type())));
+                 expect("offsets", {n, groups}, builder.getF32Type()));
 }
 
 LogicalResult ParamOp::verify() {
@@ -137,8 +140,10 @@ static FailureOr<ParamOp> findParam(Op op, SymbolTableCollection &symbols) {
   auto param = symbols.lookupNearestSymbolFrom<ParamOp>(op, op.getParamAttr());
   if (!param)
     return op.emitOpError() << op.getParamAttr() << " is not a qfuse.param";
-  if (param.getNames().isStack() != bool(op.getMember())) // C2
-    return op.emitOpError() << "takes a member exactly if it reads a stack";
+  bool isStack = param.getNames().isStack();
+  if (op.getMember() ? !isStack : isStack && isa<BiasOp>(*op)) // C2
+    return op.emitOpError()
+           << "takes a member exactly if it reads one of a stack";
   return param;
 }
 
@@ -146,7 +151,19 @@ LogicalResult WeightOp::verifySymbolUses(SymbolTableCollection &symbols) {
   ParamOp param = findParam(*this, symbols).value_or(nullptr);
   if (param && param.getType() != getType()) // C1
     return emitOpError() << "expected the parameter's type " << param.getType();
-  return success(param != nullptr);
+  if (!param)
+    return failure();
+  // The members of a stack are found by their position in this list.
+  for (OpOperand &use : getResult().getUses()) {
+    auto grouped = dyn_cast<GroupedMatmulOp>(use.getOwner());
+    if (grouped && use.getOperandNumber() >= 2 &&
+        (getMember() ||
+         !llvm::equal(grouped.getNumbersOf(use.getOperandNumber() - 2),
+                      param.getNames().numbers)))
+      return grouped.emitOpError()
+             << "expected whole stacks, with the numbers of their names";
+  }
+  return success();
 }
 
 LogicalResult BiasOp::verifySymbolUses(SymbolTableCollection &symbols) {
@@ -214,10 +231,6 @@ LogicalResult MatmulOp::verify() {
       (getBias() && getBias().getType().getDimSize(0) != n)) // C4
     return emitOpError() << "expected the input's rows and " << n
                          << " output features";
-  if (getOther() ? !getEpilogue() || getOther().getType() != getType()
-                 : getEpilogue() == Combiner::Add) // C5
-    return emitOpError()
-           << "expected an epilogue's operand to be like the result";
   return success();
 }
 

@@ -5,23 +5,20 @@
 using namespace mlir;
 using namespace qfuse;
 
-template <typename Op>
-static int64_t outputWidthOf(Op op) {
-  Value output = op.getInto() ? Value(op.getInto()) : op.getResult();
-  return output ? widthOf(output) : 0;
-}
-
 /// What every row op must meet, after the `expectation` of its own that `holds`
 /// or not.
 template <typename Op>
 static LogicalResult verifyRows(Op op, int64_t width, bool holds = true,
                                 StringRef expectation = "") {
-  if (bool(op.getInto()) == bool(op.getResult()))
-    return op.emitOpError() << "expected either a result or 'into'";
   if (!holds)
     return op.emitOpError() << "expected " << expectation;
-  if (outputWidthOf(op) != width)
+  if (widthOf(op) != width)
     return op.emitOpError() << "expected to give rows of " << width;
+  int64_t rows = op.getType().getDimSize(0);
+  for (Type operand : op->getOperandTypes())
+    if (auto tensor = dyn_cast<RankedTensorType>(operand);
+        tensor && tensor.getRank() == 2 && tensor.getDimSize(0) != rows)
+      return op.emitOpError() << "expected equally many rows throughout";
   return success();
 }
 
@@ -41,8 +38,10 @@ LogicalResult LayerNormOp::verify() {
 LogicalResult RotationOp::verify() {
   int64_t half = std::ssize(getFrequencies());
   if (half < 1 ||
-      (getStretch() && (int64_t(getLimit().value_or(0)) < 1 || half < 2))) // C2
-    return emitOpError() << "expected frequencies, and to stretch them a limit";
+      (getStretch() &&
+       (!getExtent() || int64_t(getLimit().value_or(0)) < 1 || half < 2))) // C2
+    return emitOpError()
+           << "expected frequencies, and to stretch them an extent and a limit";
   auto exists = [&](int32_t axis) {
     return axis >= 0 && axis < widthOf(getPositions());
   };
@@ -73,7 +72,7 @@ LogicalResult ColumnsOp::verify() {
 }
 
 LogicalResult RepeatOp::verify() {
-  int64_t width = outputWidthOf(*this);
+  int64_t width = widthOf(*this);
   return verifyRows(*this, width, divides(widthOf(getInput()), width),
                     "to repeat each column equally often");
 }
@@ -82,18 +81,17 @@ LogicalResult MaskOp::verify() {
   return verifyRows(*this, widthOf(getInput()));
 }
 
-LogicalResult DecayOp::verify() {
-  int64_t width = widthOf(getSteps());
-  return verifyRows(*this, width, widthOf(getLogRates()) == width,
+LogicalResult ActivateOp::verify() {
+  return verifyRows(*this, widthOf(getInput()));
+}
+
+LogicalResult GateOp::verify() {
+  int64_t width = widthOf(getGates());
+  return verifyRows(*this, width, widthOf(getValues()) == width,
                     "operands of equal width");
 }
 
-LogicalResult ActivateOp::verify() {
-  return verifyRows(*this, widthOf(getInput()), getKind() != Combiner::Add,
-                    "a function of one operand");
-}
-
-LogicalResult CombineOp::verify() {
+LogicalResult AddOp::verify() {
   int64_t width = widthOf(getInput());
   return verifyRows(*this, width, widthOf(getOther()) == width,
                     "operands of equal width");
@@ -108,7 +106,7 @@ LogicalResult SoftmaxOp::verify() {
 }
 
 LogicalResult TopKOp::verify() {
-  int64_t count = outputWidthOf(*this);
+  int64_t count = widthOf(*this);
   return verifyRows(*this, count, count > 0 && count <= widthOf(getScores()),
                     "no more columns than there are scores");
 }

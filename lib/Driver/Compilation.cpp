@@ -100,17 +100,24 @@ Error Compilation::parse() {
   if (!module)
     return takeDiagnostics();
 
-  if (!options.config.empty() || !options.format.empty() ||
-      !options.layers.empty() || !options.modelConfig.empty() ||
-      options.scaleType || options.denseType || !options.outputs.empty() ||
+  if (!options.layers.empty() || !options.modelConfig.empty() ||
+      options.denseType || !options.outputs.empty() ||
       !(options.model.empty() || options.model == "auto"))
-    return fail("{0}: MLIR already has its config, shapes and types",
-                options.input);
-  QFUSE_ASSIGN(std::vector<Rule> policy, parsePolicy(options));
-  if (!policy.empty() && module->getOps<RuleOp>().empty())
-    return fail("{0}: it has no rules left for --set or --only to override",
-                options.input);
-  prependRules(*module, policy);
+    return fail("{0}: MLIR already has its shapes and types", options.input);
+  // Only what qfuse has written names its stage.
+  if (!getDialect(*module).getStageAttrHelper().isAttrPresent(*module)) {
+    PassManager passes(&context);
+    buildStage(passes, Stage::Import, {});
+    if (failed(passes.run(*module)))
+      return takeDiagnostics();
+  }
+  QFUSE_ASSIGN(std::optional<Imported> policy,
+               applyPolicy(*module, options, log));
+  if (policy && !options.allowsUnmatched &&
+      failed(checkPolicy(*module, *policy)))
+    return takeDiagnostics();
+  if (policy)
+    keys = std::move(policy->keys);
   if (options.layersOnly)
     dropForward(*module);
   return Error::success();
@@ -169,20 +176,34 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   return Error::success();
 }
 
+Error Compilation::addPasses(ArrayRef<ExtraPasses> passes) {
+  for (const ExtraPasses &extra : passes)
+    if (extra.after <= getStage())
+      return fail("{0}: it is past {1} already, too late for --passes-after",
+                  options.input, nameOf(extra.after));
+  llvm::append_range(extraPasses, passes);
+  return Error::success();
+}
+
 Error Compilation::runThrough(Stage last, const CodeOptions &code) {
   QFUSE_TRY(checkOptions(code));
   Builder builder(&context);
   if (code.emulate)
-    getDialect(*module).getEmulatedAttrHelper().setAttr(
-        *module, builder.getStrArrayAttr(getInstructionSetNames()));
+    setEmulated(*module, getInstructionSetNames());
   if (!code.triple.empty())
     getDialect(*module).getTripleAttrHelper().setAttr(
         *module, builder.getStringAttr(code.triple));
   PassManager passes(&context);
-  // The verifier would take longer than most passes, so it runs once.
-  passes.enableVerifier(false);
-  for (auto stage = unsigned(getStage()) + 1; stage <= unsigned(last); ++stage)
+  // The verifier would take longer than most of our passes, so it runs once.
+  passes.enableVerifier(!extraPasses.empty());
+  for (auto stage = unsigned(getStage()) + 1; stage <= unsigned(last);
+       ++stage) {
     buildStage(passes, Stage(stage), code);
+    for (const ExtraPasses &extra : extraPasses)
+      if (extra.after == Stage(stage) &&
+          failed(parsePassPipeline(extra.pipeline, passes)))
+        return fail("--passes-after '{0}': not a pipeline", extra.pipeline);
+  }
   if (passes.empty())
     return Error::success();
   if (configurePasses)
@@ -194,7 +215,7 @@ Error Compilation::runThrough(Stage last, const CodeOptions &code) {
 
 Error Compilation::requireLayers(StringRef command) {
   QFUSE_TRY(runThrough(Stage::Resolve));
-  if (!module->getOps<ParamOp>().empty())
+  if (!module->getOps<ParamOp>().empty() || hasForward())
     return Error::success();
   if (module->getOps<RuleOp>().empty() || checkpoint)
     return fail("{0}: there is no layer to compile", options.input);
@@ -216,7 +237,7 @@ std::vector<Array> Compilation::getArrays() const {
   std::vector<Array> arrays;
   for (ArrayOp array : (*module).getOps<ArrayOp>())
     arrays.push_back({array.getSymName().str(), int64_t(array.getSize()),
-                      array.getLessOne()});
+                      array.getLessOne(), array.getValuesAttr()});
   return arrays;
 }
 

@@ -25,7 +25,7 @@ struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
   convertOperation(mlir::Operation *op, llvm::IRBuilderBase &,
                    mlir::LLVM::ModuleTranslation &) const final {
     return mlir::success(
-        mlir::isa<ParamOp, ArrayOp, ForwardOp, TowerOp, KernelOp>(op));
+        mlir::isa<ParamOp, ArrayOp, EntryOp, StateOp, KernelOp>(op));
   }
 };
 

@@ -1,6 +1,7 @@
 qfuse_library(Emit
   Backend.cpp
   DeviceCode.cpp
+  EntryTables.cpp
   Header.cpp
   Object.cpp
   SharedLibrary.cpp

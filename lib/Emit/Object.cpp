@@ -49,16 +49,14 @@ static Error linkRuntime(llvm::Module &code, const Platform &platform,
 }
 
 Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
+                                       const Target &target,
                                        const Platform &platform,
                                        const WeightsDirectory &directory,
                                        StringRef name, Emit form) {
-  std::optional<Target> target = Target::of(module);
-  if (!target)
-    return fail("the IR names no target");
   Backend backend;
   std::string image;
-  if (target->gpu) {
-    QFUSE_ASSIGN(image, emitDeviceCode(module, *target, directory, form));
+  if (target.gpu) {
+    QFUSE_ASSIGN(image, emitDeviceCode(module, target, directory, form));
     if (form != Emit::Object)
       return image;
     backend.code = std::make_unique<llvm::Module>("qfuse", backend.context);
@@ -66,8 +64,8 @@ Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
     QFUSE_TRY(backend.translate(module));
   }
   QFUSE_TRY(setPlatform(backend, platform));
-  QFUSE_TRY(defineTables(*backend.code, module, *target, directory, image));
-  QFUSE_TRY(linkRuntime(*backend.code, platform, *target, name));
+  QFUSE_TRY(defineTables(*backend.code, module, target, directory, image));
+  QFUSE_TRY(linkRuntime(*backend.code, platform, target, name));
   backend.optimize();
   return backend.emit(form);
 }

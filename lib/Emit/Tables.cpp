@@ -1,73 +1,14 @@
 //===- Tables.cpp - The runtime's tables, as constants --------------------===//
-//
-// Each struct here mirrors one in ABI/Abi.h, field by field.
-//
-//===----------------------------------------------------------------------===//
 
-#include "qfuse/Emit/Backend.h"
+#include "qfuse/Emit/TableBuilder.h"
 
 #include "qfuse/Simulator/Hooks.h"
 #include "qfuse/Target/CUDA/GpuPlan.h"
 #include "llvm/ADT/MapVector.h"
-#include "llvm/IR/Constants.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
 using namespace qfuse;
 using llvm::Constant;
-
-namespace {
-
-class TableBuilder {
-public:
-  explicit TableBuilder(llvm::Module &code) : code(code) {}
-
-  Constant *integer(int64_t value) {
-    return llvm::ConstantInt::getSigned(
-        llvm::Type::getInt64Ty(code.getContext()), value);
-  }
-  Constant *record(ArrayRef<Constant *> fields) {
-    return llvm::ConstantStruct::getAnon(code.getContext(), fields);
-  }
-  Constant *bytes(StringRef data) {
-    return llvm::ConstantDataArray::getString(code.getContext(), data,
-                                              /*AddNull=*/false);
-  }
-
-  /// These return addresses.
-  llvm::GlobalVariable *global(Constant *value, const Twine &name) {
-    auto *variable = new llvm::GlobalVariable(
-        code, value->getType(), /*isConstant=*/true,
-        llvm::GlobalValue::PrivateLinkage, value, name);
-    variable->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
-    return variable;
-  }
-  Constant *string(StringRef text) {
-    llvm::GlobalVariable *variable = global(
-        llvm::ConstantDataArray::getString(code.getContext(), text), "text");
-    variable->setAlignment(llvm::Align(1));
-    return variable;
-  }
-  Constant *integers(ArrayRef<int32_t> values, const Twine &name) {
-    return global(llvm::ConstantDataArray::get(code.getContext(), values),
-                  name);
-  }
-  Constant *null() {
-    return llvm::ConstantPointerNull::get(
-        llvm::PointerType::getUnqual(code.getContext()));
-  }
-  Constant *array(ArrayRef<Constant *> elements, const Twine &name) {
-    if (elements.empty())
-      return null();
-    auto *type =
-        llvm::ArrayType::get(elements.front()->getType(), elements.size());
-    return global(llvm::ConstantArray::get(type, elements), name);
-  }
-
-private:
-  llvm::Module &code;
-};
-
-} // namespace
 
 /// Appends one LayerRun for each range of consecutive members.
 static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
@@ -106,7 +47,7 @@ static Error addLaunches(TableBuilder &b, const Layer &layer, KernelOp kernel,
         {.tileRows = plan.tile.rows,
          .tileChannels = plan.tile.warps,
          .threads = plan.threads(),
-         .sharedBytes = 4 * plan.segmentSize(),
+         .sharedBytes = 4 * plan.spanSize(),
          .inputAlignment = 2,
          .preparedChannels = std::max<int64_t>(sides.rank, 1),
          .preparedBytes = plan.preparedRowBytes() + 4 * sides.rank});
@@ -137,42 +78,14 @@ static Constant *buildGpuTables(TableBuilder &b, mlir::ModuleOp module,
       "gpu");
 }
 
-static Constant *buildForwardTables(TableBuilder &b, ForwardOp forward) {
-  return b.global(b.record({b.integer(forward.getHiddenSizeAttr().getInt()),
-                            b.integer(forward.getVocabularyAttr().getInt()),
-                            b.integer(forward.getMaxPositionsAttr().getInt()),
-                            b.integer(forward.getCacheBytesAttr().getInt()),
-                            b.integer(forward.getLogits()),
-                            b.integers(forward.getHidden(), "hidden"),
-                            b.integer(std::ssize(forward.getHidden())),
-                            b.integers(forward.getStopTokens(), "stop_tokens"),
-                            b.integer(std::ssize(forward.getStopTokens())),
-                            b.integer(int64_t(forward.getStateBytes())),
-                            b.integer(forward.getMultimodal()),
-                            b.integer(int64_t(forward.getDeepstack()))}),
-                  "forward_tables");
-}
-
-static Constant *buildTowerTables(TableBuilder &b, TowerOp tower) {
-  SmallVector<Constant *> fields;
-  for (uint64_t field : {tower.getPatchSize(), tower.getMerge(),
-                         tower.getImageSize(), uint64_t(tower.getClassToken()),
-                         tower.getEmbeddingSize(), tower.getDeepstack()})
-    fields.push_back(b.integer(int64_t(field)));
-  return b.global(b.record(fields), "tower_tables");
-}
-
-/// The forward pass has its weights' offsets built in.
-static Error checkForward(mlir::ModuleOp module, const Target &target,
+/// Entries have their weights' offsets built in.
+static Error checkEntries(mlir::ModuleOp module, const Target &target,
                           const WeightsDirectory &directory) {
-  auto lacksEntries = [&](auto op) {
-    return op && (!op.getEntriesAttr() ||
-                  op.getEntriesAttr().size() != target.variants.size());
-  };
-  ForwardOp forward = ForwardOp::of(module);
-  if (lacksEntries(forward) || lacksEntries(TowerOp::of(module)) ||
-      (forward && !forward.getCacheBytes()))
-    return fail("the forward pass has no entry point for {0}", target.name());
+  for (EntryOp entry : module.getOps<EntryOp>())
+    if (!entry.getVariants() ||
+        entry.getVariants()->size() != target.variants.size())
+      return fail("'{0}' has no entry point for {1}", entry.getFunction(),
+                  target.name());
   auto arrays = module.getOps<ArrayOp>();
   if (!llvm::all_of(directory.layers,
                     [](Layer layer) {
@@ -189,65 +102,72 @@ static Error checkForward(mlir::ModuleOp module, const Target &target,
 namespace {
 struct EntryPoint {
   Constant *address;
-  int64_t workspaceBytes = 0, scratchBytes = 0;
-  std::optional<CodeTarget> target = {};
+  int64_t workspaceBytes;
+  std::optional<CodeTarget> target;
 };
 } // namespace
 
-/// Entry `index` of `entries`, which may be null.
+/// Number `index` of `entries`. With `prefix`, its C wrapper is taken.
 static Expected<EntryPoint> findEntry(llvm::Module &code,
                                       mlir::SymbolTable &symbols,
-                                      mlir::ArrayAttr entries, size_t index) {
-  if (!entries)
-    return EntryPoint{TableBuilder(code).null()};
+                                      mlir::ArrayAttr entries, size_t index,
+                                      StringRef prefix = "") {
   QFuseDialect &dialect = getDialect(symbols.getOp());
   StringRef name =
       mlir::cast<mlir::FlatSymbolRefAttr>(entries[index]).getValue();
   mlir::Operation *entry = symbols.lookup(name);
-  Constant *address = code.getFunction(("_mlir_ciface_" + name).str());
+  Constant *address = code.getFunction((prefix + name).str());
   if (!entry || !address ||
       !dialect.getWorkspaceAttrHelper().isAttrPresent(entry) ||
       !dialect.getScratchAttrHelper().isAttrPresent(entry))
     return fail("'{0}' is not an entry point", name);
   return EntryPoint{address,
                     dialect.getWorkspaceAttrHelper().getAttr(entry).getInt(),
-                    dialect.getScratchAttrHelper().getAttr(entry).getInt(),
                     CodeTarget::of(entry)};
 }
 
-/// `kernels` holds each kernel's entry points, one per variant. Either op may
-/// be null.
+/// `kernels` holds each kernel's entry points, one per variant.
 static Expected<Constant *> buildVariant(llvm::Module &code,
                                          mlir::SymbolTable &symbols,
                                          ArrayRef<mlir::ArrayAttr> kernels,
-                                         ForwardOp forward, TowerOp tower,
                                          size_t index) {
-  QFUSE_ASSIGN(EntryPoint text,
-               findEntry(code, symbols,
-                         forward ? forward.getEntriesAttr() : nullptr, index));
-  QFUSE_ASSIGN(EntryPoint image,
-               findEntry(code, symbols,
-                         tower ? tower.getEntriesAttr() : nullptr, index));
-  std::vector<Constant *> entries;
-  std::optional<CodeTarget> target = text.target;
-  int64_t workspace = text.workspaceBytes,
-          scratch = std::max(text.scratchBytes, image.scratchBytes);
+  TableBuilder b(code);
+  auto module = mlir::cast<mlir::ModuleOp>(symbols.getOp());
+  std::vector<Constant *> linears, entries;
+  std::optional<CodeTarget> target;
+  int64_t workspace = 0, scratch = 0;
   for (mlir::ArrayAttr kernel : kernels) {
-    QFUSE_ASSIGN(EntryPoint entry, findEntry(code, symbols, kernel, index));
-    entries.push_back(entry.address);
-    workspace = std::max(workspace, entry.workspaceBytes);
-    scratch = std::max(scratch, entry.scratchBytes);
+    QFUSE_ASSIGN(EntryPoint linear,
+                 findEntry(code, symbols, kernel, index, "_mlir_ciface_"));
+    linears.push_back(linear.address);
+    workspace = std::max(workspace, linear.workspaceBytes);
+    target = linear.target;
+  }
+  for (EntryOp op : module.getOps<EntryOp>()) {
+    QFUSE_ASSIGN(EntryPoint entry,
+                 findEntry(code, symbols, op.getVariantsAttr(), index));
+    entries.push_back(
+        b.record({entry.address, b.integer(entry.workspaceBytes)}));
+    // Few programs ever run a tower, so that takes its workspace for each call.
+    if (!op.getTower())
+      workspace = std::max(workspace, entry.workspaceBytes);
     target = entry.target;
   }
   if (!target)
     return fail("an entry point names no instruction set");
-  TableBuilder b(code);
+  // An entry's callees have their own needs.
+  QFuseDialect &dialect = getDialect(module);
+  for (mlir::Operation &function : module.getOps())
+    if (mlir::IntegerAttr bytes =
+            dialect.getScratchAttrHelper().getAttr(&function);
+        bytes &&
+        dialect.getIsaAttrHelper().getAttr(&function) == target->shape->name)
+      scratch = std::max(scratch, bytes.getInt());
   return b.record({b.string(target->shape->name),
                    b.integer(target->machine->requiredFeatures),
                    b.integer(workspace),
                    b.integer(roundUp(scratch, kCacheLineBytes)),
-                   b.array(entries, "entries"), text.address, image.address,
-                   b.integer(image.workspaceBytes)});
+                   b.array(linears, "linears"), b.array(entries, "entries")});
 }
 
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
@@ -269,27 +189,27 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
     addRuns(b, layer, index->second, kernel.getActivations(), runs);
   }
   mlir::SymbolTable symbols(module);
-  ForwardOp forward = ForwardOp::of(module);
-  TowerOp tower = TowerOp::of(module);
-  if (forward || tower)
-    QFUSE_TRY(checkForward(module, target, directory));
+  if (!module.getOps<EntryOp>().empty())
+    QFUSE_TRY(checkEntries(module, target, directory));
   for (size_t index = 0; index < target.variants.size(); ++index) {
-    QFUSE_ASSIGN(variants.emplace_back(),
-                 buildVariant(code, symbols, llvm::to_vector(kernels.keys()),
-                              forward, tower, index));
+    QFUSE_ASSIGN(
+        variants.emplace_back(),
+        buildVariant(code, symbols, llvm::to_vector(kernels.keys()), index));
   }
 
   StringRef header(reinterpret_cast<const char *>(&directory.header),
                    sizeof(directory.header));
-  llvm::GlobalVariable *tables = b.global(
-      b.record(
-          {b.bytes(header), b.array(runs, "runs"), b.integer(std::ssize(runs)),
-           b.array(variants, "variants"), b.integer(std::ssize(variants)),
-           target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
-                      : b.null(),
-           forward ? buildForwardTables(b, forward) : b.null(),
-           tower ? buildTowerTables(b, tower) : b.null()}),
-      runtime::kTablesSymbol);
+  SmallVector<Constant *> fields = {
+      b.bytes(header),
+      b.array(runs, "runs"),
+      b.integer(std::ssize(runs)),
+      b.array(variants, "variants"),
+      b.integer(std::ssize(variants)),
+      target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
+                 : b.null()};
+  llvm::append_range(fields, buildEntryTables(b, module));
+  llvm::GlobalVariable *tables =
+      b.global(b.record(fields), runtime::kTablesSymbol);
   tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
   tables->setDSOLocal(false);
 

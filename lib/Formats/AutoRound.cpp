@@ -1,8 +1,8 @@
 //===- AutoRound.cpp - "quant_method": "auto-round", the config -----------===//
 //
-// Linears inside the model's blocks take the top-level settings. A key of
-// `extra_config` that equals a module's name applies to that module alone, and
-// beats the other keys, which are regular expressions.
+// Linears inside the model's decoder blocks take the top-level settings. A key
+// of `extra_config` that equals a module's name applies to that module alone,
+// and beats the other keys, which are regular expressions.
 //
 //===----------------------------------------------------------------------===//
 
@@ -101,7 +101,7 @@ static void appendPrefixes(const Json &value,
   }
 }
 
-/// One rule for each block prefix. A prefix need not end at a dot.
+/// One rule for each decoder block prefix. A prefix need not end at a dot.
 static std::vector<Rule> readBlocks(Keys &keys) {
   std::vector<Rule> rules;
   for (StringRef key :

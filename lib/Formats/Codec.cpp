@@ -110,15 +110,10 @@ Expected<std::vector<float>> qfuse::readFloatRows(const RowRequest &request,
 Expected<std::vector<float>> qfuse::readFloatColumns(const RowRequest &request,
                                                      const Tensor &tensor,
                                                      int64_t perRow) {
-  std::vector<float> values(request.count * perRow);
-  for (int64_t index = 0; index < perRow; ++index) {
-    QFUSE_ASSIGN(
-        std::vector<float> line,
-        tensor.readFloats(index * request.n + request.first, request.count));
-    for (auto [row, value] : llvm::enumerate(line))
-      values[row * perRow + index] = value;
-  }
-  return values;
+  return readTransposed<float>(request.first, request.count, request.n, perRow,
+                               [&](int64_t start, int64_t count) {
+                                 return tensor.readFloats(start, count);
+                               });
 }
 
 Error qfuse::dropConstantZeros(const RowRequest &request, const Tensor &zeros,

@@ -50,7 +50,7 @@ static Expected<StoredLayer> describeTransposed(const Checkpoint &checkpoint,
   return stored;
 }
 
-static Error readTransposed(const RowRequest &request, Rows &rows) {
+static Error readTransposedWeight(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
   QFUSE_ASSIGN(rows.values, readFloatColumns(request, weight, request.k));
   return Error::success();
@@ -64,7 +64,7 @@ constexpr Codec qfuse::kDenseCodec = {.name = "dense",
 constexpr Codec qfuse::kTransposedCodec = {.name = "dense-transposed",
                                            .parts = kWeight,
                                            .describe = describeTransposed,
-                                           .read = readTransposed};
+                                           .read = readTransposedWeight};
 constexpr Codec qfuse::kBareCodec = {.name = "dense-bare",
                                      .parts = kBare,
                                      .stacks = true,

@@ -1,8 +1,8 @@
 //===- Gptq.cpp - The configs of AutoGPTQ, GPTQModel and Optimum ----------===//
 //
-// Linears inside the model's blocks are quantized. `dynamic` is matched as
-// GPTQModel does: exclusions first, and then the first pattern that matches at
-// the start of a name, whose omitted fields come from the top level.
+// Linears inside the model's decoder blocks are quantized. `dynamic` is matched
+// as GPTQModel does: exclusions first, and then the first pattern that matches
+// at the start of a name, whose omitted fields come from the top level.
 //
 //===----------------------------------------------------------------------===//
 

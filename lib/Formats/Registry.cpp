@@ -155,8 +155,7 @@ static const char *getMethodKey(std::optional<Marker> marker) {
 }
 
 static bool matches(StringRef pattern, StringRef text) {
-  Regex whole = cantFail(Regex::compile(("(?i)^(?:" + pattern + ")$").str()));
-  return llvm::expectedToOptional(whole.search(text)).value_or(false);
+  return Regex::matchesBuiltIn(("(?i)^(?:" + pattern + ")$").str(), text);
 }
 
 static bool isMarkedAs(const Format &format, const Json &root) {

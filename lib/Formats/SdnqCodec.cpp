@@ -83,13 +83,7 @@ readRows(int64_t first, int64_t count, int64_t n, int64_t length,
          function_ref<Expected<std::vector<T>>(int64_t, int64_t)> readFlat) {
   if (!isTransposed)
     return readFlat(first * length, count * length);
-  std::vector<T> rows(count * length);
-  for (int64_t column = 0; column < length; ++column) {
-    QFUSE_ASSIGN(std::vector<T> line, readFlat(column * n + first, count));
-    for (auto [row, element] : llvm::enumerate(line))
-      rows[row * length + column] = element;
-  }
-  return rows;
+  return readTransposed(first, count, n, length, readFlat);
 }
 
 static Error readCodes(const RowRequest &request, const Form &form,

@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "qfuse/Dialect/Ops.h"
+#include "qfuse/Transforms/Fuse/Matmuls.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -102,41 +102,6 @@ static ParamOp buildParam(ImplicitLocOpBuilder &b, const Stack &stack) {
   return param;
 }
 
-/// y = x * W^T + bias.
-static void buildLayer(ImplicitLocOpBuilder &b, ParamOp param,
-                       const NameTemplate &names) {
-  Type f32 = b.getF32Type();
-  int64_t n = param.getType().getDimSize(0), k = param.getType().getDimSize(1);
-  auto output = RankedTensorType::get({ShapedType::kDynamic, n}, f32);
-  SmallVector<Type> inputs = {
-      RankedTensorType::get({ShapedType::kDynamic, k}, f32)};
-  if (names.isStack())
-    inputs.push_back(b.getIndexType());
-  auto function =
-      func::FuncOp::create(b, names.str(), b.getFunctionType(inputs, output));
-
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(function.addEntryBlock());
-  Value x = function.getArgument(0);
-  Value member = names.isStack() ? function.getArgument(1) : nullptr;
-  Value rows = tensor::DimOp::create(b, x, 0);
-  Value start = tensor::EmptyOp::create(b, output, rows);
-  if (param.getBias()) {
-    Value bias = BiasOp::create(b, RankedTensorType::get(n, f32),
-                                param.getSymName(), member);
-    start = linalg::BroadcastOp::create(b, bias, start, ArrayRef<int64_t>{0})
-                ->getResult(0);
-  } else {
-    Value zero = arith::ConstantOp::create(b, b.getF32FloatAttr(0));
-    start = linalg::FillOp::create(b, zero, start).getResult(0);
-  }
-  Value weight =
-      WeightOp::create(b, param.getType(), param.getSymName(), member);
-  auto product = linalg::MatmulTransposeBOp::create(
-      b, b.getLoc(), ValueRange{x, weight}, ValueRange{start});
-  func::ReturnOp::create(b, product.getResults());
-}
-
 static void describeModule(ModuleOp module, const Imported &imported) {
   QFuseDialect &dialect = getDialect(module);
   Builder b(module);
@@ -186,7 +151,7 @@ OwningOpRef<ModuleOp> qfuse::buildGraph(MLIRContext &context,
   for (const Stack &stack : stackLayers(imported.inventory)) {
     ParamOp param = buildParam(b, stack);
     if (!parametersOnly)
-      buildLayer(b, param, stack.names);
+      buildLayer(b, param);
   }
   return module;
 }

@@ -1,4 +1,5 @@
 qfuse_library(Import
+  ApplyPolicy.cpp
   BuildGraph.cpp
   CheckForward.cpp
   CheckPolicy.cpp

@@ -66,12 +66,13 @@ StringRef Places::findStray(StringRef tensor) const {
                                                                       : owner;
 }
 
-/// A block's tensor that the forward pass has no place for would change it.
+/// A decoder block's tensor that the forward pass has no place for would change
+/// it.
 static Error checkBlocks(mlir::ModuleOp module, const Places &places,
                          const Checkpoint &checkpoint, StringRef source) {
   llvm::StringSet<> blocks;
   for (auto function : module.getOps<mlir::func::FuncOp>())
-    if (function.isPrivate())
+    if (function.isPrivate() && function.getName().contains('.'))
       blocks.insert(function.getName().rsplit('.').first);
   for (const auto &[name, tensor] : checkpoint.tensors)
     for (StringRef owner = places.findStray(name); owner.contains('.');
@@ -82,8 +83,9 @@ static Error checkBlocks(mlir::ModuleOp module, const Places &places,
   return Error::success();
 }
 
-/// Such as more blocks than the config counts. transformers too only warns.
-static void warnOfStrays(const ModelPart &part, Spelling spelling,
+/// Such as more decoder blocks than the config counts. transformers too only
+/// warns.
+static void warnOfStrays(const Submodel &submodel, Spelling spelling,
                          const Places &places, const Checkpoint &checkpoint,
                          StringRef source, Log &log) {
   // Those that --outputs left out are no strays.
@@ -92,21 +94,21 @@ static void warnOfStrays(const ModelPart &part, Spelling spelling,
     for (; name.contains('.'); name = name.rsplit('.').first)
       declared.insert(name);
   };
-  for (const DeclaredLayer &layer : part.layers)
+  for (const DeclaredLayer &layer : submodel.layers)
     for (StringRef name : {StringRef(layer.name), StringRef(layer.alias)})
       declare(spelling.apply(withoutMemberIndex(name)));
-  for (const std::string &name : part.others)
+  for (const std::string &name : submodel.others)
     declare(spelling.apply(name));
 
   std::set<std::string> roots;
-  for (const DeclaredLayer &layer : part.layers)
+  for (const DeclaredLayer &layer : submodel.layers)
     roots.insert(
         spelling.apply((StringRef(layer.name).split('.').first + ".").str()));
   std::set<std::string> strays;
   for (const auto &[name, tensor] : checkpoint.tensors) {
     StringRef owner = places.findStray(name);
     if (!owner.empty() && !declared.contains(owner) &&
-        !part.isSpare(name, spelling) &&
+        !submodel.isSpare(name, spelling) &&
         llvm::any_of(roots,
                      [&](StringRef root) { return owner.starts_with(root); }))
       strays.insert(owner.str());
@@ -127,16 +129,19 @@ Error ChosenForward::check(mlir::ModuleOp module, const Checkpoint &checkpoint,
     for (ReadOp read : function.getOps<ReadOp>())
       QFUSE_TRY(checkArray(read, places.arrays, checkpoint, source));
     for (GroupedMatmulOp grouped : function.getOps<GroupedMatmulOp>())
-      for (ParamOp stack : grouped.getParams(symbols))
-        if (NameTemplate names = stack.getNames();
+      for (mlir::Value stack : grouped.getStacks())
+        if (NameTemplate names =
+                symbols
+                    .lookup<ParamOp>(stack.getDefiningOp<WeightOp>().getParam())
+                    .getNames();
             names.numbers.back() >= grouped.countExperts())
           return fail("{0}: '{1}' is not among the {2} experts that {3} gives",
                       checkpoint.path, names[names.size() - 1],
                       grouped.countExperts(), source);
   }
   QFUSE_TRY(checkBlocks(module, places, checkpoint, source));
-  for (auto [index, spelling] : parts)
-    warnOfStrays(architecture.parts[index], spelling, places, checkpoint,
+  for (auto [index, spelling] : submodels)
+    warnOfStrays(architecture.submodels[index], spelling, places, checkpoint,
                  source, log);
   return Error::success();
 }

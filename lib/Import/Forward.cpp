@@ -29,7 +29,7 @@ Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
 
 static Error countFromStart(Outputs &outputs,
                             const Architecture &architecture) {
-  int64_t blocks = architecture.parts.front().forward.blocks;
+  int64_t blocks = architecture.submodels.front().forward.blocks;
   for (int32_t &index : outputs.hidden) {
     if (index > blocks || index < -blocks - 1)
       return fail("--outputs: {0} has the hidden states 0 to {1}, and not {2}",
@@ -47,34 +47,34 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
   QFUSE_TRY(countFromStart(outputs, architecture));
   ChosenForward chosen{architecture, outputs};
   if (outputs.image && !flag.empty() &&
-      !architecture.parts.back().forward.isTower())
+      !architecture.submodels.back().forward.isTower())
     return fail("--outputs image: {0} has no vision tower",
                 architecture.source);
 
-  for (auto [index, part] : llvm::enumerate(architecture.parts)) {
-    const ForwardPass &pass = part.forward;
+  for (auto [index, submodel] : llvm::enumerate(architecture.submodels)) {
+    const ForwardPass &pass = submodel.forward;
     bool isWanted = pass.isTower() ? outputs.image : outputs.hasText();
-    auto spelling = inventory.spellings.find(part.description);
+    auto spelling = inventory.spellings.find(submodel.description);
     if (spelling == inventory.spellings.end() ||
-        llvm::any_of(part.layers, [&](const DeclaredLayer &layer) {
+        llvm::any_of(submodel.layers, [&](const DeclaredLayer &layer) {
           return isForeign(spelling->second.apply(layer.name));
         })) {
       if (isWanted && !flag.empty())
         return fail(
             "the input does not cover all of the {0} that {1} describes, so "
             "that has no forward pass",
-            part.description, architecture.source);
+            submodel.description, architecture.source);
       continue;
     }
 
     std::vector<std::string> unneeded;
-    for (const DeclaredLayer &layer : part.layers)
+    for (const DeclaredLayer &layer : submodel.layers)
       if (!isWanted ||
           (!pass.isTower() && layer.depth > outputs.getDepth(pass.blocks)))
         for (const std::string &name : {layer.name, layer.alias})
           unneeded.push_back(spelling->second.apply(name));
     for (const std::string &name : llvm::make_first_range(inventory.layers))
-      if (part.isSpare(name, spelling->second))
+      if (submodel.isSpare(name, spelling->second))
         unneeded.push_back(name);
     for (const std::string &name : unneeded)
       if (inventory.layers.erase(name))
@@ -84,16 +84,17 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
                                pass.patchesShape, checkpoint,
                                architecture.source);
     if (isWanted)
-      chosen.parts.emplace_back(index, spelling->second);
+      chosen.submodels.emplace_back(index, spelling->second);
   }
-  return chosen.parts.empty() ? std::nullopt : std::optional(std::move(chosen));
+  return chosen.submodels.empty() ? std::nullopt
+                                  : std::optional(std::move(chosen));
 }
 
 Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
                            Log &log) const {
-  for (auto [index, spelling] : parts) {
+  for (auto [index, spelling] : submodels) {
     Graph graph(module, spelling);
-    architecture.parts[index].forward.build(
+    architecture.submodels[index].forward.build(
         graph, {architecture.source, stopTokens, outputs, log});
   }
   Error error = architecture.ledger->takeError();
@@ -104,6 +105,6 @@ Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
   return fail(
       "{0}\nnote: --layers-only compiles the layers without a forward pass{1}",
       toString(std::move(error)),
-      parts.size() > 1 ? ", and --outputs chooses between logits and image"
-                       : "");
+      submodels.size() > 1 ? ", and --outputs chooses between logits and image"
+                           : "");
 }

@@ -71,6 +71,16 @@ static void unwrapNames(QuantConfig &config, const Checkpoint &checkpoint) {
     layer.name = checkpoint.unwrap(layer.name);
 }
 
+Error qfuse::checkWritable(const Imported &imported) {
+  if (!imported.config.isWritable || !imported.getUnreproduced().empty())
+    return fail("{0}: qfuse reads checkpoints of this config, but cannot apply "
+                "it to float weights\n"
+                "note: it writes SDNQ, AutoRound, MLX and int8, with plain "
+                "integers and float activations",
+                imported.origin);
+  return Error::success();
+}
+
 /// Only a config that the user names is applied: one that lies beside float
 /// tensors claims what is not so.
 static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
@@ -85,12 +95,7 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))
     return checkRecords(imported, checkpoint);
-  if (!config.isWritable || !imported.getUnreproduced().empty())
-    return fail("{0}: qfuse reads checkpoints of this config, but cannot apply "
-                "it to float weights\n"
-                "note: it writes SDNQ, AutoRound, MLX and int8, with plain "
-                "integers and float activations",
-                imported.origin);
+  QFUSE_TRY(checkWritable(imported));
   imported.rounding = {config.codec, findSettings(sources.quantization->root),
                        sources.model ? sources.model->root : Json::object()};
   log.note("rounding the float weights to the nearest codes of " +
@@ -98,8 +103,7 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
   return Error::success();
 }
 
-/// The layers that the format's own writer would leave alone.
-static void skipUnfitLayers(Imported &imported, Log &log) {
+void qfuse::skipUnfitLayers(Imported &imported, Log &log) {
   QuantConfig &config = imported.config;
   std::set<std::string> bare;
   for (const auto &[name, layer] : imported.inventory.layers)
@@ -136,8 +140,8 @@ static void skipUnfitLayers(Imported &imported, Log &log) {
 
 /// No config speaks of a tower's convolution, though its patterns may match it.
 static void skipPatches(const ChosenForward &forward, QuantConfig &config) {
-  for (auto [index, spelling] : forward.parts)
-    if (const ForwardPass &pass = forward.architecture.parts[index].forward;
+  for (auto [index, spelling] : forward.submodels)
+    if (const ForwardPass &pass = forward.architecture.submodels[index].forward;
         pass.isTower())
       config.rules.insert(config.rules.begin(),
                           {.action = RuleAction::Skip,

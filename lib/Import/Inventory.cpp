@@ -121,23 +121,23 @@ Error Inventory::addArchitecture(const Architecture &architecture,
     undeclared.insert(name);
   size_t known = undeclared.size();
 
-  for (const ModelPart &part : architecture.parts) {
+  for (const Submodel &submodel : architecture.submodels) {
     auto countKnown = [&](const Spelling &spelling) {
-      return llvm::count_if(part.layers, [&](const DeclaredLayer &layer) {
+      return llvm::count_if(submodel.layers, [&](const DeclaredLayer &layer) {
         std::string name = spelling.apply(layer.name);
         return layers.contains(name) ||
                (checkpointPath.empty() && storage.names.contains(name));
       });
     };
     const Spelling &spelling =
-        *std::ranges::max_element(part.spellings, {}, countKnown);
+        *std::ranges::max_element(submodel.spellings, {}, countKnown);
     if (!checkpointPath.empty() && countKnown(spelling) == 0) {
-      log.note(checkpointPath + " has none of the " + part.description +
+      log.note(checkpointPath + " has none of the " + submodel.description +
                " that " + architecture.source + " describes");
       continue;
     }
-    spellings.try_emplace(part.description, spelling);
-    for (DeclaredLayer layer : part.layers) {
+    spellings.try_emplace(submodel.description, spelling);
+    for (DeclaredLayer layer : submodel.layers) {
       for (std::string *name : {&layer.name, &layer.alias, &layer.tiedTo}) {
         *name = name->empty() ? "" : spelling.apply(*name);
         undeclared.erase(*name);
@@ -146,7 +146,7 @@ Error Inventory::addArchitecture(const Architecture &architecture,
         addBareLayer(layer.name, *storage.checkpoint);
       QFUSE_TRY(merge(layer, architecture.source, &log));
     }
-    for (const std::string &name : part.others)
+    for (const std::string &name : submodel.others)
       others.insert(spelling.apply(name));
   }
 

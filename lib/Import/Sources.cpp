@@ -171,6 +171,12 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
   }
   if (!sources.quantization && !sources.checkpoint)
     sources.quantization = sources.model;
+  // A float model's own config gives the dense object that its checkpoint
+  // would.
+  if (!sources.checkpoint && options.config.empty() && options.format.empty() &&
+      sources.model && !rankConfig(sources.quantization->root) &&
+      isKnownArchitecture(sources.model->root))
+    sources.quantization.reset();
   if (!sources.quantization && sources.checkpoint) {
     QFUSE_ASSIGN(sources.quantization, inferComfyUiConfig(*sources.checkpoint));
   }

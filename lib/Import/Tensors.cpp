@@ -226,11 +226,10 @@ void Inventory::addConvolution(const std::string &name, const Shape &shape,
 }
 
 static Expected<bool> areEqual(const Tensor &a, const Tensor &b) {
-  constexpr int64_t kBatchBytes = 4 << 20;
   if (a.dtype != b.dtype || a.shape != b.shape)
     return false;
-  for (int64_t first = 0; first < a.bytes; first += kBatchBytes) {
-    int64_t count = std::min(kBatchBytes, a.bytes - first);
+  for (int64_t first = 0; first < a.bytes; first += InputFile::kSliceBytes) {
+    int64_t count = std::min(InputFile::kSliceBytes, a.bytes - first);
     QFUSE_ASSIGN(std::vector<uint8_t> left, a.readBytes(first, count));
     QFUSE_ASSIGN(std::vector<uint8_t> right, b.readBytes(first, count));
     if (left != right)

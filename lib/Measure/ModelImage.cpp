@@ -5,7 +5,6 @@
 #include "qfuse/ABI/Checksum.h"
 
 using namespace qfuse;
-using llvm::sys::Memory;
 
 Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
                                        const Target &target,
@@ -14,12 +13,14 @@ Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
   ModelImage image{
       &Platform::getLinux(*target.family),
       WeightsDirectory::place(std::move(layers), std::move(arrays))};
-  QFUSE_ASSIGN(image.object, emitModel(module, *image.platform, image.directory,
-                                       "model", Emit::Object));
+  QFUSE_ASSIGN(image.object, emitModel(module, target, *image.platform,
+                                       image.directory, "model", Emit::Object));
   uint64_t size = image.directory.header.fileBytes;
   std::error_code code;
-  image.memory = llvm::sys::OwningMemoryBlock(Memory::allocateMappedMemory(
-      size, nullptr, Memory::MF_READ | Memory::MF_WRITE, code));
+  image.memory =
+      llvm::sys::OwningMemoryBlock(llvm::sys::Memory::allocateMappedMemory(
+          size, nullptr,
+          llvm::sys::Memory::MF_READ | llvm::sys::Memory::MF_WRITE, code));
   if (code)
     return fail("no memory for {0:N} bytes of weights", size);
   return image;

@@ -15,11 +15,11 @@ static double countBytes(RankedTensorType weight) {
 /// Adds the work of a function whose arguments have so many rows.
 static void count(SymbolTable &symbols, StringRef function, int64_t given,
                   Work &work) {
-  auto part = symbols.lookup<func::FuncOp>(function);
-  if (!part)
+  auto body = symbols.lookup<func::FuncOp>(function);
+  if (!body)
     return;
   llvm::DenseMap<Value, int64_t> known;
-  for (Operation &op : part.getOps()) {
+  for (Operation &op : body.getOps()) {
     if (op.getNumOperands() == 0 || op.getNumResults() == 0)
       continue;
     Value input = op.getOperand(0), result = op.getResult(0);
@@ -40,9 +40,10 @@ static void count(SymbolTable &symbols, StringRef function, int64_t given,
           2 * double(rows * weight.getNumElements());
     }
     if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
-      for (ParamOp stack : grouped.getParams(symbols))
-        work.weightBytes += countBytes(stack.getType()) *
-                            double(stack.getNames().size()) *
+      for (auto [index, stack] :
+           llvm::enumerate(grouped.getStacks().getTypes()))
+        work.weightBytes += countBytes(cast<RankedTensorType>(stack)) *
+                            double(grouped.getNumbersOf(index).size()) *
                             double(widthOf(grouped.getExperts())) /
                             double(grouped.countExperts());
   }
@@ -51,18 +52,18 @@ static void count(SymbolTable &symbols, StringRef function, int64_t given,
 Work Work::ofToken(ModuleOp module) {
   Work work;
   SymbolTable symbols(module);
-  if (ForwardOp forward = ForwardOp::of(module))
-    count(symbols, forward.getFunction().value_or(""), 1, work);
+  if (EntryOp entry = EntryOp::find<LanguageAttr>(module))
+    count(symbols, entry.getFunction(), 1, work);
   return work;
 }
 
 Work Work::ofImage(ModuleOp module, int64_t side) {
   Work work;
   SymbolTable symbols(module);
-  if (TowerOp tower = TowerOp::of(module)) {
-    int64_t patches = side / int64_t(tower.getPatchSize());
-    count(symbols, tower.getFunction().value_or(""),
-          patches * patches + tower.getClassToken(), work);
+  if (EntryOp entry = EntryOp::find<TowerAttr>(module)) {
+    int64_t patches = side / entry.getTower().getPatchSize();
+    count(symbols, entry.getFunction(),
+          patches * patches + entry.getTower().getClassToken(), work);
   }
   return work;
 }

@@ -5,7 +5,6 @@ qfuse_library(Models
   InternLm2.cpp
   InternVl.cpp
   Llama.cpp
-  PartBuilder.cpp
   Presets.cpp
   Qwen35.cpp
   Qwen3Moe.cpp
@@ -13,6 +12,7 @@ qfuse_library(Models
   Registry.cpp
   Rope.cpp
   Step35.cpp
+  SubmodelBuilder.cpp
   Tower.cpp
   UnreadKeys.cpp
   LINKS QFuseCheckpoint QFuseDialect)

@@ -6,16 +6,17 @@ using namespace qfuse;
 using mlir::Value;
 
 Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
-    : PartBuilder{std::move(keys),
-                  {"language model",
-                   {{"", ""},
-                    {"model.", ""},
-                    {"", "language_model."},
-                    {"model.", "language_model."},
-                    // Some versions of transformers 5 save Qwen3.5 so.
-                    {"model.", "model.language_model.language_model."
-                               "language_model."},
-                    {"model.", "model.language_model."}}}},
+    : SubmodelBuilder{std::move(keys),
+                      {"language model",
+                       {{"", ""},
+                        {"model.", ""},
+                        {"", "language_model."},
+                        {"model.", "language_model."},
+                        // Some versions of transformers 5 save Qwen3.5 with the
+                        // prefix doubled.
+                        {"model.", "model.language_model.language_model."
+                                   "language_model."},
+                        {"model.", "model.language_model."}}}},
       hidden(config.dimension("hidden_size")),
       blocks(config.integer("num_hidden_layers", 1, kMaxRepeats)),
       defaultMaxPositions(defaultMaxPositions) {}
@@ -24,8 +25,8 @@ static int64_t readMaxPositions(Keys config, int64_t byDefault) {
   return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
 }
 
-/// Dual chunk attention is plain attention within its first chunk, so the model
-/// is taken to be made for just that.
+/// Dual chunk attention equals plain attention within its first chunk, so the
+/// model's positions are limited to that chunk.
 static int64_t limitToFirstChunk(Keys config, int64_t positions,
                                  const ForwardPass::Setting &setting) {
   Keys chunks = config.object("dual_chunk_attention_config");
@@ -79,16 +80,16 @@ void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
   int64_t vocabulary = config.dimension("vocab_size");
   embeddingName = embedding;
   headName = head;
-  part.layers.push_back({embeddingName, LayerKind::Embedding, vocabulary,
-                         hidden,
-                         /*bias=*/false, /*isVocabulary=*/true});
-  part.layers.back().tiedTo = isTied ? head : "";
+  submodel.layers.push_back({embeddingName, LayerKind::Embedding, vocabulary,
+                             hidden,
+                             /*bias=*/false, /*isVocabulary=*/true});
+  submodel.layers.back().tiedTo = isTied ? head : "";
   finalNorm = norm("model.norm", hidden);
   if (isTied)
-    return part.other("", {head});
-  part.layers.push_back({headName, LayerKind::Linear, vocabulary, hidden,
-                         /*bias=*/false, /*isVocabulary=*/true});
-  part.layers.back().depth = blocks + 1;
+    return submodel.other("", {head});
+  submodel.layers.push_back({headName, LayerKind::Linear, vocabulary, hidden,
+                             /*bias=*/false, /*isVocabulary=*/true});
+  submodel.layers.back().depth = blocks + 1;
 }
 
 void Decoder::forEachBlock(
@@ -99,9 +100,9 @@ void Decoder::forEachBlock(
     pendingNorms.clear();
     for (StringRef name : llvm::reverse(norms))
       pendingNorms.push_back(norm(block + name.str(), hidden));
-    size_t first = part.layers.size();
+    size_t first = submodel.layers.size();
     body(block, currentBlock);
-    for (DeclaredLayer &layer : llvm::drop_begin(part.layers, first))
+    for (DeclaredLayer &layer : llvm::drop_begin(submodel.layers, first))
       layer.depth = currentBlock + 1;
   }
 }
@@ -116,6 +117,7 @@ Decoder::Attend Decoder::attend(const Attention &attention) {
   reserve({"rope_theta", "rope_scaling", "rope_parameters",
            "partial_rotary_factor"});
   return [attention, config = config, rope = rope,
+          name = formatv("model.layers.{0}.cache", currentBlock).str(),
           byDefault = defaultMaxPositions](Graph &graph, Value queries,
                                            Value keys, Value values) -> Value {
     int64_t size = attention.heads.size;
@@ -126,10 +128,8 @@ Decoder::Attend Decoder::attend(const Attention &attention) {
     std::optional<int64_t> window =
         attention.readWindow ? attention.readWindow() : std::nullopt;
     queries = graph.rotate(queries, rotation, size);
-    return AttentionOp::create(
-        graph, queries, graph.rotate(keys, rotation, size), values,
-        graph.visible, size,
-        window ? graph.getI32IntegerAttr(int32_t(*window)) : nullptr);
+    return graph.attend(queries, graph.rotate(keys, rotation, size), values,
+                        size, name, window);
   };
 }
 
@@ -167,7 +167,7 @@ Step Decoder::addAttention(const std::string &block,
       keys = kNorm(graph, keys);
     }
     Value y = attend(graph, queries, keys, values);
-    return o(graph, gates ? graph.gate(y, gates) : y);
+    return o(graph, gates ? graph.gatePieces(y, gates) : y);
   };
 }
 
@@ -182,21 +182,23 @@ Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
   return [gate, up, down, readLimit = mlp.readLimit,
           config = config](Graph &graph, Value x) {
     Value gates = gate(graph, x), values = up(graph, x);
-    return down(graph, graph.combine(readActivation(config), gates, values,
-                                     readLimit ? readLimit() : 0));
+    return down(graph, graph.gate(readActivation(config), gates, values,
+                                  readLimit ? readLimit() : 0));
   };
 }
 
-// As in transformers, the last has been through the final norm, and no other
-// has its deepstack embeddings yet.
+// As in transformers, the last state has been through the final norm, and the
+// others are taken before their deepstack embeddings are added.
 std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
                                         const Outputs &outputs) {
-  Value x = EmbedOp::create(graph, graph.embeddings.getType(), graph.tokens,
-                            graph.embeddings, graph.weight(table));
-  Value deep;
-  if (deepstack > 0)
-    deep = graph.row<MaskOp>(graph.deepstack.getType(), graph.deepstack,
-                             graph.hasDeepstack);
+  Value tokens = graph.input(Port::Tokens),
+        given = graph.input(Port::Embeddings);
+  Value x = EmbedOp::create(graph, given.getType(), tokens, given,
+                            graph.weight(table));
+  Value deep = deepstack > 0 ? graph.input(Port::Deepstack) : nullptr;
+  if (deep)
+    deep = graph.row<MaskOp>(deep.getType(), deep,
+                             graph.input(Port::HasDeepstack));
   bool needsAllRows =
       llvm::is_contained(outputs.hidden, blocks) || deepstack >= blocks;
   int64_t depth = outputs.getDepth(blocks);
@@ -205,10 +207,11 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
   for (auto [index, residual] : llvm::enumerate(residuals)) {
     if (residual.block >= depth)
       return states;
-    // Nothing attends after the last attention, so only some rows need go on.
+    // Rows do not interact after the last attention, so only those whose
+    // outputs are wanted go on.
     bool isLast = index + 1 == residuals.size();
     if (isLast && !needsAllRows)
-      x = TailOp::create(graph, x, graph.logitRows);
+      x = TakeRowsOp::create(graph, x, graph.input(Port::Wanted));
     x = graph.call(residual.name, x, [&](Value input) {
       return graph.add(residual.step(graph, residual.norm(graph, input)),
                        input);
@@ -222,14 +225,15 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
   states.back() = finalNorm(graph, x);
   if (outputs.logits) // The head's input.
     states.push_back(needsAllRows
-                         ? TailOp::create(graph, states.back(), graph.logitRows)
+                         ? TakeRowsOp::create(graph, states.back(),
+                                              graph.input(Port::Wanted))
                          : states.back());
   return states;
 }
 
 void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   const Outputs &outputs = setting.outputs;
-  graph.startForward(hidden, deepstack);
+  graph.start("forward", hidden, deepstack);
   ParamOp table = graph.findLayer({embeddingName, headName});
   std::vector<Value> states = buildStates(graph, table, outputs);
 
@@ -250,11 +254,14 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
       config,
       extendPositions(config, readMaxPositions(config, defaultMaxPositions)),
       setting);
-  ForwardOp::create(graph, graph.finish(results), hidden, vocabulary, positions,
-                    outputs.logits, outputs.hidden, setting.stopTokens,
-                    !rope.sections.empty(), deepstack,
-                    /*digest=*/nullptr, /*entries=*/nullptr,
-                    /*cache_bytes=*/nullptr);
+  SmallVector<Port> ports(outputs.logits, Port::Logits);
+  ports.append(outputs.hidden.size(), Port::Hidden);
+  graph.finish(results, ports,
+               graph.getAttr<LanguageAttr>(
+                   hidden, vocabulary, positions,
+                   graph.getDenseI32ArrayAttr(outputs.hidden),
+                   graph.getDenseI32ArrayAttr(setting.stopTokens),
+                   !rope.sections.empty(), deepstack));
 
   if (!config.boolean("is_causal", true))
     config.reject("is_causal",
@@ -263,9 +270,9 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
     checkUnreadKeys(config, setting.source, setting.log);
 }
 
-ModelPart Decoder::finish() {
-  ModelPart result = std::move(part);
-  part = {};
+Submodel Decoder::finish() {
+  Submodel result = std::move(submodel);
+  submodel = {};
   result.forward = {
       [self = *this](Graph &graph,
                      const ForwardPass::Setting &setting) mutable {

@@ -5,15 +5,16 @@
 using namespace qfuse;
 using mlir::Value;
 
-// Block by block, since a quantizer may leave some as it found them.
-Experts::Naming Experts::findNaming(const ModelPart &part,
+// Each decoder block is checked alone, since a quantizer may rename the experts
+// of only those that it quantizes.
+Experts::Naming Experts::findNaming(const Submodel &submodel,
                                     const Storage &storage) const {
   if (storage.expectsMlxNames ||
-      storage.hasTensorUnder(part, prefix + "switch_mlp."))
+      storage.hasTensorUnder(submodel, prefix + "switch_mlp."))
     return Mlx;
-  if (storage.hasTensorUnder(part, prefix + "experts.gate_up_proj"))
+  if (storage.hasTensorUnder(submodel, prefix + "experts.gate_up_proj"))
     return Fused;
-  return storage.hasTensorUnder(part, prefix + "up_proj.") ? Beside : Apart;
+  return storage.hasTensorUnder(submodel, prefix + "up_proj.") ? Beside : Apart;
 }
 
 std::string Experts::getName(int64_t expert, StringRef projection) const {
@@ -26,16 +27,18 @@ std::string Experts::getName(int64_t expert, StringRef projection) const {
 Experts::Experts(Decoder &decoder, std::string prefix, const Storage &storage,
                  int64_t count, int64_t width)
     : config(decoder.config), prefix(std::move(prefix)),
-      naming(findNaming(decoder.part, storage)), count(count), width(width) {
-  ModelPart &part = decoder.part;
+      naming(findNaming(decoder.submodel, storage)), count(count),
+      width(width) {
+  Submodel &submodel = decoder.submodel;
   for (int64_t expert : llvm::seq(count)) {
     if (naming == Fused) {
-      part.linear(getName(expert, "gate_up_proj"), 2 * width, decoder.hidden);
+      submodel.linear(getName(expert, "gate_up_proj"), 2 * width,
+                      decoder.hidden);
     } else {
-      part.linear(getName(expert, "gate_proj"), width, decoder.hidden);
-      part.linear(getName(expert, "up_proj"), width, decoder.hidden);
+      submodel.linear(getName(expert, "gate_proj"), width, decoder.hidden);
+      submodel.linear(getName(expert, "up_proj"), width, decoder.hidden);
     }
-    part.linear(getName(expert, "down_proj"), decoder.hidden, width);
+    submodel.linear(getName(expert, "down_proj"), decoder.hidden, width);
   }
 }
 
@@ -58,7 +61,7 @@ Value Experts::apply(Graph &graph, Value x, const Routing &routing,
   Value values = both ? graph.columns(both, width, width, 2 * width)
                       : project("up_proj", x);
   Value outputs = project(
-      "down_proj", graph.combine(readActivation(config), gates, values, limit));
+      "down_proj", graph.gate(readActivation(config), gates, values, limit));
   return graph.row<MixOp>(x.getType(), outputs, weights);
 }
 

@@ -12,54 +12,41 @@ Graph::Graph(ModuleOp module, Spelling spelling)
       symbols(module), spelling(spelling) {
   for (ParamOp param : module.getOps<ParamOp>())
     if (NameTemplate names = param.getNames(); names.isStack())
-      stacks[{names.prefix, names.suffix}].push_back(SymbolRefAttr::get(param));
+      stacks[{names.prefix, names.suffix}].push_back(param);
 }
 
 //===----------------------------------------------------------------------===//
 // Functions
 //===----------------------------------------------------------------------===//
 
-void Graph::startForward(int64_t hiddenSize, int64_t deepstackCount) {
-  Type flags = RankedTensorType::get(kAny, getI8Type());
-  startEntry("forward", {{&tokens, RankedTensorType::get(kAny, getI32Type())},
-                         {&embeddings, rowsOf(hiddenSize)},
-                         {&coordinates, rowsOf(3, getI32Type())},
-                         {&visible, flags},
-                         {&extent, getIndexType()},
-                         {&logitRows, getIndexType()},
-                         {&deepstack, rowsOf(deepstackCount * hiddenSize)},
-                         {&hasDeepstack, flags}});
+void Graph::start(StringRef name, int64_t embeddingSize,
+                  int64_t deepstackCount) {
+  entry = startFunction(name, {});
+  width = embeddingSize;
+  deepstack = deepstackCount;
 }
 
-void Graph::startTower() {
-  startEntry("tower",
-             {{&tokens, RankedTensorType::get(kAny, getI32Type())},
-              {&coordinates, rowsOf(3, getI32Type())},
-              {&pixels, RankedTensorType::get({kAny, kAny, 3}, getF32Type())},
-              {&patchRows, getIndexType()},
-              {&patchColumns, getIndexType()}});
-  extent = patchRows; // Nothing in a tower stretches.
+Value Graph::input(Port port) {
+  if (!llvm::is_contained(inputs, port)) {
+    inputs.push_back(port);
+    entry.front().addArgument(
+        EntryOp::getPortType(getContext(), port, width, deepstack), getLoc());
+  }
+  return entry.getArgument(llvm::find(inputs, port) - inputs.begin());
 }
 
-void Graph::startEntry(StringRef name,
-                       ArrayRef<std::pair<Value *, Type>> arguments) {
-  entry =
-      startFunction(name, llvm::to_vector(llvm::make_second_range(arguments)));
-  for (auto [argument, value] : llvm::zip(arguments, entry.getArguments()))
-    *argument.first = value;
-}
-
-FlatSymbolRefAttr Graph::finish(ValueRange results) {
+void Graph::finish(ValueRange results, ArrayRef<Port> outputs,
+                   Attribute model) {
   finishFunction(entry, results);
   setInsertionPoint(entry);
-  return SymbolRefAttr::get(entry);
+  EntryOp::create(*this, entry.getName(), ArrayRef(inputs), outputs, model);
 }
 
-func::FuncOp Graph::startFunction(StringRef name, TypeRange inputs) {
+func::FuncOp Graph::startFunction(StringRef name, TypeRange arguments) {
   auto function =
-      func::FuncOp::create(getLoc(), name, getFunctionType(inputs, {}));
+      func::FuncOp::create(getLoc(), name, getFunctionType(arguments, {}));
+  function.setPrivate();
   symbols.insert(function, entry ? entry->getIterator() : Block::iterator());
-  getDialect(function).getPartAttrHelper().setAttr(function, getUnitAttr());
   setInsertionPointToStart(function.addEntryBlock());
   return function;
 }
@@ -74,7 +61,6 @@ Value Graph::call(const std::string &name, Value x,
                   function_ref<Value(Value)> body) {
   InsertPoint caller = saveInsertionPoint();
   func::FuncOp function = startFunction(spelling.apply(name), x.getType());
-  function.setPrivate();
   Block &block = function.front();
   Value result = body(block.getArgument(0));
 
@@ -118,11 +104,19 @@ Value Graph::array(const std::string &tensor, ArrayRef<int64_t> shape,
                    bool isLessOne) {
   auto type = RankedTensorType::get(shape, getF32Type());
   OpBuilder detached(getContext());
-  auto array =
-      ArrayOp::create(detached, getLoc(), spelling.apply(tensor),
-                      type.getNumElements(), isLessOne, /*offset=*/nullptr);
+  auto array = ArrayOp::create(detached, getLoc(), spelling.apply(tensor),
+                               type.getNumElements(), isLessOne,
+                               /*offset=*/nullptr, /*values=*/nullptr);
   symbols.insert(array, getInsertionBlock()->getParentOp()->getIterator());
   return ReadOp::create(*this, type, array.getSymName());
+}
+
+Value Graph::state(const std::string &name, Type type) {
+  OpBuilder detached(getContext());
+  auto state = StateOp::create(detached, getLoc(), spelling.apply(name), type,
+                               /*offset=*/nullptr);
+  symbols.insert(state, getInsertionBlock()->getParentOp()->getIterator());
+  return OpenOp::create(*this, type, state.getSymName());
 }
 
 Value Graph::linear(ParamOp layer, Value x) {
@@ -133,20 +127,24 @@ Value Graph::linear(ParamOp layer, Value x) {
 Value Graph::groupedLinear(const std::string &anyExpert, Value x,
                            Value experts) {
   NameTemplate name = NameTemplate::ofExpert(spelling.apply(anyExpert));
-  ArrayRef<Attribute> found = stacks[{name.prefix, name.suffix}];
-  auto first =
-      symbols.lookup<ParamOp>(cast<FlatSymbolRefAttr>(found.front()).getAttr());
-  return GroupedMatmulOp::create(
-      *this, rowsOf(widthOf(experts) * first.getType().getDimSize(0)), x,
-      experts, getArrayAttr(found));
+  ArrayRef<ParamOp> found = stacks[{name.prefix, name.suffix}];
+  auto weights =
+      llvm::map_to_vector(found, [&](ParamOp stack) { return weight(stack); });
+  auto op = GroupedMatmulOp::create(
+      *this,
+      rowsOf(widthOf(experts) * ParamOp(found.front()).getType().getDimSize(0)),
+      x, experts, ValueRange(), getArrayAttr({}));
+  for (auto [whole, stack] : llvm::zip(weights, found))
+    op.addStack(whole, stack);
+  return op;
 }
 
 //===----------------------------------------------------------------------===//
 // Row ops
 //===----------------------------------------------------------------------===//
 
-RankedTensorType Graph::rowsOf(int64_t width, Type element) {
-  return RankedTensorType::get({kAny, width}, element ? element : getF32Type());
+RankedTensorType Graph::rowsOf(int64_t count, Type element) {
+  return RankedTensorType::get({kAny, count}, element ? element : getF32Type());
 }
 
 Value Graph::rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
@@ -154,6 +152,8 @@ Value Graph::rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
                       int64_t limit) {
   InsertionGuard guard(*this);
   setInsertionPointToStart(&entry.front());
+  Value coordinates = input(Port::Coordinates);
+  Value extent = stretch ? input(Port::Extent) : nullptr;
   Value result = row<RotationOp>(
       rowsOf(2 * std::ssize(frequencies)), coordinates, extent,
       getDenseF32ArrayAttr(llvm::to_vector_of<float>(frequencies)),
@@ -181,17 +181,29 @@ Value Graph::columns(Value x, int64_t first, int64_t count, int64_t period) {
                         period);
 }
 
-Value Graph::activate(Combiner kind, Value x) {
+Value Graph::activate(Activation kind, Value x) {
   return row<ActivateOp>(x.getType(), kind, x);
 }
 
-Value Graph::combine(Combiner kind, Value x, Value other, double limit) {
-  return row<CombineOp>(x.getType(), kind, x, other,
-                        limit > 0 ? real(limit) : nullptr);
+Value Graph::gate(Activation kind, Value gates, Value values, double limit) {
+  return row<GateOp>(gates.getType(), kind, gates, values,
+                     limit > 0 ? real(limit) : nullptr);
 }
 
-Value Graph::gate(Value x, Value gates) {
+Value Graph::gatePieces(Value x, Value gates) {
   if (widthOf(gates) != widthOf(x))
     gates = row<RepeatOp>(x.getType(), gates);
-  return combine(Combiner::Sigmoid, gates, x);
+  return gate(Activation::Sigmoid, gates, x);
+}
+
+Value Graph::attend(Value queries, Value keys, Value values, int64_t headSize,
+                    const std::string &name, std::optional<int64_t> window) {
+  auto type =
+      getType<CacheType>(widthOf(keys) / headSize, headSize, name.empty());
+  Value earlier = name.empty() ? nullptr : state(name, type);
+  Value batch = name.empty() ? nullptr : input(Port::Batch);
+  Value cache = WriteCacheOp::create(*this, type, keys, values, earlier, batch);
+  return AttentionOp::create(*this, queries, cache, batch,
+                             window ? getI32IntegerAttr(int32_t(*window))
+                                    : nullptr);
 }

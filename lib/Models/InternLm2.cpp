@@ -5,7 +5,8 @@
 using namespace qfuse;
 using mlir::Value;
 
-/// For each head of keys, `wqkv` has its queries, then it, then its values.
+/// For each key head, `wqkv` holds its query heads, then the key head, then the
+/// value head.
 static Step addAttention(Decoder &decoder, const std::string &prefix,
                          Decoder::Heads heads, bool bias) {
   int64_t size = heads.size, queries = heads.queries / heads.keyValues * size,
@@ -22,7 +23,7 @@ static Step addAttention(Decoder &decoder, const std::string &prefix,
   };
 }
 
-std::vector<ModelPart> qfuse::declareInternLm2(Keys config, const Storage &) {
+std::vector<Submodel> qfuse::declareInternLm2(Keys config, const Storage &) {
   Decoder decoder(config, /*defaultMaxPositions=*/2048);
   Decoder::Heads heads = decoder.readHeads();
   int64_t width = config.dimension("intermediate_size");

@@ -5,13 +5,13 @@
 using namespace qfuse;
 using mlir::Value;
 
-/// The projector makes one token of so many patches each way.
+/// The projector merges kMerge x kMerge patches into one token.
 static constexpr int64_t kMerge = 2;
 
 static Step addInternBlock(Tower &tower, const std::string &block) {
   Keys config = tower.config;
   int64_t hidden = tower.hidden;
-  PartBuilder::Epsilon epsilon = {"layer_norm_eps", 1e-6};
+  SubmodelBuilder::Epsilon epsilon = {"layer_norm_eps", 1e-6};
   bool isRms = config.refuseOtherThan("norm_type",
                                       {"layer_norm", "rms_norm"}) == "rms_norm";
   auto addNorm = [&](const std::string &name) {
@@ -33,7 +33,7 @@ static Step addInternBlock(Tower &tower, const std::string &block) {
   return [=](Graph &graph, Value x) {
     auto addScaled = [&](Value input, Value change, const char *scales) {
       Value gains = graph.array(block + scales, hidden);
-      return graph.add(graph.combine(Combiner::Multiply, change, gains), input);
+      return graph.add(graph.gate(Activation::Identity, change, gains), input);
     };
     return graph.call(block + "forward", x, [&](Value input) {
       input = addScaled(input, attention(graph, first(graph, input)), "ls1");
@@ -42,7 +42,7 @@ static Step addInternBlock(Tower &tower, const std::string &block) {
   };
 }
 
-/// Returns how many of the tower's `blocks` the projector follows.
+/// Returns how many of the tower's `blocks` run before the projector.
 static int64_t readProjection(Keys &outer, int64_t blocks, int64_t imageSize) {
   if (outer.real("downsample_ratio", 1.0 / kMerge) != 1.0 / kMerge)
     outer.reject("downsample_ratio", "must be 0.5");
@@ -56,7 +56,7 @@ static int64_t readProjection(Keys &outer, int64_t blocks, int64_t imageSize) {
   return state < 0 ? state + blocks + 1 : state;
 }
 
-static ModelPart declareInternTower(Keys outer, int64_t textHidden) {
+static Submodel declareInternTower(Keys outer, int64_t textHidden) {
   Keys config = outer.object("vision_config");
   Tower tower(config, {{"", ""}});
   int64_t hidden = tower.hidden, merged = kMerge * kMerge * hidden;
@@ -71,56 +71,58 @@ static ModelPart declareInternTower(Keys outer, int64_t textHidden) {
         tower, formatv("vision_model.encoder.layers.{0}.", index)));
   Step norm = tower.layerNorm("mlp1.0", merged, {"", 1e-5});
   Step projector = tower.addMlp({"mlp1.1", "mlp1.3"}, merged, textHidden,
-                                textHidden, [] { return Combiner::GeluErf; });
+                                textHidden, [] { return Activation::GeluErf; });
 
-  tower.part.forward.build = [=, patchSize = tower.patchSize](
-                                 Graph &graph,
-                                 const ForwardPass::Setting &setting) mutable {
-    config.oneOf("num_channels", {3}, 3);
-    config.refuse("use_moe", "experts in a vision tower");
-    config.provenance({"capacity_factor", "eval_capacity_factor",
-                       "laux_allreduce", "moe_coeff_ratio",
-                       "moe_intermediate_size", "moe_output_scale",
-                       "noisy_gate_policy", "num_experts", "num_routed_experts",
-                       "num_shared_experts", "shared_expert_intermediate_size",
-                       "use_residual", "use_rts", "use_weighted_residual"});
-    int64_t imageSize = config.integer("image_size", patchSize, 1 << 15, 224);
-    if (imageSize % (kMerge * patchSize) != 0)
-      config.reject("image_size", "must be an even number of patches");
-    int64_t side = imageSize / patchSize;
+  tower.submodel.forward.build =
+      [=, patchSize = tower.patchSize](
+          Graph &graph, const ForwardPass::Setting &setting) mutable {
+        config.oneOf("num_channels", {3}, 3);
+        config.refuse("use_moe", "experts in a vision tower");
+        config.provenance(
+            {"capacity_factor", "eval_capacity_factor", "laux_allreduce",
+             "moe_coeff_ratio", "moe_intermediate_size", "moe_output_scale",
+             "noisy_gate_policy", "num_experts", "num_routed_experts",
+             "num_shared_experts", "shared_expert_intermediate_size",
+             "use_residual", "use_rts", "use_weighted_residual"});
+        int64_t imageSize =
+            config.integer("image_size", patchSize, 1 << 15, 224);
+        if (imageSize % (kMerge * patchSize) != 0)
+          config.reject("image_size", "must be an even number of patches");
+        int64_t side = imageSize / patchSize;
 
-    graph.startTower();
-    Value x = patches(graph, graph.pixels);
-    x = EmbedOp::create(
-        graph, x.getType(), graph.tokens, x,
-        graph.array(embeddings + "class_embedding", {1, hidden}));
-    Value table = graph.array(embeddings + "position_embedding",
-                              {side * side + 1, hidden});
-    x = addPositions(graph, x, table, side, /*hasClassToken=*/true);
-    for (const Step &block : ArrayRef(blocks).take_front(
-             readProjection(outer, std::ssize(blocks), imageSize)))
-      x = block(graph, x);
-    x = projector(graph,
-                  norm(graph, MergeOp::create(graph, graph.rowsOf(merged), x)));
-    TowerOp::create(graph, graph.finish(x), patchSize, kMerge, imageSize,
-                    /*class_token=*/true, widthOf(x), /*deepstack=*/0,
-                    /*digest=*/nullptr, /*entries=*/nullptr);
-    checkUnreadKeys(config, setting.source, setting.log);
-  };
-  return tower.part;
+        graph.start("tower");
+        Value x = patches(graph, graph.input(Port::Pixels));
+        x = EmbedOp::create(
+            graph, x.getType(), graph.input(Port::Tokens), x,
+            graph.array(embeddings + "class_embedding", {1, hidden}));
+        Value table = graph.array(embeddings + "position_embedding",
+                                  {side * side + 1, hidden});
+        x = addPositions(graph, x, table, side, /*hasClassToken=*/true);
+        for (const Step &block : ArrayRef(blocks).take_front(
+                 readProjection(outer, std::ssize(blocks), imageSize)))
+          x = block(graph, x);
+        x = projector(graph, norm(graph, MergeOp::create(
+                                             graph, graph.rowsOf(merged), x)));
+        graph.finish(
+            x, Port::Embeddings,
+            graph.getAttr<TowerAttr>(patchSize, kMerge, widthOf(x), imageSize,
+                                     /*classToken=*/true, /*deepstack=*/0));
+        checkUnreadKeys(config, setting.source, setting.log);
+      };
+  return tower.submodel;
 }
 
-std::vector<ModelPart> qfuse::declareInternVl(Keys config,
-                                              const Storage &storage) {
+std::vector<Submodel> qfuse::declareInternVl(Keys config,
+                                             const Storage &storage) {
   Keys text = config.object(
       config.has("text_config") && !config.has("llm_config") ? "text_config"
                                                              : "llm_config");
   std::string type = text.refuseOtherThan(
       "model_type", {"internlm2", "llama", "qwen2", "qwen3"});
-  std::vector<ModelPart> parts =
+  std::vector<Submodel> submodels =
       (type == "internlm2" ? declareInternLm2 : declareLlama)(text, storage);
-  parts.front().spellings = {{"", "language_model."}, {"", ""}};
-  checkOuterKeys(parts.front(), config, text);
+  submodels.front().spellings = {{"", "language_model."}, {"", ""}};
+  checkOuterKeys(submodels.front(), config, text);
   // The tower reads these, or they are for preparing images and prompts.
   config.provenance({"downsample_ratio", "force_image_size", "ps_version",
                      "select_layer", "dynamic_image_size", "max_dynamic_patch",
@@ -133,6 +135,7 @@ std::vector<ModelPart> qfuse::declareInternVl(Keys config,
       config.refuse(key, "adapters that are not merged");
   }
   if (config.has("vision_config"))
-    parts.push_back(declareInternTower(config, text.dimension("hidden_size")));
-  return parts;
+    submodels.push_back(
+        declareInternTower(config, text.dimension("hidden_size")));
+  return submodels;
 }

@@ -60,7 +60,7 @@ void qfuse::addLlamaBlocks(Decoder &decoder, StringRef type,
   });
 }
 
-std::vector<ModelPart> qfuse::declareLlama(Keys config, const Storage &) {
+std::vector<Submodel> qfuse::declareLlama(Keys config, const Storage &) {
   std::string type = config.string("model_type");
   Decoder decoder(config, type == "llama"     ? 2048
                           : type == "mistral" ? 131072

@@ -1,6 +1,7 @@
 //===- Qwen35.cpp - Qwen3.5, dense or with experts ------------------------===//
 //
-// Most blocks mix tokens with a gated delta net; every few use gated attention.
+// Most decoder blocks mix tokens with a gated delta net; every few use gated
+// attention.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,6 +10,16 @@
 
 using namespace qfuse;
 using mlir::Value;
+
+/// How much of a head's state outlasts a token. A share under e^-60 is 0, so
+/// that the state's floats stay normal.
+static Value buildDecays(Graph &graph, Value steps, Value logRates) {
+  return graph.map({steps, logRates}, [](ArrayRef<Scalar> x) {
+    Scalar softplus = max(x[0], 0) + log(exp(-abs(x[0])) + 1);
+    Scalar time = exp(min(x[1], 60)) * softplus;
+    return select(60 < time, 0, exp(-time));
+  });
+}
 
 static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
   Keys config = decoder.config;
@@ -29,29 +40,35 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
   Step b = decoder.linear(prefix + "in_proj_b", heads, decoder.hidden);
   Step output = decoder.linear(prefix + "out_proj", decoder.hidden, values);
   Step norm = decoder.rmsNorm(prefix + "norm", valueSize, decoder.epsilon);
-  decoder.part.other(prefix, {"conv1d"});
+  decoder.submodel.other(prefix, {"conv1d"});
   decoder.reserve({"output_gate_type", "linear_conv_kernel_dim"});
 
   return [=](Graph &graph, Value x) mutable {
     config.refuseOtherThan("output_gate_type", {"swish", "silu"});
     int64_t taps = config.integer("linear_conv_kernel_dim", 1, kMaxTaps, 4);
-    x = graph.row<MaskOp>(x.getType(), x, graph.visible);
+    x = graph.row<MaskOp>(x.getType(), x, graph.input(Port::Unmasked));
     Value mixed = qkv(graph, x), gates = z(graph, x), steps = a(graph, x);
-    Value rates = graph.activate(Combiner::Sigmoid, b(graph, x));
+    Value rates = graph.activate(Activation::Sigmoid, b(graph, x));
 
+    int64_t width = widthOf(mixed);
+    Value kernel = graph.array(prefix + "conv1d.weight", {width, taps});
     mixed = ConvolveOp::create(
-        graph, mixed,
-        graph.array(prefix + "conv1d.weight", {widthOf(mixed), taps}));
+        graph, mixed, kernel,
+        graph.state(prefix + "inputs",
+                    graph.getType<RecurrentType>(width * (taps - 1))));
     mixed = graph.activate(readActivation(config), mixed);
     steps = graph.add(steps, graph.array(prefix + "dt_bias", heads));
-    Value decays = graph.row<DecayOp>(steps.getType(), steps,
-                                      graph.array(prefix + "A_log", heads));
+    Value decays =
+        buildDecays(graph, steps, graph.array(prefix + "A_log", heads));
     Value q = graph.columns(mixed, 0, keys),
           k = graph.columns(mixed, keys, keys);
-    Value y =
-        DeltaRuleOp::create(graph, q, k, graph.columns(mixed, 2 * keys, values),
-                            decays, rates, keySize);
-    return output(graph, graph.combine(Combiner::Silu, gates, norm(graph, y)));
+    Value v = graph.columns(mixed, 2 * keys, values);
+    Value y = DeltaRuleOp::create(
+        graph, q, k, v, decays, rates,
+        graph.state(prefix + "matrices",
+                    graph.getType<RecurrentType>(values * keySize)),
+        keySize);
+    return output(graph, graph.gate(Activation::Silu, gates, norm(graph, y)));
   };
 }
 
@@ -65,7 +82,7 @@ static Step addMixture(Decoder &decoder, const std::string &prefix,
   Step gate = decoder.linear(prefix + "shared_expert_gate", 1, decoder.hidden);
   return [=](Graph &graph, Value x) {
     Value gates = gate(graph, x), always = shared(graph, x);
-    always = graph.gate(always, gates);
+    always = graph.gatePieces(always, gates);
     return graph.add(routed(graph, x), always);
   };
 }
@@ -103,7 +120,7 @@ static void declareText(const Storage &storage, bool hasExperts,
   if (config.boolean("attn_output_gate", true))
     attention.gates = Decoder::Attention::PerValue;
   std::vector<std::string> types = readBlockTypes(decoder);
-  decoder.part.spares = {"mtp."};
+  decoder.submodel.spares = {"mtp."};
   config.refuse("mlp_only_layers", "it in this architecture");
   decoder.reserve({"intermediate_size"});
 
@@ -123,8 +140,8 @@ static void declareText(const Storage &storage, bool hasExperts,
   });
 }
 
-std::vector<ModelPart> qfuse::declareQwen35(Keys config,
-                                            const Storage &storage) {
+std::vector<Submodel> qfuse::declareQwen35(Keys config,
+                                           const Storage &storage) {
   bool hasExperts = StringRef(config.string("model_type")).contains("moe");
   return declareQwenMultimodal(
       config, 32768, [&](Decoder &decoder, bool isTied) {

@@ -4,8 +4,8 @@
 
 using namespace qfuse;
 
-std::vector<ModelPart> qfuse::declareQwen3Moe(Keys config,
-                                              const Storage &storage) {
+std::vector<Submodel> qfuse::declareQwen3Moe(Keys config,
+                                             const Storage &storage) {
   Decoder decoder(config, /*defaultMaxPositions=*/32768);
   int64_t interval = config.integer("decoder_sparse_step", 1, kMaxRepeats, 1);
   std::vector<int64_t> dense =

@@ -1,7 +1,8 @@
 //===- Qwen3Vl.cpp - Qwen3-VL, and the tower that Qwen3.5 shares ----------===//
 //
 // Beside its last block, the tower is tapped after a few earlier ones. The
-// language model adds those "deepstack" embeddings after its first blocks.
+// language model adds those "deepstack" embeddings after its first decoder
+// blocks.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,7 +11,7 @@
 using namespace qfuse;
 using mlir::Value;
 
-static constexpr PartBuilder::Epsilon kEpsilon = {"", 1e-6};
+static constexpr SubmodelBuilder::Epsilon kEpsilon = {"", 1e-6};
 
 /// Half of the frequencies turn by a patch's row, and half by its column.
 static Value buildGridRotation(Keys config, Graph &graph, int64_t headSize) {
@@ -25,14 +26,15 @@ static Value buildGridRotation(Keys config, Graph &graph, int64_t headSize) {
                         axes);
 }
 
-/// The last one has its norm over each patch, and the others over each token.
+/// The last merger normalizes each patch, and the deepstack ones each merged
+/// token.
 static Step addMerger(Tower &tower, const std::string &name, int64_t merged,
                       bool isLast) {
   Step norm =
       tower.layerNorm(name + ".norm", isLast ? tower.hidden : merged, kEpsilon);
   Step mlp = tower.addMlp({name + ".linear_fc1", name + ".linear_fc2"}, merged,
                           merged, tower.config.dimension("out_hidden_size"),
-                          [] { return Combiner::GeluErf; });
+                          [] { return Activation::GeluErf; });
   return [=](Graph &graph, Value x) {
     return graph.call(
         name + ".mlp", MergeOp::create(graph, graph.rowsOf(merged), x),
@@ -60,7 +62,7 @@ static Step addBlock(Tower &tower, const std::string &block) {
   };
 }
 
-static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
+static Submodel declareTower(Keys config, const std::vector<int64_t> &taps) {
   Tower tower(config, {{"", "model.visual."},
                        {"", "visual."},
                        {"", "vision_tower."},
@@ -70,7 +72,7 @@ static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
       "patch_embed.proj", config.integer("patch_size", 1, kMaxRepeats, 16),
       config.integer("temporal_patch_size", 1, kMaxTaps, 2));
   int64_t positions = config.dimension("num_position_embeddings");
-  tower.part.layers.push_back(
+  tower.submodel.layers.push_back(
       {"pos_embed", LayerKind::Embedding, positions, tower.hidden});
   std::vector<Step> blocks, mergers;
   for (int64_t index : llvm::seq(config.integer("depth", 1, kMaxRepeats)))
@@ -83,12 +85,12 @@ static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
         addMerger(tower, formatv("deepstack_merger_list.{0}", tap), merged,
                   /*isLast=*/false));
 
-  tower.part.forward.build = [=, patchSize = tower.patchSize](
-                                 Graph &graph,
-                                 const ForwardPass::Setting &setting) mutable {
+  tower.submodel.forward
+      .build = [=, patchSize = tower.patchSize](
+                   Graph &graph, const ForwardPass::Setting &setting) mutable {
     config.oneOf("in_channels", {3}, 3);
-    graph.startTower();
-    Value x = patches(graph, graph.pixels);
+    graph.start("tower");
+    Value x = patches(graph, graph.input(Port::Pixels));
     x = addPositions(graph, x, graph.weight(graph.findLayer({"pos_embed"})),
                      int64_t(std::sqrt(positions)), /*hasClassToken=*/false);
     SmallVector<Value> results(1);
@@ -100,16 +102,18 @@ static ModelPart declareTower(Keys config, const std::vector<int64_t> &taps) {
     if (results.size() != 1 + taps.size())
       config.reject("deepstack_visual_indexes", "must name distinct blocks");
     results.front() = last(graph, x);
-    TowerOp::create(
-        graph, graph.finish(results), patchSize, side, /*image_size=*/0,
-        /*class_token=*/false, widthOf(results.front()), taps.size(),
-        /*digest=*/nullptr, /*entries=*/nullptr);
+    SmallVector<Port> ports(results.size(), Port::Deepstack);
+    ports.front() = Port::Embeddings;
+    graph.finish(results, ports,
+                 graph.getAttr<TowerAttr>(
+                     patchSize, side, widthOf(results.front()),
+                     /*imageSize=*/0, /*classToken=*/false, std::ssize(taps)));
     checkUnreadKeys(config, setting.source, setting.log);
   };
-  return tower.part;
+  return tower.submodel;
 }
 
-std::vector<ModelPart>
+std::vector<Submodel>
 qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
                              function_ref<void(Decoder &, bool)> declareText) {
   bool isNested = config.has("text_config");
@@ -127,18 +131,18 @@ qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
                                       decoder.config.boolean(
                                           "tie_word_embeddings", false)));
 
-  std::vector<ModelPart> parts = {decoder.finish()};
+  std::vector<Submodel> submodels = {decoder.finish()};
   if (isNested) {
     // The default becomes "model.language_model.".
-    std::ranges::reverse(parts.front().spellings);
-    checkOuterKeys(parts.front(), config, decoder.config);
+    std::ranges::reverse(submodels.front().spellings);
+    checkOuterKeys(submodels.front(), config, decoder.config);
   }
   if (!vision.json().empty())
-    parts.push_back(declareTower(vision, taps));
-  return parts;
+    submodels.push_back(declareTower(vision, taps));
+  return submodels;
 }
 
-std::vector<ModelPart> qfuse::declareQwen3Vl(Keys config, const Storage &) {
+std::vector<Submodel> qfuse::declareQwen3Vl(Keys config, const Storage &) {
   return declareQwenMultimodal(
       std::move(config), 128000, [](Decoder &decoder, bool isTied) {
         decoder.rope = {.defaultTheta = 500000, .sections = {24, 20, 20}};

@@ -25,9 +25,9 @@ const Tensor *Storage::findTensor(StringRef piece) const {
   return nullptr;
 }
 
-bool Storage::hasTensorUnder(const ModelPart &part, StringRef start) const {
+bool Storage::hasTensorUnder(const Submodel &submodel, StringRef start) const {
   return checkpoint &&
-         llvm::any_of(part.spellings, [&](const Spelling &spelling) {
+         llvm::any_of(submodel.spellings, [&](const Spelling &spelling) {
            std::string own = spelling.apply(start);
            auto next = checkpoint->tensors.lower_bound(own);
            return next != checkpoint->tensors.end() &&

@@ -13,8 +13,9 @@ using namespace qfuse;
 
 namespace {
 
-/// RoPE's keys, from the object of the old name and that of the new. People add
-/// the first, as model cards advise, to a config that has the second.
+/// RoPE's keys, from both `rope_scaling` and its successor `rope_parameters`.
+/// People add the first, as model cards advise, to a config that has the
+/// second.
 struct RopeKeys {
   /// The object that has `key`. If both do, they must agree.
   Keys &of(StringRef key) {
@@ -28,7 +29,7 @@ struct RopeKeys {
   double real(StringRef key, std::optional<double> fallback = {}) {
     return of(key).real(key, fallback);
   }
-  /// Empty if neither names one.
+  /// The type of scaling; empty if neither object names one.
   std::string readType();
   void refuseUnread(StringRef type);
 
@@ -80,7 +81,8 @@ void RopeKeys::refuseUnread(StringRef type) {
   }
 }
 
-/// By how many turns a frequency makes over the original context.
+/// Llama 3 slows each frequency according to how many turns it makes over the
+/// original context.
 void Rope::scaleAsLlama3(RopeKeys &keys, double original) {
   double low = keys.real("low_freq_factor"),
          high = keys.real("high_freq_factor");
@@ -152,7 +154,7 @@ static SmallVector<int32_t> readAxes(RopeKeys &keys, ArrayRef<int64_t> defaults,
   });
 }
 
-/// How much of each head turns.
+/// How many of each head's values RoPE rotates.
 static int64_t readTurnedSize(Keys &config, RopeKeys &keys, int64_t headSize,
                               const RopeSetting &setting) {
   StringRef key = "partial_rotary_factor";

@@ -1,9 +1,11 @@
 //===- Step35.cpp - Step-3.5 ----------------------------------------------===//
 //
-// Many settings are lists with an entry for each block. They go on for the
-// prediction layers after the last block, which decoding does not need.
+// Many settings are lists with an entry for each decoder block. They go on for
+// the prediction layers after the last decoder block, which decoding does not
+// need.
+//
 // transformers saves most keys under other names than StepFun's, and RoPE's
-// for each type of block.
+// for each type of decoder block.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,7 +19,8 @@
 using namespace qfuse;
 using mlir::Value;
 
-/// One number for all blocks, or a list of them. Null is 0.
+/// Reads a key that holds one number for all decoder blocks, or a list of them.
+/// Null is 0.
 static double readForBlock(Keys config, StringRef key, int64_t block,
                            double byDefault) {
   const Json *value = config.any(key);
@@ -43,7 +46,7 @@ static Decoder::Heads readHeads(Keys config,
           config.dimension("head_dim", inherited ? inherited->size : 128)};
 }
 
-/// What `per_layer_config` has, by the block.
+/// The entries of `per_layer_config`, by decoder block.
 static std::map<int64_t, Keys> readOverrides(Keys config) {
   std::map<int64_t, Keys> overrides;
   config.forEachEntry("per_layer_config", [&](StringRef name, Keys entry) {
@@ -106,7 +109,8 @@ static std::set<int64_t> readExpertBlocks(Keys &config) {
   return blocks;
 }
 
-/// Keys that every known config has at one value, which is all that we build.
+/// Refuses other values of the keys that every known config has at one value,
+/// since only that one is implemented.
 static void checkConstants(Keys &config) {
   for (StringRef key : {"zero_centered", "use_moe", "use_moe_router_bias"})
     config.restates(key, true, "the Step-3.5 that qfuse supports");
@@ -132,7 +136,8 @@ static void checkConstants(Keys &config) {
 static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
   if (block == 0)
     checkConstants(config);
-  // The references disagree on what a config without the types means.
+  // `layer_types` is required, since the reference implementations disagree on
+  // its default.
   std::vector<std::string> types =
       readLayerTypes(config, blocks, {"full_attention", "sliding_attention"},
                      /*isOpenEnded=*/true);
@@ -148,7 +153,8 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
             .isScaled = llvm::is_contained(scaled, types[block]),
             .layerType = types[block]};
   }
-  // With StepFun's own code, transformers 5 moves the list in with the scaling.
+  // With StepFun's own code, transformers 5 moves `rope_theta` into the object
+  // that holds the scaling.
   Keys owner = config;
   for (Keys inner : {config.object("rope_scaling"), parameters}) {
     if (const Json *list = owner.peek("rope_theta"))
@@ -163,7 +169,7 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
 }
 
 namespace {
-/// The names of a mixture's modules, within its block.
+/// The names of a mixture's modules, within its decoder block.
 struct Names {
   StringRef experts, router, routerBias, shared;
 };
@@ -182,7 +188,7 @@ static Step addMixture(Decoder &decoder, const std::string &block,
                        Decoder::Mlp mlp) {
   Keys config = decoder.config;
   Names names = decoder.hasGainsLessOne ? kStepFun : kMlx;
-  if (storage.hasTensorUnder(decoder.part,
+  if (storage.hasTensorUnder(decoder.submodel,
                              block + kTransformers.routerBias.str()))
     names = kTransformers;
   std::string prefix = block + names.experts.str(),
@@ -202,7 +208,7 @@ static Step addMixture(Decoder &decoder, const std::string &block,
   Step shared = decoder.addMlp(block + names.shared.str(), mlp);
 
   return [=](Graph &graph, Value x) mutable {
-    Value scores = graph.activate(Combiner::Sigmoid, router(graph, x)),
+    Value scores = graph.activate(Activation::Sigmoid, router(graph, x)),
           always = shared(graph, x);
     Value routed = experts.apply(
         graph, x,
@@ -217,11 +223,12 @@ static Step addMixture(Decoder &decoder, const std::string &block,
   };
 }
 
-std::vector<ModelPart> qfuse::declareStep35(Keys config,
-                                            const Storage &storage) {
+std::vector<Submodel> qfuse::declareStep35(Keys config,
+                                           const Storage &storage) {
   Decoder decoder(config, /*defaultMaxPositions=*/262144);
   decoder.epsilon.byDefault = 1e-5;
-  // MLX adds the one as it renames the tensors.
+  // The norms' gains are stored less one, except by MLX, which adds the one and
+  // also renames the router.
   decoder.hasGainsLessOne =
       !storage.expectsMlxNames && !storage.findTensor(".mlp.gate.gate.");
   std::vector<std::string> types = config.strings("layer_types");
@@ -264,23 +271,23 @@ std::vector<ModelPart> qfuse::declareStep35(Keys config,
   });
   for (int64_t index :
        llvm::seq(config.integer("num_nextn_predict_layers", 0, kMaxRepeats, 0)))
-    decoder.part.spares.push_back(
+    decoder.submodel.spares.push_back(
         formatv("model.layers.{0}.", decoder.blocks + index));
   return {decoder.finish()};
 }
 
 /// transformers gives this decoder a head only inside Step-3.7, whose vision
 /// tower has no forward pass here.
-std::vector<ModelPart> qfuse::declareStep37(Keys config,
-                                            const Storage &storage) {
+std::vector<Submodel> qfuse::declareStep37(Keys config,
+                                           const Storage &storage) {
   Keys text = config.object("text_config");
-  std::vector<ModelPart> parts = declareStep35(text, storage);
+  std::vector<Submodel> submodels = declareStep35(text, storage);
   config.provenance(
       {"projector_bias", "understand_projector_stride", "vision_config"});
-  llvm::append_range(parts.front().spares,
+  llvm::append_range(submodels.front().spares,
                      ArrayRef<const char *>{
                          "vision_model.", "model.vision_model.",
                          "vit_large_projector", "model.multi_modal_projector"});
-  checkOuterKeys(parts.front(), config, text);
-  return parts;
+  checkOuterKeys(submodels.front(), config, text);
+  return submodels;
 }

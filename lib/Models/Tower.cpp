@@ -6,21 +6,21 @@ using namespace qfuse;
 using mlir::Value;
 
 Tower::Tower(Keys keys, SmallVector<Spelling> spellings)
-    : PartBuilder{std::move(keys), {"vision tower", std::move(spellings)}},
+    : SubmodelBuilder{std::move(keys), {"vision tower", std::move(spellings)}},
       hidden(config.dimension("hidden_size")) {}
 
 Step Tower::addPatches(const std::string &name, int64_t size,
                        std::optional<int64_t> frames) {
   patchSize = size;
-  part.others.push_back(name);
-  part.forward.patches = name;
-  Shape &shape = part.forward.patchesShape = {hidden, 3, size, size};
+  submodel.others.push_back(name);
+  submodel.forward.patches = name;
+  Shape &shape = submodel.forward.patchesShape = {hidden, 3, size, size};
   if (frames)
     shape.insert(&shape[2], *frames);
   return [name, size, frames = frames.value_or(1)](Graph &graph, Value pixels) {
-    Value patches =
-        graph.row<PatchesOp>(graph.rowsOf(3 * frames * size * size),
-                             graph.coordinates, pixels, size, frames);
+    Value patches = graph.row<PatchesOp>(graph.rowsOf(3 * frames * size * size),
+                                         graph.input(Port::Coordinates), pixels,
+                                         size, frames);
     return graph.linear(graph.findLayer(name), patches);
   };
 }
@@ -49,15 +49,13 @@ Step Tower::addAttention(const std::string &prefix,
     };
     Value queries = take(0, attention.queryNorm, bool(attention.buildRotation));
     Value keys = take(1, attention.keyNorm, bool(attention.buildRotation));
-    return output(graph, AttentionOp::create(
-                             graph, queries, keys, take(2, {}, false),
-                             /*visible=*/nullptr, size, /*window=*/nullptr));
+    return output(graph, graph.attend(queries, keys, take(2, {}, false), size));
   };
 }
 
 Step Tower::addMlp(std::array<std::string, 2> names, int64_t input,
                    int64_t width, int64_t output,
-                   const std::function<Combiner()> &readKind) {
+                   const std::function<Activation()> &readKind) {
   Step first = linear(names[0], width, input, /*bias=*/true);
   Step second = linear(names[1], output, width, /*bias=*/true);
   return [=](Graph &graph, Value x) {
@@ -67,12 +65,14 @@ Step Tower::addMlp(std::array<std::string, 2> names, int64_t input,
 
 Value qfuse::addPositions(Graph &graph, Value x, Value table, int64_t side,
                           bool hasClassToken) {
-  Value corners = graph.row<CornersOp>(graph.rowsOf(4, graph.getI32Type()),
-                                       graph.coordinates, graph.patchRows,
-                                       graph.patchColumns, side, hasClassToken);
-  Value weights =
-      graph.row<NearnessOp>(graph.rowsOf(4), graph.coordinates, graph.patchRows,
-                            graph.patchColumns, side, hasClassToken);
+  Value places = graph.input(Port::Coordinates),
+        rows = graph.input(Port::PatchRows),
+        columns = graph.input(Port::PatchColumns);
+  Value corners =
+      graph.row<CornersOp>(graph.rowsOf(4, graph.getI32Type()), places, rows,
+                           columns, side, hasClassToken);
+  Value weights = graph.row<NearnessOp>(graph.rowsOf(4), places, rows, columns,
+                                        side, hasClassToken);
   Value entries = EmbedOp::create(graph, graph.rowsOf(4 * widthOf(x)), corners,
                                   /*given=*/nullptr, table);
   return graph.add(x, graph.row<MixOp>(x.getType(), entries, weights));

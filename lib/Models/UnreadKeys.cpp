@@ -13,7 +13,7 @@
 
 using namespace qfuse;
 
-/// They concern training, generation, storage or other tools.
+/// Keys that concern training, generation, storage or other tools.
 static constexpr StringLiteral kHarmless =
     R"(^_|_version$|_token_id$|dropout|pdrop|^return_|^task_|^quantiz|^compression_|)"
     R"(^output_(attentions|hidden_states|past|router_logits|scores)$|)"
@@ -35,7 +35,8 @@ static constexpr StringLiteral kMathematical =
     "expert|attention|attn|causal|residual|layer_types|logit|position_emb|"
     "parallel_block|per_layer_config|bidirectional|nope|sink|swiglu_limit";
 
-/// Other keys switch something on, and are harmless when false.
+/// Switches that are on by default, so false changes the model. Any other
+/// switch is harmless when false.
 static constexpr StringLiteral kOnByDefault =
     "(^|_)(rope|rotary|causal|rotary_emb[a-z]*|pos_emb[a-z]*)$|^scale_attn_"
     "weights$";
@@ -47,25 +48,22 @@ static constexpr StringLiteral kIdleAtOne =
     "rope_ratio)$";
 static constexpr StringLiteral kIdleAtZero = "expert|softcap";
 
-/// Text asks for something only under such a name. Elsewhere it is a remark.
+/// Keys whose strings choose a behaviour. Under any other key, a string is a
+/// remark.
 static constexpr StringLiteral kChoice =
     "^[a-z]+$|(type|mode|style|variant|method|fn|func|function|activation)$";
-
-static bool matches(StringRef pattern, StringRef key) {
-  return llvm::expectedToOptional(cantFail(Regex::compile(pattern)).search(key))
-      .value_or(false);
-}
 
 /// Whether the value asks for what a model without that key does.
 static bool isIdle(StringRef key, const Json &value) {
   return value == false || value == "rope" || value == "rotary" ||
-         value.empty() || (value == 1 && matches(kIdleAtOne, key)) ||
-         (value == 0 && matches(kIdleAtZero, key));
+         value.empty() ||
+         (value == 1 && Regex::matchesBuiltIn(kIdleAtOne, key)) ||
+         (value == 0 && Regex::matchesBuiltIn(kIdleAtZero, key));
 }
 
-void qfuse::checkOuterKeys(ModelPart &part, Keys outer, Keys inner) {
-  part.forward.build =
-      [build = std::move(part.forward.build), outer = std::move(outer),
+void qfuse::checkOuterKeys(Submodel &submodel, Keys outer, Keys inner) {
+  submodel.forward.build =
+      [build = std::move(submodel.forward.build), outer = std::move(outer),
        inner = std::move(inner)](Graph &graph,
                                  const ForwardPass::Setting &setting) mutable {
         build(graph, setting);
@@ -82,14 +80,14 @@ void qfuse::checkUnreadKeys(Keys config, StringRef source, Log &log) {
   SmallVector<std::string> unknown;
   for (const std::string &key : config.findUnread()) {
     const Json *value = config.peek(key);
-    if (value && *value == false && matches(kOnByDefault, key))
+    if (value && *value == false && Regex::matchesBuiltIn(kOnByDefault, key))
       config.reject(
           key,
           "is false, and qfuse does not support that in this architecture");
-    if (!value || isIdle(key, *value) || matches(kHarmless, key))
+    if (!value || isIdle(key, *value) || Regex::matchesBuiltIn(kHarmless, key))
       continue;
-    if (matches(kMathematical, key) &&
-        (!value->is_string() || matches(kChoice, key)))
+    if (Regex::matchesBuiltIn(kMathematical, key) &&
+        (!value->is_string() || Regex::matchesBuiltIn(kChoice, key)))
       config.refuse(key, "it in this architecture");
     else
       unknown.push_back("'" + config.pathOf(key) + "'");

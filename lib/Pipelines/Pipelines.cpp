@@ -9,12 +9,14 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Func/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
@@ -50,12 +52,31 @@ static void lowerDevice(OpPassManager &passes) {
       {.allowedDialects = {"arith", "cf", "vector"}}));
 }
 
+/// These find nothing to do a second time. Resolving and fusing start with them
+/// too, since a graph that was written by hand may skip the stages before.
+static void importGraphs(OpPassManager &passes) {
+  passes.addPass(createDeclareEntriesPass());
+  passes.addPass(createConvertQuantToQFusePass());
+}
+
+static void scheduleForward(OpPassManager &passes) {
+  passes.addPass(createMergeBlocksPass());
+  passes.addPass(createGeneralizePass());
+  passes.addPass(createDecomposePass());
+  passes.addPass(createSimplifyFormulasPass());
+  passes.addPass(createFormDispatchesPass());
+  passes.addPass(createPlanBuffersPass());
+  passes.addPass(createDistributePass());
+}
+
 void qfuse::buildStage(OpPassManager &passes, Stage stage,
                        const CodeOptions &options) {
   switch (stage) {
   case Stage::Import:
+    importGraphs(passes);
     break;
   case Stage::Resolve:
+    importGraphs(passes);
     passes.addPass(createFindUnmatchedPass());
     passes.addPass(createResolveSkipsPass());
     passes.addPass(createResolveWidthsPass());
@@ -64,15 +85,12 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createSelectLayersPass());
     passes.addPass(createCheckStoredPass());
     passes.addPass(createInsertCastsPass());
-    passes.addPass(createConvertQuantToQFusePass());
     break;
   case Stage::Fuse:
-    // Again, for a quant graph that was written by hand and so never resolved.
-    passes.addPass(createConvertQuantToQFusePass());
+    importGraphs(passes);
     passes.addPass(createFuseMatmulPass());
     passes.addPass(createDigestForwardPass());
     passes.addPass(createInlineLayersPass());
-    passes.addPass(createFuseEpiloguesPass());
     break;
   case Stage::Legalize:
     passes.addPass(createSetTargetPass({options.target, options.cpu}));
@@ -87,13 +105,13 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     passes.addPass(createAssignLayoutsPass());
     passes.addPass(createMergeKernelsPass());
     passes.addPass(createPlaceWeightsPass());
+    passes.addPass(createPlaceStatesPass());
     break;
   case Stage::Schedule:
     passes.addPass(
         createChooseTilesPass({options.int8Tiles, options.f32Tiles}));
-    passes.addPass(createScheduleForwardPass());
+    scheduleForward(passes);
     passes.addPass(createScheduleKernelsPass());
-    passes.addPass(func::createDuplicateFunctionEliminationPass());
     passes.addPass(createScheduleLaunchesPass());
     break;
   case Stage::Generate:
@@ -145,11 +163,14 @@ void qfuse::registerPassesAndStages() {
                             : std::nullopt,
                     .cpu = options.cpu});
       });
+  PassPipelineRegistration<>(
+      "qfuse-schedule-forward",
+      "The passes of the schedule stage that turn entries into parallel loops",
+      scheduleForward);
   for (auto [stage, summary] :
        {std::pair(Stage::Resolve,
                   "Stage: apply the rules, giving the quant graph"),
-        std::pair(Stage::Fuse,
-                  "Stage: fuse casts, matmuls, biases and epilogues"),
+        std::pair(Stage::Fuse, "Stage: fuse casts, matmuls and biases"),
         std::pair(Stage::Layout,
                   "Stage: complete layouts and merge equal kernels"),
         std::pair(Stage::Schedule, "Stage: choose tiles and parallel loops"),
@@ -163,7 +184,8 @@ void qfuse::registerPassesAndStages() {
 
 void qfuse::registerDialects(DialectRegistry &registry) {
   registry.insert<QFuseDialect, arith::ArithDialect, func::FuncDialect,
-                  linalg::LinalgDialect, LLVM::LLVMDialect,
+                  linalg::LinalgDialect, LLVM::LLVMDialect, math::MathDialect,
+                  affine::AffineDialect, cf::ControlFlowDialect,
                   memref::MemRefDialect, quant::QuantDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect>();
   registry.insert<gpu::GPUDialect, nvgpu::NVGPUDialect, NVVM::NVVMDialect>();

@@ -10,7 +10,7 @@ static constexpr int64_t kLineBytes = 128;
 FragmentLayout::FragmentLayout(const WeightLayout &layout)
     : cut(layout.blocking()), planes(layout.planes),
       paddedGroup(roundUp(cut.group, cut.block)),
-      chunks(ceilDiv(cut.paddedK(cut.block), kFragmentChunkSize)),
+      stepGroups(ceilDiv(cut.paddedK(cut.block), kFragmentStepGroupSize)),
       factorsBytes(layout.sizes().headerBytes),
       factorsOffset(layout.headBytes()) {
   if (layout.scheme.isDense())
@@ -20,8 +20,8 @@ FragmentLayout::FragmentLayout(const WeightLayout &layout)
     loads.push_back(
         {first, int64_t(llvm::bit_floor(std::min<uint64_t>(4, words - first))),
          4 * first * kWarpLanes});
-  int64_t groups = ceilDiv(chunks * kFragmentChunkSize, paddedGroup);
-  chunksOffset = roundUp(factorsOffset + groups * factorsBytes, kLineBytes);
+  int64_t groups = ceilDiv(stepGroups * kFragmentStepGroupSize, paddedGroup);
+  stepGroupsOffset = roundUp(factorsOffset + groups * factorsBytes, kLineBytes);
 }
 
 SmallVector<FragmentLayout::Field, 3>

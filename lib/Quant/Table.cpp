@@ -34,7 +34,8 @@ static constexpr uint32_t kNf4[] = {
     0xBF800000, 0xBF3239B1, 0xBF066B30, 0xBECA32A0, 0xBE91A24D, 0xBE3D353F,
     0xBDBA7871, 0x00000000, 0x3DA2FAFF, 0x3E24CAE3, 0x3E7C04DD, 0x3EAD033A,
     0x3EE1A4B8, 0x3F1007AB, 0x3F3913B3, 0x3F800000};
-/// In twelfths, and then their negatives.
+/// The FP4 values of bitsandbytes, in twelfths. The other eight codes are their
+/// negatives.
 static constexpr float kBnbFp4[] = {0, 0.0625, 8, 12, 4, 6, 2, 3};
 
 std::optional<Table> Table::parse(StringRef name) {

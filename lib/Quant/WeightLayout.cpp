@@ -40,14 +40,14 @@ std::optional<std::string> WeightLayout::findProblem() const {
   if (strip < 4 || strip > kCacheLineBytes || !llvm::isPowerOf2_64(strip))
     return "a strip must be 4, 8, 16, 32 or 64 channels";
   if (fragments && (strip != kMmaChannels || block < kMmaDepth ||
-                    kFragmentChunkSize % block != 0))
+                    kFragmentStepGroupSize % block != 0))
     return "fragments need strips of 16 and blocks of 16, 32 or 64";
   return std::nullopt;
 }
 
 /// The lines that `steps` take in one plane.
 static int64_t planeLines(int64_t width, int64_t steps) {
-  return ceilDiv(steps * width, kChunkSteps);
+  return ceilDiv(steps * width, kStepGroupSteps);
 }
 
 StreamSizes WeightLayout::sizes() const {
@@ -74,9 +74,10 @@ int64_t WeightLayout::stripBytes() const {
 SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,
                                            int64_t lowBit,
                                            int64_t width) const {
-  int64_t chunk = step / kChunkSteps;
-  int64_t chunkSteps = std::min(kChunkSteps, steps - chunk * kChunkSteps);
-  int64_t line = chunk * scheme.bits, planeLow = 0;
+  int64_t stepGroup = step / kStepGroupSteps;
+  int64_t stepsInGroup =
+      std::min(kStepGroupSteps, steps - stepGroup * kStepGroupSteps);
+  int64_t line = stepGroup * scheme.bits, planeLow = 0;
   SmallVector<Field, 3> result;
   for (int64_t plane : planes) {
     int64_t from = std::max(lowBit, planeLow);
@@ -84,9 +85,9 @@ SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,
     int64_t perByte = 8 / plane, slot = step % perByte;
     int64_t shift = slot % 2 * 4 + slot / 2 * plane;
     if (from < to)
-      result.push_back({(line + step % kChunkSteps / perByte) * lineBytes(),
+      result.push_back({(line + step % kStepGroupSteps / perByte) * lineBytes(),
                         shift + from - planeLow, to - from});
-    line += planeLines(plane, chunkSteps);
+    line += planeLines(plane, stepsInGroup);
     planeLow += plane;
   }
   return result;

@@ -76,7 +76,7 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
   backend.pool.moveTo(lock.process);
   if (!backend.weights->check(layer.offset, backend.pool))
     return backend.weights->takeDamage();
-  backend.variant->entries[run.kernel](&backend.pool, &weights, &input, &output,
+  backend.variant->linears[run.kernel](&backend.pool, &weights, &input, &output,
                                        &workspace);
   return QFUSE_OK;
 }
@@ -87,74 +87,35 @@ extern "C" void qfuse_check_weights(Pool *pool, const uint8_t *start) {
     pool->cancellation.hasHappened = true;
 }
 
-namespace {
-/// A pointer as generated code takes it, for one call. That checks no bounds.
-struct View {
-  explicit View(const void *start) : bytes{start, start, 0, {INT64_MAX}, {1}} {}
-  operator Bytes *() { return &bytes; }
-  Bytes bytes;
-};
-} // namespace
+qfuse_status runEntry(Backend &backend, const EntryCall &call,
+                      Bindings &bindings) {
+  const EntryCode &code = backend.variant->entries[call.entry];
+  int64_t chunks = call.rows > 0 ? (call.rows - 1) / kChunkRows + 1 : 1,
+          size = 0;
+  bool overflows = __builtin_mul_overflow(chunks, code.workspaceBytes, &size);
+  Pages extra;
+  if (overflows || size > backend.variant->workspaceBytes) {
+    extra = overflows ? Pages() : allocatePages(size);
+    if (!extra.data)
+      return fail(QFUSE_NO_RESOURCES, call.caller, ": no memory for ",
+                  Number(chunks).text(), " times ",
+                  Number(code.workspaceBytes).text(), " bytes of workspace");
+  }
+  bindings[kWeights] = {backend.weights->data};
+  bindings[kWorkspace] = {extra.data ? extra.data
+                                     : backend.memory.data + kPageBytes};
 
-/// Calls `run` in this thread's turn.
-template <typename Run>
-static qfuse_status runCancellable(Backend &backend, const char *function,
-                                   Pool::Cancellation cancellation, Run run) {
   Lock lock(backend.turn);
   backend.pool.moveTo(lock.process);
-  backend.pool.cancellation = cancellation;
-  run();
+  backend.pool.cancellation = {call.cancel, call.cancelContext};
+  code.function(&backend.pool, &bindings);
   bool isCancelled = backend.pool.cancellation.hasHappened;
   backend.pool.cancellation = {};
+  releasePages(extra);
   if (qfuse_status status = backend.weights->takeDamage())
     return status;
-  return isCancelled ? fail(QFUSE_CANCELLED, function, " was cancelled")
+  return isCancelled ? fail(QFUSE_CANCELLED, call.caller, " was cancelled")
                      : QFUSE_OK;
-}
-
-qfuse_status runForward(Backend &backend, const Chunk &chunk) {
-  int64_t rows = chunk.rows;
-  auto run = [&] {
-    backend.variant->forward(
-        &backend.pool, View(backend.weights->data), View(chunk.cache),
-        View(chunk.state), View(backend.memory.data + kPageBytes),
-        View(chunk.tokens), rows, View(chunk.embeddings), rows,
-        View(chunk.coordinates), rows, View(chunk.visible), chunk.slots,
-        chunk.extent, chunk.logitRows, View(chunk.deepstack), rows,
-        View(chunk.hasDeepstack), rows, View(chunk.logits), View(chunk.hidden),
-        chunk.hiddenStride);
-  };
-  return runCancellable(backend, "qfuse_eval",
-                        {chunk.cancel, chunk.cancelContext}, run);
-}
-
-qfuse_status runTower(Backend &backend, const qfuse_image &image,
-                      const Patches &patches) {
-  const TowerTables &tables = *qfuse_tables.tower;
-  int64_t size = (patches.rows + kChunkRows - 1) / kChunkRows *
-                 backend.variant->towerWorkspaceBytes;
-  Pages workspace = allocatePages(size);
-  if (!workspace.data)
-    return fail(QFUSE_NO_RESOURCES, "no memory for the ", Number(size).text(),
-                " bytes that this image takes");
-  MemRef<const float, 3> pixels = {image.pixels,
-                                   image.pixels,
-                                   0,
-                                   {image.height, image.width, 3},
-                                   {3 * image.width, 3, 1}};
-  auto run = [&] {
-    backend.variant->tower(
-        &backend.pool, View(backend.weights->data), View(nullptr),
-        View(nullptr), View(workspace.data), View(patches.tokens), patches.rows,
-        View(patches.coordinates), patches.rows, &pixels,
-        image.height / tables.patchSize, image.width / tables.patchSize,
-        View(image.embeddings), View(image.deepstack),
-        image.deepstack ? 4 * tables.embeddingSize : 0);
-  };
-  qfuse_status status = runCancellable(
-      backend, "qfuse_encode_image", {image.cancel, image.cancel_context}, run);
-  releasePages(workspace);
-  return status;
 }
 
 qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &,

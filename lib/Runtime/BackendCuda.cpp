@@ -12,7 +12,8 @@
 
 namespace qfuse::runtime {
 
-/// For a call with host pointers; it holds a row of the largest layer.
+/// Staging memory for calls with host pointers. It holds a row of the largest
+/// layer.
 static constexpr int64_t kInputBytes = 32 << 20, kOutputBytes = 64 << 20;
 
 /// Lives at the start of its own pages; `functions` follows it.
@@ -27,7 +28,8 @@ struct Backend {
   void **functions;
   uint64_t weights;
 
-  /// Guards the rest, which the first call with host pointers allocates.
+  /// Guards the fields below, which the first call with host pointers
+  /// allocates.
   Signal turn;
   Pages halves;
   uint64_t staging;
@@ -107,7 +109,8 @@ static qfuse_status uploadWeights(Backend &backend, const uint8_t *weights) {
                     "cannot put the weights on the GPU");
 }
 
-/// A GPU reads all the weights when it opens them.
+/// Checks every region now, since a GPU copies all the weights when it opens
+/// them.
 static qfuse_status checkWeights(Weights &weights, qfuse_options options) {
   Pool pool;
   bool hasPool = pool.start(options, /*scratchBytes=*/0);
@@ -243,15 +246,11 @@ qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
   });
 }
 
-qfuse_status runForward(Backend &, const Chunk &) {
+qfuse_status runEntry(Backend &, const EntryCall &, Bindings &) {
   return fail(QFUSE_NO_FORWARD_PASS, "a GPU's object has just layers");
 }
 
-qfuse_status runTower(Backend &backend, const qfuse_image &, const Patches &) {
-  return runForward(backend, {});
-}
-
-/// Takes rows that fit the staging memory.
+/// Runs a call with host pointers, whose rows must fit the staging memory.
 static qfuse_status runStaged(Backend &backend, const LayerIndex::Layer &layer,
                               const float *x, int64_t rows, float *y) {
   const CudaDriver &cuda = backend.cuda;

@@ -8,7 +8,7 @@ find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 function(qfuse_runtime triple backend)
   cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
   set(name ${triple}-${backend})
-  foreach(source Context Dispatch Image LayerIndex Model Pool Weights ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
+  foreach(source Context Graphs Image LayerIndex Model Pool Thunks Weights ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
     cmake_path(GET source FILENAME stem)
     set(part ${name}-${stem}.bc)
     add_custom_command(OUTPUT ${part}

@@ -12,8 +12,9 @@
 
 using namespace qfuse::runtime;
 
-static constexpr int64_t kMaxTokens = 1 << 24, kPageBytes = 4096;
-/// Positions go on from there, and must not overflow.
+static constexpr int64_t kMaxTokens = 1 << 24, kSystemPageBytes = 4096;
+/// Later positions count up from a coordinate, so this leaves them room in an
+/// int32.
 static constexpr int32_t kMaxCoordinate = 1 << 30;
 
 namespace {
@@ -26,45 +27,49 @@ struct Context : qfuse_context {
   /// For each slot, the default position of the next.
   int32_t *following;
   uint8_t *visible, *state, *savedState, *cache;
+  /// A row of zeros, which stands for every row of an input that a batch lacks.
+  const float *zeros;
   bool isSpoiled;
 };
 
 } // namespace
 
-/// Of `following` and `visible`.
+/// What one slot takes in `following` and `visible` together.
 static constexpr int64_t kSlotBytes = 5;
 
-static const ForwardTables &getTables() { return *qfuse_tables.forward; }
+static const LanguageTables &getTables() { return *qfuse_tables.language; }
 
-static int64_t countBlocks(int64_t tokens) {
-  return (tokens + kCacheBlockTokens - 1) / kCacheBlockTokens;
+static int64_t countPages(int64_t tokens) {
+  return (tokens + kPageTokens - 1) / kPageTokens;
 }
 
-static qfuse_status requireForward() {
-  if (qfuse_tables.forward)
+static qfuse_status requireLanguage() {
+  if (qfuse_tables.language)
     return QFUSE_OK;
-  return fail(QFUSE_NO_FORWARD_PASS,
-              qfuse_tables.tower
-                  ? "this object has a vision tower, and no language model"
-                  : "this object has just layers, for qfuse_linear, and no "
-                    "forward pass");
+  return fail(
+      QFUSE_NO_FORWARD_PASS,
+      qfuse_tables.tower
+          ? "this object has a vision tower, and no language model"
+      : qfuse_tables.graphCount
+          ? "this object has graphs, for qfuse_run, and no language model"
+          : "this object has just layers, for qfuse_linear, and no "
+            "forward pass");
 }
 
 qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
                                            qfuse_model_info *info) {
-  if (qfuse_status status = requireForward())
+  if (qfuse_status status = requireLanguage())
     return status;
   if (info->size < sizeof(*info))
     return fail(QFUSE_INVALID_ARGUMENT,
                 "set the model info's size to sizeof(qfuse_model_info)");
-  const ForwardTables &tables = getTables();
+  const LanguageTables &tables = getTables();
   *info = {.size = info->size,
            .has_logits = int32_t(tables.hasLogits),
            .vocabulary_size = tables.vocabulary,
            .hidden_size = tables.hiddenSize,
            .max_positions = tables.maxPositions,
-           .bytes_per_token =
-               tables.cacheBlockBytes / kCacheBlockTokens + kSlotBytes,
+           .bytes_per_token = tables.pageBytes / kPageTokens + kSlotBytes,
            .hidden_states = tables.hidden,
            .hidden_state_count = tables.hiddenCount,
            .stop_tokens = tables.stopTokens,
@@ -78,16 +83,17 @@ qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
 qfuse_status qfuse::runtime::createContext(qfuse_model *model,
                                            int64_t maxTokens,
                                            qfuse_context **result) {
-  if (qfuse_status status = requireForward())
+  if (qfuse_status status = requireLanguage())
     return status;
   if (maxTokens < 1 || maxTokens > kMaxTokens)
     return fail(QFUSE_INVALID_ARGUMENT, "max_tokens must be from 1 to ",
                 Number(kMaxTokens).text());
-  int64_t blocks = countBlocks(maxTokens), slots = blocks * kCacheBlockTokens;
-  int64_t head = int64_t(sizeof(Context)) + slots * kSlotBytes;
-  head += -head & (kPageBytes - 1);
+  int64_t pages = countPages(maxTokens), slots = pages * kPageTokens;
+  int64_t head = int64_t(sizeof(Context)) + slots * kSlotBytes +
+                 4 * (getTables().deepstack + 1) * getTables().hiddenSize;
+  head += -head & (kSystemPageBytes - 1);
   int64_t stateBytes = getTables().stateBytes;
-  int64_t size = head + 2 * stateBytes + blocks * getTables().cacheBlockBytes;
+  int64_t size = head + 2 * stateBytes + pages * getTables().pageBytes;
   Pages memory = allocatePages(size);
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "no memory for a context of ",
@@ -97,6 +103,7 @@ qfuse_status qfuse::runtime::createContext(qfuse_model *model,
       {model->functions}, memory, static_cast<Model *>(model), maxTokens};
   context->following = reinterpret_cast<int32_t *>(context + 1);
   context->visible = reinterpret_cast<uint8_t *>(context->following + slots);
+  context->zeros = reinterpret_cast<float *>(context->visible + slots);
   context->state = memory.data + head;
   context->savedState = context->state + stateBytes;
   context->cache = context->savedState + stateBytes;
@@ -120,7 +127,7 @@ static qfuse_status checkRoom(const Context &context, int64_t used,
 
 static qfuse_status checkBatch(const Context &context,
                                const qfuse_batch &batch) {
-  const ForwardTables &tables = getTables();
+  const LanguageTables &tables = getTables();
   const char *problem = nullptr;
   if (context.isSpoiled)
     problem =
@@ -200,49 +207,54 @@ static int64_t placeTokens(Context &context, const qfuse_batch &batch) {
 /// Runs the batch's tokens from `first` on, as many as one chunk holds.
 static qfuse_status runChunk(Context &context, const qfuse_batch &batch,
                              int64_t first, int64_t extent) {
-  const ForwardTables &tables = getTables();
+  const LanguageTables &tables = getTables();
   int64_t left = batch.count - first, slot = context.length + first;
+  int64_t rows = left < kChunkRows ? left : kChunkRows;
   int32_t tokens[kChunkRows], coordinates[3 * kChunkRows];
   uint8_t hasDeepstack[kChunkRows];
-  Chunk chunk = {.rows = left < kChunkRows ? left : kChunkRows,
-                 .tokens = tokens,
-                 .coordinates = coordinates,
-                 .visible = context.visible,
-                 .hasDeepstack = hasDeepstack,
-                 .cache = context.cache,
-                 .state = context.state,
-                 .extent = extent,
-                 .cancel = batch.cancel,
-                 .cancelContext = batch.cancel_context};
-  chunk.slots = slot + chunk.rows;
-  for (int64_t row = 0; row < chunk.rows; ++row) {
+  for (int64_t row = 0; row < rows; ++row) {
     tokens[row] = batch.tokens ? batch.tokens[first + row] : -1;
     hasDeepstack[row] = batch.deepstack && tokens[row] < 0;
     for (int axis = 0; axis < 3; ++axis)
       coordinates[3 * row + axis] =
           getCoordinate(context, batch, first + row, axis);
   }
-  if (batch.deepstack)
-    chunk.deepstack =
-        batch.deepstack + first * tables.deepstack * tables.hiddenSize;
-  if (batch.embeddings)
-    chunk.embeddings = batch.embeddings + first * tables.hiddenSize;
-  if (batch.logits && (batch.all_logits || chunk.rows == left)) {
-    chunk.logitRows = batch.all_logits ? chunk.rows : 1;
-    chunk.logits =
-        batch.logits + (batch.all_logits ? first * tables.vocabulary : 0);
+  int64_t width = tables.hiddenSize, wanted = 0;
+  float *logits = nullptr,
+        *hidden = batch.hidden ? batch.hidden + first * width : nullptr;
+  if (batch.logits && (batch.all_logits || rows == left)) {
+    wanted = batch.all_logits ? rows : 1;
+    logits = batch.logits + (batch.all_logits ? first * tables.vocabulary : 0);
   }
-  if (batch.hidden) {
-    chunk.hidden = batch.hidden + first * tables.hiddenSize;
-    chunk.hiddenStride = 4 * batch.count * tables.hiddenSize;
-  }
-  if (qfuse_status status = runForward(*context.model->backend, chunk))
+  auto bindFloats = [&](const float *all, int64_t count) {
+    return all ? Buffer{all + first * count, rows, 4 * count}
+               : Buffer{context.zeros, rows, 0};
+  };
+
+  Bindings bindings;
+  bindings[kPages] = {context.cache};
+  bindings[kRecurrent] = {context.state};
+  bindings[kTokens] = {tokens, rows, 4};
+  bindings[kEmbeddings] = bindFloats(batch.embeddings, width);
+  bindings[kCoordinates] = {coordinates, rows, 12};
+  bindings[kUnmasked] = {context.visible + slot, rows, 1};
+  bindings[kBatch] = {context.visible, slot + rows, 1};
+  bindings[kExtent] = {nullptr, extent};
+  bindings[kWanted] = {nullptr, wanted};
+  bindings[kDeepstack] = bindFloats(batch.deepstack, tables.deepstack * width);
+  bindings[kHasDeepstack] = {hasDeepstack, rows, 1};
+  bindings[kLogits] = {logits, wanted, 4 * tables.vocabulary};
+  bindings[kHidden] = {hidden, rows, hidden ? 4 * width : 0,
+                       4 * batch.count * width};
+  if (qfuse_status status = runEntry(*context.model->backend,
+                                     {"qfuse_eval", tables.entry, rows,
+                                      batch.cancel, batch.cancel_context},
+                                     bindings))
     return status;
 
-  bool isFinite = areFinite(chunk.logits, chunk.logitRows * tables.vocabulary);
-  for (int64_t state = 0; chunk.hidden && state < tables.hiddenCount; ++state)
-    isFinite &= areFinite(chunk.hidden + state * chunk.hiddenStride / 4,
-                          chunk.rows * tables.hiddenSize);
+  bool isFinite = areFinite(logits, wanted * tables.vocabulary);
+  for (int64_t state = 0; hidden && state < tables.hiddenCount; ++state)
+    isFinite &= areFinite(hidden + state * batch.count * width, rows * width);
   return isFinite
              ? QFUSE_OK
              : fail(QFUSE_NOT_FINITE,
@@ -309,7 +321,7 @@ qfuse_status qfuse::runtime::copyContext(qfuse_context *target,
   __builtin_memcpy(to.visible, from.visible, from.length);
   __builtin_memcpy(to.state, from.state, getTables().stateBytes);
   __builtin_memcpy(to.cache, from.cache,
-                   countBlocks(from.length) * getTables().cacheBlockBytes);
+                   countPages(from.length) * getTables().pageBytes);
   to.length = from.length;
   to.isSpoiled = from.isSpoiled;
   return QFUSE_OK;

@@ -65,7 +65,7 @@ qfuse_status qfuse::runtime::encodeImage(qfuse_model *model,
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
 
-  // In the order that `qfuse.tower` describes.
+  // In the order that `#qfuse.tower` describes.
   auto *tokens = reinterpret_cast<int32_t *>(memory.data);
   int32_t *coordinates = tokens + rows;
   for (int64_t row = 0; row < patches; ++row) {
@@ -76,8 +76,22 @@ qfuse_status qfuse::runtime::encodeImage(qfuse_model *model,
   }
   for (int64_t index = 3 * patches; index < 3 * rows; ++index)
     coordinates[index] = -1;
-  qfuse_status status = runTower(*static_cast<Model *>(model)->backend, *image,
-                                 {rows, tokens, coordinates});
+  int64_t rowBytes = 4 * tables.embeddingSize;
+  Bindings bindings;
+  bindings[kTokens] = {tokens, rows, 4};
+  bindings[kCoordinates] = {coordinates, rows, 12};
+  bindings[kPixels] = {image->pixels, image->height, 12 * image->width};
+  bindings[kPatchRows] = {nullptr, image->height / tables.patchSize};
+  bindings[kPatchColumns] = {nullptr, columns};
+  bindings[kEmbeddings] = {image->embeddings, 0, rowBytes};
+  // A token's deepstack embeddings lie side by side, as a batch takes them.
+  bindings[kDeepstack] = {image->deepstack, 0,
+                          image->deepstack ? tables.deepstack * rowBytes : 0,
+                          rowBytes};
+  qfuse_status status = runEntry(*static_cast<Model *>(model)->backend,
+                                 {"qfuse_encode_image", tables.entry, rows,
+                                  image->cancel, image->cancel_context},
+                                 bindings);
   releasePages(memory);
   int64_t size = patches / (merge * merge) * tables.embeddingSize;
   if (status == QFUSE_OK &&

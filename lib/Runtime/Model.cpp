@@ -126,7 +126,11 @@ static constexpr Functions kFunctions = {
     countTokens,
     countBytes,
     describeTower,
-    encodeImage};
+    encodeImage,
+    countEntries,
+    describeEntry,
+    describeTensor,
+    runGraph};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

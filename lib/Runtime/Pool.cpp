@@ -6,7 +6,8 @@
 
 using namespace qfuse::runtime;
 
-/// Some tens of microseconds, and a few.
+/// The most and the least spinning before a sleep: some tens of microseconds,
+/// and a few.
 static constexpr int kSpins = 2000, kFewestSpins = 125;
 
 uint32_t Signal::waitWhile(uint32_t value) {
@@ -15,7 +16,8 @@ uint32_t Signal::waitWhile(uint32_t value) {
 }
 
 // Where threads share a core, spinning only keeps the awaited one from running.
-// So patience halves each time it runs out, and returns once it has paid.
+// So patience halves each time a wait ends in sleep, and is restored when
+// spinning succeeds.
 uint32_t Signal::waitWhile(uint32_t value, int &patience) {
   for (int spin = 0; spin < patience; ++spin) {
     if (uint32_t now = load(); now != value) {

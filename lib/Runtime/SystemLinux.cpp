@@ -33,7 +33,8 @@ static constexpr long kWaitPrivate = 128, kWakePrivate = 129;
 
 int posix::getErrno() { return *locateErrno(); }
 
-/// The number at that place among a file's words; 0 for "max", -1 or no file.
+/// The number in word `place` of a file; 0 if that word is "max" or -1, or
+/// there is no file.
 static int64_t readNumber(const char *path, int place) {
   char text[48];
   posix::readText(path, text, sizeof(text));

@@ -6,7 +6,7 @@
 
 using namespace qfuse::runtime;
 
-/// Null if there is none.
+/// What is wrong with the file's header, or null.
 static const char *findProblem(const uint8_t *file, size_t size) {
   const WeightsHeader &expected = qfuse_tables.header;
   WeightsHeader found = {};
@@ -48,10 +48,12 @@ void Weights::close() {
 int64_t Weights::locateRegion(int64_t region) const {
   if (region < index.count)
     return index.layers[region].offset;
-  const LayerIndex::Layer &last = index.layers[index.count - 1];
   const WeightsHeader &header = qfuse_tables.header;
-  return region == index.count ? last.offset + last.run->stride
-                               : int64_t(header.fileBytes - header.dataOffset);
+  if (region > index.count)
+    return int64_t(header.fileBytes - header.dataOffset);
+  return region == 0 ? 0
+                     : index.layers[region - 1].offset +
+                           index.layers[region - 1].run->stride;
 }
 
 static uint64_t sumInParallel(const uint8_t *start, int64_t size, Pool &pool) {

@@ -3,6 +3,7 @@
 # The compiler needs just the names in its headers.
 add_library(QFuseSimulator INTERFACE)
 target_link_libraries(QFuseSimulator INTERFACE QFuseRuntime)
+qfuse_install_library(Simulator)
 
 add_library(qfuse-cuda-simulator SHARED Driver.cpp Memory.cpp Mma.cpp ThreadBlock.cpp)
 set_target_properties(qfuse-cuda-simulator PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -49,6 +49,16 @@ Expected<std::string> InputFile::readString(uint64_t offset,
   return text;
 }
 
+Error InputFile::forEachSlice(uint64_t offset, uint64_t bytes,
+                              function_ref<void(StringRef)> use) const {
+  for (uint64_t done = 0; done < bytes; done += kSliceBytes) {
+    uint64_t count = std::min<uint64_t>(kSliceBytes, bytes - done);
+    QFUSE_ASSIGN(std::string slice, readString(offset + done, count));
+    use(slice);
+  }
+  return Error::success();
+}
+
 Expected<std::string> qfuse::readFile(StringRef path) {
   QFUSE_ASSIGN(std::shared_ptr<InputFile> file, InputFile::open(path));
   return file->readString(0, file->size);

@@ -3,6 +3,7 @@
 #include "qfuse/Support/Regex.h"
 
 #include "qfuse/Support/Limits.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -49,6 +50,16 @@ Expected<Regex> Regex::compile(StringRef text) {
       {code, pcre2_code_free},
       {pcre2_match_data_create(1, nullptr), pcre2_match_data_free},
       {pcre2_match_context_create(nullptr), pcre2_match_context_free}}));
+}
+
+bool Regex::matchesBuiltIn(StringRef pattern, StringRef subject) {
+  // A search writes to the pattern's scratch, so threads cannot share one.
+  thread_local llvm::StringMap<Regex> cache;
+  auto found = cache.find(pattern);
+  if (found == cache.end())
+    found = cache.try_emplace(pattern, cantFail(compile(pattern))).first;
+  return llvm::expectedToOptional(found->second.search(subject))
+      .value_or(false);
 }
 
 std::string Regex::quote(StringRef text) { return llvm::Regex::escape(text); }

@@ -30,7 +30,8 @@ KernelPlan::KernelPlan(WeightLayout weights, Activations activations,
 void KernelPlan::planFloats() {
   const Table &table = layout.scheme.table;
   centre = zero;
-  // For integers it pays only where one instruction does it.
+  // Integers are cheap to convert, so they use a table only where one
+  // instruction looks it up.
   if (table.kind == Table::Codebook)
     decoding = Gather;
   else if (1 << bits <= kPermutedValues &&
@@ -123,20 +124,20 @@ int64_t KernelPlan::maxOutliers() const {
   return std::max(kFewest, layout.k / kInputsPerOutlier);
 }
 
-int64_t KernelPlan::tailBytes() const {
+int64_t KernelPlan::sideBufferBytes() const {
   int64_t entries = maxOutliers() == 0 ? 0 : 1 + maxOutliers();
   return outliersOffset() + roundUp(entries * kOutlierBytes, kCacheLineBytes);
 }
 
-int64_t KernelPlan::locateTail(int64_t row) const {
+int64_t KernelPlan::locateSideBuffer(int64_t row) const {
   int64_t within = row % rowsPerStream();
   return (row - within) * packedRowBytes() + recordsBytes() +
-         within * tailBytes();
+         within * sideBufferBytes();
 }
 
 int64_t KernelPlan::packedRowBytes() const {
   // An odd number of cache lines keeps a tile's rows in different cache sets.
-  int64_t bytes = recordsBytes() + rowsPerStream() * tailBytes();
+  int64_t bytes = recordsBytes() + rowsPerStream() * sideBufferBytes();
   return (ceilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes /
          rowsPerStream();
 }

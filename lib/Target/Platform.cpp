@@ -25,7 +25,7 @@ static constexpr Platform kPlatforms[] = {
     {"x86_64-pc-windows-msvc", "cl", "synchronization.lib"},
 };
 
-/// Whether one object serves both, versions apart.
+/// Whether one object serves both triples, ignoring their versions.
 static bool isSameSystem(const Triple &ours, const Triple &given) {
   if (given.getArch() != ours.getArch() ||
       given.getSubArch() != ours.getSubArch() ||
@@ -40,7 +40,7 @@ static bool isSameSystem(const Triple &ours, const Triple &given) {
   return given.getOS() == ours.getOS() && environment == ours.getEnvironment();
 }
 
-/// Empty if the triple names none.
+/// The system's version; empty if the triple names none.
 static llvm::VersionTuple getVersion(const Triple &triple) {
   llvm::VersionTuple version;
   if (triple.isAndroid())

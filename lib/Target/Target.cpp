@@ -40,7 +40,8 @@ bool InstructionSet::runsOnHost() const {
          (requiredFeatures & ~runtime::detectCpuFeatures()) == 0;
 }
 
-/// An extension must be in this CPU's description.
+/// The best target that this CPU runs. An extension is taken only if the CPU's
+/// description names it, since it does not pay on every CPU that has it.
 static Target findHostTarget(const CpuFamily &family) {
   const CpuModel *model = findHostModel();
   for (const InstructionSet &isa : family.extensions)
@@ -165,6 +166,11 @@ CodeTarget CodeTarget::of(ModuleOp module, const CpuFamily &family,
   return {&shape, qfuse::isEmulated(module, shape.name)
                       ? &family.instructionSets.back()
                       : &shape};
+}
+
+void qfuse::setEmulated(ModuleOp module, ArrayRef<StringRef> names) {
+  getDialect(module).getEmulatedAttrHelper().setAttr(
+      module, Builder(module).getStrArrayAttr(names));
 }
 
 bool qfuse::isEmulated(ModuleOp module, StringRef name) {

@@ -1,12 +1,14 @@
 qfuse_library(Transforms
+  DeclareEntries.cpp
   Forward.cpp
   Fuse/DigestForward.cpp
-  Fuse/FuseEpilogues.cpp
   Fuse/FuseMatmul.cpp
   Fuse/InlineLayers.cpp
+  Fuse/Matmuls.cpp
   IndexBuilder.cpp
   Layout/AssignLayouts.cpp
   Layout/MergeKernels.cpp
+  Layout/PlaceStates.cpp
   Layout/PlaceWeights.cpp
   Legalize/LegalizeActivations.cpp
   Legalize/LegalizeGroups.cpp
@@ -25,14 +27,21 @@ qfuse_library(Transforms
   Resolve/Rules.cpp
   Resolve/SelectLayers.cpp
   Schedule/ChooseTiles.cpp
-  Schedule/Entries.cpp
+  Schedule/Decompose.cpp
+  Schedule/Distribute.cpp
+  Schedule/ExpertTasks.cpp
+  Schedule/FormDispatches.cpp
+  Schedule/Generalize.cpp
+  Schedule/Kernels.cpp
+  Schedule/MatmulTasks.cpp
+  Schedule/MergeBlocks.cpp
   Schedule/OutlineTasks.cpp
-  Schedule/PartExperts.cpp
-  Schedule/PartLoops.cpp
-  Schedule/PartScheduler.cpp
-  Schedule/PartSequences.cpp
-  Schedule/Phases.cpp
-  Schedule/ScheduleForward.cpp
+  Schedule/PlanBuffers.cpp
+  Schedule/RowTasks.cpp
+  Schedule/Schedulable.cpp
   Schedule/ScheduleKernels.cpp
   Schedule/ScheduleLaunches.cpp
+  Schedule/SequenceTasks.cpp
+  Schedule/SimplifyFormulas.cpp
+  Schedule/TaskBuilder.cpp
   LINKS QFuseTarget)

@@ -59,7 +59,7 @@ void IndexBuilder::branch(Value condition, function_ref<void()> then,
   otherwise();
 }
 
-void IndexBuilder::dispatch(Value value, ArrayRef<int64_t> starts,
+void IndexBuilder::switchOn(Value value, ArrayRef<int64_t> starts,
                             function_ref<void(size_t, Value)> body) {
   auto runLast = [&] {
     body(starts.size() - 1, sub(value, index(starts.back())));
@@ -68,7 +68,7 @@ void IndexBuilder::dispatch(Value value, ArrayRef<int64_t> starts,
     return runLast();
   branch(
       less(value, index(starts.back())),
-      [&] { dispatch(value, starts.drop_back(), body); }, runLast);
+      [&] { switchOn(value, starts.drop_back(), body); }, runLast);
 }
 
 void IndexBuilder::when(Value condition, function_ref<void()> then) {

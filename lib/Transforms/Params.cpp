@@ -12,12 +12,12 @@ Params::Params(ModuleOp module) : symbols(module) {
   for (Operation &top : module.getOps()) {
     if (auto param = dyn_cast<ParamOp>(top))
       params.push_back(param);
-    top.walk([&](Operation *op) {
-      if (auto weight = dyn_cast<WeightOp>(op))
-        readers[weight.getParamAttr().getAttr()].insert(&top);
-      else if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
-        for (Attribute stack : grouped.getStacks())
-          listers[stack].push_back(grouped);
+    top.walk([&](WeightOp weight) {
+      StringAttr name = weight.getParamAttr().getAttr();
+      if (llvm::any_of(weight->getUsers(), llvm::IsaPred<GroupedMatmulOp>))
+        wholeStacks[name].push_back(weight);
+      else
+        readers[name].insert(&top);
     });
   }
 }
@@ -28,7 +28,7 @@ ParamOp Params::find(Value weight) const {
 }
 
 SmallVector<WeightOp> Params::getWeights(ParamOp param) const {
-  SmallVector<WeightOp> weights;
+  SmallVector<WeightOp> weights = wholeStacks.lookup(param.getSymNameAttr());
   for (Operation *function : readers.lookup(param.getSymNameAttr()))
     function->walk([&](WeightOp weight) {
       if (weight.getParam() == param.getSymName())
@@ -63,11 +63,12 @@ ParamOp Params::cloneFor(ParamOp param, ArrayRef<size_t> members) {
     (void)SymbolTable::replaceAllSymbolUses(param, copy.getSymNameAttr(), twin);
     readers[copy.getSymNameAttr()].insert(twin);
   }
-  for (GroupedMatmulOp op : listers.lookup(SymbolRefAttr::get(param))) {
-    SmallVector<Attribute> stacks(op.getStacks().getValue());
-    stacks.push_back(SymbolRefAttr::get(copy));
-    op.setStacksAttr(ArrayAttr::get(op.getContext(), stacks));
-    listers[stacks.back()].push_back(op);
+  for (WeightOp whole : wholeStacks.lookup(param.getSymNameAttr())) {
+    auto twin = cast<WeightOp>(OpBuilder(whole).clone(*whole));
+    twin.setParam(copy.getSymName());
+    for (Operation *user : llvm::to_vector(whole->getUsers()))
+      cast<GroupedMatmulOp>(user).addStack(twin, copy);
+    wholeStacks[copy.getSymNameAttr()].push_back(twin);
   }
   return copy;
 }
@@ -79,10 +80,10 @@ void Params::erase(ParamOp param) {
     });
     symbols.erase(function);
   }
-  for (GroupedMatmulOp op : listers.lookup(SymbolRefAttr::get(param))) {
-    SmallVector<Attribute> stacks(op.getStacks().getValue());
-    llvm::erase(stacks, SymbolRefAttr::get(param));
-    op.setStacksAttr(ArrayAttr::get(op.getContext(), stacks));
+  for (WeightOp whole : wholeStacks.lookup(param.getSymNameAttr())) {
+    while (!whole->use_empty())
+      cast<GroupedMatmulOp>(*whole->user_begin()).removeStack(whole);
+    whole.erase();
   }
   symbols.erase(param);
 }

@@ -9,24 +9,32 @@ using namespace qfuse;
 
 Computation Computation::of(mlir::ModuleOp module) {
   Computation result;
-  if (TowerOp tower = TowerOp::of(module))
-    result.towerDigest = tower.getDigest().value_or("");
-  ForwardOp forward = ForwardOp::of(module);
-  if (!forward)
+  std::map<std::string, std::string> graphs;
+  for (EntryOp entry : module.getOps<EntryOp>()) {
+    std::string digest = entry.getDigest().value_or("").str();
+    if (entry.getTower())
+      result.towerDigest = digest;
+    else if (!entry.getModel())
+      graphs[entry.getFunction().str()] = digest;
+  }
+  result.graphDigests = llvm::join(llvm::make_second_range(graphs), ",");
+  EntryOp text = EntryOp::find<LanguageAttr>(module);
+  if (!text)
     return result;
-  std::vector<std::string> outputs(forward.getLogits(), "logits");
-  for (int32_t state : forward.getHidden())
+  std::vector<std::string> outputs(text.hasLogits(), "logits");
+  for (int32_t state : text.getLanguage().getHidden().asArrayRef())
     outputs.push_back(formatv("hidden:{0}", state));
-  result.textDigest = forward.getDigest().value_or("");
+  result.textDigest = text.getDigest().value_or("");
   result.textOutputs = llvm::join(outputs, ",");
-  llvm::append_range(result.stopTokens, forward.getStopTokens());
+  llvm::append_range(result.stopTokens,
+                     text.getLanguage().getStopTokens().asArrayRef());
   llvm::sort(result.stopTokens);
   return result;
 }
 
 Computation Computation::read(Keys keys) {
   Computation result{keys.string("text", ""), keys.string("tower", ""),
-                     keys.string("outputs", "")};
+                     keys.string("graphs", ""), keys.string("outputs", "")};
   llvm::append_range(result.stopTokens,
                      keys.integers("stop_tokens", INT32_MIN, INT32_MAX));
   return result;
@@ -35,6 +43,7 @@ Computation Computation::read(Keys keys) {
 Json Computation::toJson() const {
   return {{"text", textDigest},
           {"tower", towerDigest},
+          {"graphs", graphDigests},
           {"outputs", textOutputs},
           {"stop_tokens", stopTokens}};
 }
@@ -59,10 +68,16 @@ Error Computation::checkServes(const Computation &wanted, StringRef input,
     return fail("{0}: its model computes differently from {1}, as with another "
                 "RoPE, window or epsilon\nnote: compile an object for it",
                 input, object);
+  if (!wanted.graphDigests.empty() && graphDigests != wanted.graphDigests)
+    return fail("{0}: its functions compute differently from those of {1}\n"
+                "note: compile an object for it",
+                input, object);
   if (wantsText && stopTokens != wanted.stopTokens)
-    return fail("{0}: its stop tokens are [{1}], but {2} has [{3}]\nnote: "
-                "compile an object for it",
-                input, llvm::iterator_range(stopTokens), object,
-                llvm::iterator_range(wanted.stopTokens));
+    return fail(
+        "{0}: its stop tokens are [{1}], but {2} has [{3}]\nnote: "
+        "compile an object for it; a lone config.json needs the model's "
+        "generation and tokenizer configs beside it",
+        input, llvm::iterator_range(stopTokens), object,
+        llvm::iterator_range(wanted.stopTokens));
   return Error::success();
 }

@@ -9,7 +9,8 @@ namespace endian = llvm::support::endian;
 
 FragmentPacker::FragmentPacker(const WeightLayout &layout)
     : fragments(layout), scheme(layout.scheme) {
-  for (int64_t padded : llvm::seq(fragments.chunks * kFragmentChunkSize))
+  for (int64_t padded :
+       llvm::seq(fragments.stepGroups * kFragmentStepGroupSize))
     sources.push_back(fragments.findK(padded).value_or(layout.k));
   for (int64_t lane : llvm::seq(kWarpLanes)) {
     for (int64_t pair : llvm::seq(kFragmentSteps * kPairsPerStep)) {
@@ -35,14 +36,14 @@ void FragmentPacker::pack(const Rows &rows, int64_t row, uint8_t *strip) const {
   else
     std::copy_n(&rows.codes[row * k], k, codes.begin());
 
-  for (int64_t index : llvm::seq(fragments.chunks)) {
-    uint8_t *chunk =
-        strip + fragments.chunksOffset + index * fragments.chunkBytes();
-    const int64_t *from = &sources[index * kFragmentChunkSize];
+  for (int64_t index : llvm::seq(fragments.stepGroups)) {
+    uint8_t *stepGroup =
+        strip + fragments.stepGroupsOffset + index * fragments.stepGroupBytes();
+    const int64_t *from = &sources[index * kFragmentStepGroupSize];
     for (const Move move : moves[row % kMmaChannels]) {
       uint32_t first = codes[from[move.k]] >> move.lowBit & move.mask;
       uint32_t second = codes[from[move.k + 1]] >> move.lowBit & move.mask;
-      uint8_t *word = chunk + move.offset;
+      uint8_t *word = stepGroup + move.offset;
       endian::write32le(word, endian::read32le(word) | (first | second << 16)
                                                            << move.shift);
     }
@@ -52,12 +53,12 @@ void FragmentPacker::pack(const Rows &rows, int64_t row, uint8_t *strip) const {
 void FragmentPacker::unpack(const uint8_t *strip, int64_t channel,
                             Rows &rows) const {
   std::vector<uint32_t> codes(fragments.cut.k + 1);
-  for (int64_t index : llvm::seq(fragments.chunks)) {
-    const uint8_t *chunk =
-        strip + fragments.chunksOffset + index * fragments.chunkBytes();
-    const int64_t *to = &sources[index * kFragmentChunkSize];
+  for (int64_t index : llvm::seq(fragments.stepGroups)) {
+    const uint8_t *stepGroup =
+        strip + fragments.stepGroupsOffset + index * fragments.stepGroupBytes();
+    const int64_t *to = &sources[index * kFragmentStepGroupSize];
     for (const Move &move : moves[channel]) {
-      uint32_t word = endian::read32le(chunk + move.offset) >> move.shift;
+      uint32_t word = endian::read32le(stepGroup + move.offset) >> move.shift;
       codes[to[move.k]] |= (word & move.mask) << move.lowBit;
       codes[to[move.k + 1]] |= (word >> 16 & move.mask) << move.lowBit;
     }

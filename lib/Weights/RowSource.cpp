@@ -25,14 +25,6 @@ static std::vector<T> sliceRows(mlir::DenseElementsAttr values, int64_t first,
   return {begin, begin + count * perRow};
 }
 
-static Rows readValues(ParamOp param, int64_t first, int64_t count) {
-  return {.count = count,
-          .codes = sliceRows<uint8_t>(param.getValue("codes"), first, count),
-          .scales = sliceRows<float>(param.getValue("scales"), first, count),
-          .offsets = sliceRows<float>(param.getValue("offsets"), first, count),
-          .bias = sliceRows<float>(param.getValue("bias"), first, count)};
-}
-
 /// The IR may have been edited, and the files replaced, since they were read.
 static Expected<Tensor> checkTensors(const Codec &codec,
                                      const RowRequest &request) {
@@ -99,6 +91,34 @@ static Error checkFloats(const Rows &rows, const Tensor &weight) {
   return Error::success();
 }
 
+/// From the IR itself. Floats are rounded if rules have quantized their layer.
+static Expected<Rows> readValues(const Layer &layer, const Codec *rounding,
+                                 int64_t first, int64_t count) {
+  ParamOp param = layer.param;
+  auto slice = [&](StringRef name) {
+    return sliceRows<float>(param.getValue(name), first, count);
+  };
+  Rows rows{.count = count};
+  rows.codes = sliceRows<uint8_t>(param.getValue("codes"), first, count);
+  rows.values = slice("floats");
+  rows.scales = slice("scales");
+  rows.offsets = slice("offsets");
+  rows.bias = slice("bias");
+  const Scheme &scheme = layer.scheme();
+  if (!areFinite(rows.values) || !areFinite(rows.scales))
+    return fail("'{0}' {1}", layer.names[0], kNotFinite);
+  if (rows.values.empty() || scheme.isDense())
+    return rows;
+  if (!scheme.table.isInteger() || scheme.sides != Sides())
+    return fail(
+        "'{0}' would be {1}, but qfuse rounds floats only to plain integers",
+        layer.names[0], scheme.str());
+  if (Error error = roundToNearest(rounding ? *rounding : kDenseCodec, scheme,
+                                   layer.layout.k, rows))
+    return fail("'{0}' {1}", layer.names[0], toString(std::move(error)));
+  return rows;
+}
+
 static Error readAndRound(const Codec &floats, const Codec &target,
                           const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
@@ -113,12 +133,17 @@ static Error readAndRound(const Codec &floats, const Codec &target,
   return Error::success();
 }
 
-ArraySource qfuse::readStoredArrays(const Checkpoint &checkpoint,
+ArraySource qfuse::readStoredArrays(const Checkpoint *checkpoint,
                                     std::vector<Array> arrays) {
-  return [&checkpoint, arrays = std::move(arrays)](
+  return [checkpoint, arrays = std::move(arrays)](
              const Array &wanted) -> Expected<std::vector<float>> {
-    QFUSE_ASSIGN(Tensor tensor, checkpoint.get(wanted.name, ""));
     auto array = std::ranges::find(arrays, wanted.name, &Array::name);
+    if (array != arrays.end() && array->values && array->size == wanted.size)
+      return std::vector<float>(array->values.value_begin<float>(),
+                                array->values.value_end<float>());
+    if (!checkpoint)
+      return fail("nothing gives the values of '{0}'", wanted.name);
+    QFUSE_ASSIGN(Tensor tensor, checkpoint->get(wanted.name, ""));
     if (array == arrays.end())
       return tensor.reject(
           "is wanted, but is no part of this input's forward pass");
@@ -137,8 +162,11 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
   return [checkpoint, &log](const Layer &layer, size_t member, int64_t first,
                             int64_t count) -> Expected<Rows> {
     ParamOp param = layer.param;
+    mlir::StringAttr rounding =
+        getDialect(param).getRoundingAttrHelper().getAttr(param->getParentOp());
+    const Codec *target = rounding ? findCodec(rounding) : nullptr;
     if (param.getValuesAttr())
-      return readValues(param, first, count);
+      return readValues(layer, target, first, count);
     std::string name = layer.names[member];
     const Codec *codec = findCodec(param.getCodec().value_or(""));
     if (!checkpoint || !codec)
@@ -153,9 +181,6 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
                        first,
                        count,
                        log};
-    mlir::StringAttr rounding =
-        getDialect(param).getRoundingAttrHelper().getAttr(param->getParentOp());
-    const Codec *target = rounding ? findCodec(rounding) : nullptr;
     Rows rows{.count = count};
     if (target && (codec == &kDenseCodec || codec == &kTransposedCodec) &&
         !layer.scheme().isDense()) {

@@ -3,7 +3,7 @@
 #include "qfuse/Weights/TensorWriter.h"
 
 #include "qfuse/Support/Text.h"
-#include "llvm/ADT/StringExtras.h"
+#include "qfuse/Weights/RowSource.h"
 
 using namespace qfuse;
 
@@ -18,14 +18,11 @@ void TensorWriter::add(ArrayRef<Tensor> tensors, Write write) {
 
 void TensorWriter::addCopy(const Tensor &tensor) {
   add(tensor, [&tensor](raw_ostream &out) -> Error {
-    constexpr int64_t kBatchBytes = 4 << 20;
-    for (int64_t first = 0; first < tensor.bytes; first += kBatchBytes) {
-      QFUSE_ASSIGN(
-          std::vector<uint8_t> bytes,
-          tensor.readBytes(first, std::min(kBatchBytes, tensor.bytes - first)));
-      out << llvm::toStringRef(bytes);
-    }
-    return Error::success();
+    // No layer reads a norm here, yet its NaN would spoil the new checkpoint.
+    if (tensor.floatKind() && tensor.shape.size() == 1)
+      QFUSE_TRY(readFiniteFloats(tensor).takeError());
+    return tensor.file->forEachSlice(tensor.offset, tensor.bytes,
+                                     [&](StringRef slice) { out << slice; });
   });
 }
 

@@ -3,6 +3,7 @@
 from .capi import Context, Error, ImageFeatures, Layer, Model, Status, Tower
 from .compiler import Compiled, CompilerWarning, Options, compile, opt
 from .encoding import Encoder, Encoding
+from .entries import Entry, Tensor
 from .hub import find_checkpoint
 from .loading import load
 from .planning import Plan, PlannedLayer, plan
@@ -13,6 +14,7 @@ __all__ = [
     "Context",
     "Encoder",
     "Encoding",
+    "Entry",
     "Error",
     "ImageFeatures",
     "Layer",
@@ -21,6 +23,7 @@ __all__ = [
     "Plan",
     "PlannedLayer",
     "Status",
+    "Tensor",
     "Tower",
     "compile",
     "find_checkpoint",

@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import structs
+from .entries import DTYPES, Entry, Tensor
 from .library import open_library
 
 Floats = NDArray[np.float32]
@@ -107,7 +108,7 @@ class ImageFeatures:
 
 
 class Model:
-    """A library's layers, and any language model or vision tower around them.
+    """A library's layers, and any language model, vision tower or entries around them.
 
     It closes once nothing refers to it, or to a context of it. Without a language model, the sizes
     that describe one are 0.
@@ -235,6 +236,52 @@ class Model:
         count = c_int64(math.prod(shape[:-1]))
         self._call("qfuse_linear", self._handle, os.fsencode(layer), rows.ctypes, count, y.ctypes)
         return y
+
+    def _describe_tensor(self, index: int, position: int) -> Tensor:
+        info = structs.TensorInfo(ctypes.sizeof(structs.TensorInfo))
+        self._call("qfuse_model_tensor", self._handle, c_int64(index), position, byref(info))
+        shape = tuple(info.shape[: info.rank])
+        return Tensor(np.dtype(DTYPES[info.type]), shape, info.rows_per_multiple)
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Entry]:
+        """By their functions' names in the MLIR. A library of an earlier release has none."""
+        entries, info = {}, structs.EntryInfo(ctypes.sizeof(structs.EntryInfo))
+        count = getattr(self._library, "qfuse_model_entry_count", None)
+        for index in range(count(self._handle) if count else 0):
+            self._call("qfuse_model_entry", self._handle, c_int64(index), byref(info))
+            split, total = info.input_count, info.input_count + info.output_count
+            tensors = tuple(self._describe_tensor(index, position) for position in range(total))
+            entry = Entry(tensors[:split], tensors[split:], info.row_multiple)
+            entries[os.fsdecode(info.name)] = entry
+        return entries
+
+    def run(self, *inputs: Array, entry: str | None = None) -> tuple[NDArray[Any], ...]:
+        """Calls a function of the MLIR, which needs no name if it is the only one."""
+        if not self.entries:
+            message = "the model has no entry; those come from functions in MLIR"
+            raise Error(message, Status.NO_FORWARD_PASS)
+        name = next(iter(self.entries)) if entry is None and len(self.entries) == 1 else entry
+        if name is None or name not in self.entries:
+            raise Error(f"'entry' is {entry!r}, expected one of {sorted(self.entries)}")
+        info = self.entries[name]
+        if len(inputs) != len(info.inputs):
+            raise Error(f"{name!r} takes {len(info.inputs)} inputs, and not {len(inputs)}")
+        given = [_view(f"inputs[{index}]", values) for index, values in enumerate(inputs)]
+        rows, arrays = info.count_rows(given), []
+        for index, (tensor, array) in enumerate(zip(info.inputs, given, strict=True)):
+            shape = tuple(rows if size < 0 else size for size in tensor.shape)
+            if array.shape != shape or (converted := tensor.convert(array)) is None:
+                found, wanted = f"{array.dtype} {array.shape}", f"{tensor.dtype} {shape}"
+                raise Error(f"input {index} of {name!r} is {found}, expected {wanted}")
+            arrays.append(converted)
+        multiples = rows // info.row_multiple
+        outputs = [np.empty(tensor.shape_for(multiples), tensor.dtype) for tensor in info.outputs]
+        arguments: list[object] = [self._handle, os.fsencode(name), c_int64(rows)]
+        for own in (arrays, outputs):
+            arguments += [(c_void_p * len(own))(*(array.ctypes.data for array in own)), len(own)]
+        self._call("qfuse_run", *arguments)
+        return tuple(outputs)
 
     def require_tower(self) -> Tower:
         if not self.tower:

@@ -85,3 +85,23 @@ class Batch(ctypes.Structure):
         ("coordinates", c_void_p),
         ("deepstack", c_void_p),
     )
+
+
+class EntryInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("input_count", c_int32),
+        ("output_count", c_int32),
+        ("name", c_char_p),
+        ("row_multiple", c_int64),
+    )
+
+
+class TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("type", c_int32),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("rows_per_multiple", c_int64),
+    )

@@ -28,7 +28,7 @@ def save(files):
 
 def stops(*arguments):
     text = qfuse("compile", *arguments, "--stop-after=import").stdout
-    return json.loads("[" + re.search(r"stop_tokens = array<i32:?(.*?)>", text)[1] + "]")
+    return json.loads(re.search(r"stop_tokens = (\[.*?\])", text)[1])
 
 
 OWN = {"tokenizer_config.json": {"eos_token": "<stop>"}}

@@ -42,11 +42,27 @@ for save, start, end in (
     stored.tofile(file)
     expect_refusal(file.parent, "download is unfinished")
 
+# This gap starts on a row by chance, and ends where a piece of a download does.
+file = save_edited(lambda floats: None) / "model.safetensors"
+stored = bytearray(file.read_bytes())
+row = np.float32(make("llama").floats["model.layers.1.mlp.down_proj.weight"][0])
+start = stored.index(row.tobytes())
+end = (start + 32768) // 4096 * 4096
+stored[start:end] = bytes(end - start)
+file.write_bytes(stored)
+expect_refusal(file.parent, "download is unfinished")
+
 BLOCK = "model.layers.1."
 for name in (BLOCK + "input_layernorm.weight", BLOCK + "mlp.up_proj.weight"):
     for value in (np.nan, -np.inf):
         folder = save_edited(lambda floats, n=name, v=value: floats[n].put(-1, v))
         expect_refusal(folder, f"'{name}' holds a NaN or an infinity")
+
+policy = scratch / "policy.json"
+policy.write_text('{"quantization": {"bits": 4, "group_size": 32}}')
+folder = save_edited(lambda floats: floats["model.norm.weight"].put(0, np.nan))
+for command in (["quantize", "--config", policy], ["dequantize"]):
+    assert "holds a NaN" in qfuse(*command, folder, "-o", scratch / command[0], status=1).stderr
 
 
 def prune(floats):

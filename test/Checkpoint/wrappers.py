@@ -23,7 +23,7 @@ def save(name, respell, respells_config=False):
 
 def resolve(folder, *flags):
     done = qfuse("compile", folder, "--stop-after=resolve", *flags)
-    assert "warning" not in done.stderr and "qfuse.forward" in done.stdout, done.stderr
+    assert "warning" not in done.stderr and "qfuse.entry" in done.stdout, done.stderr
     return done.stdout.replace(str(folder), "")
 
 

@@ -1,16 +1,27 @@
 // RUN: qfuse-opt %s --qfuse-generate-forward | FileCheck %s --implicit-check-not=math.exp
 
-!row = memref<20xf32>
 !rows = memref<?x?xf32>
+!wide = memref<?x20xf32>
 
-// Whole registers, and then what is left.
-// CHECK-LABEL: func.func @gate
+// The row's own factor is read once. Whole registers follow, and then what is left.
+// CHECK-LABEL: func.func @formula
+// CHECK:         memref.load %arg1[%arg2]
 // CHECK:         scf.for
+// CHECK-NOT:       memref.load
 // CHECK:           arith.divf {{.*}} : vector<8xf32>
-// CHECK:         arith.divf {{.*}} : vector<1xf32>
-// CHECK-NOT:     qfuse.combine
-func.func @gate(%x: !row, %y: !row) attributes {qfuse.isa = "x86-64-avx2"} {
-  qfuse.combine silu %x, %y into %x : (!row, !row, !row) -> ()
+// CHECK:         arith.divf {{.*}} : vector<4xf32>
+// CHECK-NOT:     linalg.generic
+func.func @formula(%x: !wide, %sums: memref<?xf32>, %row: index) attributes {qfuse.isa = "x86-64-avx2"} {
+  qfuse.slice rows[%row] {
+    linalg.generic {indexing_maps = [affine_map<(m, i) -> (m)>, affine_map<(m, i) -> (m, i)>],
+                    iterator_types = ["parallel", "parallel"]}
+        ins(%sums : memref<?xf32>) outs(%x : !wide) {
+    ^bb0(%sum: f32, %element: f32):
+      %0 = math.exp %element : f32
+      %1 = arith.divf %0, %sum : f32
+      linalg.yield %1 : f32
+    }
+  }
   return
 }
 
@@ -33,9 +44,9 @@ func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa =
 // CHECK-NEXT:    call @[[NAME:[^(]+]](
 // CHECK-NEXT:    call @[[NAME]](
 func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, page_bytes = 4096}
       : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, block_bytes = 4096}
+  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, page_bytes = 4096}
       : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
   return
 }

@@ -18,7 +18,7 @@ qfuse.kernel @k bf16 : tensor<?x1024x!quant.any<u6:f32>,
 // CHECK:         gpu.shuffle xor
 qfuse.launch @streamed of @k tile <rows = 2, warps = 2> up_to 2
 
-// Two chunks are under way before the loop, which has one barrier.
+// Two step groups are under way before the loop, which has one barrier.
 // CHECK-LABEL: gpu.func @staged
 // CHECK-COUNT-2: nvvm.cp.async.commit.group
 // CHECK:         nvvm.cp.async.wait.group 1

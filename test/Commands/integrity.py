@@ -107,7 +107,7 @@ assert Weights(old.read_bytes()).version == 1 and packed.read_bytes() == weights
 # Stored files hold this, so it changes only with the format's version.
 assert (
     json.loads(Weights(packed.read_bytes()).directory)["computation"]["text"]
-    == "87f662d6a31b329427f10ca84feb1942"
+    == "34335d2c064759eea6745529491b716f"
 )
 shutil.copy(old, packed)
 packed.replace(weights)

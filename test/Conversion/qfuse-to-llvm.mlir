@@ -14,9 +14,22 @@ func.func private @task(%begin: index, %end: index, %scratch: memref<?xi8>, %val
 // CHECK:        %[[SLOT:.+]] = llvm.alloca
 // CHECK:        %[[THUNK:.+]] = llvm.mlir.addressof @task.thunk
 // CHECK:        llvm.call @qfuse_run_parallel(%arg0, %[[THUNK]], %[[SLOT]], %arg1)
-// CHECK:      llvm.func @_mlir_ciface_entry(
 func.func @entry(%pool: !qfuse.pool, %count: index, %value: f32)
     attributes {qfuse.isa = "x86-64-avx512"} {
   qfuse.parallel @task(%value) count %count on %pool : f32
+  return
+}
+
+// A buffer is 32 bytes, of which the second word is its rows.
+// CHECK-LABEL: llvm.func @bound(%arg0: !llvm.ptr
+// CHECK:         llvm.getelementptr %arg0[64]
+// CHECK:         llvm.getelementptr %arg0[72]
+func.func @bound(%bindings: !qfuse.bindings) attributes {qfuse.isa = "x86-64-avx512"} {
+  %0:4 = qfuse.binding %bindings[2] : memref<?xi8>
+  return
+}
+
+// CHECK: llvm.func @_mlir_ciface_layer(
+func.func @layer(%weights: memref<?xi8>) attributes {qfuse.isa = "x86-64-avx512"} {
   return
 }

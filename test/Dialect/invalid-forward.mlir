@@ -1,11 +1,5 @@
 // RUN: qfuse-opt %s --split-input-file --verify-diagnostics
 
-qfuse.forward {hidden = array<i32>, hidden_size = 8, max_positions = 9, stop_tokens = array<i32>, vocabulary = 8}
-// expected-error @+1 {{must be the module's only one}}
-qfuse.forward {hidden = array<i32>, hidden_size = 8, max_positions = 9, stop_tokens = array<i32>, vocabulary = 8}
-
-// -----
-
 qfuse.array @gains[8]
 func.func @read_c1() {
   // expected-error @+1 {{expected a qfuse.array of this size}}
@@ -18,14 +12,6 @@ func.func @read_c1() {
 func.func @embed_c1(%ids: tensor<?xi32>, %x: tensor<?x8xf32>, %w: tensor<8x4xf16>) {
   // expected-error @+1 {{expected rows as wide as the weight's}}
   %0 = qfuse.embed %ids, %x, %w : (tensor<?xi32>, tensor<?x8xf32>, tensor<8x4xf16>) -> tensor<?x8xf32>
-  return
-}
-
-// -----
-
-func.func @attention_c1(%q: tensor<?x12xf32>, %k: tensor<?x8xf32>, %seen: tensor<?xi8>) {
-  // expected-error @+1 {{expected whole heads, in groups of equal size}}
-  %0 = qfuse.attention %q, %k, %k, %seen {head_size = 4} : tensor<?x12xf32>, tensor<?x8xf32>, tensor<?xi8>
   return
 }
 
@@ -49,7 +35,7 @@ func.func @rotation_c1(%p: tensor<?x3xi32>, %i: index) {
 // -----
 
 func.func @rotation_c2(%p: tensor<?x3xi32>, %i: index) {
-  // expected-error @+1 {{to stretch them a limit}}
+  // expected-error @+1 {{to stretch them an extent and a limit}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32, stretch = 2.0 : f32}
       : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
   return
@@ -73,41 +59,9 @@ func.func @columns_c1(%x: tensor<?x8xf32>) {
 
 // -----
 
-func.func @combine_c1(%x: tensor<?x8xf32>, %y: tensor<?x4xf32>) {
+func.func @add_c1(%x: tensor<?x8xf32>, %y: tensor<?x4xf32>) {
   // expected-error @+1 {{expected operands of equal width}}
-  %0 = qfuse.combine add %x, %y : (tensor<?x8xf32>, tensor<?x4xf32>) -> tensor<?x8xf32>
-  return
-}
-
-// -----
-
-func.func @no_output(%x: tensor<?x8xf32>) {
-  // expected-error @+1 {{expected either a result or 'into'}}
-  qfuse.combine add %x, %x : (tensor<?x8xf32>, tensor<?x8xf32>) -> ()
-  return
-}
-
-// -----
-
-func.func @attention_c2(%x: tensor<?x8xf32>) {
-  // expected-error @+1 {{can have a window only if it is causal}}
-  %0 = qfuse.attention %x, %x, %x {head_size = 4, window = 2 : i32} : tensor<?x8xf32>, tensor<?x8xf32>
-  return
-}
-
-// -----
-
-func.func @convolve_c1(%x: tensor<?x8xf32>, %t: tensor<7x4xf32>) {
-  // expected-error @+1 {{taps for each column}}
-  %0 = qfuse.convolve %x, %t : tensor<?x8xf32>, tensor<7x4xf32>
-  return
-}
-
-// -----
-
-func.func @delta_rule_c1(%x: tensor<?x8xf32>, %r: tensor<?x3xf32>) {
-  // expected-error @+1 {{expected whole heads, in groups of equal size}}
-  %0 = qfuse.delta_rule %x, %x, %x, %r, %r {key_size = 4} : tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x3xf32>
+  %0 = qfuse.add %x, %y : (tensor<?x8xf32>, tensor<?x4xf32>) -> tensor<?x8xf32>
   return
 }
 
@@ -139,14 +93,6 @@ func.func @repeat_c1(%x: tensor<?x8xf32>) {
 
 // -----
 
-func.func @activate_c1(%x: tensor<?x8xf32>) {
-  // expected-error @+1 {{a function of one operand}}
-  %0 = qfuse.activate add %x : (tensor<?x8xf32>) -> tensor<?x8xf32>
-  return
-}
-
-// -----
-
 func.func @top_k_c1(%x: tensor<?x8xf32>) {
   // expected-error @+1 {{no more columns than there are scores}}
   %0 = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x9xi32>
@@ -158,35 +104,6 @@ func.func @top_k_c1(%x: tensor<?x8xf32>) {
 func.func @mix_c1(%x: tensor<?x8xf32>, %w: tensor<?x3xf32>) {
   // expected-error @+1 {{a piece for each weight}}
   %0 = qfuse.mix %x, %w : (tensor<?x8xf32>, tensor<?x3xf32>) -> tensor<?x2xf32>
-  return
-}
-
-// -----
-
-qfuse.param @"e.{0..6}.weight" linear : tensor<4x8xf16>
-func.func @grouped_matmul_c1(%x: tensor<?x8xf32>) {
-  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
-  // expected-error @+1 {{expected each of 8 experts once}}
-  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..6}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x8xf32>
-  return
-}
-
-// -----
-
-qfuse.param @"e.{0..7}.weight" linear : tensor<4x8xf16>
-func.func @grouped_matmul_c2(%x: tensor<?x8xf32>) {
-  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
-  // expected-error @+1 {{expected pieces of 8 in, and of 4 out}}
-  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..7}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x4xf32>
-  return
-}
-
-// -----
-
-qfuse.param @"e.{0..7}.weight" linear : tensor<4x8xf16>
-func.func @grouped_matmul_c3(%x: tensor<?x8xf32>, %e: tensor<?x2xi32>) {
-  // expected-error @+1 {{expected its experts from a qfuse.top_k}}
-  %0 = qfuse.grouped_matmul %x by %e in [@"e.{0..7}.weight"] : tensor<?x8xf32>, tensor<?x2xi32> -> tensor<?x8xf32>
   return
 }
 
@@ -211,5 +128,103 @@ func.func @corners_c1(%p: tensor<?x3xi32>, %i: index) {
 func.func @merge_c1(%x: tensor<?x8xf32>) {
   // expected-error @+1 {{expected to join whole rows}}
   %0 = qfuse.merge %x : tensor<?x8xf32> -> tensor<?x12xf32>
+  return
+}
+
+// -----
+
+func.func @write_cache_c1(%k: tensor<?x4xf32>, %old: !qfuse.cache<heads = 2, size = 4>, %b: !qfuse.batch) {
+  // expected-error @+1 {{expected rows of 8}}
+  %0 = qfuse.write_cache %k, %k to %old for %b : tensor<?x4xf32>, !qfuse.cache<heads = 2, size = 4>
+      -> !qfuse.cache<heads = 2, size = 4>
+  return
+}
+
+// -----
+
+func.func @write_cache_c2(%k: tensor<?x8xf32>, %old: !qfuse.cache<heads = 2, size = 4>, %b: !qfuse.batch) {
+  %stale = qfuse.attention %k, %old for %b : tensor<?x8xf32>, !qfuse.cache<heads = 2, size = 4>
+  // expected-error @+1 {{must be the only user of the handle that it writes}}
+  %0 = qfuse.write_cache %k, %k to %old for %b : tensor<?x8xf32>, !qfuse.cache<heads = 2, size = 4>
+      -> !qfuse.cache<heads = 2, size = 4>
+  return
+}
+
+// -----
+
+func.func @attention_c1(%q: tensor<?x12xf32>, %c: !qfuse.cache<heads = 2, size = 4>, %b: !qfuse.batch) {
+  // expected-error @+1 {{expected whole heads, in groups of equal size}}
+  %0 = qfuse.attention %q, %c for %b : tensor<?x12xf32>, !qfuse.cache<heads = 2, size = 4>
+  return
+}
+
+// -----
+
+func.func @attention_c2(%q: tensor<?x8xf32>, %c: !qfuse.cache<heads = 2, size = 4>) {
+  // expected-error @+1 {{takes a batch exactly if its cache is a state}}
+  %0 = qfuse.attention %q, %c : tensor<?x8xf32>, !qfuse.cache<heads = 2, size = 4>
+  return
+}
+
+// -----
+
+func.func @convolve_c1(%x: tensor<?x8xf32>, %t: tensor<7x4xf32>, %s: !qfuse.recurrent<24>) {
+  // expected-error @+1 {{taps for each column}}
+  %0 = qfuse.convolve %x, %t with %s : tensor<?x8xf32>, tensor<7x4xf32>, !qfuse.recurrent<24>
+  return
+}
+
+// -----
+
+func.func @convolve_c2(%x: tensor<?x8xf32>, %t: tensor<8x4xf32>, %s: !qfuse.recurrent<8>) {
+  // expected-error @+1 {{a state of 24 floats}}
+  %0 = qfuse.convolve %x, %t with %s : tensor<?x8xf32>, tensor<8x4xf32>, !qfuse.recurrent<8>
+  return
+}
+
+// -----
+
+func.func @delta_rule_c1(%x: tensor<?x8xf32>, %r: tensor<?x3xf32>, %s: !qfuse.recurrent<32>) {
+  // expected-error @+1 {{expected whole heads, in groups of equal size}}
+  %0 = qfuse.delta_rule %x, %x, %x, %r, %r with %s {key_size = 4}
+      : tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x3xf32>, !qfuse.recurrent<32>
+  return
+}
+
+// -----
+
+func.func @grouped_matmul_c1(%x: tensor<?x8xf32>, %w: tensor<4x8xf16>) {
+  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
+  // expected-error @+1 {{expected each of 8 experts once}}
+  %0 = qfuse.grouped_matmul %x by %e in %w {numbers = [array<i32: 0, 1, 2>]}
+      : (tensor<?x8xf32>, tensor<?x2xi32>, tensor<4x8xf16>) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+func.func @grouped_matmul_c2(%x: tensor<?x8xf32>, %w: tensor<4x8xf16>) {
+  %e = qfuse.top_k %x : (tensor<?x8xf32>) -> tensor<?x2xi32>
+  // expected-error @+1 {{expected pieces of 8 in, and of 4 out}}
+  %0 = qfuse.grouped_matmul %x by %e in %w {numbers = [array<i32: 0, 1, 2, 3, 4, 5, 6, 7>]}
+      : (tensor<?x8xf32>, tensor<?x2xi32>, tensor<4x8xf16>) -> tensor<?x4xf32>
+  return
+}
+
+// -----
+
+func.func @grouped_matmul_c3(%x: tensor<?x8xf32>, %w: tensor<4x8xf16>, %e: tensor<?x2xi32>) {
+  // expected-error @+1 {{expected its experts from a qfuse.top_k}}
+  %0 = qfuse.grouped_matmul %x by %e in %w {numbers = [array<i32: 0, 1, 2, 3, 4, 5, 6, 7>]}
+      : (tensor<?x8xf32>, tensor<?x2xi32>, tensor<4x8xf16>) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+qfuse.state @state : !qfuse.recurrent<8>
+func.func @open_c1() {
+  // expected-error @+1 {{expected a qfuse.state of this type}}
+  %0 = qfuse.open @state : !qfuse.recurrent<9>
   return
 }

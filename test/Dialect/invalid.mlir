@@ -92,10 +92,10 @@ func.func @weight_c1() {
 
 // -----
 
-qfuse.param @"p.{0..1}" linear : tensor<8x8xf32>
-func.func @weight_c2() {
-  // expected-error @+1 {{takes a member exactly if it reads a stack}}
-  %w = qfuse.weight @"p.{0..1}" : tensor<8x8xf32>
+qfuse.param @p linear : tensor<8x8xf32>
+func.func @weight_c2(%member: index) {
+  // expected-error @+1 {{takes a member exactly if it reads one of a stack}}
+  %w = qfuse.weight @p[%member] : tensor<8x8xf32>
   return
 }
 

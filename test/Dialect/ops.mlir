@@ -55,13 +55,17 @@ func.func @scheduled(%pool: !qfuse.pool, %bytes: memref<?xi8>, %x: memref<?x538x
 
 // CHECK: qfuse.array @norm.weight[8] {offset = 64 : i64}
 qfuse.array @norm.weight[8] {offset = 64}
-// CHECK: qfuse.forward @forward {hidden = array<i32: 1>
-qfuse.forward @forward {hidden = array<i32: 1>, hidden_size = 8, max_positions = 9,
-                        stop_tokens = array<i32>, vocabulary = 8}
+// CHECK: qfuse.entry @encode inputs [embeddings] outputs [hidden] model #qfuse.language<hidden_size = 8,
+qfuse.entry @encode inputs [embeddings] outputs [hidden]
+    model #qfuse.language<hidden_size = 8, vocabulary = 8, max_positions = 9, hidden = [0], stop_tokens = []>
+func.func private @encode(%x: tensor<?x8xf32>) -> tensor<?x8xf32> { return %x : tensor<?x8xf32> }
+// CHECK: qfuse.state @cache : !qfuse.cache<heads = 1, size = 4>
+!cache = !qfuse.cache<heads = 1, size = 4>
+qfuse.state @cache : !cache
 !rows = tensor<?x8xf32>
 
 // CHECK-LABEL: func.func @forward
-func.func @forward(%ids: tensor<?xi32>, %given: !rows, %seen: tensor<?xi8>, %i: index,
+func.func @forward(%ids: tensor<?xi32>, %given: !rows, %batch: !qfuse.batch, %i: index,
                    %w: tensor<8x8xf16>, %places: tensor<?x3xi32>) -> !rows {
   // CHECK: %[[X:.+]] = qfuse.embed %arg0, %arg1, %arg4
   %x = qfuse.embed %ids, %given, %w : (tensor<?xi32>, !rows, tensor<8x8xf16>) -> !rows
@@ -76,13 +80,19 @@ func.func @forward(%ids: tensor<?xi32>, %given: !rows, %seen: tensor<?xi8>, %i: 
   %q = qfuse.rotate %n by %r {head_size = 4} : (!rows, tensor<?x4xf32>) -> !rows
   // CHECK: %[[K:.+]] = qfuse.columns %[[Q]][1 for 2 every 4]
   %k = qfuse.columns %q[1 for 2 every 4] : (!rows) -> tensor<?x4xf32>
-  // CHECK: %[[A:.+]] = qfuse.attention %[[Q]], %[[K]], %[[K]], %arg2 {head_size = 4 : i64, window = 3
-  %a = qfuse.attention %q, %k, %k, %seen {head_size = 4, window = 3 : i32}
-      : !rows, tensor<?x4xf32>, tensor<?xi8>
-  // CHECK: %[[Y:.+]] = qfuse.matmul %[[A]], %arg4 then add %[[X]]
-  %y = qfuse.matmul %a, %w then add %x : !rows, tensor<8x8xf16> then !rows -> !rows
-  // CHECK: qfuse.tail %arg3 of %[[Y]]
-  %t = qfuse.tail %i of %y : !rows
+  // CHECK: %[[OLD:.+]] = qfuse.open @cache
+  %old = qfuse.open @cache : !cache
+  // CHECK: %[[NEW:.+]] = qfuse.write_cache %[[K]], %[[K]] to %[[OLD]] for %arg2
+  %new = qfuse.write_cache %k, %k to %old for %batch : tensor<?x4xf32>, !cache -> !cache
+  // CHECK: %[[A:.+]] = qfuse.dispatch own {
+  %a = qfuse.dispatch own {
+    // CHECK: qfuse.attention %[[Q]], %[[NEW]] for %arg2 {qfuse.places = [#qfuse.place<workspace 64 stride 128>], window = 3
+    %0 = qfuse.attention %q, %new for %batch
+        {window = 3 : i32, qfuse.places = [#qfuse.place<workspace 64 stride 128>]} : !rows, !cache
+    qfuse.yield %0 : !rows
+  } : !rows
+  // CHECK: qfuse.take_rows %arg3 of %[[A]]
+  %t = qfuse.take_rows %i of %a : !rows
   return %t : !rows
 }
 
@@ -91,15 +101,13 @@ func.func @one_row(%b: memref<?xi8>, %row: memref<538xf32>, %x: memref<?x538xf32
                    %y: memref<?x?xf32>, %i: index) {
   // CHECK: qfuse.lookup @kernel %arg0[%arg4] into %arg1
   qfuse.lookup @kernel %b[%i] into %row : memref<?xi8>, memref<538xf32>
-  // CHECK: qfuse.combine silu %arg1, %arg1 into %arg1
-  qfuse.combine silu %row, %row into %row : (memref<538xf32>, memref<538xf32>, memref<538xf32>) -> ()
   // CHECK: qfuse.pack_row {{.*}} and [@kernel] into %arg0
   qfuse.pack_row @kernel %x[%i] into %b[%i] and [@kernel] into %b
       : memref<?x538xf32>, memref<?xi8>, memref<?xi8>
   // CHECK: qfuse.append %arg1, %arg1 into %arg0[%arg4]
   qfuse.append %row, %row into %b[%i] {head_size = 2} : memref<538xf32>, memref<?xi8>
   // CHECK: qfuse.attend %arg3[%arg4, %arg4] to %arg0, %arg0 from %arg4 into %arg3
-  qfuse.attend %y[%i, %i] to %b, %b from %i into %y using %b {rows = 1, group = 2, head_size = 2, block_bytes = 512}
+  qfuse.attend %y[%i, %i] to %b, %b from %i into %y using %b {rows = 1, group = 2, head_size = 2, page_bytes = 512}
       : memref<?x?xf32>, memref<?xi8>, memref<?xi8> into memref<?x?xf32> using memref<?xi8>
   return
 }

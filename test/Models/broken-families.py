@@ -13,15 +13,15 @@ from references import LIMIT, Case, worst_row
 # In each, the first match is replaced.
 MUTATIONS = {
     "step3.5-mlx": {
-        "the router's bias": (r"combine add( \S+ \S+ .*\n.*qfuse\.top_k)", r"combine multiply\1"),
-        "a head's gate": (r"combine sigmoid", "combine silu"),
+        "the router's bias": (r"(qfuse\.add (\S+), .*\n.*qfuse\.top_k) \S+", r"\1 \2"),
+        "a head's gate": (r"gate sigmoid", "gate silu"),
         "the experts' clamp": (r"\{limit = 7\.5\S+ : f32\}", ""),
     },
     "qwen3.5-moe-fused": {
-        "the shared expert's gate": (r"(qfuse\.repeat .*\n.*combine) sigmoid", r"\1 silu"),
-        "attention's gate": (r"(qfuse\.attention .*\n.*combine) sigmoid", r"\1 silu"),
-        "the delta net's gate": (r"combine silu( .*\n.*out_proj)", r"combine gelu\1"),
-        "the recurrence": (r"(qfuse\.decay) \S+,", r"\1 %5,"),  # The input, less dt_bias.
+        "the shared expert's gate": (r"(qfuse\.repeat .*\n.*gate) sigmoid", r"\1 silu"),
+        "attention's gate": (r"(qfuse\.attention .*\n.*gate) sigmoid", r"\1 silu"),
+        "the delta net's gate": (r"gate silu( .*\n.*out_proj)", r"gate gelu\1"),
+        "the recurrence": (r"(generic .* ins\()%13,", r"\1%5,"),  # The input, less dt_bias.
         "the convolution": (r"(qfuse\.convolve (\S+), .*\n.*activate silu) \S+", r"\1 \2"),
     },
     "qwen3-vl-sdnq": {

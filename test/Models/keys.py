@@ -18,7 +18,7 @@ def imported(folder, *flags, status=0):
 def check_refused(folder, message):
     error = imported(folder, status=1).stderr
     assert message in error and str(folder) in error and "--layers-only" in error, error
-    assert "qfuse.forward" not in imported(folder, "--layers-only").stdout
+    assert "qfuse.entry" not in imported(folder, "--layers-only").stdout
     qfuse("plan", folder)
 
 
@@ -109,7 +109,7 @@ for name, keys in (
 ):
     assert graph(name, **keys) == graph(name), keys
 chunked = graph("qwen2", dual_chunk_attention_config={"chunk_size": 128, "local_size": 8})
-assert chunked == graph("qwen2", max_position_embeddings=128)
+assert chunked == graph("qwen2").replace("max_positions = 256", "max_positions = 128")
 
 # Null and absent differ, and Qwen's window is off until it is switched on.
 assert "window" not in imported(save_decoder(scratch / "a", "mistral", sliding_window=None)).stdout
@@ -117,4 +117,4 @@ off = save_decoder(scratch / "b", "qwen2", use_sliding_window=False)
 assert "window" not in imported(off).stdout
 
 (off / "generation_config.json").write_text(json.dumps({"eos_token_id": [7, 9]}))
-assert "stop_tokens = array<i32: 7, 9, 2>" in imported(off).stdout
+assert "stop_tokens = [7, 9, 2]" in imported(off).stdout

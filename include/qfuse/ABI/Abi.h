@@ -40,36 +40,62 @@ struct MemRef {
 
 class Pool;
 
-/// An entry point that --qfuse-schedule-kernels built.
-using Entry = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
-                       MemRef<const float, 2> *input, MemRef<float, 2> *output,
-                       MemRef<uint8_t, 1> *workspace);
+/// An entry point that --qfuse-schedule-kernels built, for one layer.
+using Linear = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
+                        MemRef<const float, 2> *input, MemRef<float, 2> *output,
+                        MemRef<uint8_t, 1> *workspace);
 
-/// The most tokens that one call of a forward pass takes.
+/// The most tokens that a language model's entry takes at once. Any other takes
+/// any number of rows, and its workspace for each so many of them.
 constexpr int64_t kChunkRows = 512;
 /// The unit in which a context's cache grows.
-constexpr int64_t kCacheBlockTokens = 64;
+constexpr int64_t kPageTokens = 64;
+/// The arguments and results of an entry that `qfuse_run` calls.
+constexpr int64_t kMaxTensors = 64;
 
-using Bytes = MemRef<const void, 1>;
+/// One input or output of an entry, or memory that it works in.
+struct Buffer {
+  const void *data;
+  /// For an input that is a number, that number. For the batch, all its tokens.
+  int64_t rows;
+  /// The bytes from row to row. For an output, 0 says that it is not wanted.
+  int64_t stride;
+  /// Where several outputs share a port, the bytes from one to the next.
+  int64_t next;
+};
 
-/// An entry point that --qfuse-schedule-forward built; `qfuse.forward`
-/// describes its inputs. A `hiddenStride` of 0 skips the hidden states.
-using Forward = void (*)(Pool *pool, Bytes *weights, Bytes *cache, Bytes *state,
-                         Bytes *workspace, Bytes *tokens, int64_t rows,
-                         Bytes *embeddings, int64_t, Bytes *coordinates,
-                         int64_t, Bytes *visible, int64_t slots, int64_t extent,
-                         int64_t logitRows, Bytes *deepstack, int64_t,
-                         Bytes *hasDeepstack, int64_t, Bytes *logits,
-                         Bytes *hidden, int64_t hiddenStride);
+/// From kTokens to kHidden, these are the ports that `qfuse.entry` describes.
+enum Slot : uint8_t {
+  kWeights,
+  kWorkspace,
+  kPages,
+  kRecurrent,
+  kTokens,
+  kEmbeddings,
+  kCoordinates,
+  kUnmasked,
+  kBatch,
+  kExtent,
+  kWanted,
+  kDeepstack,
+  kHasDeepstack,
+  kPixels,
+  kPatchRows,
+  kPatchColumns,
+  kLogits,
+  kHidden,
+  /// Without a model, the arguments and then the results.
+  kFirstTensor,
+  kSlotCount = kFirstTensor + kMaxTensors
+};
 
-/// Likewise for `qfuse.tower`, which has no cache and no state. It takes any
-/// number of rows, and its workspace for each `kChunkRows` of them.
-using Tower = void (*)(Pool *pool, Bytes *weights, Bytes *, Bytes *,
-                       Bytes *workspace, Bytes *tokens, int64_t rows,
-                       Bytes *coordinates, int64_t,
-                       MemRef<const float, 3> *pixels, int64_t patchRows,
-                       int64_t patchColumns, Bytes *embeddings,
-                       Bytes *deepstack, int64_t deepstackStride);
+struct Bindings {
+  Buffer &operator[](int64_t slot) { return buffers[slot]; }
+  Buffer buffers[kSlotCount];
+};
+
+/// A variant of a `qfuse.entry`.
+using Entry = void (*)(Pool *pool, const Bindings *bindings);
 
 /// Runs iterations `begin` to `end` of a `qfuse.parallel`.
 using Task = void (*)(void *captures, int64_t begin, int64_t end,
@@ -92,9 +118,15 @@ struct LayerRun {
   int64_t n, k, bits, group;
   /// Of the first layer's weights, and from each to the next.
   int64_t offset, stride;
-  /// An index into each variant's entries, or of a GPU's first launch.
+  /// An index into each variant's `linears`, or of a GPU's first launch.
   int64_t kernel;
   const char *activations;
+};
+
+struct EntryCode {
+  Entry function;
+  /// For one chunk.
+  int64_t workspaceBytes;
 };
 
 struct Variant {
@@ -102,10 +134,9 @@ struct Variant {
   /// CpuFeature bits.
   uint64_t requiredFeatures;
   int64_t workspaceBytes, scratchBytes;
-  const Entry *entries;
-  Forward forward;
-  Tower tower;
-  int64_t towerWorkspaceBytes;
+  const Linear *linears;
+  /// By the number of each entry.
+  const EntryCode *entries;
 };
 
 /// A kernel's launches follow each other, and the last takes any row count.
@@ -129,8 +160,9 @@ struct GpuTables {
   int64_t launchCount;
 };
 
-struct ForwardTables {
-  int64_t hiddenSize, vocabulary, maxPositions, cacheBlockBytes, hasLogits;
+/// Each of these three starts with the number of its entry.
+struct LanguageTables {
+  int64_t entry, hiddenSize, vocabulary, maxPositions, pageBytes, hasLogits;
   const int32_t *hidden;
   int64_t hiddenCount;
   const int32_t *stopTokens;
@@ -139,7 +171,25 @@ struct ForwardTables {
 };
 
 struct TowerTables {
-  int64_t patchSize, merge, imageSize, hasClassToken, embeddingSize, deepstack;
+  int64_t entry, patchSize, merge, imageSize, hasClassToken, embeddingSize,
+      deepstack;
+};
+
+struct GraphTables {
+  int64_t entry;
+  const char *name;
+  int64_t inputCount, outputCount, rowMultiple;
+  /// The inputs, and then the outputs.
+  const struct TensorTables *tensors;
+};
+
+struct TensorTables {
+  /// As in `qfuse_tensor_info`.
+  int64_t type, rank;
+  const int64_t *shape;
+  int64_t rowsPerMultiple;
+  /// Of the rows as the entry sees them; `rows` is -1 where that is dynamic.
+  int64_t rows, rowBytes, elementBytes;
 };
 
 struct ModelTables {
@@ -152,8 +202,10 @@ struct ModelTables {
   /// In the variants' place.
   const GpuTables *gpu;
   /// Either may be null.
-  const ForwardTables *forward;
+  const LanguageTables *language;
   const TowerTables *tower;
+  const GraphTables *graphs;
+  int64_t graphCount;
 };
 
 /// The runtime declares the first and defines the second, which the compiler

@@ -1,5 +1,6 @@
 /* The qfuse C API. Every generated header holds a copy, and any one of them
- * serves for all the modules in a program.
+ * serves for all the modules in a program. What a release adds has a guard of
+ * its own, so headers of several releases may be included in any order.
  *
  * Calls return QFUSE_OK or an error, and never print or abort. A model may be
  * used from several threads, whose calls then take turns; it must not be in
@@ -38,6 +39,7 @@ typedef enum qfuse_status {
   QFUSE_CANCELLED = 11,
   QFUSE_NOT_FINITE = 12 /* A result holds a NaN or an infinity. */
 } qfuse_status;
+#define QFUSE_NOT_FINITE QFUSE_NOT_FINITE
 
 /* Must call work(argument, i) once for each i from 0 to count - 1, on any
  * threads and in any order, and return when all have returned. */
@@ -244,3 +246,70 @@ const char *qfuse_last_error(void);
 /* NOLINTEND */
 
 #endif /* QFUSE_API_1 */
+
+#ifndef QFUSE_API_2
+#define QFUSE_API_2
+
+/* NOLINTBEGIN: this is C. */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An earlier release's header, if it came first, did not list this status. */
+#ifndef QFUSE_NOT_FINITE
+#define QFUSE_NOT_FINITE ((qfuse_status)12)
+#endif
+
+typedef enum qfuse_type {
+  QFUSE_F32 = 0,
+  QFUSE_F16 = 1,
+  QFUSE_BF16 = 2,
+  QFUSE_F64 = 3,
+  QFUSE_BOOL = 4, /* A byte that is 0 or 1. */
+  QFUSE_I8 = 5,
+  QFUSE_I16 = 6,
+  QFUSE_I32 = 7,
+  QFUSE_I64 = 8
+} qfuse_type;
+
+/* Set `size` to sizeof(qfuse_entry_info) before asking for one. */
+typedef struct qfuse_entry_info {
+  uint32_t size;
+  int32_t input_count, output_count;
+  const char *name;     /* That of the function in the MLIR. */
+  int64_t row_multiple; /* It must divide a call's `rows`. */
+} qfuse_entry_info;
+
+/* Set `size` to sizeof(qfuse_tensor_info) before asking for one. */
+typedef struct qfuse_tensor_info {
+  uint32_t size;
+  int32_t type, rank;   /* `type` is a qfuse_type. */
+  const int64_t *shape; /* [rank]; the dynamic axis, if any, is -1. */
+  /* That axis has rows / row_multiple * rows_per_multiple. */
+  int64_t rows_per_multiple;
+} qfuse_tensor_info;
+
+/* The functions of an object that was compiled from MLIR. An object of an
+ * earlier release has none. */
+int64_t qfuse_model_entry_count(const qfuse_model *model);
+qfuse_status qfuse_model_entry(const qfuse_model *model, int64_t index,
+                               qfuse_entry_info *info);
+/* `position` counts through that entry's inputs, and then its outputs. */
+qfuse_status qfuse_model_tensor(const qfuse_model *model, int64_t index,
+                                int32_t position, qfuse_tensor_info *info);
+
+/* Calls the function named `entry`; NULL will do if there is just one. Tensors
+ * are row-major and aligned to their elements, and no output may overlap
+ * another tensor. `rows` is the dynamic size of each input that has one. */
+qfuse_status qfuse_run(qfuse_model *model, const char *entry, int64_t rows,
+                       const void *const *inputs, int32_t input_count,
+                       void *const *outputs, int32_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND */
+
+#endif /* QFUSE_API_2 */

@@ -19,10 +19,11 @@ def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
 }
 
 def GenerateForwardPass : Pass<"qfuse-generate-forward", "::mlir::ModuleOp"> {
-  let summary = "Generate vector code for row ops and attention";
+  let summary = "Generate vector code for formulas, attention and the recurrences";
   let description = [{
-    Row ops and `qfuse.append` become loops in place, and each distinct
-    `qfuse.attend` a function. Nothing calls libm.
+    Each `qfuse.slice` and each task of a kernel op becomes loops in place, but
+    each distinct `qfuse.attend` a function. Nothing calls libm, so an op that
+    would is an error: `arith.remf`, and all but exact functions of f64.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",

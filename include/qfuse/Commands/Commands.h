@@ -99,12 +99,11 @@ Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out, OutputFiles &files);
 
 /// These time an open model, as `bench --json` reports it.
-Expected<Json> benchModel(LoadedModel &model, ForwardOp forward,
-                          const Work &work, const Probes &probes,
-                          const BenchOptions &options);
-Expected<Json> benchTower(LoadedModel &model, TowerOp tower, const Work &work,
+Expected<Json> benchModel(LoadedModel &model, EntryOp entry, const Work &work,
                           const Probes &probes, const BenchOptions &options);
-int64_t chooseImageSide(TowerOp tower, const BenchOptions &options);
+Expected<Json> benchTower(LoadedModel &model, TowerAttr tower, const Work &work,
+                          const Probes &probes, const BenchOptions &options);
+int64_t chooseImageSide(TowerAttr tower, const BenchOptions &options);
 void printModelBench(const Json &results, raw_ostream &out);
 void printTowerBench(const Json &result, raw_ostream &out);
 

@@ -6,14 +6,18 @@
 include "mlir/Pass/PassBase.td"
 
 def ConvertQuantToQFusePass : Pass<"convert-quant-to-qfuse", "::mlir::ModuleOp"> {
-  let summary = "Turn constant `!quant.uniform` weights into parameters";
+  let summary = "Turn the constants of a user's graph into layers and arrays";
   let description = [{
-    Takes a `quant.dcast` of a `quant.scast` of a constant, per tensor, per axis
-    or sub-channel, that feeds a `linalg.matmul`. The codes, scales and zero
-    points move into a `qfuse.param` named after the function, and the graph
-    becomes what resolving a checkpoint gives.
+    In each forward function, a product of rows and a constant matrix becomes a
+    `qfuse.matmul`, in whichever op of linalg it is written and through any
+    transposes and broadcasts. The matrix is floats, or the `quant.dcast` of a
+    constant that is per tensor, per axis or sub-channel. It becomes a
+    `qfuse.param`, with any constant bias, and gets a layer's function.
+
+    Every other `quant.qcast` and `quant.dcast` becomes a formula, and other
+    tensors of f32 become arrays.
   }];
-  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::tensor::TensorDialect"];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::func::FuncDialect"];
 }
 
 def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp"> {

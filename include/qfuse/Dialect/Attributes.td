@@ -186,7 +186,7 @@ def QFuse_WarpTileAttr : QFuse_Attr<"WarpTile", "warp_tile"> {
     Each of a block's `warps` keeps `rows` x `strips` totals in registers.
 
     - Without `stages`, all warps have the same strips and split K. Each loads
-      `unroll` chunks of weights at a time, straight into registers.
+      `unroll` step groups of weights at a time, straight into registers.
     - With `stages`, each warp has its own strips and all of K. Weights and
       activations pass through that many buffers in shared memory.
 
@@ -196,6 +196,57 @@ def QFuse_WarpTileAttr : QFuse_Attr<"WarpTile", "warp_tile"> {
   }];
   let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips, "int64_t":$warps,
                         QFuse_Int<1>:$unroll, QFuse_Int<0>:$stages);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_LanguageAttr : QFuse_Attr<"Language", "language"> {
+  let summary = "What callers may know of a language model";
+  let description = [{
+    `hidden` numbers the hidden states that it returns, as transformers does.
+    Unless it is `multimodal`, it reads just a token's first coordinate. It
+    takes `deepstack` more embeddings for each token of an image.
+
+    (C1) The sizes are positive.
+  }];
+  let parameters = (ins "int64_t":$hidden_size, "int64_t":$vocabulary,
+                        "int64_t":$max_positions,
+                        "::mlir::DenseI32ArrayAttr":$hidden,
+                        "::mlir::DenseI32ArrayAttr":$stop_tokens,
+                        QFuse_Flag:$multimodal, QFuse_Int<0>:$deepstack);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_TowerAttr : QFuse_Attr<"Tower", "tower"> {
+  let summary = "What callers may know of a vision tower";
+  let description = [{
+    Its rows are a whole image's square patches of `patch_size` pixels. The
+    `merge` x `merge` patches of one token follow each other; both they and the
+    tokens are in reading order. With a `class_token`, one more row comes last.
+    An `image_size` is the only height and width that it takes. It returns
+    `deepstack` more embeddings for each token.
+
+    (C1) The sizes are positive, and a class token is never a token by itself.
+  }];
+  let parameters = (ins "int64_t":$patch_size, "int64_t":$merge,
+                        "int64_t":$embedding_size, QFuse_Int<0>:$image_size,
+                        QFuse_Flag:$class_token, QFuse_Int<0>:$deepstack);
+  let genVerifyDecl = 1;
+}
+
+def QFuse_PlaceAttr : QFuse_Attr<"Place", "place"> {
+  let summary = "Where a value lies";
+  let description = [{
+    Its rows start `offset` bytes into the `workspace` or the thread's `scratch`,
+    and are `stride` bytes apart. The workspace is planned for one chunk, so a
+    call with more rows multiplies each offset by its number of chunks. Scratch
+    holds only the row in hand. For a `result`, `offset` is its position among
+    the function's, and the caller gives the memory.
+
+    (C1) Neither number is negative.
+  }];
+  let parameters = (ins EnumParameter<QFuse_Memory>:$memory, "int64_t":$offset,
+                        QFuse_Int<0>:$stride);
+  let assemblyFormat = "`<` $memory $offset (`stride` $stride^)? `>`";
   let genVerifyDecl = 1;
 }
 

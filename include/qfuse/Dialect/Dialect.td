@@ -36,7 +36,12 @@ def QFuse_Dialect : Dialect {
 
     A function that holds generated code names its instruction set in
     `qfuse.isa`. An entry point gives its memory needs in `qfuse.workspace` and
-    `qfuse.scratch`. A function of the forward pass is a `qfuse.part`.
+    `qfuse.scratch`.
+
+    Before scheduling, a public function is a layer, which `qfuse_linear` calls.
+    A private one is a "forward function": that of a `qfuse.entry`, or one that
+    it calls. Such a function's argument is `qfuse.stored` if it lies in the
+    weights file, and an op's `qfuse.places` say where its results go.
   }];
   let discardableAttrs = (ins
     "::mlir::StringAttr":$stage,
@@ -53,21 +58,18 @@ def QFuse_Dialect : Dialect {
     "::mlir::StringAttr":$triple,
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,
-    "::mlir::UnitAttr":$part,
+    "::mlir::UnitAttr":$stored,
+    "::mlir::ArrayAttr":$places,
     "::mlir::IntegerAttr":$workspace,
     "::mlir::IntegerAttr":$scratch
   );
-  let dependentDialects = ["::mlir::quant::QuantDialect"];
+  let dependentDialects = ["::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+                           "::mlir::quant::QuantDialect", "::mlir::tensor::TensorDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
 
 class QFuse_Op<string mnemonic, list<Trait> traits = []>
     : Op<QFuse_Dialect, mnemonic, traits>;
-
-def QFuse_PoolType : TypeDef<QFuse_Dialect, "Pool"> {
-  let mnemonic = "pool";
-  let summary = "The runtime's threads";
-}
 
 #endif // QFUSE_DIALECT_DIALECT_TD

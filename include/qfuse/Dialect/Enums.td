@@ -10,14 +10,46 @@ class QFuse_OpEnum<string name, string summary, list<I32EnumAttrCase> cases>
   let cppNamespace = "::qfuse";
 }
 
-def QFuse_Combiner : QFuse_OpEnum<"Combiner", "way to combine two rows", [
-  I32EnumAttrCase<"Add", 0, "add">,
+def QFuse_Activation : QFuse_OpEnum<"Activation", "activation function", [
+  I32EnumAttrCase<"Identity", 0, "identity">,
   I32EnumAttrCase<"Silu", 1, "silu">,
   I32EnumAttrCase<"Gelu", 2, "gelu">,
   I32EnumAttrCase<"Relu", 3, "relu">,
   I32EnumAttrCase<"GeluErf", 4, "gelu_erf">,
-  I32EnumAttrCase<"Sigmoid", 5, "sigmoid">,
-  I32EnumAttrCase<"Multiply", 6, "multiply">
+  I32EnumAttrCase<"Sigmoid", 5, "sigmoid">
+]>;
+
+// The numbers are the slots of runtime::Slot.
+def QFuse_Port : QFuse_OpEnum<"Port", "input or output of a model's entry", [
+  I32EnumAttrCase<"Tokens", 4, "tokens">,
+  I32EnumAttrCase<"Embeddings", 5, "embeddings">,
+  I32EnumAttrCase<"Coordinates", 6, "coordinates">,
+  I32EnumAttrCase<"Unmasked", 7, "unmasked">,
+  I32EnumAttrCase<"Batch", 8, "batch">,
+  I32EnumAttrCase<"Extent", 9, "extent">,
+  I32EnumAttrCase<"Wanted", 10, "wanted">,
+  I32EnumAttrCase<"Deepstack", 11, "deepstack">,
+  I32EnumAttrCase<"HasDeepstack", 12, "has_deepstack">,
+  I32EnumAttrCase<"Pixels", 13, "pixels">,
+  I32EnumAttrCase<"PatchRows", 14, "patch_rows">,
+  I32EnumAttrCase<"PatchColumns", 15, "patch_columns">,
+  I32EnumAttrCase<"Logits", 16, "logits">,
+  I32EnumAttrCase<"Hidden", 17, "hidden">
+]>;
+
+// rows:   each task takes some rows, whole.
+// panels: each task takes some columns of a matrix, through all rows.
+// own:    the op is alone in its dispatch, and cuts its work as it likes.
+def QFuse_Split : QFuse_OpEnum<"Split", "how work is cut into tasks", [
+  I32EnumAttrCase<"Rows", 0, "rows">,
+  I32EnumAttrCase<"Panels", 1, "panels">,
+  I32EnumAttrCase<"Own", 2, "own">
+]>;
+
+def QFuse_Memory : QFuse_OpEnum<"Memory", "where a value is kept", [
+  I32EnumAttrCase<"Workspace", 0, "workspace">,
+  I32EnumAttrCase<"Scratch", 1, "scratch">,
+  I32EnumAttrCase<"Result", 2, "result">
 ]>;
 
 #endif // QFUSE_DIALECT_ENUMS_TD

@@ -18,14 +18,15 @@
 
 include "qfuse/Dialect/RowOps.td"
 
-def QFuse_SoftmaxOp : QFuse_RowOp<"softmax", (ins QFuse_Row:$input), "$input"> {
+def QFuse_SoftmaxOp : QFuse_RowOp<"softmax", (ins QFuse_Rows:$input), "$input"> {
   let summary = "Turn a row into probabilities";
   let description = [{
     (C1) The result is as wide.
   }];
 }
 
-def QFuse_TopKOp : QFuse_RowOp<"top_k", (ins QFuse_Row:$scores), "$scores", I32> {
+def QFuse_TopKOp : QFuse_RowOp<"top_k", (ins QFuse_Rows:$scores), "$scores", I32,
+                               [QFuse_Splits<"Rows">]> {
   let summary = "The columns of a row's highest scores";
   let description = [{
     Highest first, and of equal ones the leftmost. They are distinct whatever
@@ -36,7 +37,7 @@ def QFuse_TopKOp : QFuse_RowOp<"top_k", (ins QFuse_Row:$scores), "$scores", I32>
 }
 
 def QFuse_PickOp : QFuse_RowOp<"pick",
-    (ins QFuse_Row:$scores, QFuse_RowOf<I32>:$columns, UnitAttr:$normalize,
+    (ins QFuse_Rows:$scores, QFuse_RowsOf<I32>:$columns, UnitAttr:$normalize,
          F32Attr:$scale),
     "$scores `,` $columns"> {
   let summary = "Make the chosen scores into weights";
@@ -53,7 +54,7 @@ def QFuse_PickOp : QFuse_RowOp<"pick",
 }
 
 def QFuse_MixOp : QFuse_RowOp<"mix",
-    (ins QFuse_Row:$pieces, QFuse_Row:$weights), "$pieces `,` $weights"> {
+    (ins QFuse_Rows:$pieces, QFuse_Rows:$weights), "$pieces `,` $weights"> {
   let summary = "The weighted sum of a row's pieces";
   let description = [{
         result[m, i] = sum over j of weights[m, j] * pieces[m, j * n + i]
@@ -62,34 +63,40 @@ def QFuse_MixOp : QFuse_RowOp<"mix",
   }];
 }
 
-def QFuse_GroupedMatmulOp : QFuse_Op<"grouped_matmul", [Pure, UsesSymbols]> {
+def QFuse_GroupedMatmulOp
+    : QFuse_Op<"grouped_matmul", [Pure, QFuse_Splits<"Own">]> {
   let summary = "Multiply each row by the experts that it chose";
   let description = [{
     Piece j of row m of the result is what the layer numbered `experts[m, j]`
     gives for that row of the input, or for its piece j. The layers are the
-    members of `stacks`, which may differ in all but their shape. The weights of
-    an expert that no row chose are not read.
+    members of `stacks`, which may differ in all but their shape, and `numbers`
+    lists those of each stack. The weights of an expert that no row chose are
+    not read.
 
-        %y = qfuse.grouped_matmul %x by %experts
-            in [@"experts.{0..4,6..287}.w.weight", @"experts.{5}.w.weight"]
-            : tensor<?x4096xf32>, tensor<?x8xi32> -> tensor<?x10240xf32>
+        %y = qfuse.grouped_matmul %x by %experts in %most, %other
+            {numbers = [array<i32: 0, 2, 3>, array<i32: 1>]} : ...
 
-    (C1) The members are N x K, and have each number from 0 on once.
+    (C1) The stacks are weights of N x K, and have each number from 0 on once.
     (C2) A row of the input is K wide or has pieces of K, and the result's
          pieces are N wide.
     (C3) `experts` is the `qfuse.top_k` of one score for each member.
   }];
-  let arguments = (ins QFuse_Rows:$input, 2DTensorOf<[I32]>:$experts,
-                       FlatSymbolRefArrayAttr:$stacks);
+  let arguments = (ins QFuse_Rows:$input, QFuse_RowsOf<I32>:$experts,
+                       Variadic<AnyRankedTensor>:$stacks,
+                       TypedArrayAttrBase<DenseI32ArrayAttr, "lists">:$numbers);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
-    $input `by` $experts `in` $stacks attr-dict `:` type($input) `,`
-    type($experts) `->` type($result)
+    $input `by` $experts `in` $stacks attr-dict `:`
+    functional-type(operands, results)
   }];
   let extraClassDeclaration = [{
-    std::vector<ParamOp> getParams(::mlir::SymbolTable &symbols);
+    ::llvm::ArrayRef<int32_t> getNumbersOf(size_t stack);
     int64_t countExperts();
+    /// `stack` is the `qfuse.weight` of the whole of `param`.
+    void addStack(::mlir::Value stack, ParamOp param);
+    void removeStack(::mlir::Value stack);
   }];
+  let hasVerifier = 1;
 }
 
 #endif // QFUSE_DIALECT_EXPERTOPS_TD

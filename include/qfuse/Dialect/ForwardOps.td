@@ -1,4 +1,4 @@
-//===- ForwardOps.td - A whole model's forward pass -----------------------===//
+//===- ForwardOps.td - Arrays, tables and rows ----------------------------===//
 //
 // Tensors hold one row for each token.
 //
@@ -9,63 +9,31 @@
 
 include "qfuse/Dialect/ModelOps.td"
 
-def QFuse_Rows : 2DTensorOf<[F32]>;
-
-def QFuse_ForwardOp : QFuse_Op<"forward", [InModule]> {
-  let summary = "The function behind `qfuse_eval`, and what callers may know";
-  let description = [{
-    `function` takes, for the tokens of one chunk:
-
-    | Argument | Meaning |
-    |---|---|
-    | `tensor<?xi32>` | Their ids; -1 where an embedding is given |
-    | `tensor<?xHxf32>` | Those embeddings |
-    | `tensor<?x3xi32>` | Their coordinates; for text, three times the position |
-    | `tensor<?xi8>` | Whether each token so far, these included, may be attended to |
-    | `index` | One more than the highest position in the whole call |
-    | `index` | For how many of the last tokens logits are wanted |
-    | `tensor<?xDxf32>` | `deepstack` more embeddings of each, side by side |
-    | `tensor<?xi8>` | Whether each has those |
-
-    It returns the `logits`, if any, and then the `hidden` states, numbered as
-    in transformers. It and the functions that it calls, but for layers, are
-    marked `qfuse.part`. Scheduling replaces it by `entries`, one for each
-    instruction set, and sets the `cache_bytes` of one block of tokens and the
-    `state_bytes` of a context. Unless it is `multimodal`, it reads just the
-    first coordinate. `--qfuse-digest-forward` sets `digest`.
-
-    (C1) A module has at most one.
-  }];
-  let arguments = (ins OptionalAttr<FlatSymbolRefAttr>:$function,
-                       I64Attr:$hidden_size, I64Attr:$vocabulary,
-                       I64Attr:$max_positions, UnitAttr:$logits,
-                       DenseI32ArrayAttr:$hidden, DenseI32ArrayAttr:$stop_tokens,
-                       UnitAttr:$multimodal,
-                       DefaultValuedAttr<I64Attr, "0">:$deepstack,
-                       OptionalAttr<StrAttr>:$digest,
-                       OptionalAttr<FlatSymbolRefArrayAttr>:$entries,
-                       OptionalAttr<I64Attr>:$cache_bytes,
-                       DefaultValuedAttr<I64Attr, "0">:$state_bytes);
-  let assemblyFormat = "($function^)? attr-dict";
-  let extraClassDeclaration = [{
-    /// Null if the module has none.
-    static ForwardOp of(::mlir::ModuleOp module);
-  }];
-  let hasVerifier = 1;
-}
+class QFuse_RowsOf<Type element> : ConfinedType<2DTensorOf<[element]>,
+    [CPred<"::llvm::cast<::mlir::ShapedType>($_self).getShape().back() > 0">],
+    "rows of " # element.summary # " values, of a static width",
+    "::mlir::RankedTensorType">;
+def QFuse_Rows : QFuse_RowsOf<F32>;
+def QFuse_Array : ConfinedType<1DTensorOf<[F32]>, [HasStaticShapePred],
+    "static vector of floats", "::mlir::RankedTensorType">;
 
 def QFuse_ArrayOp : QFuse_Op<"array", [InModule, Symbol]> {
   let summary = "A stored tensor of floats, such as a norm's gains";
   let description = [{
     The symbol is the tensor's name. `offset` is as for `qfuse.param`. If it is
-    stored `less_one`, the packer adds the one.
+    stored `less_one`, the packer adds the one. An array from the IR itself has
+    its `values`.
 
         qfuse.array @model.norm.weight[2048]
+
+    (C1) There are `size` values, if any.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name,
                        QFuse_Count:$size, UnitAttr:$less_one,
-                       OptionalAttr<I64Attr>:$offset);
+                       OptionalAttr<I64Attr>:$offset,
+                       OptionalAttr<FloatElementsAttr<32>>:$values);
   let assemblyFormat = "$sym_name `` `[` $size `]` attr-dict";
+  let hasVerifier = 1;
 }
 
 def QFuse_ReadOp : QFuse_Op<"read", [Pure, UsesSymbols]> {
@@ -78,7 +46,7 @@ def QFuse_ReadOp : QFuse_Op<"read", [Pure, UsesSymbols]> {
   let assemblyFormat = "$array attr-dict `:` type($result)";
 }
 
-def QFuse_EmbedOp : QFuse_Op<"embed", [Pure]> {
+def QFuse_EmbedOp : QFuse_Op<"embed", [Pure, QFuse_Splits<"Rows">]> {
   let summary = "Look tokens up in a quantized or dense table";
   let description = [{
         result[m] = tokens[m] < 0 ? given[m] : W[tokens[m]]
@@ -96,7 +64,8 @@ def QFuse_EmbedOp : QFuse_Op<"embed", [Pure]> {
   let hasVerifier = 1;
 }
 
-def QFuse_TailOp : QFuse_Op<"tail", [Pure, AllTypesMatch<["input", "result"]>]> {
+def QFuse_TakeRowsOp
+    : QFuse_Op<"take_rows", [Pure, AllTypesMatch<["input", "result"]>]> {
   let summary = "The last `count` rows";
   let arguments = (ins QFuse_Rows:$input, Index:$count);
   let results = (outs QFuse_Rows:$result);

@@ -4,6 +4,8 @@
 #define QFUSE_DIALECT_MODELOPS_TD
 
 include "qfuse/Dialect/Attributes.td"
+include "qfuse/Dialect/Interfaces.td"
+include "qfuse/Dialect/Types.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -66,13 +68,13 @@ def QFuse_RuleOp : QFuse_Op<"rule", [InModule]> {
                        OptionalAttr<StrAttr>:$entry,
                        StrAttr:$origin);
   let assemblyFormat = [{
-    $action
+    custom<Keyword>($action)
     oilist(`name` `=` $name | `pattern` `=` $pattern | `suffix` `=` $suffix |
-           `kind` `=` $kind | `prefer` `=` $prefer | `bits` `=` $bits |
+           `kind` `=` custom<Keyword>($kind) | `prefer` `=` $prefer | `bits` `=` $bits |
            `table` `=` $table | `sides` `=` $sides |
            `floor` $floor | `base` $base | `group` `=` $group |
-           `group_per_level` `=` $group_per_level | `offset` `=` $offset |
-           `ragged` `=` $ragged | `strength` `=` $strength |
+           `group_per_level` `=` $group_per_level | `offset` `=` custom<Keyword>($offset) |
+           `ragged` `=` custom<Keyword>($ragged) | `strength` `=` custom<Keyword>($strength) |
            `entry` `=` $entry)
     `from` $origin attr-dict
   }];
@@ -96,7 +98,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `codec` | How its tensors are encoded; only the packer reads this |
     | `stored` | Each way to read those tensors; K is `?` if they differ in it |
     | `scale_type` | The type of its scales, where a config states it |
-    | `values` | For a weight from the IR itself: its `codes`, `scales`, `offsets` and `bias` |
+    | `values` | For a weight from the IR itself: its `floats`, or its `codes`, `scales` and `offsets`; and its `bias` |
     | `expands` | The stored type, whose codes are too wide for a kernel and are packed as f32 |
     | `choice`, `reason` | What the rules decided, and which |
     | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's launches |
@@ -133,7 +135,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     OpBuilder<(ins "const NameTemplate &":$names, "LayerKind":$kind,
                    "::mlir::RankedTensorType":$type, "bool":$bias)>
   ];
-  let assemblyFormat = "$sym_name $kind (`bias` $bias^)? `:` $type attr-dict";
+  let assemblyFormat = "$sym_name `` $kind (`bias` $bias^)? `:` $type attr-dict";
   let extraClassDeclaration = [{
     /// The names of its layers.
     NameTemplate getNames();
@@ -160,13 +162,14 @@ def QFuse_ModulesOp : QFuse_Op<"modules", [InModule]> {
 def QFuse_WeightOp : QFuse_Op<"weight", [Pure, UsesSymbols]> {
   let summary = "A parameter's weight as a value";
   let description = [{
-    For a stack, `member` is a position in it.
+    For a stack, `member` is a position in it. Without one, the value is the
+    whole stack, which only a `qfuse.grouped_matmul` takes.
 
         %w = qfuse.weight @"experts.{0..287}.up_proj.weight"[%e]
             : tensor<1280x4096xf32>
 
     (C1) The result has the parameter's type.
-    (C2) There is a `member` exactly if the parameter is a stack.
+    (C2) Only a stack has a `member`.
   }];
   let arguments = (ins FlatSymbolRefAttr:$param, Optional<Index>:$member);
   let results = (outs AnyRankedTensor:$result);
@@ -201,48 +204,34 @@ def QFuse_ComponentsOp : QFuse_Op<"components", [Pure]> {
   let hasVerifier = 1;
 }
 
-def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, AttrSizedOperandSegments]> {
+def QFuse_MatmulOp : QFuse_Op<"matmul", [Pure, QFuse_Splits<"Panels">]> {
   let summary = "Multiply by a weight without expanding it";
   let description = [{
     For an input of M x K and a quantized or dense weight of N x K:
 
         result[m, n] = bias[n] + sum over k of input[m, k] * W[n, k]
 
-    The input is floats, or what `qfuse.pack_activations` made of them. An
-    `epilogue` then does what `qfuse.combine` would with `other`, or without
-    that what `qfuse.activate` would.
-
-        %h = qfuse.matmul %a, %gate then silu %up : ...
+    The input is floats, or what `qfuse.pack_activations` made of them.
 
     (C1) `weight` is a weight, as for `qfuse.param`.
     (C2) `input` and `weight` have the same K.
     (C3) Packed activations are cut into the weight's blocks, and if its sides
          work on the input, packed for it.
     (C4) `result` is M x N, and `bias` is N.
-    (C5) `other` is of the result's type, and comes with an `epilogue`. `add`
-         needs it.
   }];
   let arguments = (ins TensorRankOf<[AnyType], [2]>:$input,
                        AnyRankedTensor:$weight,
-                       Optional<1DTensorOf<[F32]>>:$bias,
-                       OptionalAttr<QFuse_Combiner>:$epilogue,
-                       Optional<2DTensorOf<[F32]>>:$other);
+                       Optional<1DTensorOf<[F32]>>:$bias);
   let results = (outs 2DTensorOf<[F32]>:$result);
-  let builders = [
-    OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input,
-                   "::mlir::Value":$weight, "::mlir::Value":$bias), [{
-      build($_builder, $_state, type, input, weight, bias, nullptr, nullptr);
-    }]>
-  ];
   let assemblyFormat = [{
-    $input `,` $weight (`bias` $bias^)? (`then` $epilogue^ ($other^)?)? attr-dict
-    `:` type($input) `,` type($weight) (`,` type($bias)^)?
-    (`then` type($other)^)? `->` type($result)
+    $input `,` $weight (`bias` $bias^)? attr-dict `:` type($input) `,`
+    type($weight) (`,` type($bias)^)? `->` type($result)
   }];
   let hasVerifier = 1;
 }
 
-def QFuse_PackActivationsOp : QFuse_Op<"pack_activations", [Pure]> {
+def QFuse_PackActivationsOp
+    : QFuse_Op<"pack_activations", [Pure, QFuse_Splits<"Rows">]> {
   let summary = "Cut the input into padded blocks, as floats or int8";
   let description = [{
     For int8, each block of each row is scaled so that its largest magnitude

@@ -13,11 +13,26 @@
 #include "qfuse/Support/Names.h"
 
 namespace qfuse {
-/// Marks the ops of RowOps.td's `QFuse_RowOp`.
-template <typename Op>
-// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as upstream's are.
-struct RowWise : mlir::OpTrait::TraitBase<Op, RowWise> {};
+
+/// How much of an input one element of an op's result needs, least first.
+enum class Access : uint8_t { Element, Row, Whole };
+
+/// Behind Interfaces.td's `QFuse_Splits`.
+template <Split Only>
+struct Splits {
+  template <typename Op>
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as upstream's are.
+  struct Impl : mlir::OpTrait::TraitBase<Op, Impl> {
+    bool canSplit(Split split) { return split == Only; }
+    Access getAccess(mlir::Value) {
+      return Only == Split::Rows ? Access::Row : Access::Whole;
+    }
+  };
+};
+
 } // namespace qfuse
+
+#include "qfuse/Dialect/Interfaces.h.inc"
 
 #define GET_OP_CLASSES
 #include "qfuse/Dialect/Ops.h.inc"

@@ -3,6 +3,8 @@
 #ifndef QFUSE_DIALECT_OPS_TD
 #define QFUSE_DIALECT_OPS_TD
 
+include "qfuse/Dialect/DispatchOps.td"
+include "qfuse/Dialect/EntryOps.td"
 include "qfuse/Dialect/ExpertOps.td"
 include "qfuse/Dialect/ForwardOps.td"
 include "qfuse/Dialect/ModelOps.td"

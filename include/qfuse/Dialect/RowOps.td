@@ -5,29 +5,20 @@
 
 include "qfuse/Dialect/ForwardOps.td"
 
-class QFuse_RowOf<Type element>
-    : Arg<AnyTypeOf<[Non0RankedTensorOf<[element]>, MemRefRankOf<[element], [1]>]>,
-          "", [MemRead]>;
-def QFuse_Row : QFuse_RowOf<F32>;
-
-// Each row of the result depends on that row of the operands alone. As in
-// linalg, one op serves before and after scheduling: it takes tensors and has
-// a result, or takes memrefs of one row and writes `into` another.
-// An array stands for the same row in every token.
-def QFuse_RowWise : NativeOpTrait<"RowWise"> { let cppNamespace = "::qfuse"; }
-class QFuse_RowOp<string mnemonic, dag inputs, string head, Type element = F32>
-    : QFuse_Op<mnemonic, [QFuse_RowWise]> {
-  let arguments = !con(inputs, (ins
-      Arg<Optional<MemRefRankOf<[element], [1]>>, "", [MemWrite]>:$into));
-  let results = (outs Optional<2DTensorOf<[element]>>:$result);
-  let assemblyFormat = head # [{
-    (`into` $into^)? attr-dict `:` functional-type(operands, results)
-  }];
+// Each row of the result depends on that row of the operands alone, and an array
+// stands for the same row in every token. `--qfuse-decompose` turns these ops
+// into formulas.
+class QFuse_RowOp<string mnemonic, dag inputs, string head, Type element = F32,
+                  list<Trait> traits = []>
+    : QFuse_Op<mnemonic, !listconcat([Pure], traits)> {
+  let arguments = inputs;
+  let results = (outs QFuse_RowsOf<element>:$result);
+  let assemblyFormat = head # " attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 
 def QFuse_RmsNormOp : QFuse_RowOp<"rms_norm",
-    (ins QFuse_Row:$input, QFuse_Row:$gains, F32Attr:$epsilon),
+    (ins QFuse_Rows:$input, QFuse_Array:$gains, F32Attr:$epsilon),
     "$input `,` $gains"> {
   let summary = "Normalise a row, or each of its heads";
   let description = [{
@@ -40,7 +31,7 @@ def QFuse_RmsNormOp : QFuse_RowOp<"rms_norm",
 }
 
 def QFuse_LayerNormOp : QFuse_RowOp<"layer_norm",
-    (ins QFuse_Row:$input, QFuse_Row:$gains, QFuse_Row:$biases, F32Attr:$epsilon),
+    (ins QFuse_Rows:$input, QFuse_Array:$gains, QFuse_Array:$biases, F32Attr:$epsilon),
     "$input `,` $gains `,` $biases"> {
   let summary = "Centre and normalise a row, or each of its pieces";
   let description = [{
@@ -51,11 +42,11 @@ def QFuse_LayerNormOp : QFuse_RowOp<"layer_norm",
 }
 
 def QFuse_RotationOp : QFuse_RowOp<"rotation",
-    (ins QFuse_RowOf<I32>:$positions, Index:$extent,
+    (ins QFuse_RowsOf<I32>:$positions, Optional<Index>:$extent,
          DenseF32ArrayAttr:$frequencies, OptionalAttr<DenseI32ArrayAttr>:$axes,
          F32Attr:$scale,
          OptionalAttr<F32Attr>:$stretch, OptionalAttr<I64Attr>:$limit),
-    "$positions `,` $extent"> {
+    "$positions (`,` $extent^)?"> {
   let summary = "The cosines, and then the sines, of RoPE's angles";
   let description = [{
     With h frequencies, and the product rounded to f32:
@@ -67,13 +58,13 @@ def QFuse_RotationOp : QFuse_RowOp<"rotation",
     r^(i / (h - 1)), where r = 1 + `stretch` * max(0, `extent` / `limit` - 1).
 
     (C1) The result is 2h wide.
-    (C2) `stretch` comes with a positive `limit`, and with h over 1.
+    (C2) `stretch` comes with an `extent`, a positive `limit`, and h over 1.
     (C3) Each frequency has an axis, which `positions` has.
   }];
 }
 
 def QFuse_RotateOp : QFuse_RowOp<"rotate",
-    (ins QFuse_Row:$input, QFuse_Row:$rotation, QFuse_Count:$head_size),
+    (ins QFuse_Rows:$input, QFuse_Rows:$rotation, QFuse_Count:$head_size),
     "$input `by` $rotation"> {
   let summary = "Apply RoPE to each head";
   let description = [{
@@ -89,7 +80,7 @@ def QFuse_RotateOp : QFuse_RowOp<"rotate",
 }
 
 def QFuse_ColumnsOp : QFuse_RowOp<"columns",
-    (ins QFuse_Row:$input, I64Attr:$first, I64Attr:$count, I64Attr:$period),
+    (ins QFuse_Rows:$input, I64Attr:$first, I64Attr:$count, I64Attr:$period),
     "$input `[` $first `for` $count `every` $period `]`"> {
   let summary = "Pick evenly spaced runs of columns";
   let description = [{
@@ -100,7 +91,7 @@ def QFuse_ColumnsOp : QFuse_RowOp<"columns",
   }];
 }
 
-def QFuse_RepeatOp : QFuse_RowOp<"repeat", (ins QFuse_Row:$input), "$input"> {
+def QFuse_RepeatOp : QFuse_RowOp<"repeat", (ins QFuse_Rows:$input), "$input"> {
   let summary = "Repeat each column, as for a gate on each head";
   let description = [{
     (C1) The result is a whole number of times as wide.
@@ -108,45 +99,42 @@ def QFuse_RepeatOp : QFuse_RowOp<"repeat", (ins QFuse_Row:$input), "$input"> {
 }
 
 def QFuse_MaskOp : QFuse_RowOp<"mask",
-    (ins QFuse_Row:$input, QFuse_RowOf<I8>:$flags), "$input `by` $flags"> {
+    (ins QFuse_Rows:$input, 1DTensorOf<[I8]>:$flags), "$input `by` $flags"> {
   let summary = "Zeros in place of the rows whose flag is 0";
   let description = [{
-    Those rows are not read. If there are more flags than rows, the last count.
+    (C1) The result is as wide.
+  }];
+}
+
+def QFuse_ActivateOp : QFuse_RowOp<"activate",
+    (ins QFuse_Activation:$kind, QFuse_Rows:$input), "$kind $input"> {
+  let summary = "An activation function";
+  let description = [{
+    `gelu` is the approximation by tanh.
 
     (C1) The result is as wide.
   }];
 }
 
-def QFuse_DecayOp : QFuse_RowOp<"decay",
-    (ins QFuse_Row:$steps, QFuse_Row:$log_rates), "$steps `,` $log_rates"> {
-  let summary = "How much of a recurrent state outlasts a token";
+def QFuse_RowsOrArray : AnyTypeOf<[QFuse_Rows, QFuse_Array]>;
+
+def QFuse_GateOp : QFuse_RowOp<"gate",
+    (ins QFuse_Activation:$kind, QFuse_Rows:$gates, QFuse_RowsOrArray:$values,
+         OptionalAttr<F32Attr>:$limit),
+    "$kind $gates `,` $values"> {
+  let summary = "A gated activation";
   let description = [{
-        result = exp(-exp(log_rates) * log(1 + exp(steps)))
+    Gives `values` times the `qfuse.activate` of `gates`. A `limit` bounds the
+    latter factor from above, and the former in magnitude.
 
     (C1) All three are equally wide.
   }];
 }
 
-def QFuse_ActivateOp : QFuse_RowOp<"activate",
-    (ins QFuse_Combiner:$kind, QFuse_Row:$input), "$kind $input"> {
-  let summary = "An activation function";
+def QFuse_AddOp : QFuse_RowOp<"add",
+    (ins QFuse_Rows:$input, QFuse_RowsOrArray:$other), "$input `,` $other"> {
+  let summary = "A residual connection, or a bias";
   let description = [{
-    `gelu` is the approximation by tanh, and `multiply` the identity.
-
-    (C1) `kind` is not `add`, and the result is as wide.
-  }];
-}
-
-def QFuse_CombineOp : QFuse_RowOp<"combine",
-    (ins QFuse_Combiner:$kind, QFuse_Row:$input, QFuse_Row:$other,
-         OptionalAttr<F32Attr>:$limit),
-    "$kind $input `,` $other"> {
-  let summary = "A residual connection, or a gated activation";
-  let description = [{
-    Gives `input + other` for `add`, and otherwise `other` times the
-    `qfuse.activate` of `input`. A `limit` bounds the latter factor from above,
-    and the former in magnitude.
-
     (C1) All three are equally wide.
   }];
 }

@@ -33,7 +33,7 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
                        TypeAttrOf<AnyRankedTensor>:$type, UnitAttr:$narrow,
                        OptionalAttr<DictionaryAttr>:$tiles);
   let assemblyFormat = [{
-    $sym_name $activations (`narrow` $narrow^)? `:` $type attr-dict
+    $sym_name `` $activations (`narrow` $narrow^)? `:` $type attr-dict
   }];
   let hasVerifier = 1;
 }
@@ -103,17 +103,17 @@ def QFuse_LookupOp : QFuse_Op<"lookup", [UsesSymbols]> {
 }
 
 def QFuse_AppendOp : QFuse_Op<"append", [AllTypesMatch<["keys", "values"]>]> {
-  let summary = "Put one token's keys and values into a block of the cache";
+  let summary = "Put one token's keys and values into a page of the cache";
   let description = [{
-    `block` starts at the first head's piece; CacheLayout.h draws the rest.
+    `page` starts at the first head's piece; CacheLayout.h draws the rest.
   }];
   let arguments = (ins Arg<QFuse_Floats, "", [MemRead]>:$keys,
                        Arg<QFuse_Floats, "", [MemRead]>:$values,
-                       Arg<QFuse_Bytes, "", [MemWrite]>:$block, Index:$token,
+                       Arg<QFuse_Bytes, "", [MemWrite]>:$page, Index:$token,
                        QFuse_Count:$head_size);
   let assemblyFormat = [{
-    $keys `,` $values `into` $block `[` $token `]` attr-dict `:` type($keys) `,`
-    type($block)
+    $keys `,` $values `into` $page `[` $token `]` attr-dict `:` type($keys) `,`
+    type($page)
   }];
 }
 
@@ -122,7 +122,7 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
   let description = [{
     Takes the `group` heads of queries that share the keys of `head`, in up to
     `rows` rows from `first_row` on. Row 0 is in slot `first_slot`. The cache's
-    blocks are `block_bytes` apart, and `visible` must hold whole blocks.
+    pages are `page_bytes` apart, and `visible` must hold whole pages.
     Without it, each row sees as many slots as there are rows. The queries and
     their sums lie in `scratch`, since large heads would not fit a small stack.
   }];
@@ -133,7 +133,7 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
                        Arg<QFuse_Matrix, "", [MemWrite]>:$into,
                        Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$scratch,
                        QFuse_Count:$rows, QFuse_Count:$group,
-                       QFuse_Count:$head_size, QFuse_Count:$block_bytes,
+                       QFuse_Count:$head_size, QFuse_Count:$page_bytes,
                        OptionalAttr<I32Attr>:$window);
   let assemblyFormat = [{
     $queries `[` $first_row `,` $head `]` `to` $cache (`,` $visible^)? `from`
@@ -142,7 +142,7 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
     type($scratch)
   }];
   let extraClassDeclaration = [{
-    /// For whole tiles of queries, each with its sums, its scores for one block
+    /// For whole tiles of queries, each with its sums, its scores for one page
     /// and a few registers, on any instruction set.
     int64_t getScratchBytes();
   }];

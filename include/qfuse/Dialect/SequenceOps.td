@@ -1,7 +1,6 @@
 //===- SequenceOps.td - Ops that mix tokens -------------------------------===//
 //
-// Each op has a memory of its own in every context, through which it sees the
-// tokens of earlier chunks.
+// These ops see the tokens of earlier chunks through a handle to a state.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,36 +9,62 @@
 
 include "qfuse/Dialect/ForwardOps.td"
 
-def QFuse_AttentionOp
-    : QFuse_Op<"attention", [AllTypesMatch<["queries", "result"]>,
-                             AllTypesMatch<["keys", "values"]>]> {
-  let summary = "Attention over this op's own cache";
+def QFuse_WriteCacheOp
+    : QFuse_Op<"write_cache", [AllTypesMatch<["keys", "values"]>,
+                               AttrSizedOperandSegments, QFuse_Splits<"Rows">]> {
+  let summary = "Append keys and values to a cache";
   let description = [{
-    Rounds the keys and values to f16, and appends them to those of earlier
-    chunks. With heads of d = `head_size`, of which equally many consecutive
-    query heads share each head of keys, the token in slot i gets
+    Rounds them to f16, and puts them after those of the batch's earlier
+    tokens. Without a `cache` to append to, it makes a local one.
 
-        result[i] = sum over j of softmax(q[i] . k[j] / sqrt(d)) * v[j]
+        %new = qfuse.write_cache %k, %v to %old for %batch : ...
 
-    over the `visible` slots j with i - `window` < j <= i, or zeros if there
-    are none. Without `visible`, every row sees all rows and nothing is kept.
-
-    (C1) Keys are whole heads, and queries a whole number of times as wide.
-    (C2) A `window` comes with `visible`.
-    (C3) d is at most 1024, and a head of keys has at most 32768 / d queries.
+    (C1) A row is the result's heads.
+    (C2) The result is local, or else of the type of `cache`, which comes with a
+         `batch` and has no other user.
   }];
-  let arguments = (ins QFuse_Rows:$queries, QFuse_Rows:$keys, QFuse_Rows:$values,
-                       Optional<1DTensorOf<[I8]>>:$visible,
-                       QFuse_Count:$head_size,
-                       OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$window);
-  let results = (outs QFuse_Rows:$result);
+  let arguments = (ins QFuse_Rows:$keys, QFuse_Rows:$values,
+                       Optional<QFuse_CacheType>:$cache,
+                       Optional<QFuse_BatchType>:$batch);
+  let results = (outs QFuse_CacheType:$result);
   let assemblyFormat = [{
-    operands attr-dict `:` type($queries) `,` type($keys) (`,` type($visible)^)?
+    $keys `,` $values (`to` $cache^)? (`for` $batch^)? attr-dict `:` type($keys)
+    (`,` qualified(type($cache))^)? `->` qualified(type($result))
   }];
   let hasVerifier = 1;
 }
 
-def QFuse_ConvolveOp : QFuse_Op<"convolve", [AllTypesMatch<["input", "result"]>]> {
+def QFuse_AttentionOp
+    : QFuse_Op<"attention", [Pure, AllTypesMatch<["queries", "result"]>,
+                             QFuse_Splits<"Own">]> {
+  let summary = "Attention over a cache";
+  let description = [{
+    With the cache's heads of size d, of which equally many consecutive query
+    heads share each head of keys, the token in slot i gets
+
+        result[i] = sum over j of softmax(q[i] . k[j] / sqrt(d)) * v[j]
+
+    over the slots j with i - `window` < j <= i that are not padding, or zeros
+    if there are none. In a local cache, every row sees all rows.
+
+    (C1) The queries are a whole number of times as wide as the keys.
+    (C2) There is a `batch` unless the cache is local, and a `window` needs one.
+    (C3) A head of keys has at most 32768 / d queries.
+  }];
+  let arguments = (ins QFuse_Rows:$queries, QFuse_CacheType:$cache,
+                       Optional<QFuse_BatchType>:$batch,
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$window);
+  let results = (outs QFuse_Rows:$result);
+  let assemblyFormat = [{
+    $queries `,` $cache (`for` $batch^)? attr-dict `:` type($queries) `,`
+    qualified(type($cache))
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_ConvolveOp
+    : QFuse_Op<"convolve", [AllTypesMatch<["input", "result"]>,
+                            QFuse_Splits<"Own">]> {
   let summary = "A causal convolution of each column by itself";
   let description = [{
     With t taps for each column, and zeros before the first token:
@@ -47,17 +72,23 @@ def QFuse_ConvolveOp : QFuse_Op<"convolve", [AllTypesMatch<["input", "result"]>]
         result[m, n] = sum over j of taps[n, j] * input[m - t + 1 + j, n]
 
     (C1) `taps` has a row for each column, of at most 16 taps.
+    (C2) `state` has t - 1 floats for each column, and no other user.
   }];
-  let arguments = (ins QFuse_Rows:$input, 2DTensorOf<[F32]>:$taps);
+  let arguments = (ins QFuse_Rows:$input, QFuse_Rows:$taps,
+                       QFuse_RecurrentType:$state);
   let results = (outs QFuse_Rows:$result);
-  let assemblyFormat = "operands attr-dict `:` type($input) `,` type($taps)";
+  let assemblyFormat = [{
+    $input `,` $taps `with` $state attr-dict `:` type($input) `,` type($taps) `,`
+    qualified(type($state))
+  }];
   let hasVerifier = 1;
 }
 
 def QFuse_DeltaRuleOp
     : QFuse_Op<"delta_rule", [AllTypesMatch<["queries", "keys"]>,
                               AllTypesMatch<["values", "result"]>,
-                              AllTypesMatch<["decays", "rates"]>]> {
+                              AllTypesMatch<["decays", "rates"]>,
+                              QFuse_Splits<"Own">]> {
   let summary = "The recurrence of a gated delta net";
   let description = [{
     Each head of values has a decay and a rate for each token, and a matrix S,
@@ -70,13 +101,15 @@ def QFuse_DeltaRuleOp
         result = S q / sqrt(d)
 
     (C1) Keys and values are whole heads, in groups of equal size.
+    (C2) `state` has d floats for each column of values, and no other user.
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_Rows:$keys, QFuse_Rows:$values,
                        QFuse_Rows:$decays, QFuse_Rows:$rates,
-                       QFuse_Count:$key_size);
+                       QFuse_RecurrentType:$state, QFuse_Count:$key_size);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
-    operands attr-dict `:` type($keys) `,` type($values) `,` type($rates)
+    $queries `,` $keys `,` $values `,` $decays `,` $rates `with` $state attr-dict
+    `:` type($keys) `,` type($values) `,` type($rates) `,` qualified(type($state))
   }];
   let extraClassDeclaration = [{
     static constexpr double kEpsilon = 1e-6;

@@ -5,47 +5,9 @@
 
 include "qfuse/Dialect/RowOps.td"
 
-def QFuse_TowerOp : QFuse_Op<"tower", [InModule]> {
-  let summary = "The function behind `qfuse_encode_image`";
-  let description = [{
-    `function` takes a whole image, with a row for each square patch of
-    `patch_size` pixels. The `merge` x `merge` patches of one token follow each
-    other; both they and the tokens are in reading order. With a `class_token`,
-    one more row comes last.
-
-    | Argument | Meaning |
-    |---|---|
-    | `tensor<?xi32>` | -1 for a patch, and 0 for the class token |
-    | `tensor<?x3xi32>` | 0, and the patch's row and column; -1 for the class token |
-    | `tensor<?x?x3xf32>` | The pixels |
-    | `index`, `index` | How many rows and columns of patches there are |
-
-    It returns each token's embedding, and then `deepstack` more of them. An
-    `image_size` is the only height and width that it takes. Scheduling and
-    `digest` are as for `qfuse.forward`.
-
-    (C1) A module has at most one.
-    (C2) Its embeddings are as wide as those of any `qfuse.forward`.
-  }];
-  let arguments = (ins OptionalAttr<FlatSymbolRefAttr>:$function,
-                       QFuse_Count:$patch_size, QFuse_Count:$merge,
-                       DefaultValuedAttr<I64Attr, "0">:$image_size,
-                       UnitAttr:$class_token, QFuse_Count:$embedding_size,
-                       DefaultValuedAttr<I64Attr, "0">:$deepstack,
-                       OptionalAttr<StrAttr>:$digest,
-                       OptionalAttr<FlatSymbolRefArrayAttr>:$entries);
-  let assemblyFormat = "($function^)? attr-dict";
-  let extraClassDeclaration = [{
-    /// Null if the module has none.
-    static TowerOp of(::mlir::ModuleOp module);
-  }];
-  let hasVerifier = 1;
-}
-
 def QFuse_PatchesOp : QFuse_RowOp<"patches",
-    (ins QFuse_RowOf<I32>:$coordinates,
-         Arg<AnyTypeOf<[3DTensorOf<[F32]>, MemRefRankOf<[F32], [3]>]>, "",
-             [MemRead]>:$pixels,
+    (ins QFuse_RowsOf<I32>:$coordinates,
+         3DTensorOf<[F32]>:$pixels,
          QFuse_Count:$size, QFuse_Count:$frames),
     "$coordinates `of` $pixels"> {
   let summary = "Each patch's pixels, as a convolution's weight wants them";
@@ -60,7 +22,7 @@ def QFuse_PatchesOp : QFuse_RowOp<"patches",
 // A table of `side` x `side` entries is stretched so that its corners lie on
 // those of the image's `rows` x `columns` patches.
 class QFuse_GridOp<string mnemonic, Type element> : QFuse_RowOp<mnemonic,
-    (ins QFuse_RowOf<I32>:$coordinates, Index:$rows, Index:$columns,
+    (ins QFuse_RowsOf<I32>:$coordinates, Index:$rows, Index:$columns,
          QFuse_Count:$side, UnitAttr:$class_token),
     "$coordinates `in` $rows `,` $columns", element>;
 

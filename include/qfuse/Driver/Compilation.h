@@ -4,8 +4,8 @@
 #define QFUSE_DRIVER_COMPILATION_H
 
 #include "mlir/Support/Timing.h"
+#include "qfuse/Driver/Plugins.h"
 #include "qfuse/Import/Import.h"
-#include "qfuse/Pipelines/Pipelines.h"
 #include "qfuse/Target/Target.h"
 #include "qfuse/Weights/Layer.h"
 
@@ -21,6 +21,9 @@ public:
   /// For IR that is built in memory.
   explicit Compilation(Log &log);
 
+  /// Fails for a stage that has run already.
+  Error addPasses(ArrayRef<ExtraPasses> passes);
+
   /// Runs those stages up to `last` that have not run yet.
   Error runThrough(Stage last, const CodeOptions &options = {});
 
@@ -33,7 +36,7 @@ public:
   Expected<Target> getTarget() const;
   std::vector<Layer> getLayers() const;
   std::vector<Array> getArrays() const;
-  /// Of a language model or a vision tower.
+  /// Of a language model, a vision tower or a user's graph.
   bool hasForward() const;
 
   /// Opens the tensors that the IR names; null if it names none.
@@ -56,6 +59,7 @@ private:
   Error takeDiagnostics();
 
   std::optional<Checkpoint> checkpoint;
+  std::vector<ExtraPasses> extraPasses;
   std::string firstError;
 };
 

@@ -18,7 +18,8 @@ constexpr StringLiteral kMachODirectorySection = "__qfuse_dir";
 /// Compiles the kernels that `directory`'s layers use, with their tables and
 /// the runtime. The object defines `NAME_module` and the weak C API. For a GPU,
 /// the forms that are text hold just the device's code.
-Expected<std::string> emitModel(mlir::ModuleOp module, const Platform &platform,
+Expected<std::string> emitModel(mlir::ModuleOp module, const Target &target,
+                                const Platform &platform,
                                 const WeightsDirectory &directory,
                                 StringRef name, Emit form);
 

@@ -147,7 +147,23 @@ Error recordAutoRound(Written &written);
 Expected<std::vector<float>> readFloatRows(const RowRequest &request,
                                            StringRef part, int64_t perRow);
 
-/// The same from the first `perRow` rows of a tensor that has N columns.
+/// Rows `first` to `first + count` of an `n` x `length` matrix that is stored
+/// transposed. `readFlat(start, count)` gives a run of the stored elements.
+template <typename T>
+Expected<std::vector<T>> readTransposed(
+    int64_t first, int64_t count, int64_t n, int64_t length,
+    function_ref<Expected<std::vector<T>>(int64_t, int64_t)> readFlat) {
+  std::vector<T> rows(count * length);
+  for (int64_t column = 0; column < length; ++column) {
+    QFUSE_ASSIGN(std::vector<T> line, readFlat(column * n + first, count));
+    for (auto [row, element] : llvm::enumerate(line))
+      rows[row * length + column] = element;
+  }
+  return rows;
+}
+
+/// The requested rows of an N x `perRow` matrix, which the first `perRow` rows
+/// of `tensor` hold transposed.
 Expected<std::vector<float>> readFloatColumns(const RowRequest &request,
                                               const Tensor &tensor,
                                               int64_t perRow);

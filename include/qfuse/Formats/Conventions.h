@@ -7,7 +7,7 @@
 
 namespace qfuse {
 
-/// Without a list of blocks, any member of a module list is in one.
+/// Without a list of decoder blocks, any member of a module list is in one.
 constexpr StringLiteral kAnyBlock = R"((^|\.)\d+(\.|$))";
 
 /// A rule for the layers in which `pattern` is found, which comes from `entry`

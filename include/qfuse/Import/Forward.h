@@ -11,9 +11,9 @@ namespace qfuse {
 /// Parses `--outputs`. Hidden states may still count from the end.
 Expected<Outputs> parseOutputs(StringRef flag);
 
-/// The parts whose forward passes are wanted.
+/// The submodels whose forward passes are wanted.
 struct ChosenForward {
-  /// Without a `flag`, takes each part that is there and has no layer that
+  /// Without a `flag`, takes each submodel that is there and has no layer that
   /// `isForeign`; null if there is none. Turns the layers that no output needs
   /// into other modules, and a tower's convolution into a layer.
   static Expected<std::optional<ChosenForward>>
@@ -25,14 +25,16 @@ struct ChosenForward {
   /// `checkpoint`, which may be null.
   Error build(mlir::ModuleOp module, const Checkpoint *checkpoint,
               Log &log) const;
-  /// That each array is stored, and that no tensor is left that would matter.
+  /// Checks that each array is stored, and that no unused tensor would change
+  /// the results.
   Error check(mlir::ModuleOp module, const Checkpoint &checkpoint,
               Log &log) const;
 
   Architecture architecture;
   Outputs outputs;
-  /// By their index in the architecture, with how this checkpoint spells them.
-  SmallVector<std::pair<size_t, Spelling>, 2> parts = {};
+  /// Each submodel's index in the architecture, and how this checkpoint spells
+  /// its names.
+  SmallVector<std::pair<size_t, Spelling>, 2> submodels = {};
   std::vector<int32_t> stopTokens = {};
 };
 

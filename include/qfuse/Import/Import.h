@@ -49,6 +49,15 @@ struct Imported {
 
 Expected<Imported> importModel(const ImportOptions &options, Log &log);
 
+/// Adds the rules of `--config`, `--set` and `--only` to parsed MLIR. Gives
+/// what it has read of a config, if there is one.
+Expected<std::optional<Imported>>
+applyPolicy(mlir::ModuleOp module, const ImportOptions &options, Log &log);
+/// Adds rules for the layers that the format's own writer would leave alone.
+void skipUnfitLayers(Imported &imported, Log &log);
+/// Refuses a config whose format qfuse cannot round to.
+Error checkWritable(const Imported &imported);
+
 /// The rules that `--set` and `--only` stand for; they go before all others.
 Expected<std::vector<Rule>> parsePolicy(const ImportOptions &options);
 

@@ -17,9 +17,9 @@ class Inventory {
 public:
   struct Entry {
     LayerKind kind;
-    /// 0 while nothing has told it.
+    /// 0 until a source gives it.
     int64_t n = 0;
-    /// 0 while the readings differ in it.
+    /// 0 while the possible readings disagree on it.
     int64_t k = 0;
     bool bias = false;
     std::vector<std::string> aliases;
@@ -44,8 +44,8 @@ public:
 
   Error addArchitecture(const Architecture &architecture,
                         const Storage &storage, Log &log);
-  /// A dense one with a bias, whose `shape` has the channels first. Without
-  /// `checkpoint` it has no tensors.
+  /// Adds a dense convolution with a bias, whose `shape` has the channels
+  /// first. Without `checkpoint` it has no tensors.
   void addConvolution(const std::string &name, const Shape &shape,
                       const Checkpoint *checkpoint, StringRef source);
 
@@ -62,7 +62,8 @@ public:
   std::set<std::string> others;
   /// Whether `layers` are known to be all that the model has.
   bool isComplete = false;
-  /// By the description of each part that is there, for the first architecture.
+  /// The spelling of each submodel that is present, by its description. Only
+  /// the first architecture sets it.
   std::map<StringRef, Spelling> spellings;
   /// Set if the layers came from tensors.
   std::string checkpointPath;
@@ -70,7 +71,7 @@ public:
 private:
   /// For a layer that no architecture declares.
   static LayerKind guessKind(StringRef name);
-  /// If a tensor of just that name holds it.
+  /// Adds the layer `name` if a tensor of exactly that name holds it.
   void addBareLayer(const std::string &name, const Checkpoint &checkpoint);
   Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
   void noteMissing(const DeclaredLayer &declared, StringRef source);

@@ -35,7 +35,7 @@ struct Outputs {
   SmallVector<int32_t> hidden = {};
 
   bool hasText() const { return logits || !hidden.empty(); }
-  /// That of the language model's deepest layers that they need.
+  /// The largest `DeclaredLayer::depth` that these outputs need.
   int64_t getDepth(int64_t blocks) const {
     return logits           ? blocks + 1
            : hidden.empty() ? -1
@@ -56,18 +56,18 @@ struct ForwardPass {
 
   /// Errors go to the architecture's ledger.
   std::function<void(Graph &, const Setting &)> build;
-  /// A language model's.
+  /// The number of decoder blocks, for a language model.
   int64_t blocks = 0;
-  /// A vision tower's convolution, which only a forward pass takes for a layer,
-  /// and its shape with the channels first.
+  /// The name of a vision tower's convolution, and its shape with the channels
+  /// first. It counts as a layer only if the forward pass is built.
   std::string patches = {};
   Shape patchesShape = {};
 
   bool isTower() const { return !patches.empty(); }
 };
 
-/// One way in which tools name a part's modules: `from`, where a name starts
-/// with it, becomes `to`.
+/// One way in which tools name a submodel's modules: `from`, where a name
+/// starts with it, becomes `to`.
 struct Spelling {
   StringRef from, to;
 
@@ -76,15 +76,15 @@ struct Spelling {
   }
 };
 
-/// A part of a model that a checkpoint holds whole or not at all.
-struct ModelPart {
+/// A language model or a vision tower. A checkpoint holds all of it or none.
+struct Submodel {
   StringRef description;
   /// The first is the default.
   SmallVector<Spelling> spellings;
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
-  /// The starts of the names of what nothing runs, such as prediction layers.
+  /// Name prefixes of modules that never run, such as prediction layers.
   std::vector<std::string> spares = {};
   ForwardPass forward = {};
 
@@ -106,11 +106,12 @@ struct ModelPart {
 struct Storage {
   /// The first tensor that has `piece` in its name, or null.
   const Tensor *findTensor(StringRef piece) const;
-  /// Whether a tensor's name starts so, in any of the part's spellings.
-  bool hasTensorUnder(const ModelPart &part, StringRef start) const;
+  /// Whether a tensor's name has that prefix, in any of the submodel's
+  /// spellings.
+  bool hasTensorUnder(const Submodel &submodel, StringRef start) const;
 
   const Checkpoint *checkpoint = nullptr;
-  /// Those that the quantization config has.
+  /// The module names that the quantization config mentions.
   llvm::StringSet<> names = {};
   /// There are no tensors yet, and they will come from MLX.
   bool expectsMlxNames = false;
@@ -120,8 +121,9 @@ struct Architecture {
   /// The file or preset, for diagnostics.
   std::string source;
   /// The language model is first.
-  std::vector<ModelPart> parts;
-  /// What a forward pass goes on reading.
+  std::vector<Submodel> submodels;
+  /// Keeps the config alive, since building a forward pass reads more of its
+  /// keys.
   std::shared_ptr<const Json> config;
   std::shared_ptr<KeyLedger> ledger;
 };
@@ -142,10 +144,10 @@ struct Preset {
   StringRef name, description;
   /// The keys of the model's config.json that fix its shapes and mathematics.
   StringRef config;
-  /// Adds those that are too long to write out.
+  /// Adds the keys that are too long to write out in `config`.
   void (*complete)(Json &config) = nullptr;
 
-  /// Its path is this, and then the name.
+  /// Diagnostics name a preset by this prefix and its name.
   static constexpr StringLiteral kPathPrefix = "--model ";
   Document getDocument() const;
 };
@@ -154,7 +156,7 @@ struct Preset {
 ArrayRef<Preset> getPresets();
 
 // The architectures. Errors go to the ledger behind `config`.
-using Declare = std::vector<ModelPart>(Keys config, const Storage &storage);
+using Declare = std::vector<Submodel>(Keys config, const Storage &storage);
 Declare declareLlama, declareInternLm2, declareInternVl, declareQwen3Moe,
     declareQwen3Vl, declareQwen35, declareStep35, declareStep37;
 

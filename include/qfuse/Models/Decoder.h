@@ -3,45 +3,47 @@
 #ifndef QFUSE_MODELS_DECODER_H
 #define QFUSE_MODELS_DECODER_H
 
-#include "qfuse/Models/PartBuilder.h"
+#include "qfuse/Models/SubmodelBuilder.h"
 
 namespace qfuse {
 
 /// What an architecture says about RoPE, beside the usual keys.
 struct RopeSetting {
   double defaultTheta = 10000;
-  /// A block's own. With it, no key overrides this or the `share`.
+  /// One decoder block's own theta. If set, no key overrides it or `share`.
   std::optional<double> theta = {};
   /// Allows `partial_rotary_factor`, and is its default.
   std::optional<double> share = {};
   /// Whether the config's scaling applies.
   bool isScaled = true;
-  /// Set if `rope_parameters` has an object for each type of block.
+  /// The key within `rope_parameters`, if that has an object for each type of
+  /// decoder block.
   std::string layerType = {};
-  /// Makes it multimodal, and is the default of `mrope_section`.
+  /// The default of `mrope_section`. If set, RoPE is multimodal.
   SmallVector<int64_t, 3> sections = {};
 };
 
-/// Model cards have people add YaRN and leave `max_position_embeddings` alone.
+/// Raises `maxPositions` to what YaRN reaches, since model cards have people
+/// add YaRN and leave `max_position_embeddings` alone.
 int64_t extendPositions(Keys config, int64_t maxPositions);
 mlir::Value buildRotation(Graph &graph, Keys config, int64_t headSize,
                           int64_t maxPositions, const RopeSetting &setting);
 
-/// The `layer_types` of the blocks, each of which must be `known`; empty if
-/// absent or of the wrong length. An open-ended list is required, and may go on
-/// after the blocks.
+/// The `layer_types` of the decoder blocks, each of which must be `known`;
+/// empty if absent or of the wrong length. An open-ended list is required, and
+/// may be longer than `blocks`.
 std::vector<std::string> readLayerTypes(Keys config, int64_t blocks,
                                         ArrayRef<StringRef> known,
                                         bool isOpenEnded = false);
 
-/// Builds a language model's part, with Hugging Face's usual names.
-struct Decoder : PartBuilder {
+/// Builds a language model, with Hugging Face's usual names.
+struct Decoder : SubmodelBuilder {
   Decoder(Keys config, int64_t defaultMaxPositions);
 
   struct Heads {
     int64_t queries, keyValues, size;
   };
-  /// From the usual keys. By default the heads add up to the hidden size.
+  /// Reads the usual keys. By default the heads add up to the hidden size.
   Heads readHeads(std::optional<int64_t> defaultSize = {});
 
   /// An RMS norm, as `epsilon` and `hasGainsLessOne` say.
@@ -55,7 +57,8 @@ struct Decoder : PartBuilder {
   void forEachBlock(function_ref<void(const std::string &, int64_t)> body,
                     ArrayRef<StringRef> norms = {"input_layernorm",
                                                  "post_attention_layernorm"});
-  /// Has the current block add `step` of its next norm to the hidden state.
+  /// Adds `x += step(norm(x))` to the current decoder block, with its next
+  /// unused norm.
   void addResidual(const std::string &name, Step step);
 
   struct Attention {
@@ -65,7 +68,7 @@ struct Decoder : PartBuilder {
     enum Gates : uint8_t { None, PerValue, PerHead } gates = None;
     /// How many tokens each one sees, if not all.
     std::function<std::optional<int64_t>()> readWindow = {};
-    /// In the place of the decoder's `rope`.
+    /// If set, replaces the decoder's `rope` for this attention.
     std::function<RopeSetting()> readRope = {};
   };
   using Attend = std::function<mlir::Value(
@@ -77,24 +80,25 @@ struct Decoder : PartBuilder {
   struct Mlp {
     int64_t width;
     bool bias = false;
-    /// Those of the gate, up and down projections.
+    /// The names of the gate, up and down projections.
     std::array<StringRef, 3> names = {"gate_proj", "up_proj", "down_proj"};
     /// Another prefix that they may have.
     std::string alias = {};
-    /// As for `qfuse.combine`; 0 is none.
+    /// The `limit` of `Graph::gate`; 0 is none.
     std::function<double()> readLimit = {};
   };
   Step addMlp(const std::string &prefix, const Mlp &mlp);
 
-  /// The part, with a forward pass through the residuals.
-  ModelPart finish();
+  /// Returns the submodel, whose forward pass runs the residuals in order.
+  Submodel finish();
 
   int64_t hidden, blocks, defaultMaxPositions;
   /// These must be set before the modules that they concern are added.
   Epsilon epsilon = {"rms_norm_eps", 1e-6};
   bool hasGainsLessOne = false;
   RopeSetting rope;
-  /// So many of the first blocks are followed by more embeddings of images.
+  /// How many of the first decoder blocks are followed by adding an image's
+  /// deepstack embeddings.
   int64_t deepstack = 0;
 
 private:
@@ -111,19 +115,20 @@ private:
   std::string embeddingName, headName;
   Step finalNorm;
   int64_t currentBlock = 0;
-  /// Those that the current block has not used yet.
+  /// The norms that the current decoder block has not used yet.
   std::vector<Step> pendingNorms;
   std::vector<Residual> residuals;
 };
 
-/// Has the forward pass of `part`, whose keys are `inner`, also check the
-/// unread keys of the object around those.
-void checkOuterKeys(ModelPart &part, Keys outer, Keys inner);
+/// Makes the submodel's forward pass also check the unread keys of `outer`, the
+/// object that encloses its own keys, `inner`.
+void checkOuterKeys(Submodel &submodel, Keys outer, Keys inner);
 
-/// Declares the MLP of a block, given "model.layers.N.mlp." and N.
+/// Declares the MLP of a decoder block, given "model.layers.N.mlp." and N.
 using MlpDeclarer = function_ref<Step(const std::string &, int64_t)>;
 
-/// Adds the blocks of a Llama-like `model_type`, by default with plain MLPs.
+/// Adds the decoder blocks of a Llama-like `model_type`, by default with plain
+/// MLPs.
 void addLlamaBlocks(Decoder &decoder, StringRef type, MlpDeclarer addMlp = {});
 
 } // namespace qfuse

@@ -16,14 +16,15 @@ public:
 
   struct Routing {
     mlir::Value scores;
-    /// The highest of these decide; by default, the scores.
+    /// The experts with the highest ranks are chosen. If null, the scores rank
+    /// them.
     mlir::Value ranks = nullptr;
-    /// Of the config's key for how many are chosen.
+    /// The config key for how many experts are chosen.
     StringRef countKey;
     bool normalize;
     double scale = 1;
   };
-  /// The weighted sum of the chosen ones. `limit` is as for `qfuse.combine`.
+  /// The weighted sum of the chosen experts. `limit` is as for `Graph::gate`.
   mlir::Value apply(Graph &graph, mlir::Value x, const Routing &routing,
                     double limit = 0) const;
 
@@ -34,7 +35,7 @@ private:
     Beside, ///< up_proj[7]
     Fused,  ///< experts.gate_up_proj[7], and experts.down_proj[7]
   };
-  Naming findNaming(const ModelPart &part, const Storage &storage) const;
+  Naming findNaming(const Submodel &submodel, const Storage &storage) const;
   std::string getName(int64_t expert, StringRef projection) const;
 
   Keys config;

@@ -4,36 +4,40 @@
 #define QFUSE_MODELS_GRAPH_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "qfuse/Dialect/Ops.h"
+#include "qfuse/Dialect/Formula.h"
 #include "qfuse/Models/Architecture.h"
 
 namespace qfuse {
 
-/// What an architecture describes its mathematics with. Names are those that it
-/// declared; the module must already hold their layers' functions.
+/// The builder with which an architecture describes its forward pass. Names are
+/// those that it declared; the module must already hold their layers'
+/// functions.
 class Graph : public mlir::ImplicitLocOpBuilder {
 public:
   using Value = mlir::Value;
 
   Graph(mlir::ModuleOp module, Spelling spelling);
 
-  /// These add `@forward` or `@tower`, and stand in it.
-  void startForward(int64_t hiddenSize, int64_t deepstackCount);
-  void startTower();
-  /// Ends it, and stands before it, where its `qfuse.forward` or `qfuse.tower`
-  /// belongs.
-  mlir::FlatSymbolRefAttr finish(mlir::ValueRange results);
+  /// Adds the entry's function, and moves the insertion point into it. The
+  /// sizes are those of a language model's inputs.
+  void start(StringRef name, int64_t embeddingSize = 0,
+             int64_t deepstackCount = 0);
+  /// The value of an input port. Asking for it makes it an input of the entry.
+  Value input(Port port);
+  /// Ends the function, and adds its `qfuse.entry`.
+  void finish(mlir::ValueRange results, ArrayRef<Port> outputs,
+              mlir::Attribute model);
 
-  /// Its arguments, as those two ops list them.
-  Value tokens, coordinates;
-  Value embeddings, visible, extent, logitRows, deepstack, hasDeepstack;
-  Value pixels, patchRows, patchColumns;
-
-  mlir::RankedTensorType rowsOf(int64_t width, mlir::Type element = nullptr);
+  mlir::RankedTensorType rowsOf(int64_t count, mlir::Type element = nullptr);
   /// A row op, from its operands and then its attributes.
   template <typename Op, typename... Arguments>
   Value row(mlir::Type type, Arguments... arguments) {
-    return Op::create(*this, type, arguments..., /*into=*/Value()).getResult();
+    return Op::create(*this, type, arguments...);
+  }
+  /// Any function of one element of each operand, which are rows or arrays.
+  Value map(ArrayRef<Value> operands,
+            function_ref<Scalar(ArrayRef<Scalar>)> element) {
+    return Formula::map(*this, operands, element);
   }
   mlir::FloatAttr real(double value) { return getF32FloatAttr(float(value)); }
 
@@ -42,39 +46,51 @@ public:
   Value weight(ParamOp layer);
   Value array(const std::string &tensor, ArrayRef<int64_t> shape,
               bool isLessOne = false);
+  /// A handle to a new state of each context.
+  Value state(const std::string &name, mlir::Type type);
 
   Value linear(ParamOp layer, Value x);
-  /// With the experts that are named as `anyExpert` is, but for the number.
+  /// Multiplies each row by its chosen experts: the layers whose names differ
+  /// from `anyExpert` only in the number.
   Value groupedLinear(const std::string &anyExpert, Value x, Value experts);
-  /// Computed once, however many blocks ask for it.
+  /// RoPE's rotation, which is computed once however many decoder blocks ask
+  /// for it.
   Value rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
                  double scale = 1, std::optional<double> stretch = {},
                  int64_t limit = 0);
   Value rotate(Value x, Value rotation, int64_t headSize);
-  /// By default the period is the whole row.
+  /// `count` columns from `first` on, in every `period` columns. By default the
+  /// period is the whole row.
   Value columns(Value x, int64_t first, int64_t count, int64_t period = 0);
-  Value activate(Combiner kind, Value x);
-  /// A `limit` of 0 is none.
-  Value combine(Combiner kind, Value x, Value other, double limit = 0);
-  Value add(Value x, Value other) { return combine(Combiner::Add, x, other); }
+  Value activate(Activation kind, Value x);
+  /// `values` times that activation of `gates`. A `limit` of 0 is none.
+  Value gate(Activation kind, Value gates, Value values, double limit = 0);
   /// Multiplies each piece of a row by the sigmoid of its own gate.
-  Value gate(Value x, Value gates);
+  Value gatePieces(Value x, Value gates);
+  Value add(Value x, Value other) { return row<AddOp>(x.getType(), x, other); }
 
-  /// Builds `body` as a function of its own, which equal ones can share.
+  /// Causal attention over a state of that `name`; without a name, over just
+  /// these rows and in both directions.
+  Value attend(Value queries, Value keys, Value values, int64_t headSize,
+               const std::string &name = "",
+               std::optional<int64_t> window = {});
+
+  /// Builds `body` as a function of its own and calls it, so that equal bodies
+  /// can be merged.
   Value call(const std::string &name, Value x, function_ref<Value(Value)> body);
 
 private:
-  void startEntry(StringRef name,
-                  ArrayRef<std::pair<Value *, mlir::Type>> arguments);
-  mlir::func::FuncOp startFunction(StringRef name, mlir::TypeRange inputs);
+  mlir::func::FuncOp startFunction(StringRef name, mlir::TypeRange arguments);
   void finishFunction(mlir::func::FuncOp function, mlir::ValueRange results);
 
   mlir::SymbolTable symbols;
   Spelling spelling;
   mlir::func::FuncOp entry;
-  /// By what their members' names have before and after the number.
-  std::map<std::pair<std::string, std::string>, SmallVector<mlir::Attribute>>
-      stacks;
+  SmallVector<Port> inputs;
+  int64_t width = 0, deepstack = 0;
+  /// The stacks of experts, by what their members' names have before and after
+  /// the number.
+  std::map<std::pair<std::string, std::string>, SmallVector<ParamOp>> stacks;
 };
 
 } // namespace qfuse

@@ -7,29 +7,30 @@
 
 namespace qfuse {
 
-/// Builds a vision tower's part.
-struct Tower : PartBuilder {
+/// Builds a vision tower.
+struct Tower : SubmodelBuilder {
   Tower(Keys config, SmallVector<Spelling> spellings);
 
-  /// Declares the convolution, over squares of pixels and, if it is one for
-  /// videos, so many `frames`. Its step takes the graph's pixels.
+  /// Declares the convolution over patches of `size` x `size` pixels and, for
+  /// videos, `frames` frames. Its step takes the graph's pixels.
   Step addPatches(const std::string &name, int64_t size,
                   std::optional<int64_t> frames = {});
 
   struct Attention {
-    /// The config's key for their number.
+    /// The config key for the number of heads.
     StringRef headsKey;
     bool inputBias = true;
-    /// Of the whole rows.
+    /// Optional norms over whole rows of queries and keys, not over each head.
     Step queryNorm = {}, keyNorm = {};
-    /// Turns by rows and columns, if it is given the head size.
+    /// Builds RoPE's rotation by row and column, given the head size; empty if
+    /// there is no RoPE.
     std::function<mlir::Value(Graph &, int64_t)> buildRotation = {};
   };
-  /// Of `qkv` and `proj`.
+  /// Declares the layers `qkv` and `proj`, with attention between them.
   Step addAttention(const std::string &prefix, const Attention &attention);
   /// Two layers, with what `readKind` gives between them.
   Step addMlp(std::array<std::string, 2> names, int64_t input, int64_t width,
-              int64_t output, const std::function<Combiner()> &readKind);
+              int64_t output, const std::function<Activation()> &readKind);
 
   int64_t hidden, patchSize = 0;
 };
@@ -39,9 +40,9 @@ struct Tower : PartBuilder {
 mlir::Value addPositions(Graph &graph, mlir::Value x, mlir::Value table,
                          int64_t side, bool hasClassToken);
 
-/// The parts of a Qwen multimodal model. `declareText` gets a decoder of its
-/// `text_config`.
-std::vector<ModelPart>
+/// The submodels of a Qwen multimodal model. `declareText` gets a decoder of
+/// its `text_config`.
+std::vector<Submodel>
 declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
                       function_ref<void(Decoder &, bool isTied)> declareText);
 

@@ -43,7 +43,7 @@ struct CodeOptions {
   std::string cpu = {}, int8Tiles = {}, f32Tiles = {};
 };
 
-/// Appends the passes of a stage after import.
+/// Appends a stage's passes. Those of import are for a user's own MLIR.
 void buildStage(mlir::OpPassManager &passes, Stage stage,
                 const CodeOptions &options);
 

@@ -1,7 +1,7 @@
 //===- CacheLayout.h - Where keys and values lie --------------------------===//
 //
-// The cache grows by blocks of 64 tokens, so what is in use is a prefix of it.
-// A block has one piece for each attention op and head of keys:
+// The cache grows by pages of 64 tokens, so what is in use is a prefix of it.
+// A page has one piece for each cache and head of keys:
 //
 //     keys    [head size][64 tokens]   f16
 //     values  [64 tokens][head size]   f16
@@ -19,7 +19,7 @@
 namespace qfuse {
 
 struct CacheLayout {
-  static constexpr int64_t kTokens = runtime::kCacheBlockTokens;
+  static constexpr int64_t kTokens = runtime::kPageTokens;
 
   int64_t headSize;
 

@@ -4,11 +4,12 @@
 // warp loads just the codes that it multiplies.
 //
 //   strip   16 channels by all of K: a head as in WeightLayout.h, then each
-//           group's scales and offsets, then the chunks. Strips follow the
-//           same prelude, too.
+//           group's scales and offsets, then the step groups. Strips follow
+//           the same prelude, too.
 //   block   The k that are rescaled together: 16, 32 or 64. A group is padded
 //           to whole blocks, against activations that are zero.
-//   chunk   64 of those padded k, and so 4 steps of one mma.sync each.
+//   step group
+//           64 of those padded k, and so 4 steps of one mma.sync each.
 //
 // In a step, lane 4g + t holds four "pairs" of codes, one per register:
 //
@@ -16,9 +17,11 @@
 //   channel   2g       2g + 1    2g         2g + 1
 //   k         2t, +1   2t, +1    2t + 8, +9 2t + 8, +9
 //
-// So a chunk is 16 pairs per lane. A plane of w bits holds them in w words, 16
-// / w pairs to a word: the first codes from bit 0 up, the second from bit 16.
-// One shift and mask then puts a pair into the mantissas of two 16-bit floats.
+// So a step group is 16 pairs per lane. A plane of w bits holds them in w
+// words, 16 / w pairs to a word: the first codes from bit 0 up, the second from
+// bit 16. One shift and mask then puts a pair into the mantissas of two 16-bit
+// floats.
+//
 // A dense weight's bits are its codes, in planes of 16.
 //
 // The words of all planes are cut into "loads" of 4, 2 or 1, and each load lies
@@ -36,8 +39,8 @@ namespace qfuse {
 constexpr int64_t kWarpLanes = 32;
 /// The shape of mma.sync.
 constexpr int64_t kMmaChannels = 16, kMmaRows = 8, kMmaDepth = 16;
-constexpr int64_t kFragmentChunkSize = 64, kPairsPerStep = 4;
-constexpr int64_t kFragmentSteps = kFragmentChunkSize / kMmaDepth;
+constexpr int64_t kFragmentStepGroupSize = 64, kPairsPerStep = 4;
+constexpr int64_t kFragmentSteps = kFragmentStepGroupSize / kMmaDepth;
 
 struct FragmentLayout {
   explicit FragmentLayout(const WeightLayout &layout);
@@ -53,24 +56,27 @@ struct FragmentLayout {
 
   /// Lowest code bits first.
   SmallVector<Field, 3> fields(int64_t pair) const;
-  /// From the start of a chunk.
+  /// A lane's word, in bytes from the start of its step group.
   int64_t locateWord(int64_t word, int64_t lane) const;
   /// The k that a padded one stands for, if any.
   std::optional<int64_t> findK(int64_t padded) const;
 
-  int64_t chunkBytes() const { return 4 * words * kWarpLanes; }
-  int64_t stripBytes() const { return chunksOffset + chunks * chunkBytes(); }
+  int64_t stepGroupBytes() const { return 4 * words * kWarpLanes; }
+  int64_t stripBytes() const {
+    return stepGroupsOffset + stepGroups * stepGroupBytes();
+  }
 
   Blocking cut;
   SmallVector<int64_t, 3> planes;
-  /// Per lane and chunk.
+  /// The words that one lane loads for one step group.
   int64_t words;
   SmallVector<Load> loads;
-  int64_t paddedGroup, chunks;
-  /// Of one group's scales and offsets. Groups of padding have them too.
+  int64_t paddedGroup, stepGroups;
+  /// The size of one group's scales and offsets. Groups of padding have them
+  /// too.
   int64_t factorsBytes;
   /// From the start of a strip.
-  int64_t factorsOffset, chunksOffset;
+  int64_t factorsOffset, stepGroupsOffset;
 };
 
 } // namespace qfuse

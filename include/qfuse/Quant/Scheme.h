@@ -17,7 +17,7 @@
 
 namespace qfuse {
 
-/// Whether they are a GPU's.
+/// Whether the activations are 16-bit floats.
 inline bool isHalf(Activations activations) {
   return activations == Activations::F16 || activations == Activations::BF16;
 }
@@ -64,7 +64,7 @@ struct Scheme {
 
   bool isDense() const { return bits == 0; }
   bool isDenseBF16() const { return isDense() && floats == FloatKind::BF16; }
-  /// No kernel reads such codes.
+  /// Whether the codes are too wide for any kernel to read.
   bool isWide() const { return bits > kMaxBits; }
   int64_t symmetricZero() const {
     return table.isInteger() ? int64_t(1) << (bits - 1) : 0;
@@ -78,12 +78,12 @@ struct Scheme {
                           (offset == OffsetKind::None && table.findUnit()));
   }
 
-  /// Whether `qfuse.components` gives all of it.
+  /// Whether `qfuse.components` can express the whole scheme.
   bool hasComponents() const {
     return !isDense() && !isWide() && scalesPerGroup() == 1 && sides == Sides();
   }
 
-  /// Why its fields do not go together in rows of `k`, if so.
+  /// Why the scheme is invalid for rows of `k`, if it is.
   std::optional<std::string> findProblem(int64_t k) const;
 
   /// The size of a full group in a row of `k`.
@@ -110,11 +110,11 @@ struct Reading {
   Scheme scheme;
   int64_t k = 0;
   int64_t groups = 1;
-  /// Of the codes, scales and offsets.
+  /// The stored size of the codes, scales and offsets.
   int64_t bytes = 0;
   /// Set if the scheme is symmetric only because this tensor is absent.
   std::string lacks = {};
-  /// Likewise if it has no order.
+  /// Set if the scheme has no order only because this tensor is absent.
   std::string lacksOrder = {};
   /// Whether the codes may be of any table, which only a config can tell.
   bool isOpen = false;

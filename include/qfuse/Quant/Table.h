@@ -7,20 +7,20 @@
 
 namespace qfuse {
 
-/// The T of Scheme.h.
+/// Maps a code to its value: the T of the formula in Scheme.h.
 struct Table {
   enum Kind : uint8_t {
     Integers,
     /// From the top bit down: a sign if there is one, the exponent and the
     /// mantissa. The exponent 0 is subnormal.
     Floats,
-    /// The two lists of bitsandbytes.
+    /// The two fixed lists of 16 values that bitsandbytes uses.
     Nf4,
     BnbFp4,
     /// Each group stores its own values, in place of a scale.
     Codebook,
   };
-  /// Which of a float's codes are no numbers.
+  /// Which of a float's codes stand for NaN or infinity.
   enum Specials : uint8_t { None, AllOnes, TopExponent, NegativeZero };
 
   Kind kind = Integers;
@@ -33,20 +33,21 @@ struct Table {
   static std::optional<Table> parse(StringRef name);
   std::string name() const;
 
-  /// 0 if any width will do.
+  /// The width of the codes; 0 if the table works at any width.
   int64_t bits() const;
   bool isInteger() const { return kind == Integers; }
   bool isList() const { return kind == Nf4 || kind == BnbFp4; }
-  /// Not for a codebook.
+  /// The value of a code. A codebook has none, since its groups store them.
   double valueOf(uint32_t code) const;
-  /// Of the numbers in a table of at most 8 bits.
+  /// The largest finite value, for a table of at most 8 bits.
   double largest() const;
 
-  /// Set if there are at most 16 values, and all are int8 multiples of this.
+  /// A unit of which every value is an int8 multiple, if there is one and the
+  /// table has at most 16 values.
   std::optional<double> findUnit() const;
 
-  /// A float's bits, moved into this type's fields, stand for its value over
-  /// `carrierUnit`.
+  /// The wider float that decodes this one: a code's bits, moved into its
+  /// fields, equal the code's value divided by `carrierUnit`.
   FloatKind carrier() const;
   double carrierUnit(FloatKind carrier) const;
 

@@ -14,7 +14,8 @@
 //           each code of a codebook.
 //   block   The k that share an activation scale, at most 128. A group of 269
 //           is blocks of 96, 96 and 77.
-//   chunk   8 steps, or what is left of the block.
+//   step group
+//           8 steps, or what is left of the block.
 //   step    4 consecutive k: what one dot product consumes. A block is padded
 //           to whole steps, against activations that are zero.
 //
@@ -25,7 +26,7 @@
 // A code is split into planes of 8, 4, 2 or 1 bits, so that no field straddles
 // a byte. A plane's byte holds its field for consecutive steps: the even ones
 // in its low nibble and the odd ones in its high nibble, so that one shift and
-// mask serves two steps. A chunk at 6 bits, planes [4, 2], is 6 lines:
+// mask serves two steps. A step group at 6 bits, planes [4, 2], is 6 lines:
 //
 //   line     0    1    2    3        4        5
 //   steps   0 1  2 3  4 5  6 7    0 2 1 3  4 6 5 7      lowest bits first
@@ -45,13 +46,14 @@
 namespace qfuse {
 
 constexpr int64_t kStepSize = 4;
-constexpr int64_t kChunkSteps = 8;
-constexpr int64_t kChunkSize = kStepSize * kChunkSteps;
+constexpr int64_t kStepGroupSteps = 8;
+constexpr int64_t kStepGroupSize = kStepSize * kStepGroupSteps;
 constexpr int64_t kMaxBlockSize = 128;
 constexpr int64_t kCacheLineBytes = 64;
-/// What one task multiplies on a CPU. No tile is wider.
+/// The output channels of one CPU task. No tile is wider.
 constexpr int64_t kPanelChannels = 64;
-/// The most rows that a tile reads, however few it has.
+/// The most rows that a tile reads, even when fewer are left. Buffers of packed
+/// rows are padded by this many.
 constexpr int64_t kMaxTileRows = 64;
 
 inline int64_t ceilDiv(int64_t value, int64_t unit) {
@@ -69,9 +71,9 @@ inline int64_t arrayBytes(int64_t size) {
 /// The sizes of one stream that is cut like K: the weights, the activations
 /// or a staging buffer.
 struct StreamSizes {
-  /// Before each group's blocks.
+  /// The bytes before each group's blocks.
   int64_t headerBytes;
-  /// Of a block of so many k.
+  /// The size of a block, given how many k it holds.
   std::function<int64_t(int64_t)> blockBytes;
 };
 
@@ -113,11 +115,12 @@ struct WeightLayout {
   StreamSizes sizes() const;
 
   int64_t lineBytes() const { return strip * kStepSize; }
-  /// Of one float per channel: the scales, the offsets, or a dense k.
+  /// The size of one float per channel: a group's scales, its offsets, or one k
+  /// of a dense matrix.
   int64_t floatsBytes() const { return strip * bytesOf(scheme.floats); }
 
-  /// In the prelude, which starts with the order.
-  int64_t preludeRowBytes() const { return 4 * roundUp(k, kChunkSize); }
+  /// The prelude's sizes and offsets. It starts with the order.
+  int64_t preludeRowBytes() const { return 4 * roundUp(k, kStepGroupSize); }
   int64_t gainsOffset() const { return scheme.sides.order * preludeRowBytes(); }
   int64_t downOffset() const {
     return gainsOffset() + scheme.sides.gains * preludeRowBytes();
@@ -126,7 +129,7 @@ struct WeightLayout {
     return downOffset() + scheme.sides.rank * preludeRowBytes();
   }
 
-  /// In a strip's head, which starts with the bias.
+  /// Offsets within a strip's head, which starts with the bias.
   int64_t factorOffset() const { return hasBias * strip * 4; }
   int64_t upOffset() const {
     return factorOffset() + scheme.sides.factor * strip * 4;
@@ -136,7 +139,7 @@ struct WeightLayout {
   }
 
   int64_t stripBytes() const;
-  /// Of `n` channels, without the prelude and with it.
+  /// The size of `n` channels, without the prelude and with it.
   int64_t stripsBytes(int64_t n) const {
     return ceilDiv(n, strip) * stripBytes();
   }

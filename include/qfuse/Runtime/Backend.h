@@ -7,7 +7,7 @@
 #ifndef QFUSE_RUNTIME_BACKEND_H
 #define QFUSE_RUNTIME_BACKEND_H
 
-#include "qfuse/Runtime/Dispatch.h"
+#include "qfuse/Runtime/Thunks.h"
 #include "qfuse/Runtime/Weights.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): kTablesSymbol.
@@ -17,7 +17,7 @@ namespace qfuse::runtime {
 
 struct Backend;
 
-/// Once `backend` is set, closing it is due, even after a failure.
+/// If this sets `backend`, the caller must close it, even after a failure.
 qfuse_status openBackend(const qfuse_options &options, Weights &weights,
                          Backend *&backend);
 void closeBackend(Backend &backend);
@@ -30,27 +30,19 @@ qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
                                const void *x, int64_t rows, void *y,
                                void *stream);
 
-/// What one call of a runtime::Forward takes from the caller.
-struct Chunk {
-  int64_t rows, slots;
-  const int32_t *tokens, *coordinates;
-  const float *embeddings, *deepstack;
-  const uint8_t *visible, *hasDeepstack;
-  uint8_t *cache, *state;
-  int64_t extent, logitRows, hiddenStride;
-  float *logits, *hidden;
-  int (*cancel)(void *context);
-  void *cancelContext;
+/// One call of a `qfuse.entry`.
+struct EntryCall {
+  /// The C function, for messages.
+  const char *caller;
+  /// The entry's number, and the rows that its workspace must be for.
+  int64_t entry, rows;
+  int (*cancel)(void *context) = nullptr;
+  void *cancelContext = nullptr;
 };
-qfuse_status runForward(Backend &backend, const Chunk &chunk);
 
-/// The rows that a runtime::Tower takes.
-struct Patches {
-  int64_t rows;
-  const int32_t *tokens, *coordinates;
-};
-qfuse_status runTower(Backend &backend, const qfuse_image &image,
-                      const Patches &patches);
+/// Binds the weights and the workspace; the caller has bound all else.
+qfuse_status runEntry(Backend &backend, const EntryCall &call,
+                      Bindings &bindings);
 
 } // namespace qfuse::runtime
 

@@ -3,7 +3,7 @@
 #ifndef QFUSE_RUNTIME_CUDADRIVER_H
 #define QFUSE_RUNTIME_CUDADRIVER_H
 
-#include "qfuse/Runtime/Dispatch.h"
+#include "qfuse/Runtime/Thunks.h"
 
 namespace qfuse::runtime {
 

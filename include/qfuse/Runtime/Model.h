@@ -7,7 +7,7 @@
 
 namespace qfuse::runtime {
 
-/// Lives in its own pages.
+/// An open model. It lives in pages of its own.
 struct Model : qfuse_model {
   Pages memory;
   /// Empty if the caller owns the weights.
@@ -16,7 +16,7 @@ struct Model : qfuse_model {
   Backend *backend;
 };
 
-/// Also true of null.
+/// Whether no value is a NaN or an infinity; true if `values` is null.
 inline bool areFinite(const float *values, int64_t count) {
   int32_t hasOther = 0; // With no branch, the loop is vectorized.
   for (int64_t index = 0; values && index < count; ++index)
@@ -38,6 +38,16 @@ int64_t countBytes(const qfuse_context *context);
 // And in Image.cpp.
 qfuse_status describeTower(const qfuse_model *model, qfuse_tower_info *info);
 qfuse_status encodeImage(qfuse_model *model, const qfuse_image *image);
+
+// And in Graphs.cpp.
+int64_t countEntries(const qfuse_model *model);
+qfuse_status describeEntry(const qfuse_model *model, int64_t index,
+                           qfuse_entry_info *info);
+qfuse_status describeTensor(const qfuse_model *model, int64_t index,
+                            int32_t position, qfuse_tensor_info *info);
+qfuse_status runGraph(qfuse_model *model, const char *name, int64_t rows,
+                      const void *const *inputs, int32_t inputCount,
+                      void *const *outputs, int32_t outputCount);
 
 } // namespace qfuse::runtime
 

@@ -48,24 +48,26 @@ private:
 /// and nobody waits for it.
 class Pool {
 public:
-  /// On failure, stop() is still due.
+  /// The caller must call stop() even if this fails.
   bool start(const qfuse_options &options, int64_t scratchBytes);
   void stop();
 
-  /// In a forked child, starts afresh with as many threads as it can get.
+  /// Hands the pool to the calling process. A forked child has none of its
+  /// threads, so it starts as many new ones as it can.
   void moveTo(uint32_t caller);
 
   void run(Task task, void *captures, int64_t count);
 
-  /// Asked before each loop. All work is in loops, so skipping the rest of them
-  /// ends a forward pass at once.
+  /// A callback that is asked before each loop. All work is in loops, so
+  /// skipping the remaining ones ends a forward pass at once.
   struct Cancellation {
     int (*isWanted)(void *context) = nullptr;
     void *context = nullptr;
     bool hasHappened = false;
   };
   Cancellation cancellation;
-  /// Generated code reaches the runtime only through its pool.
+  /// The weights to check. They are here because generated code reaches the
+  /// runtime only through its pool.
   Weights *weights = nullptr;
 
 private:

@@ -14,15 +14,16 @@
 
 namespace qfuse::runtime {
 
-/// Each call needs the model's turn.
+/// Not thread-safe: callers must hold the back end's lock.
 class Weights {
 public:
-  /// Checks the header. On failure, close() is still due.
+  /// Checks the header. The caller must call close() even if this fails.
   qfuse_status open(const char *origin, const uint8_t *file, size_t size);
   void close();
 
-  /// Whether the region at `offset` from `data` is whole, which the first call
-  /// finds out on the pool's threads. A cancelled check tells nothing.
+  /// Whether the region at `offset` from `data` matches its checksum, which the
+  /// first call computes on the pool's threads. A cancelled check records no
+  /// result.
   bool check(int64_t offset, Pool &pool);
   /// QFUSE_BAD_WEIGHTS if a check has failed since the last call.
   qfuse_status takeDamage();
@@ -34,7 +35,8 @@ private:
   int64_t locateRegion(int64_t region) const;
 
   const uint8_t *checksums = nullptr;
-  /// For each region, whether it was found whole; and then the file's name.
+  /// A flag for each region that has passed its check, and then the file's
+  /// name.
   Pages memory;
   const char *name = nullptr;
   int64_t damaged = -1;

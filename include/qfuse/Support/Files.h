@@ -29,6 +29,12 @@ public:
   Error read(uint64_t offset, MutableArrayRef<uint8_t> bytes) const;
   Expected<std::string> readString(uint64_t offset, uint64_t bytes) const;
 
+  /// How much to read at once of something that may not fit in memory.
+  static constexpr int64_t kSliceBytes = 4 << 20;
+  /// Gives `use` the `bytes` from `offset` on, one slice at a time.
+  Error forEachSlice(uint64_t offset, uint64_t bytes,
+                     function_ref<void(StringRef)> use) const;
+
   const std::string path;
   const uint64_t size;
 

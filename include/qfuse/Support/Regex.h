@@ -15,6 +15,10 @@ class Regex {
 public:
   static Expected<Regex> compile(StringRef text);
 
+  /// Whether one of qfuse's own patterns, which must be valid, matches anywhere
+  /// in `subject`. Each is compiled once. A search that gives up is no match.
+  static bool matchesBuiltIn(StringRef pattern, StringRef subject);
+
   /// A pattern that matches `text` literally.
   static std::string quote(StringRef text);
 

@@ -43,15 +43,16 @@
 
 namespace qfuse {
 
-/// Where rows are packed in pairs, they take turns after so many bytes.
+/// Where rows are packed in pairs, the two rows alternate every this many
+/// bytes.
 constexpr int64_t kInterleaveBytes = 2 * kStepSize;
 
-/// Outliers are judged against the largest of each so many inputs, and listed
-/// in entries of so many bytes.
+/// The search for outliers takes the largest of every kOutlierSpan inputs, and
+/// lists each outlier in kOutlierBytes.
 constexpr int64_t kOutlierSpan = 32, kOutlierBytes = 8;
 
 struct KernelPlan {
-  /// How activations are packed does not depend on the tile.
+  /// The tile may be left out to plan packing, which does not depend on it.
   KernelPlan(WeightLayout layout, Activations activations,
              const InstructionSet &isa, const Tile &tile = {.rows = 1});
 
@@ -73,7 +74,7 @@ struct KernelPlan {
   Decoding decoding = Convert;
   /// The width of the integers that are multiplied, and their symmetric zero.
   int64_t bits, zero = 0;
-  /// What the scales are multiplied by, since the operands count in it.
+  /// The value of 1 in the operands. The scales are multiplied by it.
   double unit = 1;
   /// Empty if dense.
   SmallVector<Slice, 2> slices;
@@ -83,7 +84,7 @@ struct KernelPlan {
   int64_t runSteps = kMaxBlockSize / kStepSize;
 
   bool hasOffsetTerm() const;
-  /// Of one packed activation.
+  /// The size of one packed activation.
   int64_t valueBytes() const { return isInteger ? 1 : usesPairDot() ? 2 : 4; }
   int64_t vectorBytes() const { return 4 * isa.lanes; }
   int64_t vectorsPerStrip() const { return layout.strip / isa.lanes; }
@@ -119,19 +120,22 @@ struct KernelPlan {
   Record record(int64_t blockSize) const;
   /// From a block's record for row 0 to a byte of its record for `row`.
   int64_t locateInRecord(int64_t row, int64_t byte) const;
-  /// Of one row, or of one pair.
+  /// The sizes of one packed row, or of one pair of rows.
   StreamSizes activationSizes() const;
-  /// Behind a stream's records, each of its rows has a "tail". If the sides
-  /// work on the input, that has the prepared row and down * x. Then come the
-  /// outliers: one entry for their number, and then each one's k and value.
-  int64_t tailBytes() const;
+  /// Behind a stream's records, each of its rows has a "side buffer". If the
+  /// sides work on the input, it starts with the prepared row and down * x.
+  /// Then come the outliers: one entry for their number, and then each one's k
+  /// and value.
+  int64_t sideBufferBytes() const;
   int64_t outliersOffset() const;
-  /// None where a row is too short to tell what is typical of it.
+  /// The most outliers that a row lists; 0 if rows are too short to tell what
+  /// is typical of them.
   int64_t maxOutliers() const;
-  /// From the start of row 0.
-  int64_t locateTail(int64_t row) const;
+  /// A row's side buffer, in bytes from the start of row 0.
+  int64_t locateSideBuffer(int64_t row) const;
   int64_t packedRowBytes() const;
-  /// Whether both can read one packed row, given that they have equal blocks.
+  /// Whether both plans can read one packed row, given that they have equal
+  /// blocks.
   bool packsLike(const KernelPlan &other) const;
 
   /// One staged block of the tile's strips: a vector of scales and of offsets
@@ -140,7 +144,7 @@ struct KernelPlan {
   int64_t stagedStepBytes() const;
   StreamSizes stagedSizes() const;
   int64_t stagedBytes() const;
-  /// What another tile of the same kernel stages at once.
+  /// The scratch memory that another tile of the same kernel needs for staging.
   int64_t scratchBytes(const Tile &other) const;
 
 private:

@@ -20,7 +20,8 @@ struct Tile {
   int64_t repeat = 1, chains = 1, unroll = 1, prefetch = 0, l2Bits = 0,
           tail = 0;
 
-  /// Unless it is a kernel's last, which takes any number.
+  /// The most rows that this tile is chosen for. A kernel's last tile takes any
+  /// number.
   int64_t maxRows() const { return rows * repeat; }
 
   static Tile of(TileAttr tile) {
@@ -37,7 +38,7 @@ struct Tile {
 /// The instructions behind `qfuse.dot` and its kin. An empty intrinsic means
 /// that the op's portable definition is used.
 struct DotInstruction {
-  /// How many go into each sum: 4 into an i32, or 2 or 1 into an i16.
+  /// How many products go into each sum: 4 into an i32, or 2 or 1 into an i16.
   int64_t products;
   /// Whether it reads the codes as signed.
   bool isSigned = false;
@@ -62,7 +63,8 @@ struct DotInstruction {
 
 /// The intrinsics behind `qfuse.permute`, which take a table and the codes.
 struct PermuteInstructions {
-  /// Its table has `tableBytes`, and each 16 codes may use their own 16.
+  /// Looks up bytes in a table of `tableBytes`. Each run of 16 codes may index
+  /// its own 16 bytes of the table.
   StringRef bytes = {};
   int64_t tableBytes = 16;
   /// Picks from one register of floats, or byte by byte from all of them.
@@ -73,11 +75,11 @@ struct PermuteInstructions {
 struct InstructionSet {
   /// As `--target` spells it.
   StringRef name;
-  /// For LLVM. Without `tuneCpu`, code is scheduled for `cpu`.
+  /// LLVM's names. Without `tuneCpu`, code is scheduled for `cpu`.
   StringRef cpu, features, tuneCpu;
   /// What the runtime must find in the CPU: CpuFeature bits.
   uint32_t requiredFeatures;
-  /// The least of qemu's CPUs that has them; empty if none does.
+  /// The oldest of qemu's CPUs with those features; empty if none has them.
   StringRef qemuCpu;
 
   /// 32-bit lanes per vector register, and how many registers there are.
@@ -96,15 +98,17 @@ struct InstructionSet {
   bool runsOnHost() const;
 };
 
-/// What `--cpu` knows of one CPU with one instruction set. Its first row has
-/// the best set.
+/// What `--cpu` knows of one CPU with one instruction set. A CPU's first row in
+/// the table has its best set.
 struct CpuModel {
   /// As LLVM spells it.
   StringRef name;
   StringRef instructionSet;
-  /// Where they were measured to beat the instruction set's.
+  /// Tiles that were measured to beat the instruction set's on this CPU; empty
+  /// to use those.
   ArrayRef<Tile> int8Tiles = {}, f32Tiles = {};
-  /// If any, the row is for these alone. A CPU's first row that fits is taken.
+  /// The code widths that this row is for; empty for all. A CPU's first row
+  /// that fits is taken.
   ArrayRef<int64_t> widths = {};
 };
 
@@ -117,7 +121,8 @@ struct CpuFamily {
   /// Best first. The last runs on every CPU of the family.
   ArrayRef<InstructionSet> instructionSets;
   /// Sets that round differently, or that pay on only some of the CPUs that
-  /// have them. So each is an object's only variant.
+  /// have them. They are never chosen at run time, so each is an object's only
+  /// variant.
   ArrayRef<InstructionSet> extensions = {};
   ArrayRef<CpuModel> models;
 
@@ -153,12 +158,13 @@ struct Target {
   int64_t stripChannels() const;
 };
 
-/// The first row of that name.
+/// The first row for the CPU of that name, which has its best instruction set.
 Expected<const CpuModel *> findCpuModel(StringRef name);
 /// Null if this CPU has no description.
 const CpuModel *findHostModel();
 
-/// Those for `cpu`, which may be empty or not of this family.
+/// The default tiles of `cpu`, or the instruction set's if `cpu` is empty or
+/// has none for it.
 ArrayRef<Tile> getUsualTiles(const InstructionSet &isa, StringRef cpu,
                              Activations activations, int64_t bits);
 
@@ -180,8 +186,9 @@ struct CodeTarget {
 
 /// Whether the module's `qfuse.emulated` lists an instruction set or a GPU.
 bool isEmulated(mlir::ModuleOp module, StringRef name);
+void setEmulated(mlir::ModuleOp module, ArrayRef<StringRef> names);
 
-/// Of every family and GPU.
+/// The names of every family's instruction sets, and of the GPUs.
 SmallVector<StringRef> getInstructionSetNames();
 
 ArrayRef<const CpuFamily *> getCpuFamilies();

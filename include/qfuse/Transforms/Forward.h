@@ -8,12 +8,18 @@
 
 namespace qfuse {
 
-/// Whether it belongs to the forward pass, and is not a layer.
-bool isPart(mlir::func::FuncOp function);
-SmallVector<mlir::func::FuncOp> getParts(mlir::ModuleOp module);
+/// Whether it belongs to an entry, and is still on tensors.
+bool isForwardFunction(mlir::func::FuncOp function);
+SmallVector<mlir::func::FuncOp> getForwardFunctions(mlir::ModuleOp module);
 
-/// Whether there is a `qfuse.forward` or a `qfuse.tower`.
+/// Whether there is a `qfuse.entry`.
 bool hasForward(mlir::ModuleOp module);
+
+/// Whether a value is a weight or an array in the weights file.
+bool isStoredValue(mlir::Value value);
+
+/// Replaces the call by `body`, that of its callee.
+void inlineCall(mlir::func::CallOp call, mlir::Block &body);
 
 /// Leaves just the layers. Works at any stage.
 void dropForward(mlir::ModuleOp module);

@@ -74,7 +74,7 @@ public:
   void when(Value condition, llvm::function_ref<void()> then);
   /// Builds `body` for each range between the ascending `starts`, and runs it
   /// for the one that holds `value`, with the distance from its start.
-  void dispatch(Value value, llvm::ArrayRef<int64_t> starts,
+  void switchOn(Value value, llvm::ArrayRef<int64_t> starts,
                 llvm::function_ref<void(size_t range, Value offset)> body);
   void loop(Value begin, Value end, int64_t step,
             llvm::function_ref<void(Value)> body);

@@ -38,7 +38,8 @@ private:
   SmallVector<ParamOp> params;
   /// The module-level ops that read each parameter, by its symbol.
   llvm::DenseMap<mlir::StringAttr, llvm::SetVector<mlir::Operation *>> readers;
-  llvm::DenseMap<mlir::Attribute, SmallVector<GroupedMatmulOp, 1>> listers;
+  /// Apart from those, the reads of whole stacks, for grouped matmuls.
+  llvm::DenseMap<mlir::StringAttr, SmallVector<WeightOp>> wholeStacks;
 };
 
 /// An error that starts with the layer's name, and does not dump the op.

@@ -17,6 +17,14 @@ def MarkStagePass : QFuse_Pass<"mark-stage"> {
   let options = [Option<"stage", "stage", "std::string", "", "Its name">];
 }
 
+def DeclareEntriesPass : QFuse_Pass<"declare-entries"> {
+  let summary = "Make each public function that is no layer an entry";
+  let description = [{
+    The function becomes private, its calls are inlined, and a `qfuse.entry`
+    names it for `qfuse_run`.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Resolve
 //===----------------------------------------------------------------------===//
@@ -109,7 +117,7 @@ def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
 def DigestForwardPass : QFuse_Pass<"digest-forward"> {
   let summary = "Sum up the mathematics of each forward pass";
   let description = [{
-    Sets the `digest` of `qfuse.forward` and `qfuse.tower` to a hash of their
+    Sets the `digest` of each `qfuse.entry` to a hash of its
     ops, attributes and shapes, which becomes part of the weights' fingerprint.
     It leaves out what does not change the results: names, how weights are
     stored, and the target. So it runs before the layers are inlined.
@@ -123,15 +131,7 @@ def InlineLayersPass : QFuse_Pass<"inline-layers"> {
   let summary = "Replace the forward pass's calls of layers by their bodies";
   let description = [{
     The layers' own functions stay, for `qfuse_linear`. So do calls of other
-    parts, so that blocks of one kind can share code.
-  }];
-}
-
-def FuseEpiloguesPass : QFuse_Pass<"fuse-epilogues"> {
-  let summary = "Make residuals and gated activations part of their matmuls";
-  let description = [{
-    A `qfuse.combine` or `qfuse.activate` of a product that has no other use
-    becomes that matmul's epilogue, unless that would delay the matmul.
+    forward functions, so that decoder blocks of one kind can share code.
   }];
 }
 
@@ -165,7 +165,7 @@ def LegalizeWidthsPass : QFuse_Pass<"legalize-widths"> {
 def LegalizeGroupsPass : QFuse_Pass<"legalize-groups"> {
   let summary = "Cut groups into blocks of at most 128";
   let description = [{
-    Takes the fewest blocks, as equal as whole chunks of 32 allow: a group of
+    Takes the fewest blocks, as equal as whole step groups of 32 allow: a group of
     269 is 96, 96 and 77. A dense row is cut like one group.
 
     For a GPU the layout is in fragments, whose blocks are all of one size: the
@@ -189,8 +189,7 @@ def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
 def ShareActivationsPass : QFuse_Pass<"share-activations"> {
   let summary = "Pack an input once for all matmuls that cut it alike";
   let description = [{
-    Their widths may differ. The packing moves up to where its input is made,
-    so that both run in one loop, and the matmuls together in the next.
+    Their widths may differ. The packing moves up to where its input is made.
   }];
 }
 
@@ -224,6 +223,14 @@ def PlaceWeightsPass : QFuse_Pass<"place-weights"> {
   }];
 }
 
+def PlaceStatesPass : QFuse_Pass<"place-states"> {
+  let summary = "Give each state its offset in a context";
+  let description = [{
+    The caches follow each other within every page, and the recurrent states
+    follow each other too.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Schedule
 //===----------------------------------------------------------------------===//
@@ -243,17 +250,77 @@ def ChooseTilesPass : QFuse_Pass<"choose-tiles"> {
   ];
 }
 
-def ScheduleForwardPass : QFuse_Pass<"schedule-forward"> {
-  let summary = "Turn the forward pass into parallel loops over one workspace";
+def MergeBlocksPass : QFuse_Pass<"merge-blocks"> {
+  let summary = "Make equal decoder blocks one function";
   let description = [{
-    Replaces each part by a function per instruction set. Neighbouring row ops
-    share one `scf.forall`, and so do neighbouring matmuls. Every tensor gets a
-    fixed place for a chunk of rows. Weights' offsets become arguments, so that
-    `--duplicate-function-elimination` can merge blocks of one kind.
+    The weights, arrays and states of each called forward function become its
+    arguments, which its entry's own function then names. Functions that differ
+    in nothing else merge, and so are scheduled and generated once. Those that
+    no entry reaches are erased.
   }];
-  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
-    "::mlir::func::FuncDialect", "::mlir::memref::MemRefDialect",
-    "::mlir::scf::SCFDialect"];
+}
+
+def GeneralizePass : QFuse_Pass<"generalize"> {
+  let summary = "Turn upstream's ops on tensors into formulas";
+  let description = [{
+    Takes linalg's named ops, `arith` and `math` on tensors, slices, pads
+    and concatenations at fixed places, and the reshapes that cut or join dynamic rows.
+    Formulas fuse where that computes nothing twice.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::affine::AffineDialect"];
+}
+
+def DecomposePass : QFuse_Pass<"decompose"> {
+  let summary = "Turn row ops into formulas";
+  let description = [{
+    Each becomes from one to four `linalg.generic` ops. Of the ops on rows, only
+    `qfuse.top_k` is left.
+  }];
+}
+
+def SimplifyFormulasPass : QFuse_Pass<"simplify-formulas"> {
+  let summary = "Leave in formulas only what the generator has";
+  let description = [{
+    Upstream's approximations replace most of `math`. Each formula takes in the
+    scalar ops that it used from outside, and every row count comes from the
+    function's arguments.
+  }];
+}
+
+def FormDispatchesPass : QFuse_Pass<"form-dispatches"> {
+  let summary = "Group the ops that need no barrier";
+  let description = [{
+    Each op goes into the first `qfuse.dispatch` that splits as it can, and in
+    which its task reads only what that task has made. The `Dispatchable`
+    interface tells both. So a norm joins the packing of its result, matmuls of
+    one input join each other, and a residual or a gate joins its matmul.
+
+    An op that is no kernel op, formula or view is an error.
+  }];
+}
+
+def PlanBuffersPass : QFuse_Pass<"plan-buffers"> {
+  let summary = "Give every value a place, for each instruction set";
+  let description = [{
+    Replaces each forward function by a copy per instruction set, since packed
+    rows differ among those. An op's `qfuse.places` has a `#qfuse.place` for each
+    result, or each form of packed rows, and last for the workspace of a call or
+    a grouped matmul.
+
+    A formula overwrites an operand that nothing else reads. A row that stays
+    within its task lies in scratch memory, and a result in the caller's. All
+    else shares the workspace, by its lifetime.
+  }];
+}
+
+def DistributePass : QFuse_Pass<"distribute"> {
+  let summary = "Turn each dispatch into an scf.forall";
+  let description = [{
+    Afterwards no tensor is left. An entry's variants take the pool and the
+    bindings, a formula is a `qfuse.slice`, and a kernel op is its tasks' ops.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::func::FuncDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
 }
 
 def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {

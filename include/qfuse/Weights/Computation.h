@@ -22,7 +22,7 @@ struct Computation {
                     StringRef object) const;
 
   /// Empty where there is no such pass.
-  std::string textDigest, towerDigest;
+  std::string textDigest, towerDigest, graphDigests;
   /// The language model's share of `--outputs`.
   std::string textOutputs;
   /// Ascending.

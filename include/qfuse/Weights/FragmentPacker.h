@@ -27,7 +27,7 @@ private:
   };
 
   Scheme scheme;
-  /// One chunk's, for each channel.
+  /// For each channel, the moves that fill one step group.
   std::array<std::vector<Move>, kMmaChannels> moves;
   /// For each padded k, the real one, or K for padding.
   std::vector<int64_t> sources;

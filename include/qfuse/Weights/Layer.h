@@ -40,6 +40,8 @@ struct Array {
   int64_t size;
   /// In the checkpoint; a weights file has the one added.
   bool isLessOne = false;
+  /// Null unless the IR itself holds them.
+  mlir::DenseElementsAttr values = nullptr;
   int64_t offset = 0;
 };
 

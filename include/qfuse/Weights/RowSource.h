@@ -16,8 +16,9 @@ using RowSource = std::function<Expected<Rows>(
 Expected<std::vector<float>> readFiniteFloats(const Tensor &tensor);
 
 using ArraySource = std::function<Expected<std::vector<float>>(const Array &)>;
-/// Gives those of `arrays`, which say how they are stored.
-ArraySource readStoredArrays(const Checkpoint &checkpoint,
+/// Gives those of `arrays`, which say how they are stored. `checkpoint` may be
+/// null.
+ArraySource readStoredArrays(const Checkpoint *checkpoint,
                              std::vector<Array> arrays);
 /// Gains near 1.
 ArraySource makeRandomArrays(uint64_t seed);

@@ -1,11 +1,11 @@
-//===- Attention.cpp - Attention, block by block --------------------------===//
+//===- Attention.cpp - Attention, page by page ----------------------------===//
 //
 // A task takes the queries that share a head of keys, and walks through the
-// cache once. For each block of tokens it computes the scores, turns them into
+// cache once. For each page of tokens it computes the scores, turns them into
 // weights against the largest score so far, and adds the weighted values to
 // sums that it rescales when that largest score has grown.
 //
-// A block that a query cannot see leaves its sums exactly as they were, so the
+// A page that a query cannot see leaves its sums exactly as they were, so the
 // result does not depend on how tokens were cut into chunks or tasks.
 //
 //===----------------------------------------------------------------------===//
@@ -25,14 +25,16 @@ using Values = IndexBuilder::Values;
 static constexpr int64_t kTokens = CacheLayout::kTokens;
 /// From here on, f16 rounds to infinity.
 static constexpr double kF16Limit = 65520;
-/// More would leave no register for the next load.
+/// A score this far under the highest weighs 0, so products stay normal floats.
+static constexpr double kLowestScore = -60;
+/// A larger tile would leave no register for the next load.
 static constexpr int64_t kMostQueries = 6, kMostVectors = 8;
 
 void qfuse::generate(FloatBuilder &b, AppendOp op) {
   CacheLayout layout{int64_t(op.getHeadSize())};
   int64_t size = layout.headSize;
   b.loop(b.index(0), b.index(widthOf(op.getKeys()) / size), 1, [&](Value head) {
-    Address piece = b.advance({op.getBlock()}, head, layout.pieceBytes());
+    Address piece = b.advance({op.getPage()}, head, layout.pieceBytes());
     Address keys = b.advance(piece, op.getToken(), 2);
     Address values =
         b.advance(piece + layout.valuesOffset(), op.getToken(), 2 * size);
@@ -81,7 +83,7 @@ private:
                 bool accumulates);
   void multiplyColumns(Buffer left, Value depth, Address right, Buffer into,
                        bool accumulates, int64_t first, int64_t end);
-  Values findSlots(Value block);
+  Values findSlots(Value page);
   void weigh(Value query, ArrayRef<Value> slots);
   void finish(Value query);
 
@@ -130,7 +132,7 @@ Value Attention::loadScalar(Address address, int64_t count) {
   return b.broadcast(b.loadScalar(b.getF32Type(), address), count);
 }
 
-/// The last row fills the last tile.
+/// A query past the last row repeats that row, so that its tile is whole.
 std::pair<Value, Value> Attention::findQuery(Value query) {
   Value own = b.div(query, group);
   Value row = b.add(op.getFirstRow(), b.min(own, b.sub(rows, b.index(1))));
@@ -183,9 +185,9 @@ void Attention::multiplyColumns(Buffer left, Value depth, Address right,
           loadScalar(locate(rescale, query) + index / vectors * 4, size);
       tile[index] = b.times(factor, b.load(b.floats(size), cell(index)));
     }
-    // Tile by tile, this runs through the next block in the order of memory.
+    // Tile by tile, this runs through the next page in the order of memory.
     Address ahead =
-        b.advance(right + int64_t(op.getBlockBytes()), column, 2 * left.width);
+        b.advance(right + int64_t(op.getPageBytes()), column, 2 * left.width);
     b.loop(b.index(0), depth, 1, tile, [&](Value k) {
       int64_t bytes = 2 * vectors * size;
       for (int64_t line = 0; op.getRows() == 1 && line < bytes;
@@ -218,9 +220,9 @@ static Value broadcastIndex(FloatBuilder &b, Value index) {
                      b.isa.lanes);
 }
 
-/// The slots of a block's tokens. A masked one is later than any query.
-Values Attention::findSlots(Value block) {
-  Value first = broadcastIndex(b, b.mul(block, kTokens));
+/// The slots of a page's tokens. A masked one is later than any query.
+Values Attention::findSlots(Value page) {
+  Value first = broadcastIndex(b, b.mul(page, kTokens));
   Values slots;
   for (int64_t token = 0; token < kTokens; token += lanes) {
     Value &own = slots.emplace_back(b.add(
@@ -228,9 +230,8 @@ Values Attention::findSlots(Value block) {
                    int32_t(token), int32_t(token + lanes)))))));
     if (!op.getVisible())
       continue;
-    Value visible =
-        b.load(VectorType::get(lanes, b.getI8Type()),
-               b.advance({op.getVisible()}, block, kTokens) + token);
+    Value visible = b.load(VectorType::get(lanes, b.getI8Type()),
+                           b.advance({op.getVisible()}, page, kTokens) + token);
     Value isMasked = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, visible,
                                            b.like(visible, 0));
     own = b.select(isMasked, b.like(own, INT32_MAX), own);
@@ -240,7 +241,8 @@ Values Attention::findSlots(Value block) {
 
 /// Turns one query's scores into weights.
 void Attention::weigh(Value query, ArrayRef<Value> slots) {
-  // To see all rows is to stand in the last.
+  // Without a causal mask, treat each query as the last token, so that it sees
+  // every key.
   Value own = broadcastIndex(
       b, op.getVisible() ? b.add(op.getFirstSlot(), findQuery(query).first)
                          : b.sub(allRows, b.index(1)));
@@ -248,7 +250,7 @@ void Attention::weigh(Value query, ArrayRef<Value> slots) {
   Value before = loadScalar(locate(highest, query), lanes), top = before;
   Values seen;
   for (auto [index, slot] : llvm::enumerate(slots)) {
-    // Unsigned, a later slot is far away too.
+    // The comparison is unsigned, so it also rejects a slot after the query's.
     Value distance = b.sub(own, slot);
     Value isSeen = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, distance,
                                          b.like(own, double(window)));
@@ -260,11 +262,11 @@ void Attention::weigh(Value query, ArrayRef<Value> slots) {
   b.store(scalar, locate(highest, query));
   top = b.broadcast(scalar, lanes);
 
-  Value factor = b.exp(b.minus(before, top));
+  Value factor = b.exp(b.minus(before, top), kLowestScore);
   b.store(vector::ExtractOp::create(b, factor, 0), locate(rescale, query));
   Value total = b.times(factor, b.load(b.floats(lanes), locate(totals, query)));
   for (auto [index, score] : llvm::enumerate(seen)) {
-    Value weight = b.exp(b.minus(score, top));
+    Value weight = b.exp(b.minus(score, top), kLowestScore);
     b.store(weight, row + 4 * lanes * int64_t(index));
     total = b.plus(total, weight);
   }
@@ -289,14 +291,14 @@ void Attention::build() {
         end = op.getVisible() ? b.add(first, rows) : allRows;
   Value oldest = b.sub(first, b.min(first, b.index(window - 1)));
   Address head = b.advance({op.getCache()}, op.getHead(), layout.pieceBytes());
-  Value firstBlock = b.div(oldest, kTokens);
-  b.loop(firstBlock, b.ceilDiv(end, kTokens), 1, [&](Value block) {
-    Address piece = b.advance(head, block, int64_t(op.getBlockBytes()));
+  Value firstPage = b.div(oldest, kTokens);
+  b.loop(firstPage, b.ceilDiv(end, kTokens), 1, [&](Value page) {
+    Address piece = b.advance(head, page, int64_t(op.getPageBytes()));
     multiply(queries, b.index(layout.headSize), piece, scores, false);
-    Values slots = findSlots(block);
+    Values slots = findSlots(page);
     b.loop(b.index(0), count, 1, [&](Value query) { weigh(query, slots); });
     // Later slots may hold anything, and 0 * NaN is not 0.
-    Value filled = b.min(b.sub(end, b.mul(block, kTokens)), b.index(kTokens));
+    Value filled = b.min(b.sub(end, b.mul(page, kTokens)), b.index(kTokens));
     multiply(scores, filled, piece + layout.valuesOffset(), sums, true);
   });
   b.loop(b.index(0), b.mul(rows, group), 1,

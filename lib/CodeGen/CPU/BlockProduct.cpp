@@ -10,8 +10,8 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-/// What the k loop needs beside its sums: codes, activations, a product and
-/// a mask.
+/// The registers that the k loop needs beside its sums: codes, activations, a
+/// product and a mask.
 static constexpr int64_t kWorkingRegisters = 4;
 
 namespace {
@@ -118,7 +118,8 @@ void BlockProduct::addRun(int64_t run, int64_t firstSlice, int64_t slices,
   }
 }
 
-/// From two halves of both rows to both halves of each row.
+/// A matrix instruction leaves half of both rows in each register. This
+/// regroups the sums so that each register holds one row.
 void BlockProduct::separateRows(Values &dots) {
   for (int64_t row = 0; row < tile.rows; row += 2) {
     for (int64_t column : llvm::seq(weights.columns)) {

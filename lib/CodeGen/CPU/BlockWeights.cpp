@@ -11,7 +11,8 @@ using namespace qfuse;
 void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
                                IndexBuilder::Values &carried,
                                function_ref<void(int64_t, Value)> body) {
-  // Around a loop this short, LLVM spills the sums.
+  // A loop of so few steps is unrolled, since LLVM would spill the sums around
+  // it.
   constexpr int64_t kFewSteps = 4;
   unroll = std::max({unroll, period(), count <= kFewSteps ? kFewSteps : 1});
   auto unrolled = [&](int64_t begin, int64_t end, Value skipped) {
@@ -41,7 +42,8 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
   current = starts;
-  // Near its end, a strip goes on in the next tile and not in its neighbour.
+  // Past the end of a strip, prefetching skips to the next tile's strip, since
+  // the neighbouring one belongs to this tile.
   if (plan.tile.strips > 1 && plan.tile.prefetch != 0) {
     int64_t stripBytes = plan.layout.stripBytes();
     Value done = b.indexOf(
@@ -49,7 +51,7 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     Value ahead = b.add(done, b.index(plan.tile.prefetch));
     skip = b.mul(b.div(ahead, stripBytes), (plan.tile.strips - 1) * stripBytes);
   }
-  // A codebook is too long to ask for at once.
+  // A codebook's header is too long to prefetch at once.
   if (plan.tile.prefetch == 0 || plan.decoding == KernelPlan::Gather)
     return;
   for (Address header : headers)
@@ -58,10 +60,10 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
 }
 
 int64_t PackedWeights::period() const {
-  return plan.layout.scheme.isDense() ? 1 : kChunkSteps;
+  return plan.layout.scheme.isDense() ? 1 : kStepGroupSteps;
 }
 
-/// On average over a period.
+/// The bytes that one step consumes, on average over a period.
 int64_t PackedWeights::bytesPerStep() const {
   return plan.layout.sizes().blockBytes(period() * kStepSize) / period();
 }
@@ -72,7 +74,8 @@ void PackedWeights::seek(Value skipped) {
     address = b.advance(start, skipped, bytesPerStep());
 }
 
-// In one burst per block, prefetches would fill the queue and stall.
+// Prefetches are spread over the steps, since one burst per block would fill
+// the queue and stall.
 void PackedWeights::prefetch(int64_t step) {
   if (plan.tile.prefetch == 0)
     return;
@@ -165,7 +168,8 @@ Value PackedWeights::lookUp(Value codes, KernelPlan::Slice slice,
 Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
   if (half == 1)
     return kept[column];
-  // After an odd block the activations are zero, so any codes will do.
+  // If a block has an odd number of steps, the missing one meets activations of
+  // zero, so any codes will do.
   Value first = unpack(step, plan.slices.front(), column);
   Value second =
       step + 1 < steps ? unpack(step + 1, plan.slices.front(), column) : first;
@@ -253,19 +257,21 @@ static SmallVector<PickedField, 3> pickFields(KernelBuilder &b, Value k) {
   const WeightLayout &layout = b.plan.layout;
   Blocking cut = layout.blocking();
   Value inGroup = b.rem(k, cut.group), inBlock = b.rem(inGroup, cut.block);
-  Value inChunk = b.rem(inBlock, kChunkSize), size = b.index(kChunkSize);
-  // A chunk is short where its row, its group or its block ends.
-  if (cut.paddedK(kChunkSize) != cut.k)
+  Value inStepGroup = b.rem(inBlock, kStepGroupSize),
+        size = b.index(kStepGroupSize);
+  // A step group is short where its row, its group or its block ends.
+  if (cut.paddedK(kStepGroupSize) != cut.k)
     for (auto [end, place] :
          {std::pair(cut.k, k), {cut.group, inGroup}, {cut.block, inBlock}})
-      size = b.min(size, b.sub(b.index(end), b.sub(place, inChunk)));
-  Value steps = b.ceilDiv(size, kStepSize), step = b.div(inChunk, kStepSize);
+      size = b.min(size, b.sub(b.index(end), b.sub(place, inStepGroup)));
+  Value steps = b.ceilDiv(size, kStepSize),
+        step = b.div(inStepGroup, kStepSize);
 
   SmallVector<PickedField, 3> fields;
-  Value line = b.mul(b.div(inBlock, kChunkSize), layout.scheme.bits);
+  Value line = b.mul(b.div(inBlock, kStepGroupSize), layout.scheme.bits);
   int64_t lowBit = 0;
   for (int64_t plane : layout.planes) {
-    Value slot = b.rem(step, 8 / plane), byte = b.rem(inChunk, kStepSize);
+    Value slot = b.rem(step, 8 / plane), byte = b.rem(inStepGroup, kStepSize);
     Value shift = b.add(b.mul(b.rem(slot, 2), 4), b.mul(b.div(slot, 2), plane));
     shift = arith::IndexCastOp::create(b, b.getI32Type(),
                                        b.add(shift, b.mul(byte, 8)));
@@ -273,7 +279,7 @@ static SmallVector<PickedField, 3> pickFields(KernelBuilder &b, Value k) {
         {b.add(line, b.div(step, 8 / plane)),
          vector::BroadcastOp::create(b, b.registerOf(b.getI32Type()), shift),
          lowBit, plane});
-    line = b.add(line, b.ceilDiv(b.mul(steps, plane), kChunkSteps));
+    line = b.add(line, b.ceilDiv(b.mul(steps, plane), kStepGroupSteps));
     lowBit += plane;
   }
   return fields;

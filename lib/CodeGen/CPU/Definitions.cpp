@@ -119,7 +119,8 @@ Value Definitions::addPairsWide(Value sums) {
   return arith::AddIOp::create(*this, low, halfOf(as(32, sums), true, true));
 }
 
-/// From the exponent of an f16 to that of an f32.
+/// The difference between the exponent biases of f32 and f16, in an f32's
+/// exponent field.
 static constexpr int64_t kRebias = (127 - 15) << 23;
 
 Value Definitions::chooseBelow(Value bits, int64_t limit, Value below,
@@ -138,7 +139,8 @@ Value Definitions::roundToF16(Value vector) {
       apply<arith::AddIOp>(arith::AddIOp::create(*this, rest, odd),
                            0xfff - kRebias),
       13);
-  // Beside 0.5, an f32 counts in the units of a subnormal f16.
+  // In a sum with 0.5, the last bit of an f32 is worth the smallest subnormal
+  // f16, so the addition does the rounding.
   Value half =
       arith::ConstantOp::create(*this, DenseElementsAttr::get(floats, 0.5F));
   Value subnormal = apply<arith::SubIOp>(

@@ -18,12 +18,6 @@ Value FloatBuilder::broadcast(Value scalar, int64_t count) {
       *this, VectorType::get(count, getElementTypeOrSelf(scalar)), scalar);
 }
 
-Value FloatBuilder::toFloat(Value index) {
-  return arith::SIToFPOp::create(
-      *this, getF32Type(),
-      arith::IndexCastOp::create(*this, getI64Type(), index));
-}
-
 Value FloatBuilder::read(Value memory, ValueRange at, int64_t count) {
   return vector::LoadOp::create(*this, floats(count), memory, at);
 }
@@ -133,9 +127,10 @@ static SmallVector<double> taylorTerms(int first, int step, int count,
 }
 
 // x = n ln 2 + r. Adding `shift` rounds n into the low bits, already biased.
-Value FloatBuilder::exp(Value x) {
-  constexpr double kLn2High = 0x1.63p-1, kLowest = -60;
-  Value shift = like(x, 0x1.8p23 + kExponentBias);
+// The power is 2^(n - 1) and the polynomial twice e^r, since 2^128 is no float.
+Value FloatBuilder::exp(Value x, double lowest) {
+  constexpr double kLn2High = 0x1.63p-1;
+  Value shift = like(x, 0x1.8p23 + kExponentBias - 1);
   Value shifted = fma(x, like(x, std::numbers::log2e), shift);
   Value n = minus(shifted, shift);
   Value r = fma(n, like(x, -kLn2High), x);
@@ -144,15 +139,20 @@ Value FloatBuilder::exp(Value x) {
   Value power =
       bitcast(arith::ShLIOp::create(*this, bits, like(bits, kMantissaBits)),
               getF32Type());
-  Value result = times(polynomial(r, taylorTerms(0, 1, 7, false)), power);
-  return select(isBelow(x, like(x, kLowest)), like(x, 0), result);
+  SmallVector<double> terms = taylorTerms(0, 1, 7, false);
+  for (double &term : terms)
+    term *= 2;
+  Value result = times(polynomial(r, terms), power);
+  return select(isBelow(x, like(x, lowest)), like(x, 0), result);
 }
 
-// x = 2^n m, and ln m = 2 atanh((m - 1) / (m + 1)).
+// x = 2^n m, and ln m = 2 atanh((m - 1) / (m + 1)). m is on x's side of 1, so
+// that the two terms never cancel.
 Value FloatBuilder::log(Value x) {
   Value bits = bitcast(x, getI32Type()), places = like(bits, kMantissaBits);
   Value n = sub(arith::ShRUIOp::create(*this, bits, places),
-                like(bits, kExponentBias));
+                select(isBelow(x, like(x, 1)), like(bits, kExponentBias - 1),
+                       like(bits, kExponentBias)));
   Value m =
       bitcast(sub(bits, arith::ShLIOp::create(*this, n, places)), getF32Type());
   Value below = minus(m, like(x, 1));

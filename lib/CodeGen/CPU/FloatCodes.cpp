@@ -14,7 +14,7 @@ static Value apply(KernelBuilder &b, Value vector, int64_t constant) {
                             b.splat(vector.getType(), double(constant)));
 }
 
-/// With the codes of the later parts above it.
+/// Shifts code `part` into each lane's low byte. The later codes stay above it.
 Value FloatCodes::lowByte(int64_t part) {
   return apply<arith::ShRUIOp>(*b, b->bitcast(codes, b->getI32Type()),
                                8 * part);
@@ -70,12 +70,14 @@ Value FloatCodes::carry(int64_t part) {
   Value values = arith::ExtFOp::create(
       *b, b->floats(),
       b->bitcast(half, getFloatType(b->getContext(), carrier)));
-  // In bf16 they are so small that products with them would underflow.
+  // Carried in bf16, the values are so small that products with them would
+  // underflow, so they are scaled up first.
   return b->createOrFold<arith::MulFOp>(
       values, b->splat(b->floats(), table.carrierUnit(carrier) / b->plan.unit));
 }
 
-/// Each bit of the code halves the values that are left.
+/// Looks a code up with a tree of selects, in which each bit halves the
+/// candidates.
 Value FloatCodes::select(int64_t part) {
   const WeightLayout &layout = b->plan.layout;
   IndexBuilder::Values left;

@@ -1,4 +1,4 @@
-//===- GenerateForward.cpp - Row ops become loops -------------------------===//
+//===- GenerateForward.cpp - Tasks become vector code ---------------------===//
 
 #include "qfuse/CodeGen/CPU/ForwardKernels.h"
 #include "qfuse/CodeGen/Passes.h"
@@ -7,7 +7,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_GENERATEFORWARDPASS
@@ -52,29 +51,34 @@ void GenerateForward::runOnOperation() {
       continue;
     FloatBuilder b(function.getLoc(), *target->shape);
     b.enter(&function.front());
-    function.walk([&](Operation *op) {
-      if (op->getNumResults() != 0)
-        return;
+    WalkResult result = function.walk([&](Operation *op) {
       b.setInsertionPoint(op);
-      llvm::TypeSwitch<Operation *>(op)
-          .Case<RmsNormOp, LayerNormOp, RotationOp, RotateOp, ColumnsOp,
-                RepeatOp, MaskOp, ActivateOp, CombineOp, DecayOp, SoftmaxOp,
-                TopKOp, PickOp, MixOp, PatchesOp, CornersOp, NearnessOp,
-                ConvolveColumnsOp, DeltaColumnsOp, AppendOp>([&](auto rowOp) {
-            generate(b, rowOp);
-            op->erase();
-          })
-          .Case([&](AttendOp attend) {
-            func::FuncOp &callee =
-                attentions[{&b.isa, op->getAttrDictionary(),
-                            b.getTupleType(op->getOperandTypes())}];
-            if (!callee) {
-              callee = buildFunction(attend, b.isa);
-              symbols.insert(callee, function->getIterator());
-            }
-            func::CallOp::create(b, callee, op->getOperands());
-            op->erase();
-          });
+      b.setLoc(op->getLoc());
+      if (auto slice = dyn_cast<SliceOp>(op)) {
+        if (failed(generate(b, slice)))
+          return WalkResult::interrupt();
+      } else if (auto attend = dyn_cast<AttendOp>(op)) {
+        func::FuncOp &callee =
+            attentions[{&b.isa, op->getAttrDictionary(),
+                        b.getTupleType(op->getOperandTypes())}];
+        if (!callee) {
+          callee = buildFunction(attend, b.isa);
+          symbols.insert(callee, function->getIterator());
+        }
+        func::CallOp::create(b, callee, op->getOperands());
+      } else if (auto append = dyn_cast<AppendOp>(op)) {
+        generate(b, append);
+      } else if (auto convolve = dyn_cast<ConvolveColumnsOp>(op)) {
+        generate(b, convolve);
+      } else if (auto delta = dyn_cast<DeltaColumnsOp>(op)) {
+        generate(b, delta);
+      } else {
+        return WalkResult::advance();
+      }
+      op->erase();
+      return WalkResult::advance();
     });
+    if (result.wasInterrupted())
+      return signalPassFailure();
   }
 }

@@ -166,8 +166,8 @@ Address KernelBuilder::locateRow(const KernelPlan &packing, Value packed,
                  within, stride);
 }
 
-Address KernelBuilder::locateTail(const KernelPlan &packing, Value packed,
-                                  Value slot) {
-  return locateRow(packing, packed, slot, packing.tailBytes()) +
-         packing.locateTail(0);
+Address KernelBuilder::locateSideBuffer(const KernelPlan &packing, Value packed,
+                                        Value slot) {
+  return locateRow(packing, packed, slot, packing.sideBufferBytes()) +
+         packing.locateSideBuffer(0);
 }

@@ -54,7 +54,7 @@ Address LoopNest::locateRecord(Value row, const BlockPosition &at) {
                        plan.activationSizes());
 }
 
-/// With the bias and the low-rank term.
+/// Starts the totals at the bias plus the low-rank term.
 void LoopNest::startTotals(Value strip, Address totals, Value row,
                            int64_t rows) {
   SmallVector<Address> strips = locateStrips(strip), heads;
@@ -72,7 +72,8 @@ void LoopNest::startTotals(Value strip, Address totals, Value row,
     b.store(start, totals + int64_t(cell) * plan.vectorBytes());
 }
 
-/// Tails take what is left, unless they would do a whole tile's work.
+/// Leftover rows go `tile.tail` at a time, unless that is as much work as a
+/// whole tile.
 void LoopNest::forEachRowTile(function_ref<void(Value, int64_t)> body) {
   Value end = run.rows;
   if (tile.tail != 0)
@@ -83,7 +84,8 @@ void LoopNest::forEachRowTile(function_ref<void(Value, int64_t)> body) {
     b.loop(end, run.rows, tile.tail, [&](Value row) { body(row, tile.tail); });
 }
 
-/// A tile's rows lie far apart, where the hardware does not expect them.
+/// Prefetches a tile's output, whose rows lie too far apart for the hardware's
+/// prefetcher.
 void LoopNest::prefetchOutput(Value strip, Value row, int64_t rows) {
   for (int64_t next : llvm::seq(rows)) {
     Value line = b.add(b.add(run.firstRow, row), b.index(next));

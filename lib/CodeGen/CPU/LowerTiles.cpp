@@ -47,7 +47,8 @@ private:
   Value joinFields(UnpackOp op, size_t first, bool inBothNibbles);
   Value hide(Value vector, bool keepsOrder);
   Value pin(Value sums);
-  /// 0 under emulation, which leaves registers to LLVM.
+  /// How many registers a vector takes; 0 under emulation, which leaves
+  /// registers to LLVM.
   int64_t registersIn(Value vector) const;
 
   const InstructionSet &isa;
@@ -133,7 +134,7 @@ Value Lowering::lower(UnpackOp op) {
   if (!liesInNibble || !pays)
     return as(8, joinFields(op, 0, /*inBothNibbles=*/false));
 
-  // Or LLVM would undo the sharing, to save a mask.
+  // Hidden, or LLVM would undo the sharing to save a mask.
   Value both = hide(joinFields(op, whole, /*inBothNibbles=*/true), false);
   if (whole == 0)
     return as(8, moveBits(both, nibble, 0, 0x0f));
@@ -142,7 +143,8 @@ Value Lowering::lower(UnpackOp op) {
             arith::OrIOp::create(*this, low, moveBits(both, nibble, 4, 0xf0)));
 }
 
-/// Inlining the definition into an unrolled tile would take seconds to compile.
+/// Calls the op's portable definition, since inlining it into an unrolled tile
+/// would take seconds to compile.
 Value Lowering::callDefinition(Operation *op, const std::string &name,
                                function_ref<Value(ValueRange)> define) {
   auto definition = symbols.lookup<func::FuncOp>(name);
@@ -268,7 +270,8 @@ Value Lowering::lower(RescaleOp op) {
   return vector::FMAOp::create(*this, dots, op.getScale(), op.getTotal());
 }
 
-// Left to LLVM, these would call the compiler's support library.
+// Conversions of 16-bit floats are lowered here, since LLVM would call the
+// compiler's support library.
 Value Lowering::lower(arith::ExtFOp op) {
   auto floats = dyn_cast<VectorType>(op.getType());
   Type from = getElementTypeOrSelf(op.getIn());

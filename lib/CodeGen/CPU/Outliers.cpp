@@ -21,22 +21,24 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-/// What doubling adds to a float's bits. Their mean is a geometric mean.
+/// What doubling a float adds to its bits. The bits are thus a logarithm, and
+/// their mean is a geometric mean.
 static constexpr int64_t kOctave = 1 << 23;
-/// From the typical largest to the limit: 2.5 times. A Gaussian row has no
-/// outlier then, and SmolLM2's have about three in a thousand.
+/// The limit is 2.5 times a typical span's largest input. A Gaussian row then
+/// has no outlier, and SmolLM2's have about three in a thousand.
 static constexpr int64_t kMargin = kOctave * 4 / 3;
 
 namespace {
 
-/// Magnitudes are their bits, as indices.
+/// Magnitudes are held as their floats' bits, in values of type index.
 class OutlierSearch {
 public:
   OutlierSearch(KernelBuilder &b, const PackOperands &pack)
       : b(b), pack(pack) {}
 
   Value findTypical();
-  /// Lists what exceeds `limit`, as far as there is room, and counts it all.
+  /// Lists the inputs over `limit` as far as there is room, and returns how
+  /// many there are in all.
   Value list(Value limit);
 
 private:
@@ -60,7 +62,7 @@ static Value toIndex(KernelBuilder &b, Value integer) {
 
 static Address locateList(KernelBuilder &b, const KernelPlan &plan,
                           Value packed, Value slot) {
-  return b.locateTail(plan, packed, slot) + plan.outliersOffset();
+  return b.locateSideBuffer(plan, packed, slot) + plan.outliersOffset();
 }
 
 void OutlierSearch::forEachSpan(Values &carried,
@@ -122,7 +124,8 @@ Value OutlierSearch::list(Value limit) {
   return count[0];
 }
 
-// A row with too many raises its limit by ever larger steps, until they fit.
+// A row with too many outliers raises its limit by ever larger steps, until
+// they fit the list.
 Value qfuse::buildOutlierSearch(KernelBuilder &b, const PackOperands &pack) {
   OutlierSearch search(b, pack);
   Values starts = {b.add(search.findTypical(), b.index(kMargin)),
@@ -189,8 +192,8 @@ static void prefetchNextPanel(KernelBuilder &b, const RunOperands &run,
                  layout.scheme.bits > tile.l2Bits);
 }
 
-// All of a panel at once shares the arithmetic that locates a weight. The loop
-// nest has just read the strips, so they are in the cache.
+// Takes a whole panel at once, so that its strips share the arithmetic that
+// locates a weight. The loop nest has just read them, so they are in the cache.
 void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run,
                                 const Tile &oneRow) {
   Value zero = b.index(0);

@@ -194,10 +194,10 @@ void BlockPacker::storeRecord(const Quantized &block) {
 
 void qfuse::buildPackRow(KernelBuilder &b, PackOperands operands) {
   if (operands.weights) {
-    Address tail =
-        b.locateTail(b.plan, operands.targets.front().first, operands.slot);
+    Address sideBuffer = b.locateSideBuffer(
+        b.plan, operands.targets.front().first, operands.slot);
     operands.input = buildPreparation(b, operands.weights, operands.input,
-                                      operands.row, tail);
+                                      operands.row, sideBuffer);
     operands.row = b.index(0);
   }
   Value limit =

@@ -54,7 +54,8 @@ static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
   VectorType operands = b.operands();
   int64_t chains = plan.isa.registers * 3 / 4 * bitsIn(operands) / bitsIn(sums);
   Value operand = b.load(operands, buffer);
-  // Each product takes the chain's own sum, or it would leave the loop.
+  // Each product takes its chain's sum as an operand, or LLVM would hoist it
+  // out of the loop.
   iterate(b, buffer, count, sums, chains,
           [&](Value sum, int64_t, Value) -> Value {
             if (plan.usesPairDot())

@@ -2,7 +2,7 @@
 //
 // A layer whose sides work on the input prepares each row once, in f32, before
 // the row is packed. The result and down * x lie behind the packed records, in
-// the row's "tail".
+// the row's side buffer.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,7 +15,7 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-/// The floats of one vector, in as many registers as that takes.
+/// The floats in one vector, which may take several registers.
 static constexpr int64_t kWidth = 16;
 
 static Value loadBroadcast(KernelBuilder &b, VectorType type, Address address) {
@@ -74,7 +74,7 @@ static void rotate(KernelBuilder &b, Value row) {
 }
 
 /// Stores down * x behind x, whose padding is zero like that of `down`.
-static void multiplyDown(KernelBuilder &b, Value weights, Address tail) {
+static void multiplyDown(KernelBuilder &b, Value weights, Address sideBuffer) {
   const WeightLayout &layout = b.plan.layout;
   int64_t rank = layout.scheme.sides.rank, rowBytes = layout.preludeRowBytes();
   // Several rows share the loads of x, and hide each other's latency.
@@ -85,7 +85,7 @@ static void multiplyDown(KernelBuilder &b, Value weights, Address tail) {
         b.advance(Address{weights} + layout.downOffset(), first, rowBytes);
     Values sums(together, b.splat(type, 0));
     b.loop(b.index(0), b.index(rowBytes), 4 * kWidth, sums, [&](Value byte) {
-      Value x = b.load(type, b.advance(tail, byte, 1));
+      Value x = b.load(type, b.advance(sideBuffer, byte, 1));
       for (int64_t next : llvm::seq(together))
         sums[next] = vector::FMAOp::create(
             b, b.load(type, b.advance(down + next * rowBytes, byte, 1)), x,
@@ -95,17 +95,17 @@ static void multiplyDown(KernelBuilder &b, Value weights, Address tail) {
       b.store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,
                                           sums[next],
                                           arith::FastMathFlags::reassoc),
-              b.advance(tail + rowBytes + 4 * next, first, 4));
+              b.advance(sideBuffer + rowBytes + 4 * next, first, 4));
   });
 }
 
 Value qfuse::buildPreparation(KernelBuilder &b, Value weights, Value input,
-                              Value row, Address tail) {
+                              Value row, Address sideBuffer) {
   const WeightLayout &layout = b.plan.layout;
   const Sides &sides = layout.scheme.sides;
   Type f32 = b.getF32Type();
-  b.store(b.splat(VectorType::get(kChunkSize, f32), 0),
-          tail + (layout.preludeRowBytes() - 4 * kChunkSize));
+  b.store(b.splat(VectorType::get(kStepGroupSize, f32), 0),
+          sideBuffer + (layout.preludeRowBytes() - 4 * kStepGroupSize));
   b.loop(b.index(0), b.index(layout.k), 1, [&](Value k) {
     Value from = k;
     // A damaged weights file must not lead outside the row.
@@ -121,13 +121,13 @@ Value qfuse::buildPreparation(KernelBuilder &b, Value weights, Value input,
           b, value,
           b.loadScalar(
               f32, b.advance(Address{weights} + layout.gainsOffset(), k, 4)));
-    b.store(value, b.advance(tail, k, 4));
+    b.store(value, b.advance(sideBuffer, k, 4));
   });
   if (sides.rotation != 0)
-    rotate(b, b.viewFloats(tail, layout.k));
+    rotate(b, b.viewFloats(sideBuffer, layout.k));
   if (sides.rank != 0)
-    multiplyDown(b, weights, tail);
-  return b.viewFloats(tail, {1, layout.k});
+    multiplyDown(b, weights, sideBuffer);
+  return b.viewFloats(sideBuffer, {1, layout.k});
 }
 
 void qfuse::addLowRank(KernelBuilder &b, ArrayRef<Address> heads,
@@ -141,9 +141,10 @@ void qfuse::addLowRank(KernelBuilder &b, ArrayRef<Address> heads,
                                           4 * layout.strip));
     });
     for (int64_t row : llvm::seq(std::ssize(totals) / columns)) {
-      Address tail = packed + plan.locateTail(row);
+      Address sideBuffer = packed + plan.locateSideBuffer(row);
       Value factor = loadBroadcast(
-          b, b.floats(), b.advance(tail + layout.preludeRowBytes(), term, 4));
+          b, b.floats(),
+          b.advance(sideBuffer + layout.preludeRowBytes(), term, 4));
       for (auto [total, up] :
            llvm::zip(llvm::drop_begin(totals, row * columns), ups))
         total = vector::FMAOp::create(b, up, factor, total);
@@ -169,7 +170,8 @@ void qfuse::finishLookup(KernelBuilder &b, Value weights, Address head,
       vector::StoreOp::create(b, sum, row, k);
     });
   });
-  // The matrices are symmetric, so a weight's row turns as an input does.
+  // The Hadamard matrices are symmetric, so a weight's row is rotated as an
+  // input is.
   if (sides.rotation != 0)
     rotate(b, row);
 }

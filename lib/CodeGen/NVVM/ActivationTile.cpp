@@ -9,12 +9,11 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-static constexpr int64_t kPieceSize = kPieceBytes / 2;
-static constexpr int64_t kPieces = kFragmentChunkSize / kPieceSize;
+static constexpr int64_t kPieces = kFragmentStepGroupSize / kPieceSize;
 
-Address ActivationTile::locate(Address chunk, Value row, Value piece) {
+Address ActivationTile::locate(Address stepGroup, Value row, Value piece) {
   Value swizzled = arith::XOrIOp::create(b, piece, b.rem(row, kPieces));
-  return b.advance(b.advance(chunk, row, kPieces * kPieceBytes), swizzled,
+  return b.advance(b.advance(stepGroup, row, kPieces * kPieceBytes), swizzled,
                    kPieceBytes);
 }
 
@@ -36,9 +35,9 @@ void ActivationTile::copyPiece(Address to, Value row, Value paddedK) {
 
   if (alignsInput(plan.layout)) {
     Value from = k, bytes;
-    // Warps that split K may overrun the last chunk.
-    if (cut.k !=
-        roundUp(fragments.chunks, plan.tile.unroll) * kFragmentChunkSize) {
+    // Warps that split K may overrun the last step group.
+    if (cut.k != roundUp(fragments.stepGroups, plan.tile.unroll) *
+                     kFragmentStepGroupSize) {
       Value isInside = b.less(k, end);
       from = select(isInside, k, b.index(0));
       bytes = select(isInside, b.index(kPieceBytes), b.index(0));
@@ -61,18 +60,19 @@ void ActivationTile::copyPiece(Address to, Value row, Value paddedK) {
 
 void ActivationTile::copy(Address to, Value first, int64_t count, Value thread,
                           int64_t threads) {
-  // Eight threads take a "line", one chunk of one row. Lines go by row first,
-  // so that a thread has few rows, and reaches their chunks by constants.
+  // Eight threads take a "line", one step group of one row. Lines go by row
+  // first, so that a thread has few rows, and reaches their step groups by
+  // constants.
   int64_t rows = plan.tile.rows, lines = count * rows,
           atOnce = threads / kPieces;
   Value piece = b.rem(thread, kPieces), line = b.div(thread, kPieces);
   for (int64_t done = 0; done < lines; done += atOnce) {
     auto copyOne = [&] {
       Value row = b.add(b.rem(line, rows), b.index(done % rows));
-      Value chunk = b.add(b.div(line, rows), b.index(done / rows));
+      Value stepGroup = b.add(b.div(line, rows), b.index(done / rows));
       Address target =
-          locate(b.advance(to, chunk, plan.activationBytes()), row, piece);
-      Value start = b.mul(b.add(first, chunk), kFragmentChunkSize);
+          locate(b.advance(to, stepGroup, plan.activationBytes()), row, piece);
+      Value start = b.mul(b.add(first, stepGroup), kFragmentStepGroupSize);
       copyPiece(target, row, b.add(start, b.mul(piece, kPieceSize)));
     };
     if (atOnce <= lines)
@@ -82,11 +82,11 @@ void ActivationTile::copy(Address to, Value first, int64_t count, Value thread,
   }
 }
 
-Values ActivationTile::load(Address chunk, int64_t rowTile) {
+Values ActivationTile::load(Address stepGroup, int64_t rowTile) {
   // Each eight lanes address the rows of one of four matrices, or pieces.
   constexpr int64_t kMatrices = 4;
   Value row = b.rem(b.lane, std::min(kMmaRows, plan.tile.rows));
-  Address rows = chunk + rowTile * kMmaRows * kPieces * kPieceBytes;
+  Address rows = stepGroup + rowTile * kMmaRows * kPieces * kPieceBytes;
   Values pairs;
   for (int64_t first = 0; first < kPieces; first += kMatrices) {
     Address from =

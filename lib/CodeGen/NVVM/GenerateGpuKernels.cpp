@@ -29,8 +29,8 @@ buildFunction(StringRef name, KernelOp kernel, WarpTile tile,
       b, name,
       b.getFunctionType({bytes, bytes, bytes, index, index, index}, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  // Eight warps may have all the registers. Told that a block is no larger,
-  // ptxas would spill to fit one more of them.
+  // Up to eight warps fit with the most registers that a thread can have. If
+  // their size were declared, ptxas would spill to fit one more workgroup.
   if (plan.tile.warps > 8)
     function.setKnownBlockSize(
         ArrayRef<int32_t>{int32_t(plan.threads()), 1, 1});
@@ -66,6 +66,6 @@ void GenerateGpuKernels::runOnOperation() {
     if (getScheme(kernel.getType()).sides.preparesInput())
       device.getBody()->push_back(
           buildFunction(getPreparationName(kernel.getSymName()), kernel,
-                        kPreparationTile, buildPreparation));
+                        kPreparationTile, buildPreparationLaunch));
   symbols.insert(device);
 }

@@ -16,8 +16,8 @@ void GpuBuilder::enterKernel(Block *entry) {
   block = gpu::BlockIdOp::create(*this, gpu::Dimension::x);
   thread = gpu::ThreadIdOp::create(*this, gpu::Dimension::x,
                                    getIndexAttr(plan.threads()));
-  // Taken from lane 0, ptxas knows it to be uniform, and so all that it
-  // decides.
+  // Broadcasting the warp's number from lane 0 tells ptxas that it is uniform,
+  // and so are the branches and addresses that depend on it.
   Value own = arith::IndexCastUIOp::create(*this, getI32Type(),
                                            div(thread, kWarpLanes));
   Value first =
@@ -80,7 +80,8 @@ Value GpuBuilder::asPair(Value floats) {
   return vector::ExtractOp::create(*this, bitcast(floats, getI32Type()), 0);
 }
 
-// ptxas fuses the two only if neither operand is a constant.
+// Inline assembly, since ptxas fuses an and with an or only if neither operand
+// is a constant.
 Value GpuBuilder::maskAndOr(Value bits, uint32_t mask, Value rest) {
   return LLVM::InlineAsmOp::create(
              *this, getI32Type(), ValueRange{bits, word(mask), rest},
@@ -101,7 +102,7 @@ Value GpuBuilder::addUpLanes(Value value, int64_t lanes) {
   return value;
 }
 
-// nvgpu.mma.sync has no lowering for bf16.
+// Uses NVVM directly, since nvgpu.mma.sync has no lowering for bf16.
 GpuBuilder::Quad GpuBuilder::mma(Quad weights, ArrayRef<Value> activations,
                                  Quad sums) {
   bool isF16 = plan.operands == FloatKind::F16;
@@ -134,7 +135,8 @@ void GpuBuilder::copyAsync(Address to, Address from, Value bytes,
       /*bypassL1=*/isReused ? nullptr : getUnitAttr());
 }
 
-// nvgpu's groups take tokens, which a copy under a condition cannot give.
+// Uses NVVM directly: nvgpu's groups take tokens, which a conditional copy
+// cannot give.
 void GpuBuilder::commitCopies() { NVVM::CpAsyncCommitGroupOp::create(*this); }
 
 void GpuBuilder::awaitCopies(int64_t pending) {

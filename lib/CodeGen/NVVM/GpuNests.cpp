@@ -1,10 +1,10 @@
-//===- GpuNests.cpp - The loops around a chunk product --------------------===//
+//===- GpuNests.cpp - The loops around a step group product ---------------===//
 //
 // Few rows are bound by memory. Their warps split K, load weights straight into
 // registers, and meet only once, to add up their totals in a fixed order.
 //
 // Many rows are bound by the tensor cores. Their warps share the activations,
-// and a pipeline of asynchronous copies runs some chunks ahead of them.
+// and a pipeline of asynchronous copies runs some step groups ahead of them.
 //
 //===----------------------------------------------------------------------===//
 
@@ -25,15 +25,15 @@ public:
 
 private:
   Address locateStrip(Value strip);
-  Address locateChunk(Address strip, Value chunk);
-  Value clampChunk(Value chunk) {
-    return b.min(chunk, b.index(fragments.chunks - 1));
+  Address locateStepGroup(Address strip, Value stepGroup);
+  Value clampStepGroup(Value stepGroup) {
+    return b.min(stepGroup, b.index(fragments.stepGroups - 1));
   }
 
-  void startStage(ActivationTile &rows, Value chunk);
-  Address locateStage(Value chunk);
-  Address locateStagedWeights(Value chunk, int64_t strip);
-  Values loadFactors(Value chunk);
+  void startStage(ActivationTile &rows, Value stepGroup);
+  Address locateStage(Value stepGroup);
+  Address locateStagedWeights(Value stepGroup, int64_t strip);
+  Values loadFactors(Value stepGroup);
 
   /// Calls `use` with the totals of the lane's two channels, for each strip and
   /// row. The channel and the row count from the warp's first.
@@ -50,7 +50,7 @@ private:
   const WarpTile &tile;
   const FragmentLayout &fragments;
   const LaunchOperands &launch;
-  /// The block's first row, and the warp's first channel and its strips.
+  /// The workgroup's first row, and the warp's first channel and its strips.
   Value firstRow, firstChannel;
   SmallVector<Address> strips;
 };
@@ -60,7 +60,7 @@ private:
 GpuNest::GpuNest(GpuBuilder &b, const LaunchOperands &launch)
     : b(b), plan(b.plan), tile(plan.tile), fragments(plan.fragments),
       launch(launch) {
-  // Blocks with the same weights are neighbours, and so share them in L2.
+  // Workgroups with the same weights are neighbours, and so share them in L2.
   Value rowTiles = b.ceilDiv(launch.rows, tile.rows);
   firstRow = b.mul(arith::RemUIOp::create(b, b.block, rowTiles), tile.rows);
   Value first =
@@ -80,9 +80,9 @@ Address GpuNest::locateStrip(Value strip) {
                    b.min(strip, last), fragments.stripBytes());
 }
 
-Address GpuNest::locateChunk(Address strip, Value chunk) {
-  return b.advance(strip + fragments.chunksOffset, chunk,
-                   fragments.chunkBytes());
+Address GpuNest::locateStepGroup(Address strip, Value stepGroup) {
+  return b.advance(strip + fragments.stepGroupsOffset, stepGroup,
+                   fragments.stepGroupBytes());
 }
 
 //===----------------------------------------------------------------------===//
@@ -139,7 +139,8 @@ void GpuNest::storeOutput(Value tileRow, Value tileChannel, Value total,
 // Few rows
 //===----------------------------------------------------------------------===//
 
-/// Where outputs are fewer than threads, neighbouring lanes share one.
+/// Adds up the warps' totals. Where outputs are fewer than threads,
+/// neighbouring lanes share an output.
 void GpuNest::addUpWarps() {
   int64_t outputs = tile.rows * plan.channels();
   int64_t lanes = std::max<int64_t>(1, plan.threads() / outputs);
@@ -170,36 +171,37 @@ void GpuNest::stream() {
   ActivationTile rows(b, launch.input, firstRow, launch.rows);
   Address buffer = b.advance(b.shared, b.warp, plan.bufferBytes());
   Values totals(4 * tile.strips * plan.rowTiles(), b.zero());
-  b.loop(
-      b.mul(b.warp, tile.unroll), b.index(fragments.chunks),
-      tile.warps * tile.unroll, totals, [&](Value first) {
-        // All loads go out before the first is waited for. A chunk past the
-        // last repeats it, against zeros.
-        SmallVector<WeightFragments, 0> weights;
-        for (int64_t next : llvm::seq(tile.unroll)) {
-          Value chunk = b.add(first, b.index(next));
-          if (next > 0 && fragments.chunks % tile.unroll != 0)
-            chunk = clampChunk(chunk);
-          for (Address strip : strips) {
-            Values words =
-                WeightFragments::loadWords(b, locateChunk(strip, chunk));
-            weights.emplace_back(b, words,
-                                 WeightFragments::loadFactors(b, strip, chunk));
-          }
-        }
-        // The warp must be done with the buffer. Waiting for that here also
-        // keeps ptxas from sinking those loads below the wait for the copies.
-        b.syncWarp();
-        rows.copy(buffer, first, tile.unroll, b.lane, kWarpLanes);
-        b.commitCopies();
-        b.awaitCopies(0);
-        b.syncWarp();
-        for (int64_t next : llvm::seq(tile.unroll))
-          buildChunkProduct(
-              b,
-              MutableArrayRef(weights).slice(next * tile.strips, tile.strips),
-              rows, buffer + next * plan.activationBytes(), totals);
-      });
+  b.loop(b.mul(b.warp, tile.unroll), b.index(fragments.stepGroups),
+         tile.warps * tile.unroll, totals, [&](Value first) {
+           // All loads are issued before the first is waited for. A step group
+           // past the end repeats the last one, and meets activations of zero.
+           SmallVector<WeightFragments, 0> weights;
+           for (int64_t next : llvm::seq(tile.unroll)) {
+             Value stepGroup = b.add(first, b.index(next));
+             if (next > 0 && fragments.stepGroups % tile.unroll != 0)
+               stepGroup = clampStepGroup(stepGroup);
+             for (Address strip : strips) {
+               Values words = WeightFragments::loadWords(
+                   b, locateStepGroup(strip, stepGroup));
+               weights.emplace_back(
+                   b, words, WeightFragments::loadFactors(b, strip, stepGroup));
+             }
+           }
+           // The warp must be done with the buffer. Waiting for that here also
+           // keeps ptxas from sinking those loads below the wait for the
+           // copies.
+           b.syncWarp();
+           rows.copy(buffer, first, tile.unroll, b.lane, kWarpLanes);
+           b.commitCopies();
+           b.awaitCopies(0);
+           b.syncWarp();
+           for (int64_t next : llvm::seq(tile.unroll))
+             buildStepGroupProduct(b,
+                                   MutableArrayRef(weights).slice(
+                                       next * tile.strips, tile.strips),
+                                   rows, buffer + next * plan.activationBytes(),
+                                   totals);
+         });
 
   applySides(b, launch, strips, firstRow, totals);
   b.syncWarp();
@@ -218,75 +220,85 @@ void GpuNest::stream() {
 // Many rows
 //===----------------------------------------------------------------------===//
 
-Address GpuNest::locateStage(Value chunk) {
-  return b.advance(b.shared, b.rem(chunk, tile.stages), plan.bufferBytes());
+Address GpuNest::locateStage(Value stepGroup) {
+  return b.advance(b.shared, b.rem(stepGroup, tile.stages), plan.bufferBytes());
 }
 
-Address GpuNest::locateStagedWeights(Value chunk, int64_t strip) {
-  int64_t size = fragments.chunkBytes();
-  return b.advance(locateStage(chunk) + plan.activationBytes() + strip * size,
+Address GpuNest::locateStagedWeights(Value stepGroup, int64_t strip) {
+  int64_t size = fragments.stepGroupBytes();
+  return b.advance(locateStage(stepGroup) + plan.activationBytes() +
+                       strip * size,
                    b.warp, tile.strips * size);
 }
 
-void GpuNest::startStage(ActivationTile &rows, Value chunk) {
-  rows.copy(locateStage(chunk), chunk, 1, b.thread, plan.threads());
-  int64_t pieces = fragments.chunkBytes() / kPieceBytes;
+void GpuNest::startStage(ActivationTile &rows, Value stepGroup) {
+  rows.copy(locateStage(stepGroup), stepGroup, 1, b.thread, plan.threads());
+  int64_t pieces = fragments.stepGroupBytes() / kPieceBytes;
   for (int64_t done = 0; done < pieces; done += kWarpLanes) {
     Value piece = b.add(b.lane, b.index(done));
     b.when(b.less(piece, b.index(pieces)), [&] {
       for (auto [next, strip] : llvm::enumerate(strips)) {
-        Address to = b.advance(locateStagedWeights(chunk, int64_t(next)), piece,
-                               kPieceBytes);
-        b.copyAsync(to,
-                    b.advance(locateChunk(strip, chunk), piece, kPieceBytes),
-                    nullptr, /*isReused=*/false);
+        Address to = b.advance(locateStagedWeights(stepGroup, int64_t(next)),
+                               piece, kPieceBytes);
+        b.copyAsync(
+            to,
+            b.advance(locateStepGroup(strip, stepGroup), piece, kPieceBytes),
+            nullptr, /*isReused=*/false);
       }
     });
   }
 }
 
-Values GpuNest::loadFactors(Value chunk) {
+Values GpuNest::loadFactors(Value stepGroup) {
   Values factors;
   for (Address strip : strips)
-    factors.append(WeightFragments::loadFactors(b, strip, chunk));
+    factors.append(WeightFragments::loadFactors(b, strip, stepGroup));
   return factors;
 }
 
 void GpuNest::stage() {
   ActivationTile rows(b, launch.input, firstRow, launch.rows);
   int64_t ahead = tile.stages - 1;
-  for (int64_t chunk : llvm::seq(ahead)) {
-    if (chunk < fragments.chunks)
-      startStage(rows, b.index(chunk));
+  for (int64_t stepGroup : llvm::seq(ahead)) {
+    if (stepGroup < fragments.stepGroups)
+      startStage(rows, b.index(stepGroup));
     b.commitCopies();
   }
 
-  // The totals, then the chunk's factors, which are loaded a turn early.
+  // The loop carries the totals, and then the step group's factors, which are
+  // loaded one iteration early.
   size_t count = 4 * tile.strips * plan.rowTiles();
   Values carried(count, b.zero());
   carried.append(loadFactors(b.index(0)));
   size_t perStrip = (carried.size() - count) / tile.strips;
   b.awaitCopies(ahead - 1);
-  b.loop(b.index(0), b.index(fragments.chunks), 1, carried, [&](Value chunk) {
-    // Above the barrier, or ptxas would sink these loads to their first use.
-    Values nextFactors = loadFactors(clampChunk(b.add(chunk, b.index(1))));
-    // After this, all copies of this chunk have landed, and all warps are done
-    // with the last, whose buffer can be filled again.
-    b.syncBlock();
-    Value later = b.add(chunk, b.index(ahead));
-    b.when(b.less(later, b.index(fragments.chunks)),
-           [&] { startStage(rows, later); });
-    b.commitCopies();
+  b.loop(b.index(0), b.index(fragments.stepGroups), 1, carried,
+         [&](Value stepGroup) {
+           // These loads stay above the barrier, or ptxas would sink them to
+           // their first use.
+           Values nextFactors =
+               loadFactors(clampStepGroup(b.add(stepGroup, b.index(1))));
+           // After this barrier, all copies of this step group have landed, and
+           // all warps are done with the previous one, whose buffer can be
+           // filled again.
+           b.syncBlock();
+           Value later = b.add(stepGroup, b.index(ahead));
+           b.when(b.less(later, b.index(fragments.stepGroups)),
+                  [&] { startStage(rows, later); });
+           b.commitCopies();
 
-    SmallVector<WeightFragments, 0> weights;
-    for (int64_t strip : llvm::seq(tile.strips))
-      weights.emplace_back(
-          b, WeightFragments::loadWords(b, locateStagedWeights(chunk, strip)),
-          ArrayRef(carried).slice(count + strip * perStrip, perStrip));
-    buildChunkProduct(b, weights, rows, locateStage(chunk), carried);
-    llvm::copy(nextFactors, carried.begin() + count);
-    b.awaitCopies(ahead - 1);
-  });
+           SmallVector<WeightFragments, 0> weights;
+           for (int64_t strip : llvm::seq(tile.strips))
+             weights.emplace_back(
+                 b,
+                 WeightFragments::loadWords(
+                     b, locateStagedWeights(stepGroup, strip)),
+                 ArrayRef(carried).slice(count + strip * perStrip, perStrip));
+           buildStepGroupProduct(b, weights, rows, locateStage(stepGroup),
+                                 carried);
+           llvm::copy(nextFactors, carried.begin() + count);
+           b.awaitCopies(ahead - 1);
+         });
 
   carried.truncate(count);
   applySides(b, launch, strips, firstRow, carried);

@@ -1,7 +1,7 @@
 //===- GpuSides.cpp - What some formats put around the product ------------===//
 //
-// A row is prepared in shared memory, one segment at a time. Each warp adds up
-// one term of down * x, so a larger rank takes several blocks for each row.
+// A row is prepared in shared memory, one span at a time. Each warp adds up
+// one term of down * x, so a larger rank takes several workgroups for each row.
 // They all prepare it, and the first stores it.
 //
 //===----------------------------------------------------------------------===//
@@ -52,7 +52,7 @@ static Value loadInput(GpuBuilder &b, Value weights, Address row, Value k) {
       b, value, b.splat(b.getF32Type(), 1 / std::sqrt(double(sides.rotation))));
 }
 
-static void rotateSegment(GpuBuilder &b, Value size) {
+static void rotateSpan(GpuBuilder &b, Value size) {
   const Sides &sides = b.plan.layout.scheme.sides;
   int64_t radix = sides.radix();
   for (int64_t stride = 1; stride < sides.rotation; stride *= radix) {
@@ -70,10 +70,11 @@ static void rotateSegment(GpuBuilder &b, Value size) {
   }
 }
 
-void qfuse::buildPreparation(GpuBuilder &b, const LaunchOperands &launch) {
+void qfuse::buildPreparationLaunch(GpuBuilder &b,
+                                   const LaunchOperands &launch) {
   const GpuPlan &plan = b.plan;
   const WeightLayout &layout = plan.layout;
-  int64_t rank = layout.scheme.sides.rank, segment = plan.segmentSize();
+  int64_t rank = layout.scheme.sides.rank, span = plan.spanSize();
   Value row = arith::RemUIOp::create(b, b.block, launch.rows);
   Value turn = arith::DivUIOp::create(b, b.block, launch.rows);
   Value term = b.add(b.mul(turn, plan.tile.warps), b.warp);
@@ -84,14 +85,14 @@ void qfuse::buildPreparation(GpuBuilder &b, const LaunchOperands &launch) {
                            layout.preludeRowBytes());
 
   Values sum = {b.zero()};
-  b.loop(b.index(0), b.index(layout.k), segment, sum, [&](Value first) {
-    Value size = b.min(b.index(segment), b.sub(b.index(layout.k), first));
+  b.loop(b.index(0), b.index(layout.k), span, sum, [&](Value first) {
+    Value size = b.min(b.index(span), b.sub(b.index(layout.k), first));
     b.loop(b.thread, size, plan.threads(), [&](Value k) {
       b.storeElements(loadInput(b, launch.weights, input, b.add(first, k)),
                       b.advance(b.shared, k, 4));
     });
     b.syncBlock();
-    rotateSegment(b, size);
+    rotateSpan(b, size);
     b.when(b.less(turn, b.index(1)), [&] {
       b.loop(b.thread, size, plan.threads(), [&](Value k) {
         Value value = arith::TruncFOp::create(

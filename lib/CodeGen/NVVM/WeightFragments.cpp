@@ -17,25 +17,26 @@ using Values = IndexBuilder::Values;
 
 static constexpr uint32_t kBothHalves = 0x00010001;
 
-Values WeightFragments::loadWords(GpuBuilder &b, Address chunk) {
+Values WeightFragments::loadWords(GpuBuilder &b, Address stepGroup) {
   Values words;
   for (FragmentLayout::Load load : b.plan.fragments.loads)
-    words.append(
-        b.loadElements(load.count, b.getI32Type(),
-                       b.advance(chunk + load.offset, b.lane, 4 * load.count)));
+    words.append(b.loadElements(
+        load.count, b.getI32Type(),
+        b.advance(stepGroup + load.offset, b.lane, 4 * load.count)));
   return words;
 }
 
-Values WeightFragments::loadFactors(GpuBuilder &b, Address strip, Value chunk) {
+Values WeightFragments::loadFactors(GpuBuilder &b, Address strip,
+                                    Value stepGroup) {
   const WeightLayout &layout = b.plan.layout;
   const FragmentLayout &fragments = b.plan.fragments;
   int64_t size = 2 * bytesOf(layout.scheme.floats),
-          blocks = b.plan.blocksPerChunk();
+          blocks = b.plan.blocksPerStepGroup();
   Address own =
       b.advance(strip + fragments.factorsOffset, b.div(b.lane, 4), size);
   Values factors;
   for (int64_t block : llvm::seq(blocks)) {
-    Value group = b.div(b.add(b.mul(chunk, blocks), b.index(block)),
+    Value group = b.div(b.add(b.mul(stepGroup, blocks), b.index(block)),
                         fragments.paddedGroup / layout.block);
     if (layout.scheme.table.kind == Table::Codebook) {
       factors.push_back(
@@ -54,7 +55,7 @@ Values WeightFragments::loadFactors(GpuBuilder &b, Address strip, Value chunk) {
 
 Value WeightFragments::getFactor(int64_t block, int64_t which,
                                  int64_t channel) {
-  int64_t perBlock = std::ssize(factors) / plan.blocksPerChunk();
+  int64_t perBlock = std::ssize(factors) / plan.blocksPerStepGroup();
   Value stored =
       vector::ExtractOp::create(b, factors[block * perBlock + which], channel);
   if (stored.getType().isF32())
@@ -111,8 +112,8 @@ Value WeightFragments::centredCodes(int64_t pair) {
     return std::ldexp(1.0F, int(mantissa - place));
   };
 
-  // bf16 holds every 8-bit code, but not 2^e plus one. So its nibbles take a
-  // float each, of which the high one counts in sixteens.
+  // bf16 holds every 8-bit code, but not 2^e plus such a code. So each nibble
+  // takes a float of its own, and the high one counts in sixteens.
   if (bits > mantissa) {
     auto [word, shift, width] = fields.front();
     Value low = insertField({word, shift, 4}, 0, b.pairOf(power(0)));

@@ -9,8 +9,8 @@ using enum Staging;
 
 // clang-format off
 
-// A strip is two of the 32 registers. By lane, each row holds one for its
-// activations, so 8 rows take 16 sums, 8 activations and the codes.
+// A strip is two of the 32 registers. sdot reads activations by lane, from one
+// register per row, so 8 rows take 16 sums, 8 activations and the codes.
 static constexpr Tile kDotProd[] = {
     {.rows = 1, .unroll = 16, .prefetch = 1024},
     {.rows = 2, .unroll = 16, .prefetch = 1024},
@@ -19,8 +19,9 @@ static constexpr Tile kDotProd[] = {
     {.rows = 8, .staging = Panel, .repeat = 8, .unroll = 4, .prefetch = 1024},
 };
 
-// One row has no partner, and takes sdot. smmla leaves half the time to hide
-// the rescaling in, so a panel takes 6 rows, whose totals stay in registers.
+// smmla needs a pair of rows, so one row takes sdot. smmla also leaves half the
+// time in which to hide the rescaling, so a panel takes 6 rows, whose totals
+// stay in registers.
 static constexpr Tile kI8mm[] = {
     {.rows = 1, .unroll = 16, .prefetch = 1024},
     {.rows = 2, .unroll = 16, .prefetch = 1024},

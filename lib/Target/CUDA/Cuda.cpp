@@ -6,9 +6,9 @@ using namespace qfuse;
 
 // clang-format off
 
-// A block reads all of its rows from L2, so more rows take more strips, to keep
-// those reads below the weights'. The largest tile needs over 128 rows to give
-// each multiprocessor a block.
+// A workgroup reads all of its rows from L2, so more rows take more strips, to
+// keep those reads below the weights'. The largest tile needs over 128 rows to
+// give each multiprocessor a workgroup.
 static constexpr GpuRegime kWide[] = {
     {2, {.rows = 2, .warps = 8, .unroll = 4}},
     {8, {.rows = 8, .strips = 2, .warps = 8, .unroll = 2}},
@@ -17,8 +17,8 @@ static constexpr GpuRegime kWide[] = {
     {0, {.rows = 64, .strips = 2, .warps = 8, .stages = 4}},
 };
 
-// Few strips make few blocks, so each takes one, and its warps have more of K
-// under way at once.
+// A narrow layer has few strips, so each workgroup takes only one, and its
+// warps load more of K at once.
 static constexpr GpuRegime kNarrow[] = {
     {2, {.rows = 2, .warps = 8, .unroll = 8}},
     {8, {.rows = 8, .warps = 8, .unroll = 8}},
@@ -26,7 +26,8 @@ static constexpr GpuRegime kNarrow[] = {
     {0, {.rows = 64, .warps = 4, .stages = 4}},
 };
 
-// GeForce cards allow a block 99 KiB, and also run both of these.
+// GeForce cards run both of these and allow a workgroup only 99 KiB, so that is
+// the limit.
 static constexpr GpuArchitecture kArchitectures[] = {
     {.name = "cuda-sm80", .chip = "sm_80", .features = "+ptx70",
      .capability = 80, .sharedBytes = 99 << 10,

@@ -5,7 +5,6 @@
 using namespace qfuse;
 
 bool qfuse::alignsInput(const WeightLayout &layout) {
-  constexpr int64_t kPieceSize = kPieceBytes / 2;
   return layout.k % kPieceSize == 0 &&
          layout.scheme.groupSize(layout.k) % kPieceSize == 0;
 }
@@ -27,7 +26,7 @@ GpuPlan::GpuPlan(WeightLayout weights, Activations activations, WarpTile tile)
 // The bounds were found by trial: within them, ptxas 13.0 spills nothing.
 bool GpuPlan::fitsRegisters() const {
   // A lane holds two of a strip's 16 channels.
-  int64_t factors = blocksPerChunk() * fragments.factorsBytes / 8 / 4;
+  int64_t factors = blocksPerStepGroup() * fragments.factorsBytes / 8 / 4;
   // Unaligned activations pass through registers too.
   if (isStaged())
     return alignsInput(layout) &&
@@ -39,7 +38,7 @@ bool GpuPlan::fitsRegisters() const {
 void GpuPlan::fit(int64_t limit) {
   auto isTooLarge = [&] { return !fitsRegisters() || sharedBytes() > limit; };
   auto idlesWarps = [&] {
-    return tile.warps * tile.unroll >= fragments.chunks + tile.unroll;
+    return tile.warps * tile.unroll >= fragments.stepGroups + tile.unroll;
   };
   while (tile.unroll > 1 && (isTooLarge() || idlesWarps()))
     tile.unroll /= 2;
@@ -53,7 +52,7 @@ void GpuPlan::fit(int64_t limit) {
 
 int64_t GpuPlan::bufferBytes() const {
   if (isStaged())
-    return activationBytes() + strips() * fragments.chunkBytes();
+    return activationBytes() + strips() * fragments.stepGroupBytes();
   // The extra piece puts the warps' totals into different banks.
   return std::max(tile.unroll * activationBytes(), 4 * tile.rows * channels()) +
          kPieceBytes;

@@ -70,7 +70,7 @@ static constexpr Tile kAvx2F32[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .prefetch = 2048, .tail = 2},
 };
 
-// Zen 3 streams best from nearer.
+// Zen 3 streams best with a shorter prefetch distance.
 static constexpr Tile kZen3Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 2048},
     {.rows = 2, .unroll = 8, .prefetch = 2048},
@@ -78,7 +78,7 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
-// It also reads four streams faster than one. These are the widths that were
+// Zen 3 also reads four streams faster than one. These are the widths that were
 // measured to gain from that.
 static constexpr int64_t kZen3StreamedWidths[] = {4, 8};
 static constexpr Tile kZen3StreamedInt8[] = {
@@ -86,8 +86,8 @@ static constexpr Tile kZen3StreamedInt8[] = {
     kZen3Int8[1], kZen3Int8[2], kZen3Int8[3],
 };
 
-// The same registers, with vpdpbusd's latency and Golden Cove's prefetch. Four
-// chains would spill where a code has several planes.
+// AVX-VNNI has AVX2's 16 registers and vpdpbusd's latency, and takes Golden
+// Cove's prefetch. Four chains would spill where a code has several planes.
 static constexpr Tile kAvxVnniInt8[] = {
     {.rows = 1, .chains = 2, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
     {.rows = 2, .chains = 2, .unroll = 8, .prefetch = 8192},

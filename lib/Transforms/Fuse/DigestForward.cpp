@@ -19,51 +19,78 @@ static bool namesSymbols(Attribute attribute) {
       .wasInterrupted();
 }
 
-/// Values and callees go by their numbers. Appends new callees to `parts`.
-static void describe(func::FuncOp part, SymbolTable &symbols,
-                     SmallVectorImpl<func::FuncOp> &parts, raw_ostream &out) {
+namespace {
+/// Spells out a function and those that it calls. Values and callees go by
+/// their numbers, so no name has an effect.
+struct Description {
+  void define(ValueRange values);
+  void add(Block &block);
+
+  SymbolTable &symbols;
+  llvm::raw_string_ostream out;
+  SmallVector<func::FuncOp> functions;
   llvm::DenseMap<Value, size_t> numbers;
-  auto define = [&](ValueRange values) {
-    for (Value value : values) {
-      numbers.try_emplace(value, numbers.size());
-      if (auto type = dyn_cast<RankedTensorType>(value.getType()))
-        out << formatv(" [{0}]", llvm::iterator_range(type.getShape()));
-    }
-    out << "\n";
-  };
-  define(part.getArguments());
-  for (Operation &op : part.getOps()) {
+};
+} // namespace
+
+void Description::define(ValueRange values) {
+  for (Value value : values) {
+    numbers.try_emplace(value, numbers.size());
+    // A weight's element type says only how it is stored.
+    auto tensor = dyn_cast<RankedTensorType>(value.getType());
+    if (tensor && isStoredValue(value))
+      out << formatv(" [{0}]", llvm::iterator_range(tensor.getShape()));
+    else
+      out << " " << value.getType();
+  }
+  out << "\n";
+}
+
+void Description::add(Block &block) {
+  define(block.getArguments());
+  for (Operation &op : block) {
+    // How experts are stacked follows from their widths.
+    if (auto weight = dyn_cast<WeightOp>(op);
+        weight && llvm::any_of(op.getUsers(), llvm::IsaPred<GroupedMatmulOp>))
+      continue;
     out << op.getName();
     for (Value operand : op.getOperands())
-      out << " %" << numbers.lookup(operand);
+      if (numbers.contains(operand))
+        out << " %" << numbers.lookup(operand);
     for (NamedAttribute attribute : op.getAttrDictionary())
-      if (!namesSymbols(attribute.getValue()))
+      if (!namesSymbols(attribute.getValue()) && !isa<GroupedMatmulOp>(op))
         out << " " << attribute.getName() << attribute.getValue();
     auto call = dyn_cast<func::CallOp>(op);
     auto callee =
         call ? symbols.lookup<func::FuncOp>(call.getCallee()) : nullptr;
-    if (callee && isPart(callee)) {
-      if (!llvm::is_contained(parts, callee))
-        parts.push_back(callee);
-      out << " @" << llvm::find(parts, callee) - parts.begin();
+    if (callee && isForwardFunction(callee)) {
+      if (!llvm::is_contained(functions, callee))
+        functions.push_back(callee);
+      out << " @" << llvm::find(functions, callee) - functions.begin();
     }
+    for (Region &region : op.getRegions())
+      for (Block &inner : region)
+        add(inner);
     define(op.getResults());
   }
 }
 
-template <typename Op>
-static void setDigest(Op op, SymbolTable &symbols) {
-  auto entry = op ? symbols.lookup<func::FuncOp>(op.getFunction().value_or(""))
-                  : nullptr;
-  if (!entry)
+static void setDigest(EntryOp entry, SymbolTable &symbols) {
+  auto function = symbols.lookup<func::FuncOp>(entry.getFunction());
+  if (!function)
     return;
   std::string text;
-  llvm::raw_string_ostream out(text);
-  SmallVector<func::FuncOp> parts = {entry};
-  for (size_t next = 0; next < parts.size(); ++next)
-    describe(parts[next], symbols, parts, out);
+  Description description{symbols,
+                          llvm::raw_string_ostream(text),
+                          {function},
+                          llvm::DenseMap<Value, size_t>()};
+  for (Port input : entry.getInputs())
+    description.out << stringifyPort(input) << " ";
+  for (size_t next = 0; next < description.functions.size(); ++next)
+    description.add(description.functions[next].front());
   auto hash = llvm::SHA256::hash(llvm::arrayRefFromStringRef(text));
-  op.setDigest(llvm::toHex(ArrayRef(hash).take_front(16), /*LowerCase=*/true));
+  entry.setDigest(
+      llvm::toHex(ArrayRef(hash).take_front(16), /*LowerCase=*/true));
 }
 
 namespace {
@@ -75,6 +102,6 @@ struct DigestForward : qfuse::impl::DigestForwardPassBase<DigestForward> {
 
 void DigestForward::runOnOperation() {
   SymbolTable symbols(getOperation());
-  setDigest(ForwardOp::of(getOperation()), symbols);
-  setDigest(TowerOp::of(getOperation()), symbols);
+  for (EntryOp entry : getOperation().getOps<EntryOp>())
+    setDigest(entry, symbols);
 }

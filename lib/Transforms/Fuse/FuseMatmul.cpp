@@ -16,7 +16,17 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-std::optional<MatmulWeight> qfuse::matchMatmulWeight(Operation *op) {
+namespace {
+struct MatmulWeight {
+  /// What the right operand was made from, seen through any transposes.
+  Value source;
+  /// Whether `source` is K x N rather than N x K.
+  bool isTransposed;
+};
+} // namespace
+
+/// Matches a `linalg.matmul` in f32 whose left operand is M x K.
+static std::optional<MatmulWeight> matchMatmulWeight(Operation *op) {
   auto matmul = dyn_cast<linalg::MatmulOp>(op);
   auto isF32 = [](Type type) { return getElementTypeOrSelf(type).isF32(); };
   if (!matmul || !matmul.hasPureTensorSemantics() ||
@@ -53,14 +63,6 @@ static Value findStoredWeight(Value floats) {
   return isOurs || weight.getDefiningOp<WeightOp>() ? weight : nullptr;
 }
 
-/// An empty tensor may be taken to hold anything, so zeros too.
-static bool isZeros(Value init) {
-  if (auto fill = init.getDefiningOp<linalg::FillOp>())
-    init = fill.value();
-  return matchPattern(init, m_AnyZeroFloat()) ||
-         init.getDefiningOp<tensor::EmptyOp>();
-}
-
 static LogicalResult fuseWeight(linalg::MatmulOp op,
                                 PatternRewriter &rewriter) {
   std::optional<MatmulWeight> operand = matchMatmulWeight(op);
@@ -92,7 +94,7 @@ static LogicalResult fuseBias(AddOp add, PatternRewriter &rewriter) {
     auto matmul = add->getOperand(side).template getDefiningOp<MatmulOp>();
     auto broadcast =
         add->getOperand(1 - side).template getDefiningOp<linalg::BroadcastOp>();
-    if (!matmul || matmul.getBias() || matmul.getEpilogue() || !broadcast ||
+    if (!matmul || matmul.getBias() || !broadcast ||
         broadcast.getDimensions() != ArrayRef<int64_t>{0} ||
         add->getResultTypes() != matmul->getResultTypes())
       continue;

@@ -3,8 +3,6 @@
 #include "qfuse/Transforms/Forward.h"
 #include "qfuse/Transforms/Passes.h"
 
-#include "mlir/IR/IRMapping.h"
-
 namespace qfuse {
 #define GEN_PASS_DEF_INLINELAYERSPASS
 #include "qfuse/Transforms/Passes.h.inc"
@@ -12,18 +10,6 @@ namespace qfuse {
 
 using namespace mlir;
 using namespace qfuse;
-
-static void inlineCall(func::CallOp call, Block &body) {
-  OpBuilder builder(call);
-  IRMapping mapping;
-  mapping.map(body.getArguments(), call.getOperands());
-  for (Operation &op : body.without_terminator())
-    builder.clone(op, mapping);
-  for (auto [result, returned] :
-       llvm::zip(call.getResults(), body.getTerminator()->getOperands()))
-    result.replaceAllUsesWith(mapping.lookup(returned));
-  call.erase();
-}
 
 namespace {
 struct InlineLayers : qfuse::impl::InlineLayersPassBase<InlineLayers> {
@@ -34,10 +20,10 @@ struct InlineLayers : qfuse::impl::InlineLayersPassBase<InlineLayers> {
 
 void InlineLayers::runOnOperation() {
   SymbolTable symbols(getOperation());
-  for (func::FuncOp part : getParts(getOperation()))
-    part.walk([&](func::CallOp call) {
+  for (func::FuncOp function : getForwardFunctions(getOperation()))
+    function.walk([&](func::CallOp call) {
       auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-      if (!isPart(callee) && callee.getBody().hasOneBlock())
+      if (!isForwardFunction(callee) && callee.getBody().hasOneBlock())
         inlineCall(call, callee.front());
     });
 }

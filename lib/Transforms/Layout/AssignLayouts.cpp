@@ -3,7 +3,6 @@
 #include "qfuse/Transforms/Params.h"
 #include "qfuse/Transforms/Passes.h"
 
-#include "mlir/IR/Matchers.h"
 #include "qfuse/Target/Target.h"
 
 namespace qfuse {
@@ -14,20 +13,12 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-/// Makes the matmul's bias part of its parameter, and drops the operand.
+/// Drops the operand, since the kernel will find the bias in the strips.
 static LogicalResult absorbBias(MatmulOp matmul, ParamOp param) {
   Value bias = matmul.getBias();
   auto own = bias.getDefiningOp<BiasOp>();
-  DenseElementsAttr constant;
-  if (param.getValuesAttr() && matchPattern(bias, m_Constant(&constant))) {
-    NamedAttrList values(param.getValuesAttr());
-    values.set("bias", constant);
-    param.setValuesAttr(values.getDictionary(param.getContext()));
-    param.setBias(true);
-  } else if (!own || own.getParam() != param.getSymName()) {
-    return emitLayerError(param)
-           << "adds a bias that is neither its own nor a constant";
-  }
+  if (!own || own.getParam() != param.getSymName())
+    return emitLayerError(param) << "adds a bias that is not its own";
   matmul.getBiasMutable().clear();
   if (bias.use_empty())
     bias.getDefiningOp()->erase();

@@ -28,7 +28,7 @@ static MatmulOp matchLayer(func::FuncOp function) {
   auto matmul = result.getDefiningOp<MatmulOp>();
   auto pack =
       matmul ? matmul.getInput().getDefiningOp<PackActivationsOp>() : nullptr;
-  if (!pack || matmul.getEpilogue() || !isa<BlockArgument>(pack.getInput()))
+  if (!pack || !isa<BlockArgument>(pack.getInput()))
     return nullptr;
   // The input itself, added back, is a residual and not a destination.
   bool isResidual =
@@ -75,7 +75,7 @@ void MergeKernels::runOnOperation() {
   OpBuilder builder(&getContext());
   llvm::DenseMap<std::tuple<Type, Activations, unsigned>, KernelOp> kernels;
   for (auto function : module.getOps<func::FuncOp>()) {
-    if (isPart(function))
+    if (isForwardFunction(function))
       continue;
     MatmulOp matmul = matchLayer(function);
     ParamOp param = matmul ? params.find(matmul.getWeight()) : nullptr;

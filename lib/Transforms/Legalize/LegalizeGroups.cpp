@@ -23,7 +23,7 @@ static void chooseBlock(WeightLayout &layout) {
   int64_t group = layout.scheme.groupSize(layout.k);
   int64_t blocks = ceilDiv(group, kMaxBlockSize);
   layout.block = blocks == 1 ? roundUp(group, kStepSize)
-                             : roundUp(ceilDiv(group, blocks), kChunkSize);
+                             : roundUp(ceilDiv(group, blocks), kStepGroupSize);
 }
 
 static void chooseFragmentBlock(WeightLayout &layout) {
@@ -31,7 +31,7 @@ static void chooseFragmentBlock(WeightLayout &layout) {
   if (layout.block != 0)
     return;
   int64_t group = layout.scheme.groupSize(layout.k);
-  layout.block = kFragmentChunkSize;
+  layout.block = kFragmentStepGroupSize;
   while (layout.block > kMmaDepth &&
          roundUp(group, layout.block) - group > group / 8)
     layout.block /= 2;

@@ -21,8 +21,8 @@ struct ShareActivations
 
 void ShareActivations::runOnOperation() {
   llvm::DenseMap<std::tuple<Value, Value, Type>, Value> shared;
-  for (func::FuncOp part : getParts(getOperation())) {
-    part.walk([&](PackActivationsOp pack) {
+  for (func::FuncOp function : getForwardFunctions(getOperation())) {
+    function.walk([&](PackActivationsOp pack) {
       Value weight = pack.getWeight();
       auto read = weight ? weight.getDefiningOp<WeightOp>() : nullptr;
       if (weight && (!read || read.getMember()))

@@ -41,9 +41,10 @@ static void castToFloats(WeightOp weight, Type floats, bool quantized) {
                                                   floats, weight)
                 : arith::ExtFOp::create(builder, weight.getLoc(), floats,
                                         weight.getResult());
-  // A lookup takes the weight as it is stored.
+  // Our own ops take the weight as it is stored.
   weight.getResult().replaceUsesWithIf(cast->getResult(0), [&](OpOperand &use) {
-    return use.getOwner() != cast && !isa<EmbedOp>(use.getOwner());
+    return use.getOwner() != cast &&
+           !isa<EmbedOp, MatmulOp, GroupedMatmulOp>(use.getOwner());
   });
   if (cast->use_empty())
     cast->erase();

@@ -1,7 +1,7 @@
 //===- ChooseTiles.cpp - List each kernel's loop nests --------------------===//
 
 #include "qfuse/Transforms/Passes.h"
-#include "qfuse/Transforms/Schedule/Entries.h"
+#include "qfuse/Transforms/Schedule/MatmulTasks.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 

@@ -1,7 +1,7 @@
 //===- ScheduleKernels.cpp - Build the entry points -----------------------===//
 
 #include "qfuse/Transforms/Passes.h"
-#include "qfuse/Transforms/Schedule/Entries.h"
+#include "qfuse/Transforms/Schedule/MatmulTasks.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

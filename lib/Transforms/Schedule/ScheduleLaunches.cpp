@@ -1,7 +1,7 @@
 //===- ScheduleLaunches.cpp - Choose a GPU's tiles ------------------------===//
 
 #include "qfuse/Transforms/Passes.h"
-#include "qfuse/Transforms/Schedule/Entries.h"
+#include "qfuse/Transforms/Schedule/MatmulTasks.h"
 
 #include "mlir/IR/Builders.h"
 #include "qfuse/Target/CUDA/GpuPlan.h"

@@ -15,14 +15,14 @@ func.func @layer(%x: !rows) -> !rows {
 // CHECK-NEXT:    qfuse.weight @layer.weight
 // CHECK-NEXT:    %[[Y:.+]] = qfuse.matmul %arg0
 // CHECK-NEXT:    return %[[Y]]
-func.func private @block(%x: !rows) -> !rows attributes {qfuse.part} {
+func.func private @block(%x: !rows) -> !rows {
   %y = call @layer(%x) : (!rows) -> !rows
   return %y : !rows
 }
 
-// CHECK-LABEL: func.func @forward
+// CHECK-LABEL: func.func private @forward
 // CHECK-NEXT:    call @block
-func.func @forward(%x: !rows) -> !rows attributes {qfuse.part} {
+func.func private @forward(%x: !rows) -> !rows {
   %y = call @block(%x) : (!rows) -> !rows
   return %y : !rows
 }

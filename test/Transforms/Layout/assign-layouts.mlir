@@ -18,7 +18,7 @@ module attributes {qfuse.target = "x86-64"} {
 
 !w = tensor<8x64xf16, #qfuse.layout<block = 64>>
 module attributes {qfuse.target = "x86-64"} {
-  // expected-error @+1 {{'a' adds a bias that is neither its own nor a constant}}
+  // expected-error @+1 {{'a' adds a bias that is not its own}}
   qfuse.param @a.weight linear : !w
   func.func @a(%x: tensor<?x64xf32>, %b: tensor<8xf32>) -> tensor<?x8xf32> {
     %w = qfuse.weight @a.weight : !w

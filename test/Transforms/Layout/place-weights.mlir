@@ -1,8 +1,9 @@
 // RUN: qfuse-opt %s --qfuse-place-weights | FileCheck %s
-// RUN: grep -v ^qfuse.forward %s | qfuse-opt --qfuse-place-weights | not grep offset
+// RUN: grep -v ^qfuse.entry %s | qfuse-opt --qfuse-place-weights | not grep offset
 
 #layout = #qfuse.layout<block = 64, strip = 16>
-qfuse.forward {hidden = array<i32>, hidden_size = 64, max_positions = 9, stop_tokens = array<i32>, vocabulary = 8}
+qfuse.entry @main
+func.func private @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }
 
 // A strip takes 2048 bytes, and an array whole cache lines.
 // CHECK: @first.weight[3] {offset = 8192

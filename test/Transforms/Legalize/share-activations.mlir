@@ -10,14 +10,14 @@ qfuse.param @k.weight linear : !k
 qfuse.param @v.weight linear : !v
 
 // Widths may differ, and groups may not.
-// CHECK-LABEL: func.func @projections
+// CHECK-LABEL: func.func private @projections
 // CHECK-DAG:     %[[WIDE:.+]] = qfuse.pack_activations %arg0 {{.*}}block = 64
 // CHECK-DAG:     %[[NARROW:.+]] = qfuse.pack_activations %arg0 {{.*}}block = 32
 // CHECK-NOT:     pack_activations
 // CHECK:         qfuse.matmul %[[WIDE]]
 // CHECK:         qfuse.matmul %[[WIDE]]
 // CHECK:         qfuse.matmul %[[NARROW]]
-func.func @projections(%x: !x) -> (!y, !y, !y) attributes {qfuse.part} {
+func.func private @projections(%x: !x) -> (!y, !y, !y) {
   %wq = qfuse.weight @q.weight : !q
   %wk = qfuse.weight @k.weight : !k
   %wv = qfuse.weight @v.weight : !v
@@ -31,12 +31,12 @@ func.func @projections(%x: !x) -> (!y, !y, !y) attributes {qfuse.part} {
 !o = tensor<8x128x!quant.any<i3:f32>, #qfuse.scheme<group = 64, scale = f16, sides = <order = true>>>
 qfuse.param @a.weight linear : !o
 qfuse.param @b.weight linear : !o
-// CHECK-LABEL: func.func @ordered
+// CHECK-LABEL: func.func private @ordered
 // CHECK-DAG:     %[[A:.+]] = qfuse.weight @a.weight
 // CHECK-DAG:     %[[B:.+]] = qfuse.weight @b.weight
 // CHECK-DAG:     qfuse.pack_activations %arg0 for %[[A]]
 // CHECK-DAG:     qfuse.pack_activations %arg0 for %[[B]]
-func.func @ordered(%x: !x) -> (!y, !y) attributes {qfuse.part} {
+func.func private @ordered(%x: !x) -> (!y, !y) {
   %wa = qfuse.weight @a.weight : !o
   %wb = qfuse.weight @b.weight : !o
   %a = qfuse.matmul %x, %wa : !x, !o -> !y

@@ -7,19 +7,22 @@
 qfuse.rule quantize name = "experts.1.w" bits = 3 from "one is narrower"
 qfuse.rule quantize bits = 4 group = 64 from "default"
 
-qfuse.param @"experts.{0..63}.w.weight" linear : tensor<32x64xf32>
-func.func @"experts.{0..63}.w"(%x: !rows, %expert: index, %zeros: tensor<?x32xf32>) -> tensor<?x32xf32> {
-  %w = qfuse.weight @"experts.{0..63}.w.weight"[%expert] : tensor<32x64xf32>
+qfuse.param @"experts.{0..2}.w.weight" linear : tensor<32x64xf32>
+func.func @"experts.{0..2}.w"(%x: !rows, %expert: index, %zeros: tensor<?x32xf32>) -> tensor<?x32xf32> {
+  %w = qfuse.weight @"experts.{0..2}.w.weight"[%expert] : tensor<32x64xf32>
   %y = linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
                                       affine_map<(m, n, k) -> (m, n)>]
       ins(%x, %w : !rows, tensor<32x64xf32>) outs(%zeros : tensor<?x32xf32>) -> tensor<?x32xf32>
   return %y : tensor<?x32xf32>
 }
 
-qfuse.forward @forward {hidden = array<i32>, hidden_size = 64, logits, max_positions = 9,
-                        stop_tokens = array<i32>, vocabulary = 64}
+qfuse.entry @forward inputs [embeddings] outputs [hidden]
+    model #qfuse.language<hidden_size = 64, vocabulary = 64, max_positions = 9,
+                          hidden = [1], stop_tokens = []>
 
-// SPLIT: qfuse.grouped_matmul {{.*}} in [@"experts.{0,2..63}.w.weight", @"experts.{1}.w.weight"]
+// SPLIT: %[[MOST:.+]] = qfuse.weight @"experts.{0,2}.w.weight" :
+// SPLIT: %[[ONE:.+]] = qfuse.weight @"experts.{1}.w.weight" :
+// SPLIT: qfuse.grouped_matmul {{.*}} in %[[MOST]], %[[ONE]] {numbers = [array<i32: 0, 2>, array<i32: 1>]}
 
 // LINALG-LABEL: func.func @forward
 // LINALG-NOT:     qfuse.grouped_matmul
@@ -28,8 +31,8 @@ qfuse.forward @forward {hidden = array<i32>, hidden_size = 64, logits, max_posit
 // One loop chooses, one sorts, one gathers and one multiplies. The last two have code for each
 // stack, and none for each expert.
 // CHECK-LABEL: func.func @"forward.x86-64-avx2"
-// CHECK:         qfuse.top_k
-// CHECK:         memref.get_global @experts
+// CHECK:         scf.forall
+// CHECK:         memref.get_global @constant
 // CHECK:         scf.forall
 // CHECK:           memref.store
 // CHECK:         scf.forall
@@ -38,10 +41,12 @@ qfuse.forward @forward {hidden = array<i32>, hidden_size = 64, logits, max_posit
 // CHECK:         scf.forall
 // CHECK:           qfuse.run @i4_
 // CHECK:           qfuse.run @i3_
-// CHECK:       memref.global "private" constant @experts : memref<64xi32> = dense<[0, 64, 1, 2,
-func.func @forward(%ids: tensor<?xi32>, %x: !rows) -> !rows attributes {qfuse.part} {
-  %experts = qfuse.top_k %x : (!rows) -> tensor<?x2xi32>
-  %y = qfuse.grouped_matmul %x by %experts in [@"experts.{0..63}.w.weight"]
-      : !rows, tensor<?x2xi32> -> !rows
+// CHECK:       memref.global "private" constant @constant : memref<12xi8> = dense<[0, 0, 0, 0, 3, 0, 0, 0, 1,
+func.func private @forward(%x: !rows) -> !rows {
+  %scores = qfuse.columns %x[0 for 3 every 64] : (!rows) -> tensor<?x3xf32>
+  %experts = qfuse.top_k %scores : (tensor<?x3xf32>) -> tensor<?x2xi32>
+  %w = qfuse.weight @"experts.{0..2}.w.weight" : tensor<32x64xf32>
+  %y = qfuse.grouped_matmul %x by %experts in %w {numbers = [array<i32: 0, 1, 2>]}
+      : (!rows, tensor<?x2xi32>, tensor<32x64xf32>) -> !rows
   return %y : !rows
 }

@@ -14,6 +14,6 @@ module attributes {qfuse.target = "cuda-sm80"} {
   // CHECK: qfuse.launch @u4_rows2 of @u4 tile <rows = 2, warps = 8, unroll = 4> up_to 2
   // CHECK: qfuse.launch @u4_rows_any of @u4 tile <rows = 64, strips = 2, warps = 8, stages = 4>{{$}}
 
-  // Registers hold only one chunk of f32 weights.
+  // Registers hold only one step group of f32 weights.
   // CHECK: qfuse.launch @dense_rows2 of @dense tile <rows = 2, warps = 8> up_to 2
 }

@@ -16,7 +16,8 @@ public:
   BlockActivations(KernelBuilder &b, Address records, int64_t blockSize)
       : b(b), plan(b.plan), records(records), record(plan.record(blockSize)) {}
 
-  /// The steps that one load serves, which a loop must not part.
+  /// The steps that one load serves, which must stay in one iteration of a
+  /// loop.
   int64_t stepsPerLoad() const;
 
   /// Takes `step` and `skipped` from BlockWeights::forEachStep. For floats,
@@ -24,7 +25,7 @@ public:
   Value values(int64_t row, int64_t step, Value skipped, int64_t part);
 
   Value start(int64_t row, int64_t run);
-  /// d, and d * sum(a).
+  /// The row's scale d, and d * sum(a), as in KernelPlan.h's formula.
   Value scale(int64_t row);
   Value sum(int64_t row);
 

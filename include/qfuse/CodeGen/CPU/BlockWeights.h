@@ -39,9 +39,10 @@ public:
                    function_ref<void(int64_t step, Value skipped)> body);
 
 protected:
-  /// After how many steps the code repeats, but for its addresses.
+  /// After how many steps the generated code repeats, apart from its addresses.
   virtual int64_t period() const = 0;
-  /// Makes steps count from `skipped` on, which is whole periods or null.
+  /// Makes steps count from `skipped` on, which is a multiple of period(), or
+  /// null.
   virtual void seek(Value skipped) = 0;
 
   KernelBuilder &b;
@@ -84,7 +85,7 @@ private:
   int64_t size;
   /// The bytes of other strips that prefetching passes over; may be null.
   Value skip;
-  /// For each strip.
+  /// One address of each kind for each strip.
   SmallVector<Address, 4> heads, headers, starts, current;
   /// For each column, what a step's first part leaves for its others.
   IndexBuilder::Values kept;

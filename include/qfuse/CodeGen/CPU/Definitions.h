@@ -20,9 +20,9 @@ public:
   Value definePermute(Value table, Value codes);
   /// Adds each pair of i16 into an i32.
   Value addPairsWide(Value sums);
-  /// Of a vector of f16 or bf16.
+  /// Widens a vector of f16 or bf16.
   Value extendToF32(Value vector);
-  /// Of a vector of f32, to the nearest even.
+  /// Rounds a vector of f32 to the nearest, with ties to even.
   Value roundToF16(Value vector);
   Value roundToBF16(Value vector);
 

@@ -23,7 +23,6 @@ public:
   /// A constant of `like`'s type.
   Value like(Value like, double value) { return splat(like.getType(), value); }
   Value broadcast(Value scalar, int64_t count);
-  Value toFloat(Value index);
 
   /// `count` floats of a memref.
   Value read(Value memory, mlir::ValueRange at, int64_t count);
@@ -50,9 +49,9 @@ public:
   Value largest(Value vector);
 
   Value invertRoot(Value x);
-  /// For x up to 60. It is exactly 0 below -60, so products stay normal.
-  Value exp(Value x);
-  /// For x from 1 on.
+  /// For x up to 89. It is exactly 0 below `lowest`, which is at least -86.
+  Value exp(Value x, double lowest);
+  /// For a positive x that is normal and finite.
   Value log(Value x);
   std::pair<Value, Value> cosAndSin(Value angles);
 

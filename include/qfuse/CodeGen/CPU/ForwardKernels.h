@@ -1,4 +1,4 @@
-//===- ForwardKernels.h - Row ops and attention ---------------------------===//
+//===- ForwardKernels.h - Formulas and kernel ops -------------------------===//
 
 #ifndef QFUSE_CODEGEN_CPU_FORWARDKERNELS_H
 #define QFUSE_CODEGEN_CPU_FORWARDKERNELS_H
@@ -8,28 +8,17 @@
 
 namespace qfuse {
 
-/// Each builds, where `b` stands, what a scheduled op does.
-void generate(FloatBuilder &b, RmsNormOp op);
-void generate(FloatBuilder &b, LayerNormOp op);
-void generate(FloatBuilder &b, RotationOp op);
-void generate(FloatBuilder &b, RotateOp op);
-void generate(FloatBuilder &b, ColumnsOp op);
-void generate(FloatBuilder &b, RepeatOp op);
-void generate(FloatBuilder &b, MaskOp op);
+/// The loops of a formula. Fails with an error at an op that has no vector
+/// form.
+mlir::LogicalResult generate(FloatBuilder &b, SliceOp op);
 
-void generate(FloatBuilder &b, ActivateOp op);
-void generate(FloatBuilder &b, CombineOp op);
-void generate(FloatBuilder &b, DecayOp op);
+/// What a scalar op of `arith` or `math` does, on vectors of one length. Floats
+/// of 16 bits are held as f32. Null if there is no such code.
+mlir::Value buildOnVectors(FloatBuilder &b, mlir::Operation *op,
+                           ArrayRef<mlir::Value> operands);
+bool isHalfFloat(mlir::Type element);
 
-void generate(FloatBuilder &b, SoftmaxOp op);
-void generate(FloatBuilder &b, TopKOp op);
-void generate(FloatBuilder &b, PickOp op);
-void generate(FloatBuilder &b, MixOp op);
-
-void generate(FloatBuilder &b, PatchesOp op);
-void generate(FloatBuilder &b, CornersOp op);
-void generate(FloatBuilder &b, NearnessOp op);
-
+/// Each builds, where `b` stands, what one task of a kernel op does.
 void generate(FloatBuilder &b, ConvolveColumnsOp op);
 void generate(FloatBuilder &b, DeltaColumnsOp op);
 void generate(FloatBuilder &b, AppendOp op);

@@ -11,7 +11,7 @@ namespace qfuse {
 /// Which block the code being built is at. Each index is a constant, plus a
 /// loop's iteration where that is not null.
 struct BlockPosition {
-  /// The k in this block.
+  /// How many k this block holds.
   int64_t size;
   int64_t group, block;
   mlir::Value groupIteration, blockIteration;
@@ -35,7 +35,7 @@ public:
 
   /// `count` elements from `first` on.
   Value slice(Value vector, int64_t first, int64_t count);
-  /// Lets the lanes of two registers take turns; returns the result's halves.
+  /// Interleaves the lanes of two registers, and returns the result's halves.
   std::pair<Value, Value> zip(Value first, Value second);
   /// The even lanes of both, and the odd ones.
   std::pair<Value, Value> unzip(Value first, Value second);
@@ -50,9 +50,9 @@ public:
   /// infinity and NaN on top.
   Value magnitudeBits(Value floats);
 
-  /// By the target's `qfuse.dot`.
+  /// Adds products to `sums` with the target's `qfuse.dot`.
   Value dot(Value sums, Value codes, Value values);
-  /// By the instruction that the plan multiplies with.
+  /// Adds products to `sums` with the instruction that the plan chose.
   Value multiplyAdd(Value sums, Value weights, Value values);
 
   /// Builds `body` for all of K: once for each kind of block, in loops.
@@ -76,7 +76,7 @@ public:
   /// for each row before it there. `packing` is the plan that reads it.
   Address locateRow(const KernelPlan &packing, Value packed, Value slot,
                     int64_t stride = kInterleaveBytes);
-  Address locateTail(const KernelPlan &packing, Value packed, Value slot);
+  Address locateSideBuffer(const KernelPlan &packing, Value packed, Value slot);
 };
 
 } // namespace qfuse

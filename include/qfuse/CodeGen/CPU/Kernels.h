@@ -25,7 +25,8 @@ struct LookupOperands {
   mlir::Value weights, channel, into;
 };
 
-/// The operands of `qfuse.run`, and but for `scratch` of `qfuse.add_outliers`.
+/// The operands of `qfuse.run`. `qfuse.add_outliers` has the same, without
+/// `scratch`.
 struct RunOperands {
   mlir::Value weights, firstStrip, endStrip, packed, rows, output, firstRow;
   mlir::Value scratch;
@@ -37,7 +38,8 @@ void buildPackRow(KernelBuilder &b, PackOperands operands);
 /// that they exceed, as an i32.
 mlir::Value buildOutlierSearch(KernelBuilder &b, const PackOperands &operands);
 
-/// The plan's tile must be as wide as a panel. `oneRow` is the kernel's first.
+/// Adds the outliers' products to the output. The plan's tile must be as wide
+/// as a panel. `oneRow` is the kernel's tile for one row.
 void buildOutlierProduct(KernelBuilder &b, const RunOperands &operands,
                          const Tile &oneRow);
 

@@ -27,7 +27,7 @@ inline Probe getPeakProbe(Activations activations) {
 constexpr int64_t kProbeStateBytes = 4096;
 
 struct ProbeFunction {
-  /// Of its C interface.
+  /// The symbol of the probe's C interface.
   std::string symbol;
   /// Bytes or operations per unit; a multiply and an add are two.
   int64_t amountPerUnit;

@@ -7,17 +7,19 @@
 
 namespace qfuse {
 
-/// Fills `tail` from row `row` of `input`. Returns the prepared row, as a
-/// matrix of just that one.
+/// Fills `sideBuffer` from row `row` of `input`. Returns the prepared row, as a
+/// matrix of one row.
 mlir::Value buildPreparation(KernelBuilder &b, mlir::Value weights,
-                             mlir::Value input, mlir::Value row, Address tail);
+                             mlir::Value input, mlir::Value row,
+                             Address sideBuffer);
 
 /// Adds up * (down * x) to `totals`, which holds a register for each row from
 /// `packed` on and each column. `heads` has each column's share of its head.
 void addLowRank(KernelBuilder &b, ArrayRef<Address> heads, Address packed,
                 IndexBuilder::Values &totals);
 
-/// Turns a row of factor * Q into the weight's. `head` is at the row's lane.
+/// Applies the sides to a looked-up row of factor * Q, which gives the weight's
+/// row. `head` is at the row's lane.
 void finishLookup(KernelBuilder &b, mlir::Value weights, Address head,
                   mlir::Value row);
 

@@ -44,7 +44,7 @@ public:
   /// One butterfly of the sides' rotation, not yet normalized.
   Values mix(const Sides &sides, ArrayRef<Value> inputs);
 
-  /// These are a CPU's.
+  /// The helpers from here on are for CPU code only.
   Value viewFloats(Address address, ArrayRef<int64_t> shape);
   Address allocateOnStack(int64_t size);
   void prefetch(Address address, bool intoL1 = true);

@@ -30,7 +30,8 @@ public:
 
   mlir::Type typeOf(FloatKind kind);
   Value word(uint32_t bits);
-  /// Of the plan's operands, which must hold `value` exactly.
+  /// A constant pair in the type of the plan's operands, which must hold
+  /// `value` exactly.
   Value pairOf(float value);
   Value zero() { return splat(getF32Type(), 0); }
 
@@ -50,18 +51,19 @@ public:
 
   /// (bits & mask) | rest, as one instruction.
   Value maskAndOr(Value bits, uint32_t mask, Value rest);
-  /// The sum over each `lanes` neighbours, in all of them.
+  /// Gives every lane the sum over its group of `lanes` neighbours.
   Value addUpLanes(Value value, int64_t lanes);
 
   /// `sums` plus the product of 16 channels and 8 rows, over 16 k.
   Quad mma(Quad weights, ArrayRef<Value> activations, Quad sums);
 
-  /// Starts to copy a piece, of which `bytes` come from memory and the rest
-  /// are zero. Null is all.
+  /// Starts to copy a piece, of which `bytes` come from memory and the rest are
+  /// zero. Null `bytes` copies the whole piece.
   void copyAsync(Address to, Address from, Value bytes, bool isReused);
   /// Closes a group of copies.
   void commitCopies();
-  /// Waits for this thread's groups, but for the last `pending`.
+  /// Waits until at most `pending` of this thread's groups of copies are
+  /// unfinished.
   void awaitCopies(int64_t pending);
   void syncWarp();
   void syncBlock();

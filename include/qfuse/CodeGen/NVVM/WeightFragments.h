@@ -7,18 +7,18 @@
 
 namespace qfuse {
 
-/// One lane's share of one chunk of one strip.
+/// One lane's share of one step group of one strip.
 class WeightFragments {
 public:
   using Value = mlir::Value;
   using Values = IndexBuilder::Values;
   using Quad = GpuBuilder::Quad;
 
-  /// From a chunk, in global or shared memory.
-  static Values loadWords(GpuBuilder &b, Address chunk);
-  /// The scales and offsets of a chunk's blocks, as they are stored; or where
-  /// in the weights their codebooks are.
-  static Values loadFactors(GpuBuilder &b, Address strip, Value chunk);
+  /// Loads the lane's words of a step group, from global or shared memory.
+  static Values loadWords(GpuBuilder &b, Address stepGroup);
+  /// The scales and offsets of a step group's blocks, as they are stored; or
+  /// where in the weights their codebooks are.
+  static Values loadFactors(GpuBuilder &b, Address strip, Value stepGroup);
 
   WeightFragments(GpuBuilder &b, ArrayRef<Value> words, ArrayRef<Value> factors)
       : b(b), plan(b.plan), words(words), factors(factors) {}

@@ -8,7 +8,8 @@
 
 namespace qfuse {
 
-/// Below this N, wide tiles would leave multiprocessors without a block.
+/// Below this N, wide tiles make too few workgroups to occupy every
+/// multiprocessor.
 constexpr int64_t kNarrowChannels = 4096;
 
 /// The fields of a `#qfuse.warp_tile`, which documents them.
@@ -25,22 +26,23 @@ struct WarpTile {
 };
 
 struct GpuRegime {
-  /// 0 for any number.
+  /// The most rows that this tile is used for; 0 for any number.
   int64_t maxRows;
-  /// At its largest; wide codes get fewer strips, chunks or stages.
+  /// The largest form of the tile. Wide codes get fewer strips, step groups or
+  /// stages.
   WarpTile tile;
 };
 
 struct GpuArchitecture {
   /// As `--target` spells it.
   StringRef name;
-  /// For LLVM.
+  /// LLVM's names for the GPU and its features.
   StringRef chip, features;
   /// The least compute capability that runs its PTX, as 10 * major + minor.
   int64_t capability;
-  /// What one block may have on every such GPU.
+  /// The shared memory that one workgroup may have on every such GPU.
   int64_t sharedBytes;
-  /// By rising row count.
+  /// The tiles for N from and below kNarrowChannels, by rising row count.
   ArrayRef<GpuRegime> wide, narrow;
 };
 

@@ -26,12 +26,14 @@ namespace qfuse {
 
 /// What one cp.async copies, and one row of an ldmatrix.
 constexpr int64_t kPieceBytes = 16;
+/// The 16-bit activations in a piece.
+constexpr int64_t kPieceSize = kPieceBytes / 2;
 
 /// Whether every group starts on a whole piece of its row of activations.
 bool alignsInput(const WeightLayout &layout);
 
-/// Of the function that prepares a kernel's input. One block takes one row, and
-/// a term of down * x for each warp.
+/// The tile of the function that prepares a kernel's input. A workgroup takes
+/// one row, and each of its warps one term of down * x.
 constexpr WarpTile kPreparationTile = {.rows = 1, .warps = 8};
 inline std::string getPreparationName(StringRef kernel) {
   return (kernel + "_prepare").str();
@@ -47,31 +49,36 @@ struct GpuPlan {
   WeightLayout layout;
   FragmentLayout fragments;
   WarpTile tile;
-  /// Of the activations in memory, and of both operands of mma.sync.
+  /// The types of the activations in memory, and of both operands of mma.sync.
   FloatKind input, operands;
 
   bool isStaged() const { return tile.stages != 0; }
   bool hasOffsetTerm() const {
     return layout.scheme.offset == OffsetKind::Bias;
   }
-  int64_t blocksPerChunk() const { return kFragmentChunkSize / layout.block; }
+  int64_t blocksPerStepGroup() const {
+    return kFragmentStepGroupSize / layout.block;
+  }
   int64_t rowTiles() const { return ceilDiv(tile.rows, kMmaRows); }
 
   int64_t threads() const { return tile.warps * kWarpLanes; }
-  /// Of a whole thread block.
+  /// The strips of a whole workgroup.
   int64_t strips() const { return tile.strips * (isStaged() ? tile.warps : 1); }
   int64_t channels() const { return strips() * kMmaChannels; }
 
-  /// One chunk of the tile's rows, in shared memory.
-  int64_t activationBytes() const { return tile.rows * kFragmentChunkSize * 2; }
-  /// One stage; or without stages, one warp's activations and later its totals.
+  /// One step group of the tile's rows, in shared memory.
+  int64_t activationBytes() const {
+    return tile.rows * kFragmentStepGroupSize * 2;
+  }
+  /// The shared memory of one stage. Without stages, that of one warp, which
+  /// holds its activations and later its totals.
   int64_t bufferBytes() const;
   int64_t sharedBytes() const;
 
   /// The k that are prepared at once, as f32 in shared memory.
-  int64_t segmentSize() const { return std::min(layout.k, kMaxRotation); }
-  /// Prepared rows lie as the input does. After so many bytes for each come the
-  /// terms of down * x in f32, row by row.
+  int64_t spanSize() const { return std::min(layout.k, kMaxRotation); }
+  /// The size of one prepared row. All the rows come first, laid out as the
+  /// input is, and then each row's terms of down * x in f32.
   int64_t preparedRowBytes() const { return roundUp(2 * layout.k, 4); }
 
 private:

@@ -1,11 +1,10 @@
-//===- Matmuls.h - Recognising a matmul's weight --------------------------===//
+//===- Matmuls.h - Layers in upstream's ops -------------------------------===//
 
 #ifndef QFUSE_TRANSFORMS_FUSE_MATMULS_H
 #define QFUSE_TRANSFORMS_FUSE_MATMULS_H
 
-#include "mlir/IR/Value.h"
-
-#include <optional>
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qfuse/Dialect/Ops.h"
 
 namespace qfuse {
 
@@ -13,15 +12,12 @@ namespace qfuse {
 /// tell it from an addition that the author wrote.
 constexpr llvm::StringLiteral kStartAttrName = "qfuse.start";
 
-struct MatmulWeight {
-  /// What the right operand was made from, seen through any transposes.
-  mlir::Value source;
-  /// Whether `source` is K x N rather than N x K.
-  bool isTransposed;
-};
+/// Whether a matmul starts from nothing. An empty tensor may be taken to hold
+/// anything, so zeros too.
+bool isZeros(mlir::Value init);
 
-/// Matches a `linalg.matmul` in f32 whose left operand is M x K.
-std::optional<MatmulWeight> matchMatmulWeight(mlir::Operation *op);
+/// The function y = x W^T + bias of a parameter, in `linalg`.
+mlir::func::FuncOp buildLayer(mlir::ImplicitLocOpBuilder &b, ParamOp param);
 
 } // namespace qfuse
 

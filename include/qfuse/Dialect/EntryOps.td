@@ -1,0 +1,128 @@
+//===- EntryOps.td - What the runtime calls, and what it keeps ------------===//
+
+#ifndef QFUSE_DIALECT_ENTRYOPS_TD
+#define QFUSE_DIALECT_ENTRYOPS_TD
+
+include "qfuse/Dialect/ModelOps.td"
+
+def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
+  let summary = "A function that the runtime calls";
+  let description = [{
+    Without a `model`, `qfuse_run` calls `function` by its name, with the
+    caller's own tensors. Those with dynamic rows all have equally many.
+
+    A `#qfuse.language` is behind `qfuse_eval`, and a `#qfuse.tower` behind
+    `qfuse_encode_image`. `inputs` and `outputs` then say what each argument and
+    result is. The function takes the inputs that it needs, in any order.
+
+    | Port | Type | Language model, for one chunk | Tower, for one image |
+    |---|---|---|---|
+    | `tokens` | `tensor<?xi32>` | Ids; -1 where an embedding is given | -1 for a patch, 0 for the class token |
+    | `embeddings` | `tensor<?xHxf32>` | Those embeddings | Output: one for each token |
+    | `coordinates` | `tensor<?x3xi32>` | For text, three times the position | 0, a patch's row and its column; -1 for the class token |
+    | `unmasked` | `tensor<?xi8>` | 0 for padding | |
+    | `batch` | `!qfuse.batch` | The rows' place in their sequence | |
+    | `extent` | `index` | One more than the call's highest position | |
+    | `wanted` | `index` | How many of the last rows get logits | |
+    | `deepstack` | `tensor<?xDxf32>` | More embeddings of each, side by side | Outputs: more embeddings, each H wide |
+    | `has_deepstack` | `tensor<?xi8>` | Whether a row has those | |
+    | `pixels` | `tensor<?x?x3xf32>` | | The image |
+    | `patch_rows`, `patch_columns` | `index` | | Its size in patches |
+    | `logits` | `tensor<?xVxf32>` | Output, first if at all: the wanted rows' | |
+    | `hidden` | `tensor<?xHxf32>` | Outputs: the hidden states | |
+
+        qfuse.entry @forward inputs [tokens, batch, wanted] outputs [logits]
+            model #qfuse.language<...>
+
+    `--qfuse-digest-forward` sets `digest`. `--qfuse-plan-buffers` replaces the
+    function by its `variants`, one for each instruction set, and keeps its
+    `signature`. For a call of n rows, which `row_multiple` divides, dynamic
+    result i then has n * `result_rows`[i] / `row_multiple` rows.
+
+    (C1) `function` is private, and no other entry names it.
+    (C2) Its arguments and results are as the ports say, or else they are at
+         most 64 tensors of the C API's types, dynamic only in their rows.
+    (C3) A module has at most one language model and one tower, whose
+         embeddings are equally wide.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$function,
+                       OptionalAttr<DenseI32ArrayAttr>:$input_ports,
+                       OptionalAttr<DenseI32ArrayAttr>:$output_ports,
+                       OptionalAttr<AnyAttrOf<[QFuse_LanguageAttr,
+                                               QFuse_TowerAttr]>>:$model,
+                       OptionalAttr<StrAttr>:$digest,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
+                       OptionalAttr<TypeAttrOf<FunctionType>>:$signature,
+                       OptionalAttr<QFuse_Count>:$row_multiple,
+                       OptionalAttr<DenseI64ArrayAttr>:$result_rows);
+  let builders = [
+    OpBuilder<(ins "::llvm::StringRef":$function,
+                   CArg<"::llvm::ArrayRef<Port>", "{}">:$inputs,
+                   CArg<"::llvm::ArrayRef<Port>", "{}">:$outputs,
+                   CArg<"::mlir::Attribute", "nullptr">:$model)>
+  ];
+  let assemblyFormat = [{
+    $function (`inputs` custom<Ports>($input_ports)^)?
+    (`outputs` custom<Ports>($output_ports)^)? (`model` $model^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    /// The module's entry whose `model` is of that kind; null if it has none.
+    template <typename Model>
+    static EntryOp find(::mlir::ModuleOp module) {
+      for (EntryOp entry : module.getOps<EntryOp>())
+        if (::llvm::isa_and_present<Model>(entry.getModelAttr()))
+          return entry;
+      return nullptr;
+    }
+    /// Null for another kind of entry.
+    LanguageAttr getLanguage();
+    TowerAttr getTower();
+
+    ::llvm::SmallVector<Port> getInputs();
+    ::llvm::SmallVector<Port> getOutputs();
+    bool hasLogits();
+
+    /// The type of an input, for embeddings of `width` and `deepstack` more.
+    static ::mlir::Type getPortType(::mlir::MLIRContext *context, Port port,
+                                    int64_t width, int64_t deepstack);
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_StateOp : QFuse_Op<"state", [InModule, Symbol]> {
+  let summary = "Memory that each context keeps from call to call";
+  let description = [{
+    `--qfuse-place-states` sets `offset`: within each page for a cache, and
+    otherwise within the context's recurrent state.
+
+        qfuse.state @cache : !qfuse.cache<heads = 8, size = 64>
+
+    (C1) A cache is not local.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name,
+                       TypeAttrOf<AnyTypeOf<[QFuse_CacheType, QFuse_RecurrentType],
+                                            "state", "::mlir::Type">>:$type,
+                       OptionalAttr<I64Attr>:$offset);
+  let assemblyFormat = "$sym_name `:` $type attr-dict";
+  let extraClassDeclaration = [{
+    /// What all of a module's states take of each page, and of a context.
+    static int64_t countPageBytes(::mlir::ModuleOp module);
+    static int64_t countRecurrentBytes(::mlir::ModuleOp module);
+  }];
+  let hasVerifier = 1;
+}
+
+def QFuse_OpenOp : QFuse_Op<"open", [UsesSymbols]> {
+  let summary = "A state, as earlier calls left it";
+  let description = [{
+    The op that writes through a handle must be its only user. So a write can be
+    in place, and every reader of its result comes after it.
+
+    (C1) `state` names a `qfuse.state` of the result's type.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$state);
+  let results = (outs AnyTypeOf<[QFuse_CacheType, QFuse_RecurrentType]>:$result);
+  let assemblyFormat = "$state attr-dict `:` type($result)";
+}
+
+#endif // QFUSE_DIALECT_ENTRYOPS_TD

@@ -1,0 +1,63 @@
+//===- Types.td - Types of the qfuse dialect ------------------------------===//
+
+#ifndef QFUSE_DIALECT_TYPES_TD
+#define QFUSE_DIALECT_TYPES_TD
+
+include "qfuse/Dialect/Dialect.td"
+
+class QFuse_Type<string name, string typeMnemonic> : TypeDef<QFuse_Dialect, name> {
+  let mnemonic = typeMnemonic;
+}
+
+def QFuse_BatchType : QFuse_Type<"Batch", "batch"> {
+  let summary = "Which tokens a chunk's rows are";
+  let description = [{
+    It says how many tokens of the sequence came before the chunk, and which of
+    all of them are padding. Only the ops that use a cache read it.
+  }];
+}
+
+def QFuse_CacheType : QFuse_Type<"Cache", "cache"> {
+  let summary = "A handle to keys and values";
+  let description = [{
+    Each token has `heads` keys and as many values, of `size` numbers in f16.
+    A `local` cache is no state: it holds just the rows of one call.
+
+    (C1) There are from 1 to 1024 heads, of a size from 1 to 1024.
+  }];
+  let parameters = (ins "int64_t":$heads, "int64_t":$size,
+                        DefaultValuedParameter<"bool", "false">:$local);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    int64_t getWidth() const { return getHeads() * getSize(); }
+    /// Its share of each page.
+    int64_t getPageBytes() const;
+  }];
+  let genVerifyDecl = 1;
+}
+
+def QFuse_RecurrentType : QFuse_Type<"Recurrent", "recurrent"> {
+  let summary = "A handle to the floats that a recurrence carries on";
+  let description = [{
+    They start as zeros. The op that updates them decides their order.
+
+    (C1) There are at most 2^32.
+  }];
+  let parameters = (ins "int64_t":$floats);
+  let assemblyFormat = "`<` $floats `>`";
+  let extraClassDeclaration = [{
+    /// In whole cache lines.
+    int64_t getBytes() const;
+  }];
+  let genVerifyDecl = 1;
+}
+
+def QFuse_PoolType : QFuse_Type<"Pool", "pool"> {
+  let summary = "The runtime's threads";
+}
+
+def QFuse_BindingsType : QFuse_Type<"Bindings", "bindings"> {
+  let summary = "The buffers that the runtime passes to an entry";
+}
+
+#endif // QFUSE_DIALECT_TYPES_TD

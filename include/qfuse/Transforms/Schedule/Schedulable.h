@@ -1,0 +1,20 @@
+//===- Schedulable.h - What the scheduling passes take for granted --------===//
+
+#ifndef QFUSE_TRANSFORMS_SCHEDULE_SCHEDULABLE_H
+#define QFUSE_TRANSFORMS_SCHEDULE_SCHEDULABLE_H
+
+#include "qfuse/Dialect/Formula.h"
+#include "qfuse/Transforms/Forward.h"
+
+namespace qfuse {
+
+/// Whether the op needs no task: it names memory, or computes a size.
+bool isFree(mlir::Operation *op);
+
+/// Refuses, at the op, what IR from a file may get wrong and no op's own
+/// verifier can see: unknown ops, and rows that would not fit their buffers.
+mlir::LogicalResult checkSchedulable(mlir::ModuleOp module);
+
+} // namespace qfuse
+
+#endif // QFUSE_TRANSFORMS_SCHEDULE_SCHEDULABLE_H

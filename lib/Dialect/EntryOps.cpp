@@ -1,0 +1,230 @@
+//===- EntryOps.cpp - Verifiers of entries and states ---------------------===//
+
+#include "qfuse/Dialect/Rows.h"
+
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "qfuse/ABI/Abi.h"
+
+using namespace mlir;
+using namespace qfuse;
+
+static_assert(int(Port::Tokens) == runtime::kTokens &&
+              int(Port::Hidden) == runtime::kHidden);
+
+//===----------------------------------------------------------------------===//
+// EntryOp
+//===----------------------------------------------------------------------===//
+
+void EntryOp::build(OpBuilder &builder, OperationState &state,
+                    StringRef function, ArrayRef<Port> inputs,
+                    ArrayRef<Port> outputs, Attribute model) {
+  auto number = [&](ArrayRef<Port> ports) {
+    return model ? builder.getDenseI32ArrayAttr(llvm::map_to_vector(
+                       ports, [](Port port) { return int32_t(port); }))
+                 : nullptr;
+  };
+  Properties &properties = state.getOrAddProperties<Properties>();
+  properties.function = FlatSymbolRefAttr::get(builder.getContext(), function);
+  properties.input_ports = number(inputs);
+  properties.output_ports = number(outputs);
+  properties.model = model;
+}
+
+LanguageAttr EntryOp::getLanguage() {
+  return dyn_cast_or_null<LanguageAttr>(getModelAttr());
+}
+
+TowerAttr EntryOp::getTower() {
+  return dyn_cast_or_null<TowerAttr>(getModelAttr());
+}
+
+static SmallVector<Port> toPorts(std::optional<ArrayRef<int32_t>> numbers) {
+  return llvm::map_to_vector(numbers.value_or(ArrayRef<int32_t>()),
+                             [](int32_t number) { return Port(number); });
+}
+
+SmallVector<Port> EntryOp::getInputs() { return toPorts(getInputPorts()); }
+SmallVector<Port> EntryOp::getOutputs() { return toPorts(getOutputPorts()); }
+
+bool EntryOp::hasLogits() {
+  return llvm::is_contained(getOutputs(), Port::Logits);
+}
+
+Type EntryOp::getPortType(MLIRContext *context, Port port, int64_t width,
+                          int64_t deepstack) {
+  constexpr int64_t kAny = ShapedType::kDynamic;
+  Builder b(context);
+  switch (port) {
+  case Port::Tokens:
+    return RankedTensorType::get(kAny, b.getI32Type());
+  case Port::Coordinates:
+    return RankedTensorType::get({kAny, 3}, b.getI32Type());
+  case Port::Unmasked:
+  case Port::HasDeepstack:
+    return RankedTensorType::get(kAny, b.getI8Type());
+  case Port::Batch:
+    return b.getType<BatchType>();
+  case Port::Extent:
+  case Port::Wanted:
+  case Port::PatchRows:
+  case Port::PatchColumns:
+    return b.getIndexType();
+  case Port::Pixels:
+    return RankedTensorType::get({kAny, kAny, 3}, b.getF32Type());
+  case Port::Deepstack:
+    return RankedTensorType::get({kAny, deepstack * width}, b.getF32Type());
+  case Port::Embeddings:
+  case Port::Logits:
+  case Port::Hidden:
+    return RankedTensorType::get({kAny, width}, b.getF32Type());
+  }
+  llvm_unreachable("the verifier allows no other port");
+}
+
+LogicalResult EntryOp::verify() {
+  using enum Port;
+  SmallVector<Port> allowed, outputs;
+  auto module = getOperation()->getParentOfType<ModuleOp>();
+  EntryOp text = find<LanguageAttr>(module), first = *this;
+  if (LanguageAttr model = getLanguage()) {
+    first = text;
+    allowed = {Tokens, Embeddings, Coordinates, Unmasked,
+               Batch,  Extent,     Wanted};
+    if (model.getDeepstack() != 0)
+      allowed.append({Deepstack, HasDeepstack});
+    outputs.assign(hasLogits(), Logits);
+    outputs.append(model.getHidden().size(), Hidden);
+  } else if (TowerAttr model = getTower()) {
+    first = find<TowerAttr>(module);
+    allowed = {Tokens, Coordinates, Pixels, PatchRows, PatchColumns};
+    outputs = {Embeddings};
+    outputs.append(model.getDeepstack(), Deepstack);
+    if (text &&
+        text.getLanguage().getHiddenSize() != model.getEmbeddingSize()) // C3
+      return mlir::emitError(getLoc())
+             << "the vision tower gives embeddings of "
+             << model.getEmbeddingSize() << ", but the language model takes "
+             << text.getLanguage().getHiddenSize();
+  }
+  if (first != *this) // C3
+    return emitOpError() << "must be the module's only one of its kind";
+  for (Port input : getInputs())
+    if (!llvm::is_contained(allowed, input)) // C2
+      return emitOpError() << "cannot have the input '" << stringifyPort(input)
+                           << "'";
+  if (getOutputs() != outputs || (getModel() && outputs.empty())) // C2
+    return emitOpError() << "expected the outputs that its model describes";
+  if (getVariants() &&
+      !(getSignature() && getRowMultiple() && getResultRows() &&
+        getResultRows()->size() == getSignature()->getNumResults()))
+    return emitOpError() << "expected with its variants a signature, and the "
+                            "rows of each result";
+  return success();
+}
+
+static LogicalResult verifyTensors(EntryOp entry, FunctionType type) {
+  if (type.getNumResults() == 0 ||
+      type.getNumInputs() + type.getNumResults() > runtime::kMaxTensors)
+    return emitError(entry.getLoc())
+           << "'" << entry.getFunction() << "' must have a result, and at most "
+           << runtime::kMaxTensors << " arguments and results";
+  for (Type own :
+       llvm::concat<const Type>(type.getInputs(), type.getResults())) {
+    auto tensor = dyn_cast<RankedTensorType>(own);
+    if (!tensor || tensor.getEncoding() || !RowShape::of(tensor) ||
+        !getApiType(tensor.getElementType()))
+      return emitError(entry.getLoc())
+             << "'" << entry.getFunction() << "' takes or returns " << own
+             << ", but expected a tensor of floats or of signless integers of "
+                "1, 8, 16, 32 or 64 bits, which is not empty, and dynamic at "
+                "most in its first axis over 1";
+  }
+  return success();
+}
+
+static LogicalResult verifyPorts(EntryOp entry, FunctionType type) {
+  LanguageAttr text = entry.getLanguage();
+  int64_t width =
+      text ? text.getHiddenSize() : entry.getTower().getEmbeddingSize();
+  auto getType = [&](Port port) {
+    return EntryOp::getPortType(entry.getContext(), port,
+                                port == Port::Logits ? text.getVocabulary()
+                                                     : width,
+                                text ? text.getDeepstack() : 1);
+  };
+  auto expected = FunctionType::get(
+      entry.getContext(), llvm::map_to_vector(entry.getInputs(), getType),
+      llvm::map_to_vector(entry.getOutputs(), getType));
+  if (type != expected)
+    return entry.emitOpError()
+           << "expected a function of type " << expected << ", got " << type;
+  return success();
+}
+
+/// A variant is still on tensors, or distributed, or in the LLVM dialect.
+static bool isVariant(FunctionOpInterface function, FunctionType signature) {
+  if (!function)
+    return false;
+  auto type = dyn_cast<FunctionType>(function.getFunctionType());
+  if (!type)
+    return function.getNumArguments() == 2;
+  Builder b(function);
+  return type == signature ||
+         type == b.getFunctionType(
+                     {b.getType<PoolType>(), b.getType<BindingsType>()}, {});
+}
+
+LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto lookUp = [&](FlatSymbolRefAttr name) {
+    return symbols.lookupNearestSymbolFrom<FunctionOpInterface>(*this, name);
+  };
+  FunctionType type;
+  if (ArrayAttr variants = getVariantsAttr()) {
+    type = *getSignature();
+    for (auto name : variants.getAsRange<FlatSymbolRefAttr>())
+      if (!isVariant(lookUp(name), type))
+        return emitOpError() << "expected " << name << " to be a variant of it";
+  } else if (FunctionOpInterface function = lookUp(getFunctionAttr());
+             function && function.isPrivate() && !function.isExternal()) {
+    type = dyn_cast<FunctionType>(function.getFunctionType());
+  }
+  auto all = getOperation()->getParentOfType<ModuleOp>().getOps<EntryOp>();
+  if (!type || llvm::count_if(all, [&](EntryOp other) {
+                 return other.getFunction() == getFunction();
+               }) != 1) // C1
+    return emitOpError() << "expected a private function of its own";
+  return (getModel() ? verifyPorts : verifyTensors)(*this, type); // C2
+}
+
+//===----------------------------------------------------------------------===//
+// StateOp and OpenOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult StateOp::verify() {
+  if (auto cache = dyn_cast<CacheType>(getType()); cache && cache.getLocal())
+    return emitOpError() << "cannot be a local cache"; // C1
+  return success();
+}
+
+int64_t StateOp::countPageBytes(ModuleOp module) {
+  int64_t bytes = 0;
+  for (StateOp state : module.getOps<StateOp>())
+    if (auto cache = dyn_cast<CacheType>(state.getType()))
+      bytes += cache.getPageBytes();
+  return bytes;
+}
+
+int64_t StateOp::countRecurrentBytes(ModuleOp module) {
+  int64_t bytes = 0;
+  for (StateOp state : module.getOps<StateOp>())
+    if (auto floats = dyn_cast<RecurrentType>(state.getType()))
+      bytes += floats.getBytes();
+  return bytes;
+}
+
+LogicalResult OpenOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  auto state = symbols.lookupNearestSymbolFrom<StateOp>(*this, getStateAttr());
+  if (!state || state.getType() != getType()) // C1
+    return emitOpError() << "expected a qfuse.state of this type";
+  return success();
+}

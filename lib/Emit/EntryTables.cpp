@@ -1,0 +1,80 @@
+//===- EntryTables.cpp - What the runtime knows of each entry -------------===//
+
+#include "qfuse/Emit/TableBuilder.h"
+
+#include "qfuse/Dialect/Rows.h"
+
+using namespace qfuse;
+using llvm::Constant;
+
+static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
+                                  int64_t number) {
+  auto module = entry->getParentOfType<mlir::ModuleOp>();
+  LanguageAttr model = entry.getLanguage();
+  ArrayRef<int32_t> hidden = model.getHidden(), stops = model.getStopTokens();
+  return b.record(
+      {b.integer(number), b.integer(model.getHiddenSize()),
+       b.integer(model.getVocabulary()), b.integer(model.getMaxPositions()),
+       b.integer(StateOp::countPageBytes(module)), b.integer(entry.hasLogits()),
+       b.integers(hidden, "hidden"), b.integer(std::ssize(hidden)),
+       b.integers(stops, "stop_tokens"), b.integer(std::ssize(stops)),
+       b.integer(StateOp::countRecurrentBytes(module)),
+       b.integer(model.getMultimodal()), b.integer(model.getDeepstack())});
+}
+
+static Constant *describeTower(TableBuilder &b, TowerAttr model,
+                               int64_t number) {
+  return b.record({b.integer(number), b.integer(model.getPatchSize()),
+                   b.integer(model.getMerge()), b.integer(model.getImageSize()),
+                   b.integer(model.getClassToken()),
+                   b.integer(model.getEmbeddingSize()),
+                   b.integer(model.getDeepstack())});
+}
+
+static Constant *describeTensor(TableBuilder &b, mlir::Type tensor,
+                                int64_t rowsPerMultiple) {
+  auto type = mlir::cast<mlir::ShapedType>(tensor);
+  RowShape rows = *RowShape::of(type);
+  auto spell = [](int64_t size) { return std::max<int64_t>(size, -1); };
+  SmallVector<int64_t> shape = llvm::map_to_vector(type.getShape(), spell);
+  int64_t bytes = getElementBytes(type);
+  return b.record({b.integer(*getApiType(type.getElementType())),
+                   b.integer(type.getRank()),
+                   b.integers(ArrayRef(shape), "shape"),
+                   b.integer(rows.isDynamic() ? rowsPerMultiple : 0),
+                   b.integer(spell(rows.rows)), b.integer(rows.width * bytes),
+                   b.integer(bytes)});
+}
+
+static Constant *describeGraph(TableBuilder &b, EntryOp entry, int64_t number) {
+  mlir::FunctionType type = *entry.getSignature();
+  auto multiple = int64_t(*entry.getRowMultiple());
+  std::vector<Constant *> tensors;
+  for (mlir::Type input : type.getInputs())
+    tensors.push_back(describeTensor(b, input, multiple));
+  ArrayRef<int64_t> resultRows = *entry.getResultRows();
+  for (auto [result, rows] : llvm::zip(type.getResults(), resultRows))
+    tensors.push_back(describeTensor(b, result, rows));
+  return b.record({b.integer(number), b.string(entry.getFunction()),
+                   b.integer(type.getNumInputs()),
+                   b.integer(type.getNumResults()), b.integer(multiple),
+                   b.array(tensors, "tensors")});
+}
+
+SmallVector<Constant *> qfuse::buildEntryTables(TableBuilder &b,
+                                                mlir::ModuleOp module) {
+  Constant *language = b.null(), *tower = b.null();
+  std::vector<Constant *> graphs;
+  int64_t number = 0;
+  for (EntryOp entry : module.getOps<EntryOp>()) {
+    if (entry.getLanguage())
+      language = b.global(describeLanguage(b, entry, number), "language");
+    else if (entry.getTower())
+      tower = b.global(describeTower(b, entry.getTower(), number), "tower");
+    else
+      graphs.push_back(describeGraph(b, entry, number));
+    ++number;
+  }
+  return {language, tower, b.array(graphs, "graphs"),
+          b.integer(std::ssize(graphs))};
+}

@@ -1,0 +1,57 @@
+//===- SubmodelBuilder.cpp - Declaring a model's modules ------------------===//
+
+#include "qfuse/Models/SubmodelBuilder.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace qfuse;
+using mlir::Value;
+
+Step SubmodelBuilder::linear(const std::string &name, int64_t n, int64_t k,
+                             bool bias, const std::string &alias) {
+  submodel.linear(name, n, k, bias);
+  submodel.layers.back().alias = alias;
+  return [name, alias](Graph &graph, Value x) {
+    return graph.linear(graph.findLayer({name, alias}), x);
+  };
+}
+
+static mlir::FloatAttr readEpsilon(Graph &graph, Keys config,
+                                   SubmodelBuilder::Epsilon epsilon) {
+  return graph.real(epsilon.key.empty()
+                        ? epsilon.byDefault
+                        : config.real(epsilon.key, epsilon.byDefault));
+}
+
+Step SubmodelBuilder::rmsNorm(const std::string &name, int64_t size,
+                              Epsilon epsilon, bool isLessOne) {
+  submodel.others.push_back(name);
+  return [=, config = config](Graph &graph, Value x) {
+    return graph.row<RmsNormOp>(x.getType(), x,
+                                graph.array(name + ".weight", size, isLessOne),
+                                readEpsilon(graph, config, epsilon));
+  };
+}
+
+Step SubmodelBuilder::layerNorm(const std::string &name, int64_t size,
+                                Epsilon epsilon) {
+  submodel.others.push_back(name);
+  return [=, config = config](Graph &graph, Value x) {
+    Value gains = graph.array(name + ".weight", size);
+    return graph.row<LayerNormOp>(x.getType(), x, gains,
+                                  graph.array(name + ".bias", size),
+                                  readEpsilon(graph, config, epsilon));
+  };
+}
+
+Activation qfuse::readActivation(Keys config, StringRef byDefault) {
+  SmallVector<StringRef> names = {
+      "silu", "swish", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu"};
+  std::iter_swap(names.begin(), llvm::find(names, byDefault));
+  return llvm::StringSwitch<Activation>(
+             config.refuseOtherThan("hidden_act", names))
+      .Case("relu", Activation::Relu)
+      .Case("gelu", Activation::GeluErf)
+      .StartsWith("gelu", Activation::Gelu)
+      .Default(Activation::Silu);
+}

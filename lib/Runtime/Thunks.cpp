@@ -1,0 +1,217 @@
+//===- Thunks.cpp - The public functions ----------------------------------===//
+
+#include "qfuse/Runtime/Thunks.h"
+
+using namespace qfuse::runtime;
+
+/// Whether the model's own object, which may be older, has QFUSE_API_2's calls.
+static bool hasEntries(const qfuse_model *model) {
+  return model->functions->size > offsetof(Functions, run);
+}
+
+static qfuse_status refuseOlderObject() {
+  return fail(QFUSE_NO_FORWARD_PASS,
+              "an earlier release compiled this object, so it has no entry");
+}
+
+// NOLINTBEGIN(readability-identifier-naming): the C API's names.
+extern "C" {
+
+/// The last error. All objects share it, so its size is frozen too. It is
+/// __thread because, with MSVC's ABI, thread_local would call into the C++
+/// runtime.
+[[gnu::weak]] __thread char qfuse_error_text[1024];
+
+[[gnu::weak]] const char *qfuse_last_error() { return qfuse_error_text; }
+
+[[gnu::weak]] qfuse_status qfuse_model_open(const qfuse_module *module,
+                                            const char *weights_path,
+                                            const qfuse_options *options,
+                                            qfuse_model **model) {
+  if (model)
+    *model = nullptr;
+  if (!module || !weights_path || !model)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_open: a null argument");
+  return module->functions->open(module, weights_path, options, model);
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_open_memory(const qfuse_module *module,
+                                                   const void *weights,
+                                                   size_t size,
+                                                   const qfuse_options *options,
+                                                   qfuse_model **model) {
+  if (model)
+    *model = nullptr;
+  if (!module || !weights || !model)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_model_open_memory: a null argument");
+  return module->functions->openMemory(module, weights, size, options, model);
+}
+
+[[gnu::weak]] void qfuse_model_close(qfuse_model *model) {
+  if (model)
+    model->functions->close(model);
+}
+
+[[gnu::weak]] qfuse_status qfuse_linear(qfuse_model *model, const char *layer,
+                                        const float *x, int64_t rows,
+                                        float *y) {
+  if (!model || !layer)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear: a null argument");
+  return model->functions->linear(model, layer, x, rows, y);
+}
+
+[[gnu::weak]] qfuse_status qfuse_linear_device(qfuse_model *model,
+                                               const char *layer, const void *x,
+                                               int64_t rows, void *y,
+                                               void *stream) {
+  if (!model || !layer)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_linear_device: a null argument");
+  return model->functions->linearDevice(model, layer, x, rows, y, stream);
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_describe(const qfuse_model *model,
+                                                qfuse_model_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_model_describe: a null argument");
+  return model->functions->describe(model, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_create(qfuse_model *model,
+                                                int64_t max_tokens,
+                                                qfuse_context **context) {
+  if (context)
+    *context = nullptr;
+  if (!model || !context)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_create: a null argument");
+  return model->functions->createContext(model, max_tokens, context);
+}
+
+[[gnu::weak]] void qfuse_context_destroy(qfuse_context *context) {
+  if (context)
+    context->functions->destroyContext(context);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval_batch(qfuse_context *context,
+                                            const qfuse_batch *batch) {
+  if (!context || !batch)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: a null argument");
+  return context->functions->eval(context, batch);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval(qfuse_context *context,
+                                      const int32_t *tokens, int64_t count,
+                                      float *logits) {
+  qfuse_batch batch = qfuse_default_batch();
+  batch.count = count;
+  batch.tokens = tokens;
+  batch.logits = logits;
+  return qfuse_eval_batch(context, &batch);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_rewind(qfuse_context *context,
+                                                int64_t length) {
+  if (!context)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_rewind: a null argument");
+  return context->functions->rewind(context, length);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_reset(qfuse_context *context) {
+  return qfuse_context_rewind(context, 0);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_copy(qfuse_context *to,
+                                              const qfuse_context *from) {
+  if (!to || !from)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_context_copy: a null argument");
+  return to->functions->copy(to, from);
+}
+
+[[gnu::weak]] int64_t qfuse_context_length(const qfuse_context *context) {
+  return context ? context->functions->length(context) : 0;
+}
+
+[[gnu::weak]] int64_t qfuse_context_bytes(const qfuse_context *context) {
+  return context ? context->functions->bytes(context) : 0;
+}
+
+[[gnu::weak]] qfuse_status qfuse_tower_describe(const qfuse_model *model,
+                                                qfuse_tower_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_tower_describe: a null argument");
+  return model->functions->describeTower(model, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_encode_image(qfuse_model *model,
+                                              const qfuse_image *image) {
+  if (!model || !image)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_encode_image: a null argument");
+  return model->functions->encodeImage(model, image);
+}
+
+[[gnu::weak]] int64_t qfuse_model_layer_count(const qfuse_model *model) {
+  return model ? model->functions->layerCount(model) : 0;
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_layer(const qfuse_model *model,
+                                             int64_t index,
+                                             qfuse_layer_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_layer: a null argument");
+  return model->functions->layer(model, index, info);
+}
+
+[[gnu::weak]] const char *qfuse_model_variant(const qfuse_model *model) {
+  return model ? model->functions->variant(model) : "";
+}
+
+[[gnu::weak]] int64_t qfuse_model_entry_count(const qfuse_model *model) {
+  return model && hasEntries(model) ? model->functions->entryCount(model) : 0;
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_entry(const qfuse_model *model,
+                                             int64_t index,
+                                             qfuse_entry_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_entry: a null argument");
+  return hasEntries(model) ? model->functions->describeEntry(model, index, info)
+                           : refuseOlderObject();
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_tensor(const qfuse_model *model,
+                                              int64_t index, int32_t position,
+                                              qfuse_tensor_info *info) {
+  if (!model || !info)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_tensor: a null argument");
+  return hasEntries(model)
+             ? model->functions->describeTensor(model, index, position, info)
+             : refuseOlderObject();
+}
+
+[[gnu::weak]] qfuse_status qfuse_run(qfuse_model *model, const char *entry,
+                                     int64_t rows, const void *const *inputs,
+                                     int32_t input_count, void *const *outputs,
+                                     int32_t output_count) {
+  if (!model || (!inputs && input_count != 0) || !outputs)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_run: a null argument");
+  return hasEntries(model)
+             ? model->functions->run(model, entry, rows, inputs, input_count,
+                                     outputs, output_count)
+             : refuseOlderObject();
+}
+}
+// NOLINTEND(readability-identifier-naming)
+
+qfuse_status qfuse::runtime::failWith(qfuse_status status,
+                                      const char *const *parts) {
+  char *out = qfuse_error_text, *last = out + sizeof(qfuse_error_text) - 1;
+  for (; *parts; ++parts)
+    for (const char *in = *parts; *in && out < last;)
+      *out++ = *in++;
+  *out = '\0';
+  return status;
+}

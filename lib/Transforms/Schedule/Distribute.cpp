@@ -1,0 +1,389 @@
+//===- Distribute.cpp - Dispatches as parallel loops ----------------------===//
+//
+// The runtime calls an entry with the pool and its bindings. Any other function
+// takes those too, and then its share of the workspace. Each of its own
+// arguments follows: a weight, an array or a state as an offset, and a tensor
+// as its bytes, its rows and their stride. Last come the bytes and the stride
+// of each result.
+//
+//===----------------------------------------------------------------------===//
+
+#include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Schedule/Schedulable.h"
+#include "qfuse/Transforms/Schedule/TaskBuilder.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "qfuse/ABI/Abi.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace qfuse {
+#define GEN_PASS_DEF_DISTRIBUTEPASS
+#include "qfuse/Transforms/Passes.h.inc"
+} // namespace qfuse
+
+using namespace mlir;
+using namespace qfuse;
+
+namespace {
+class Distributor {
+public:
+  /// `entry` is null for a function that others call.
+  Distributor(func::FuncOp source, EntryOp entry, const KernelTable &kernels,
+              SymbolTable &symbols)
+      : b(source.getLoc(), kernels, symbols), source(source), entry(entry) {}
+
+  /// Returns a function of the same name, in no module.
+  func::FuncOp build();
+
+private:
+  Value addArgument(Type type) {
+    return function.front().addArgument(type, b.getLoc());
+  }
+  void bindPorts();
+  void bindArguments();
+  void placeAtOffset(Value value, Value offset);
+  void buildRows(DispatchOp dispatch);
+  void buildPanels(DispatchOp dispatch);
+  void buildCall(func::CallOp call);
+  void copyResults();
+
+  TaskBuilder b;
+  func::FuncOp source, function;
+  EntryOp entry;
+  /// Of what lies in the weights file or in a context.
+  llvm::DenseMap<Value, Value> offsets;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Arguments
+//===----------------------------------------------------------------------===//
+
+/// Of the parameter, the array or the state that `op` names.
+static std::optional<int64_t> findOffset(Operation *op, SymbolTable &symbols) {
+  return llvm::TypeSwitch<Operation *, std::optional<int64_t>>(op)
+      .Case([&](WeightOp own) {
+        return symbols.lookup<ParamOp>(own.getParam()).getOffset();
+      })
+      .Case([&](ReadOp own) {
+        return symbols.lookup<ArrayOp>(own.getArray()).getOffset();
+      })
+      .Case([&](OpenOp own) {
+        return symbols.lookup<StateOp>(own.getState()).getOffset();
+      });
+}
+
+static bool isState(Value value) {
+  return isa<CacheType, RecurrentType>(value.getType());
+}
+
+void Distributor::placeAtOffset(Value value, Value offset) {
+  offsets[value] = offset;
+  if (llvm::all_of(value.getUsers(), llvm::IsaPred<func::CallOp>))
+    return;
+  runtime::Slot slot = !isState(value)                   ? runtime::kWeights
+                       : isa<CacheType>(value.getType()) ? runtime::kPages
+                                                         : runtime::kRecurrent;
+  Place &place =
+      b.places[value] = {b.viewBytes(b.bind(slot).getBytes(), offset)};
+  if (isState(value))
+    return;
+  if (std::optional<RowShape> shape = RowShape::of(value))
+    place = {place.bytes, b.index(shape->rows), b.index(4 * shape->width)};
+  // A grouped matmul checks just the experts that are chosen.
+  if (llvm::none_of(value.getUsers(), llvm::IsaPred<GroupedMatmulOp>))
+    CheckWeightsOp::create(b, b.pool, place.bytes);
+}
+
+void Distributor::bindPorts() {
+  b.workspace = b.bind(runtime::kWorkspace).getBytes();
+  int64_t nextTensor = runtime::kFirstTensor;
+  SmallVector<Port> inputs = entry.getInputs(), outputs = entry.getOutputs();
+  for (BlockArgument argument : source.getArguments()) {
+    BindingOp buffer =
+        b.bind(entry.getModel() ? int64_t(inputs[argument.getArgNumber()])
+                                : nextTensor++);
+    b.places[argument] =
+        argument.getType().isIndex()
+            ? Place{buffer.getRows()}
+            : Place{buffer.getBytes(), buffer.getRows(), buffer.getStride()};
+  }
+  for (size_t position : llvm::seq(source.getNumResults())) {
+    BindingOp buffer =
+        b.bind(entry.getModel() ? int64_t(outputs[position]) : nextTensor++);
+    // The results of one port follow each other in its buffer.
+    int64_t earlier = entry.getModel()
+                          ? llvm::count(ArrayRef(outputs).take_front(position),
+                                        outputs[position])
+                          : 0;
+    b.results.push_back(
+        {b.viewBytes(buffer.getBytes(), b.mul(buffer.getNext(), earlier)),
+         nullptr, buffer.getStride()});
+  }
+}
+
+void Distributor::bindArguments() {
+  Type bytes = b.getBytesType(), index = b.getIndexType();
+  b.workspace = addArgument(bytes);
+  for (Value argument : source.getArguments()) {
+    if (isStoredValue(argument) || isState(argument))
+      placeAtOffset(argument, addArgument(index));
+    else if (isa<TensorType, BatchType>(argument.getType()))
+      b.places[argument] = {addArgument(bytes), addArgument(index),
+                            addArgument(index)};
+    else
+      b.places[argument] = {addArgument(argument.getType())};
+  }
+  for ([[maybe_unused]] Type result : source.getResultTypes())
+    b.results.push_back({addArgument(bytes), nullptr, addArgument(index)});
+}
+
+void Distributor::buildCall(func::CallOp call) {
+  SmallVector<Value> operands = {b.pool, b.bindings,
+                                 b.locatePlanned(call, call.getNumResults())};
+  for (Value operand : call.getOperands()) {
+    Value own = seeThroughDispatch(operand);
+    if (auto write = own.getDefiningOp<WriteCacheOp>())
+      own = write.getCache();
+    if (offsets.contains(own)) {
+      operands.push_back(offsets[own]);
+      continue;
+    }
+    Place place = b.locate(own);
+    operands.push_back(place.bytes);
+    if (place.rows)
+      operands.append({place.rows, place.stride});
+  }
+  for (Value result : call.getResults()) {
+    Place place = b.locate(result);
+    operands.append({place.bytes, place.stride});
+  }
+  func::CallOp::create(b, call.getCallee(), TypeRange(), operands);
+}
+
+/// Those that the plan does not compute in the caller's memory.
+void Distributor::copyResults() {
+  for (OpOperand &result : source.front().getTerminator()->getOpOperands()) {
+    auto owner = dyn_cast<OpResult>(findOwner(result.get()));
+    ArrayAttr places =
+        owner
+            ? getDialect(source).getPlacesAttrHelper().getAttr(owner.getOwner())
+            : nullptr;
+    unsigned position = result.getOperandNumber();
+    if (places && places[owner.getResultNumber()] ==
+                      b.getAttr<PlaceAttr>(Memory::Result, position, 0))
+      continue;
+    Place from = b.locate(result.get()), to = b.results[position];
+    int64_t bytes = RowShape::of(result.get())->width *
+                    getElementBytes(result.get().getType());
+    // A stride of 0 says that the caller does not want this result.
+    Value rows = b.select(b.less(b.index(0), to.stride), from.rows, b.index(0));
+    forEachRow(b, rows, [&](Value row) {
+      auto viewRow = [&](const Place &place) {
+        return b.view(place.bytes, b.mul(row, place.stride), bytes,
+                      b.getI8Type());
+      };
+      memref::CopyOp::create(b, viewRow(from), viewRow(to));
+    });
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Dispatches
+//===----------------------------------------------------------------------===//
+
+static void buildShare(TaskBuilder &b, Operation *op, Split split,
+                       Value index) {
+  b.setLoc(op->getLoc());
+  llvm::TypeSwitch<Operation *>(op)
+      .Case([&](linalg::GenericOp formula) {
+        buildTask(b, formula, split, index);
+      })
+      .Case<EmbedOp, TopKOp, PackActivationsOp, WriteCacheOp, MatmulOp>(
+          [&](auto kernelOp) { buildTask(b, kernelOp, index); })
+      .DefaultUnreachable("an op that splits so must have a task");
+}
+
+void Distributor::buildRows(DispatchOp dispatch) {
+  auto ops = dispatch.getOps<Dispatchable>();
+  forEachRow(b, b.countRows(*RowCount::ofWork(*ops.begin())), [&](Value row) {
+    for (Operation *op : ops)
+      buildShare(b, op, Split::Rows, row);
+  });
+}
+
+// A "chain" is the ops that read each other's panels, such as the matmuls of a
+// gated activation and its formula. Chains take the loop's iterations in turn.
+void Distributor::buildPanels(DispatchOp dispatch) {
+  auto ops = llvm::to_vector_of<Operation *>(dispatch.getOps<Dispatchable>());
+  llvm::EquivalenceClasses<Operation *> links;
+  for (Operation *op : ops) {
+    links.insert(op);
+    for (Value input : getInputs(op))
+      if (Operation *maker = findOwner(input).getDefiningOp();
+          llvm::is_contained(ops, maker))
+        links.unionSets(maker, op);
+  }
+  llvm::MapVector<Operation *, SmallVector<Operation *>> chains;
+  for (Operation *op : ops)
+    chains[links.getLeaderValue(op)].push_back(op);
+  SmallVector<int64_t> starts;
+  int64_t total = 0;
+  for (Operation *leader : chains.keys())
+    starts.push_back(std::exchange(
+        total, total + ceilDiv(widthOf(leader->getResult(0)), kPanelChannels)));
+
+  Value rows = b.countRows(*RowCount::ofWork(ops.front()));
+  Value count = b.select(b.less(b.index(0), rows), b.index(total), b.index(0));
+  b.parallelLoop(count, [&](Value iteration) {
+    b.switchOn(iteration, starts, [&](size_t chain, Value panel) {
+      for (Operation *op : chains.getArrayRef()[chain].second)
+        buildShare(b, op, Split::Panels, panel);
+    });
+  });
+}
+
+func::FuncOp Distributor::build() {
+  function =
+      func::FuncOp::create(b, source.getName(), b.getFunctionType({}, {}));
+  b.enter(function.addEntryBlock());
+  b.pool = addArgument(b.getType<PoolType>());
+  b.bindings = addArgument(b.getType<BindingsType>());
+  entry ? bindPorts() : bindArguments();
+  std::optional<RowCount> rows = RowCount::ofArguments(source.front());
+  b.chunks = b.index(1);
+  // A language model gets one chunk at a time.
+  if (rows && !(entry && entry.getLanguage()))
+    b.chunks = arith::MaxSIOp::create(
+        b, b.chunks, b.ceilDiv(b.countRows(*rows), runtime::kChunkRows));
+
+  for (Operation &op : source.getOps()) {
+    if (isa<WeightOp, ReadOp, OpenOp>(op))
+      placeAtOffset(op.getResult(0), b.index(*findOffset(&op, b.symbols)));
+    if (auto call = dyn_cast<func::CallOp>(op))
+      buildCall(call);
+    auto dispatch = dyn_cast<DispatchOp>(op);
+    if (!dispatch)
+      continue;
+    if (dispatch.getSplit() != Split::Own) {
+      dispatch.getSplit() == Split::Rows ? buildRows(dispatch)
+                                         : buildPanels(dispatch);
+      continue;
+    }
+    llvm::TypeSwitch<Operation *>(*dispatch.getOps<Dispatchable>().begin())
+        .Case<AttentionOp, ConvolveOp, DeltaRuleOp, GroupedMatmulOp>(
+            [&](auto kernelOp) { buildLoops(b, kernelOp); })
+        .DefaultUnreachable("an op that splits in its own way must have loops");
+  }
+  copyResults();
+  func::ReturnOp::create(b);
+
+  function.setType(b.getFunctionType(function.front().getArgumentTypes(), {}));
+  function->setDiscardableAttrs(source->getDiscardableAttrDictionary());
+  auto scratch = getDialect(source).getScratchAttrHelper();
+  b.needScratch(scratch.getAttr(source).getInt());
+  scratch.setAttr(function, b.getI64IntegerAttr(b.scratchBytes));
+  if (!entry) {
+    function.setPrivate();
+    function.setNoInline(true);
+  }
+  return function;
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+/// Whether the op has a place for each thing that needs one.
+static bool isPlanned(Operation *op, const KernelTable &kernels) {
+  size_t count = op->getNumResults() + isa<func::CallOp, GroupedMatmulOp>(op);
+  if (auto pack = dyn_cast<PackActivationsOp>(op))
+    count = kernels.findPackings(pack).size();
+  if (auto write = dyn_cast<WriteCacheOp>(op))
+    count = write.getType().getLocal();
+  auto dispatch = dyn_cast<DispatchOp>(op->getParentOp());
+  ArrayAttr places = getDialect(op).getPlacesAttrHelper().getAttr(op);
+  return places && places.size() == count &&
+         llvm::all_of(places, [&](Attribute attribute) {
+           auto place = dyn_cast<PlaceAttr>(attribute);
+           if (place && place.getMemory() == Memory::Result)
+             return place.getOffset() <
+                    op->getParentOfType<func::FuncOp>().getNumResults();
+           return place && (place.getMemory() == Memory::Workspace ||
+                            (dispatch && dispatch.getSplit() == Split::Rows));
+         });
+}
+
+static LogicalResult checkPlanned(func::FuncOp function,
+                                  const KernelTable &kernels,
+                                  SymbolTable &symbols) {
+  QFuseDialect &dialect = getDialect(function);
+  if (failed(kernels.check(function)))
+    return failure();
+  if (!dialect.getScratchAttrHelper().isAttrPresent(function))
+    return function.emitOpError("has no plan; run --qfuse-plan-buffers");
+  WalkResult result = function.walk([&](Operation *op) -> WalkResult {
+    if (isa<WeightOp, ReadOp, OpenOp>(op) && !findOffset(op, symbols))
+      return op->emitOpError("has no offset; run --qfuse-layout");
+    if (isa<Dispatchable, func::CallOp>(op) &&
+        (!isPlanned(op, kernels) ||
+         isa<DispatchOp>(op->getParentOp()) == isa<func::CallOp>(op)))
+      return op->emitOpError("has no places; run --qfuse-plan-buffers");
+    if (isa<linalg::GenericOp>(op))
+      for (Value input : getInputs(op))
+        if (!isa<TensorType>(input.getType()) && !isa<BlockArgument>(input) &&
+            llvm::any_of(input.getUsers(), [&](Operation *user) {
+              return op->isProperAncestor(user);
+            }))
+          return op->emitOpError("takes a scalar from outside; run "
+                                 "--qfuse-simplify-formulas");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+static LogicalResult distribute(ModuleOp module) {
+  if (failed(checkSchedulable(module)))
+    return failure();
+  SymbolTable symbols(module);
+  llvm::DenseMap<Attribute, EntryOp> entries;
+  for (EntryOp entry : module.getOps<EntryOp>()) {
+    if (!entry.getVariants())
+      return entry.emitOpError("has no variants; run --qfuse-plan-buffers");
+    for (Attribute variant : entry.getVariantsAttr())
+      entries[variant] = entry;
+  }
+  // The checks and the builders read callees, so all are built before any goes.
+  SmallVector<std::pair<func::FuncOp, OwningOpRef<func::FuncOp>>> built;
+  for (func::FuncOp source : getForwardFunctions(module)) {
+    std::optional<CodeTarget> target = CodeTarget::of(source);
+    if (!target)
+      return failure();
+    KernelTable kernels(module, *target->shape);
+    if (failed(checkPlanned(source, kernels, symbols)))
+      return failure();
+    EntryOp entry = entries.lookup(SymbolRefAttr::get(source));
+    built.emplace_back(source,
+                       Distributor(source, entry, kernels, symbols).build());
+  }
+  for (auto &[source, function] : built) {
+    OpBuilder(source).insert(function.release());
+    source.erase();
+  }
+  return success();
+}
+
+namespace {
+struct Distribute : qfuse::impl::DistributePassBase<Distribute> {
+  using Base::Base;
+  void runOnOperation() override;
+};
+} // namespace
+
+void Distribute::runOnOperation() {
+  if (!getForwardFunctions(getOperation()).empty() &&
+      failed(distribute(getOperation())))
+    signalPassFailure();
+}

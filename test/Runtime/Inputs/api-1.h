@@ -1,0 +1,242 @@
+/* The qfuse C API. Every generated header holds a copy, and any one of them
+ * serves for all the modules in a program.
+ *
+ * Calls return QFUSE_OK or an error, and never print or abort. A model may be
+ * used from several threads, whose calls then take turns; it must not be in
+ * use when it is closed. A context is for one thread at a time. */
+#ifndef QFUSE_API_1
+#define QFUSE_API_1
+
+/* NOLINTBEGIN: this is C. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Compiled code; each object defines one, NAME_module. */
+typedef struct qfuse_module qfuse_module;
+/* A module with its weights, threads and workspace. */
+typedef struct qfuse_model qfuse_model;
+/* One sequence of tokens, with its keys, values and recurrent state. */
+typedef struct qfuse_context qfuse_context;
+
+typedef enum qfuse_status {
+  QFUSE_OK = 0,
+  QFUSE_INVALID_ARGUMENT = 1,
+  QFUSE_CANNOT_READ = 2,     /* The weights file could not be opened. */
+  QFUSE_BAD_WEIGHTS = 3,     /* Damaged, or packed for another object. */
+  QFUSE_UNSUPPORTED_CPU = 4, /* The object has no code that this CPU runs. */
+  QFUSE_NO_SUCH_LAYER = 5,
+  QFUSE_NO_RESOURCES = 6, /* Memory or a thread could not be had. */
+  QFUSE_NO_DEVICE = 7,    /* The CUDA driver or a GPU is missing or too old. */
+  QFUSE_DEVICE_ERROR = 8, /* The CUDA driver reported a failure. */
+  QFUSE_NO_FORWARD_PASS = 9, /* No language model, or no vision tower. */
+  QFUSE_CONTEXT_FULL = 10,
+  QFUSE_CANCELLED = 11
+} qfuse_status;
+
+/* Must call work(argument, i) once for each i from 0 to count - 1, on any
+ * threads and in any order, and return when all have returned. */
+typedef void (*qfuse_parallel_for)(void *context,
+                                   void (*work)(void *argument, int32_t i),
+                                   void *argument, int32_t count);
+
+/* Start from qfuse_default_options(). */
+typedef struct qfuse_options {
+  uint32_t size;
+  /* The caller's included; 0 is one for each CPU that the process may use. */
+  int32_t threads;
+  /* If set, the model starts no threads and runs its work through this. */
+  qfuse_parallel_for parallel_for;
+  void *parallel_for_context;
+  /* An instruction set, such as "x86-64-avx2"; NULL is the best that runs. */
+  const char *variant;
+} qfuse_options;
+
+/* Set `size` to sizeof(qfuse_layer_info) before asking for one. */
+typedef struct qfuse_layer_info {
+  uint32_t size;
+  int32_t bits;     /* 0 if the layer is dense. */
+  const char *name; /* Valid until the model is closed. */
+  int64_t n, k;
+  int64_t group_size;      /* -1 if per channel, or dense. */
+  const char *activations; /* "int8", "f32" or "bf16"; on a GPU, also "f16". */
+} qfuse_layer_info;
+
+/* Set `size` to sizeof(qfuse_model_info) before asking for one. */
+typedef struct qfuse_model_info {
+  uint32_t size;
+  int32_t has_logits;
+  int64_t vocabulary_size, hidden_size;
+  int64_t max_positions;   /* What the model was made for; not enforced. */
+  int64_t bytes_per_token; /* Of a context. */
+  /* Those that --outputs chose, numbered as in transformers. */
+  const int32_t *hidden_states;
+  int64_t hidden_state_count;
+  const int32_t *stop_tokens;
+  int64_t stop_token_count;
+  /* Of a context's recurrent state. With any, it cannot be rewound. */
+  int64_t state_bytes;
+  /* Whether a batch may have `coordinates`, and the depth of `deepstack`. */
+  int32_t has_coordinates, deepstack_count;
+} qfuse_model_info;
+
+/* Set `size` to sizeof(qfuse_tower_info) before asking for one. */
+typedef struct qfuse_tower_info {
+  uint32_t size;
+  int32_t deepstack_count;
+  int64_t embedding_size;
+  /* In pixels: the side of the square that becomes one token, and the side
+   * that an image must have, or 0 for any multiples of the former. */
+  int64_t token_side, image_side;
+} qfuse_tower_info;
+
+/* Start from zeros, and set `size` to sizeof(qfuse_image). */
+typedef struct qfuse_image {
+  uint32_t size;
+  int64_t height, width;
+  /* [height, width, 3]: RGB, normalized as the model's preprocessor does. */
+  const float *pixels;
+  /* One row for each token, in reading order. */
+  float *embeddings; /* [tokens, embedding_size]. */
+  float *deepstack;  /* [tokens, deepstack_count, embedding_size], or NULL. */
+  int (*cancel)(void *context); /* As for a batch. */
+  void *cancel_context;
+} qfuse_image;
+
+/* Start from qfuse_default_batch(). Any pointer may be NULL. */
+typedef struct qfuse_batch {
+  uint32_t size;
+  int32_t all_logits; /* For every token, and not just the last. */
+  int64_t count;
+  /* [count] and [count, hidden_size]. Given both, the id -1 takes its row. */
+  const int32_t *tokens;
+  const float *embeddings;
+  const int32_t *positions; /* [count]; by default, places in the context. */
+  const uint8_t *mask; /* [count]; 0 is padding, to which nothing attends. */
+  float *logits;       /* [count or 1, vocabulary_size]. */
+  float *hidden;       /* [hidden_state_count, count, hidden_size]. */
+  /* Asked several times per layer, on the calling thread, whether to stop. It
+   * must not call into the model. */
+  int (*cancel)(void *context);
+  void *cancel_context;
+  /* [count, 3], in place of `positions`: time, row and column, for multimodal
+   * RoPE. Later tokens' default positions go on from the highest so far. */
+  const int32_t *coordinates;
+  /* [count, deepstack_count, hidden_size]; the id -1 takes its row. */
+  const float *deepstack;
+} qfuse_batch;
+
+static inline qfuse_batch qfuse_default_batch(void) {
+  qfuse_batch batch = {sizeof(qfuse_batch),
+                       0,
+                       0,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL,
+                       NULL};
+  return batch;
+}
+
+static inline qfuse_options qfuse_default_options(void) {
+  qfuse_options options = {sizeof(qfuse_options), 0, NULL, NULL, NULL};
+  return options;
+}
+
+/* Maps the weights from a UTF-8 path. `options` may be NULL. On failure
+ * `*model` is NULL. A GPU's model lives in this thread's current CUDA context,
+ * which must outlive it, or else in the first GPU's primary one. */
+qfuse_status qfuse_model_open(const qfuse_module *module,
+                              const char *weights_path,
+                              const qfuse_options *options,
+                              qfuse_model **model);
+
+/* Takes the bytes of a weights file, which must outlive the model. They are
+ * not copied, and are read fastest if aligned to 64. */
+qfuse_status qfuse_model_open_memory(const qfuse_module *module,
+                                     const void *weights, size_t size,
+                                     const qfuse_options *options,
+                                     qfuse_model **model);
+
+/* Accepts NULL. */
+void qfuse_model_close(qfuse_model *model);
+
+/* y[rows, N] = x[rows, K] * W^T + bias, row-major, for the layer of that
+ * checkpoint name. On an embedding this is the tied head. Any row count and
+ * alignment will do; `x` and `y` must not overlap. */
+qfuse_status qfuse_linear(qfuse_model *model, const char *layer, const float *x,
+                          int64_t rows, float *y);
+
+/* The same for a GPU's model, on device memory that holds the layer's type of
+ * activations. It only enqueues one kernel on `stream`, a CUstream or
+ * cudaStream_t, so it can be captured in a graph, and calls do not take turns.
+ * If K is a multiple of 8, `x` must be aligned to 16 bytes. */
+qfuse_status qfuse_linear_device(qfuse_model *model, const char *layer,
+                                 const void *x, int64_t rows, void *y,
+                                 void *stream);
+
+/* For an object with a forward pass. */
+qfuse_status qfuse_model_describe(const qfuse_model *model,
+                                  qfuse_model_info *info);
+
+/* Memory is reserved at once, and used as tokens arrive. A context must be
+ * destroyed before its model is closed. On failure `*context` is NULL. */
+qfuse_status qfuse_context_create(qfuse_model *model, int64_t max_tokens,
+                                  qfuse_context **context);
+
+/* Accepts NULL. */
+void qfuse_context_destroy(qfuse_context *context);
+
+/* Appends any number of tokens. Unless it is NULL, `logits` gets the last
+ * one's. After any error, the context is as it was before the call. */
+qfuse_status qfuse_eval(qfuse_context *context, const int32_t *tokens,
+                        int64_t count, float *logits);
+
+/* The same, with all inputs and outputs. */
+qfuse_status qfuse_eval_batch(qfuse_context *context, const qfuse_batch *batch);
+
+/* Keeps just the first `length` tokens, or none. A recurrent state can keep
+ * only all or none: copy the context to come back to it. */
+qfuse_status qfuse_context_rewind(qfuse_context *context, int64_t length);
+qfuse_status qfuse_context_reset(qfuse_context *context);
+
+/* Replaces the tokens of `to`. Both must be of one model. Several threads may
+ * copy from one context at once. */
+qfuse_status qfuse_context_copy(qfuse_context *to, const qfuse_context *from);
+
+/* The tokens that it holds, and the bytes that it takes when it is full. */
+int64_t qfuse_context_length(const qfuse_context *context);
+int64_t qfuse_context_bytes(const qfuse_context *context);
+
+/* For an object with a vision tower. */
+qfuse_status qfuse_tower_describe(const qfuse_model *model,
+                                  qfuse_tower_info *info);
+/* Takes memory in proportion to the image, for the length of the call. */
+qfuse_status qfuse_encode_image(qfuse_model *model, const qfuse_image *image);
+
+int64_t qfuse_model_layer_count(const qfuse_model *model);
+qfuse_status qfuse_model_layer(const qfuse_model *model, int64_t index,
+                               qfuse_layer_info *info);
+
+/* The instruction set in use. */
+const char *qfuse_model_variant(const qfuse_model *model);
+
+/* Describes this thread's last error. */
+const char *qfuse_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND */
+
+#endif /* QFUSE_API_1 */
