@@ -1,15 +1,15 @@
 """Times a whole model beside llama.cpp, in one process and in turns.
 
-Both have Llama-3.2-1B's shape, and random weights of one width in every layer and in the tied
-embedding. qfuse's are in symmetric groups of 32 with f16 scales. At 4 bits that is llama.cpp's
-Q4_0, and at 6 it takes 6.5 bits per weight to Q6_K's 6.56.
+Both have one published model's shape, and random weights of one width in every layer and in the
+tied embedding. qfuse's are in symmetric groups of 32 with f16 scales. At 4 bits that is
+llama.cpp's Q4_0, and at 6 it takes 6.5 bits per weight to Q6_K's 6.56.
 Both map their files and keep an f16 cache.
 """
 
 import argparse
-import ctypes
 import importlib
 import json
+import logging
 import os
 import statistics
 import subprocess
@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import gguf
 import numpy as np
@@ -25,9 +26,12 @@ import qfuse
 from harness import host
 from harness.ggml_builds import load_backend
 
-VOCABULARY, HIDDEN, MLP, BLOCKS, HEADS, KV_HEADS = 128256, 2048, 8192, 16, 32, 8
+HIDDEN, MLP, HEADS = 2048, 8192, 32
 PROMPT, GENERATED = 512, 128
-TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 1 << 17, np.int32)
+# Several sequences each start from a prompt of their own, and decode so many tokens.
+OWN_PROMPT, OWN_GENERATED = 16, 16
+ALONE = "qfuse, one sequence"
+TOKENS = np.random.default_rng(0).integers(0, 49152, 1 << 17, np.int32)
 # For each width: the type, where a block has its f16 scale, and that scale's range.
 TYPES = {
     4: (gguf.GGMLQuantizationType.Q4_0, slice(0, 2), 4e-3),
@@ -35,17 +39,26 @@ TYPES = {
 }
 
 
-def write_gguf(path: Path, bits: int) -> None:
+class Shape(NamedTuple):
+    vocabulary: int
+    blocks: int
+    key_heads: int
+
+
+SHAPES = {"llama-3.2-1b": Shape(128256, 16, 8), "smollm2-1.7b": Shape(49152, 24, 32)}
+
+
+def write_gguf(path: Path, shape: Shape, bits: int) -> None:
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     writer.add_context_length(len(TOKENS))
     writer.add_embedding_length(HIDDEN)
     writer.add_feed_forward_length(MLP)
-    writer.add_block_count(BLOCKS)
+    writer.add_block_count(shape.blocks)
     writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KV_HEADS)
+    writer.add_head_count_kv(shape.key_heads)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_freq_base(5e5)
-    writer.add_vocab_size(VOCABULARY)
+    writer.add_vocab_size(shape.vocabulary)
     writer.add_tokenizer_model("none")
 
     def add(name: str, n: int, k: int) -> None:
@@ -56,10 +69,10 @@ def write_gguf(path: Path, bits: int) -> None:
         blocks[..., place] = scales.view(np.uint8)
         writer.add_tensor(f"{name}.weight", blocks.reshape(n, -1), raw_dtype=kind)
 
-    add("token_embd", VOCABULARY, HIDDEN)
+    add("token_embd", shape.vocabulary, HIDDEN)
     writer.add_tensor("output_norm.weight", np.ones(HIDDEN, np.float32))
-    keys = HIDDEN // HEADS * KV_HEADS
-    for block in range(BLOCKS):
+    keys = HIDDEN // HEADS * shape.key_heads
+    for block in range(shape.blocks):
         for name in ("attn_norm", "ffn_norm"):
             writer.add_tensor(f"blk.{block}.{name}.weight", np.ones(HIDDEN, np.float32))
         for name, n in (("q", HIDDEN), ("k", keys), ("v", keys), ("output", HIDDEN)):
@@ -72,11 +85,22 @@ def write_gguf(path: Path, bits: int) -> None:
     writer.close()
 
 
-def compile_model(compiler: str, library: Path, bits: int, isa: str) -> None:
+def compile_model(compiler: str, library: Path, shape: Shape, bits: int, isa: str) -> None:
     config = library.with_name("config.json")
-    config.write_text(json.dumps({"quantization": {"bits": bits, "group_size": 32}}))
+    keys = {
+        "model_type": "llama",
+        "hidden_size": HIDDEN,
+        "intermediate_size": MLP,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": shape.key_heads,
+        "num_hidden_layers": shape.blocks,
+        "vocab_size": shape.vocabulary,
+        "max_position_embeddings": len(TOKENS),
+        "tie_word_embeddings": True,
+        "quantization": {"bits": bits, "group_size": 32},
+    }
+    config.write_text(json.dumps(keys))
     flags = [
-        "--model=llama-3.2-1b",
         "--set=.=offset:none",
         "--scale-type=f16",
         "--random-weights=0",
@@ -87,44 +111,66 @@ def compile_model(compiler: str, library: Path, bits: int, isa: str) -> None:
     print(f"compiled in {time.perf_counter() - start:.1f} s")
 
 
-# Rewinds to its first argument, and appends so many tokens.
+# Rewinds each sequence to its first argument, and appends so many tokens to each.
 Engine = Callable[[int, int], None]
 
 
-def open_qfuse(library: Path, threads: int, size: int) -> Engine:
-    start = time.perf_counter()
-    context = qfuse.Context(qfuse.Model(library, threads), size)
-    print(f"opened in {1e3 * (time.perf_counter() - start):.1f} ms")
+def open_qfuse(model: qfuse.Model, size: int, sequences: int) -> Engine:
+    cache = qfuse.Cache(model, sequences * (size + 63))
+    contexts = [qfuse.Context(model, size, cache=cache) for _ in range(sequences)]
 
     def run(first: int, count: int) -> None:
-        context.rewind(first)
-        if not np.isfinite(context.eval(TOKENS[first : first + count]).logits[0, :64]).all():
+        for context in contexts:
+            context.rewind(first)
+        inputs = [(own, TOKENS[first + index :][:count]) for index, own in enumerate(contexts)]
+        if not np.isfinite(qfuse.eval_many(inputs)[-1].logits[0, :64]).all():
             sys.exit("qfuse's logits are not finite")
 
     return run
 
 
-def open_llama(ll: ModuleType, model: object, threads: int, size: int, flash: bool) -> Engine:
+def open_llama(
+    ll: ModuleType, model: object, threads: int, size: int, sequences: int, flash: bool
+) -> Engine:
     options = ll.llama_context_default_params()
-    options.n_ctx = options.n_batch = size
+    options.n_ctx = options.n_batch = size * sequences
+    options.n_seq_max = sequences
     options.n_threads = options.n_threads_batch = threads
     options.flash_attn_type = int(flash)
     context = ll.llama_init_from_model(model, options)
+    batch = ll.llama_batch_init(size * sequences, 0, 1)
 
     def run(first: int, count: int) -> None:
-        ll.llama_memory_seq_rm(ll.llama_get_memory(context), 0, first, -1)
-        tokens = TOKENS[first:].ctypes.data_as(ctypes.POINTER(ll.llama_token))
-        status = ll.llama_decode(context, ll.llama_batch_get_one(tokens, count))
+        batch.n_tokens = sequences * count
+        for index in range(sequences):
+            ll.llama_memory_seq_rm(ll.llama_get_memory(context), index, first, -1)
+            for row, slot in enumerate(range(first, first + count), index * count):
+                batch.token[row], batch.pos[row] = TOKENS[slot + index], slot
+                batch.n_seq_id[row], batch.seq_id[row][0] = 1, index
+                batch.logits[row] = slot + 1 == first + count
+        status = ll.llama_decode(context, batch)
         if status or not np.isfinite(ll.llama_get_logits_ith(context, -1)[:64]).all():
             sys.exit("llama.cpp failed, or its logits are not finite")
 
     return run
 
 
-def race(engines: dict[str, Engine], depth: int, count: int, step: int, rounds: int) -> str:
+def open_engines(
+    ll: ModuleType, ours: qfuse.Model, theirs: object, threads: int, size: int, sequences: int
+) -> dict[str, Engine]:
+    return {
+        "qfuse": open_qfuse(ours, size, sequences),
+        "llama.cpp": open_llama(ll, theirs, threads, size, sequences, flash=False),
+        "with flash attention": open_llama(ll, theirs, threads, size, sequences, flash=True),
+    }
+
+
+def race(
+    engines: dict[str, Engine], depth: int, count: int, step: int, rounds: int, sequences: int = 1
+) -> str:
     """Decoding changes engines every few tokens, since a shared machine's bandwidth drifts."""
     rates: dict[str, list[float]] = {name: [] for name in engines}
-    burst = max(step, 16)
+    burst = max(step, 16 if sequences == 1 else 4)
     for _ in range(rounds):
         seconds = dict.fromkeys(engines, 0.0)
         for begin in range(depth, depth + count, burst):
@@ -134,17 +180,19 @@ def race(engines: dict[str, Engine], depth: int, count: int, step: int, rounds: 
                     engine(first, step)
                 seconds[name] += time.perf_counter() - start
         for name in engines:
-            rates[name].append(count / seconds[name])
+            rates[name].append((1 if name == ALONE else sequences) * count / seconds[name])
     means = {name: statistics.mean(samples) for name, samples in rates.items()}
     cells = [f"{name} {means[name]:.1f} +- {statistics.stdev(rates[name]):.1f}" for name in engines]
-    ours = means.pop("qfuse")
-    return f"{', '.join(cells)}: {ours / max(means.values()):.2f}x"
+    ours, alone = means.pop("qfuse"), means.pop(ALONE, None)
+    gain = f", and {ours / alone:.2f}x one sequence" if alone else ""
+    return f"{', '.join(cells)}: {ours / max(means.values()):.2f}x{gain}"
 
 
 def import_llama(isa: str) -> ModuleType:
     """llama.cpp takes the CPU backend that is already loaded, so that must come first."""
     print(load_backend(isa)[1])
     ll = importlib.import_module("llama_cpp")
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     if not host.is_native(isa) and b"AVX512" in ll.llama_print_system_info():
         sys.exit(f"error: llama.cpp did not take the backend for {isa}")
     return ll
@@ -154,28 +202,40 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compiler")
     parser.add_argument("folder", type=Path, help="for up to 2 GB of weights")
+    parser.add_argument("--shape", choices=SHAPES, default="llama-3.2-1b")
     parser.add_argument("--bits", type=int, choices=TYPES, default=4)
     parser.add_argument(
         "--isa", choices=["host", *host.ISAS], default="host", help="of both engines"
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--depths", type=int, nargs="+", default=[0, 4096])
+    parser.add_argument("--depths", type=int, nargs="*", default=[0, 4096])
+    parser.add_argument("--sequences", type=int, nargs="*", default=[16], help="decoding at once")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     library, rival = options.folder / "model.so", options.folder / "model.gguf"
     ll = import_llama(options.isa)
-    compile_model(options.compiler, library, options.bits, options.isa)
-    write_gguf(rival, options.bits)
+    compile_model(options.compiler, library, SHAPES[options.shape], options.bits, options.isa)
+    write_gguf(rival, SHAPES[options.shape], options.bits)
     os.sync()
     ll.llama_backend_init()
     model = ll.llama_model_load_from_file(os.fsencode(rival), ll.llama_model_default_params())
 
     for threads in options.threads:
-        size, filled = max(options.depths) + PROMPT, 0
-        engines = {"qfuse": open_qfuse(library, threads, size)}
-        engines["llama.cpp"] = open_llama(ll, model, threads, size, flash=False)
-        engines["with flash attention"] = open_llama(ll, model, threads, size, flash=True)
+        start = time.perf_counter()
+        ours = qfuse.Model(library, threads)
+        print(f"opened in {1e3 * (time.perf_counter() - start):.1f} ms")
+        for sequences in options.sequences:
+            size = OWN_PROMPT + OWN_GENERATED
+            engines = open_engines(ll, ours, model, threads, size, sequences)
+            engines[ALONE] = open_qfuse(ours, size, 1)
+            for engine in engines.values():
+                engine(0, OWN_PROMPT)
+            result = race(engines, OWN_PROMPT, OWN_GENERATED, 1, options.rounds, sequences)
+            print(f"{threads} threads, {sequences} sequences: {result}", flush=True)
+
+        size, filled = max(options.depths, default=0) + PROMPT, 0
+        engines = open_engines(ll, ours, model, threads, size, 1)
         for depth in sorted(options.depths):
             for engine in engines.values():
                 engine(filled, max(depth - filled, 16))  # It also warms up.

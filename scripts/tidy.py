@@ -2,8 +2,8 @@
 
 usage: tidy.py BUILD_DIR FILE...
 
-Most of a run goes into MLIR's headers, so the files that the build compiles together are checked
-together. They are joined into one real file, since some checks skip what is only included.
+Most of a run goes into MLIR's headers, so the files of a library, which the build can compile together,
+are checked together. They are joined into one real file, since some checks skip what is only included.
 """
 
 import bisect
@@ -30,6 +30,7 @@ FLAGS = {
 }
 # The hand-written kernels are not part of this repository.
 UNCHECKED = {"benchmarks/YardstickEngine.cpp"}
+PLUGIN = "examples/plugin/"
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,13 @@ class Run:
 
 
 def find_unity_runs(build: Path) -> list[Run]:
-    runs = []
+    runs: dict[Path, Run] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if (unity := Path(entry["file"])).parent.name == "Unity":
-            sources = map(Path, re.findall(r'#include "(.*)"', unity.read_text()))
             words = shlex.split(entry["command"])
-            runs.append(Run(list(sources), ["--", *words[1 : words.index("-o")]]))
-    return runs
+            run = runs.setdefault(unity.parent, Run([], ["--", *words[1 : words.index("-o")]]))
+            run.sources.extend(map(Path, re.findall(r'#include "(.*)"', unity.read_text())))
+    return list(runs.values())
 
 
 def main(build: Path, names: list[str]) -> int:
@@ -70,7 +71,9 @@ def main(build: Path, names: list[str]) -> int:
     for name in set(names) - UNCHECKED:
         pattern = next((pattern for pattern in FLAGS if re.fullmatch(pattern, name)), None)
         own[ROOT / name] = ["--", *FLAGS[pattern]] if pattern else ["-p", str(build)]
-    runs = [run for run in find_unity_runs(build) if len(run.sources) > 1]
+    runs = sorted(find_unity_runs(build), key=lambda run: -len(run.sources))
+    # The example is built outside the tree, with the flags of any library.
+    runs += [Run([ROOT / name], runs[0].flags) for name in names if name.startswith(PLUGIN)]
     together = {source for run in runs for source in run.sources}
     runs += [Run([source], own[source]) for source in sorted(own.keys() - together)]
 

@@ -74,6 +74,12 @@ struct Flags {
       "activations", cl::sub(all), under, activationsValues(),
       cl::desc("How quantized layers take their input (default: int8, or on a "
                "GPU f16)")};
+  enum CacheBits : uint8_t { AsItIs = 0, Int8 = 8, F16 = 16 };
+  cl::opt<CacheBits> cacheBits{
+      "cache-type", cl::sub(all), under,
+      cl::values(clEnumValN(F16, "f16", "the default"),
+                 clEnumValN(Int8, "int8", "in about half the memory")),
+      cl::desc("How contexts keep their keys and values")};
   cl::opt<bool> emulate{
       "emulate", cl::sub(emulators), under,
       cl::desc("Replace the target's instructions by their portable "
@@ -146,6 +152,9 @@ struct Flags {
   cl::list<int64_t> depths{
       "depth", cl::sub(bench), under, cl::CommaSeparated,
       cl::desc("The tokens before those (default: 0,4096)")};
+  cl::list<int64_t> sequences{
+      "sequences", cl::sub(bench), under, cl::CommaSeparated,
+      cl::desc("How many sequences decode at once (default: 1)")};
   cl::opt<int64_t> image{
       "image", cl::sub(bench), under, cl::init(448),
       cl::desc("The side of the image to encode (default: 448)")};
@@ -229,9 +238,13 @@ static Error readTimingFlags(const Flags &flags, Request &request) {
     bench.rows = {1, 8, 512};
   if (!flags.depths.empty())
     bench.depths.assign(flags.depths.begin(), flags.depths.end());
+  if (!flags.sequences.empty())
+    bench.sequences.assign(flags.sequences.begin(), flags.sequences.end());
   auto isCount = [](int64_t count) { return count >= 1 && count <= 4096; };
-  if (!isCount(flags.threads) || !llvm::all_of(bench.rows, isCount))
-    return fail("--threads and --rows take numbers from 1 to 4096");
+  if (!isCount(flags.threads) || !llvm::all_of(bench.rows, isCount) ||
+      !llvm::all_of(bench.sequences, isCount))
+    return fail(
+        "--threads, --rows and --sequences take numbers from 1 to 4096");
   if (!llvm::all_of(ArrayRef{bench.prompt, bench.generated, bench.repetitions,
                              bench.image},
                     isCount) ||
@@ -268,6 +281,10 @@ static Expected<Request> readFlags(const Flags &flags) {
   QFUSE_TRY(readTimingFlags(flags, request));
   request.compile.layersOnly = request.input.layersOnly;
   QFUSE_ASSIGN(request.passes, loadExtraPasses(flags.plugins, flags.passes));
+  for (const ExtraPasses &extra : request.passes)
+    if (extra.after > request.compile.stopAfter.value_or(Stage::ToLlvm))
+      return fail("--passes-after {0}: --stop-after ends before that stage",
+                  nameOf(extra.after));
   request.compile.depfile = flags.depfile;
   request.input.layersOnly |= !wantsForward(flags, request.input);
   request.input.allowsUnmatched = bool(flags.plan);
@@ -275,6 +292,7 @@ static Expected<Request> readFlags(const Flags &flags) {
       flags.plan && !flags.html && request.input.layersOnly;
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
+  request.code.cacheBits = flags.cacheBits.getValue();
   if (flags.seed.getNumOccurrences())
     request.compile.randomSeed = flags.seed;
   if (!flags.stopAfter.empty() && !request.compile.stopAfter)
@@ -330,6 +348,8 @@ static Error run(const Flags &flags, const Request &request,
   };
   if (!flags.quantize && !flags.bench) // Theirs is a folder.
     QFUSE_TRY(files.checkReplacing(writing.output));
+  if (flags.plan || flags.verify || flags.bench)
+    QFUSE_TRY(compilation->refuseBareGraph());
   if (flags.plan ? request.plan.html : writing.stopAfter != Stage::Import)
     QFUSE_TRY(compilation->requireLayers(command));
   if (flags.plan) {

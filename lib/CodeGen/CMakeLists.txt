@@ -1,4 +1,5 @@
 qfuse_library(CodeGen
+  CPU/Append.cpp
   CPU/Attention.cpp
   CPU/BlockActivations.cpp
   CPU/BlockProduct.cpp

@@ -1,7 +1,8 @@
 //===- BenchModel.cpp - qfuse bench, on a whole model ---------------------===//
 //
 // The tests are llama-bench's: ppN is one call with N tokens, and tgN is N
-// calls with one, each after so many tokens of "depth".
+// calls with one, each after so many tokens of "depth". Several sequences
+// share that depth as a prefix, and then decode different tokens.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,8 +23,10 @@ public:
   ModelBench(LoadedModel &model, const Probes &probes,
              const BenchOptions &options, int64_t vocabulary, bool hasLogits)
       : model(model), probes(probes), options(options),
-        logits(hasLogits ? vocabulary : 0),
-        tokens(*llvm::max_element(options.depths) +
+        mostSequences(*llvm::max_element(options.sequences)),
+        logitCount(hasLogits ? vocabulary : 0),
+        logits(mostSequences * logitCount),
+        tokens(*llvm::max_element(options.depths) + mostSequences +
                std::max(options.prompt, options.generated)) {
     std::mt19937 random;
     std::ranges::generate(tokens,
@@ -34,44 +37,58 @@ public:
 
 private:
   /// The seconds that `count` tokens take, `step` per call, after the `depth`
-  /// that are saved.
-  Expected<double> time(int64_t depth, int64_t count, int64_t step);
+  /// that are saved, in each of so many sequences.
+  Expected<double> time(int64_t depth, int64_t count, int64_t step,
+                        int64_t sequences = 1);
 
   LoadedModel &model;
   const Probes &probes;
   const BenchOptions &options;
+  int64_t mostSequences, logitCount;
   std::vector<float> logits;
   std::vector<int32_t> tokens;
 };
 
 } // namespace
 
-Expected<double> ModelBench::time(int64_t depth, int64_t count, int64_t step) {
+Expected<double> ModelBench::time(int64_t depth, int64_t count, int64_t step,
+                                  int64_t sequences) {
   QFUSE_TRY(model.restore());
+  std::vector<qfuse_batch> batches(sequences, qfuse_default_batch());
   Error error = Error::success();
   double seconds = secondsOf([&] {
-    for (int64_t done = 0; !error && done < count; done += step)
-      error = model.eval(ArrayRef(tokens).slice(depth + done, step),
-                         logits.empty() ? nullptr : logits.data());
+    for (int64_t done = 0; !error && done < count; done += step) {
+      for (auto [index, batch] : llvm::enumerate(batches)) {
+        batch.count = step;
+        batch.tokens = &tokens[depth + done + index];
+        batch.logits = logits.empty() ? nullptr : &logits[index * logitCount];
+      }
+      error = model.eval(batches);
+    }
   });
   QFUSE_TRY(std::move(error));
   return seconds;
 }
 
-static Json summarize(StringRef test, int64_t depth, ArrayRef<double> rates) {
+static Json summarize(StringRef test, int64_t depth, int64_t sequences,
+                      ArrayRef<double> rates) {
   auto count = double(rates.size());
   double mean = llvm::sum_of(rates) / count, squares = 0;
   for (double rate : rates)
     squares += (rate - mean) * (rate - mean);
   return {{"test", test.str()},
           {"depth", depth},
+          {"sequences", sequences},
           {"tokens_per_s", mean},
           {"stddev", std::sqrt(squares / std::max(1.0, count - 1))},
           {"samples", rates.vec()}};
 }
 
 Expected<Json> ModelBench::run(double streamedBytes) {
-  QFUSE_TRY(model.createContext(std::ssize(tokens)));
+  // Each context also copies the page in which the depth ends.
+  int64_t own = options.generated + 2 * runtime::kPageTokens;
+  QFUSE_TRY(model.createContexts(mostSequences,
+                                 std::ssize(tokens) + mostSequences * own));
   // The first call touches the workspace, and wakes the threads.
   QFUSE_TRY(time(0, options.prompt, options.prompt).takeError());
   Json results = Json::array();
@@ -83,26 +100,32 @@ Expected<Json> ModelBench::run(double streamedBytes) {
     QFUSE_TRY(time(filled, depth - filled, depth - filled).takeError());
     QFUSE_TRY(model.save());
     filled = depth;
-    std::vector<double> prefill, decode, reads;
+    std::vector<double> prefill, reads;
+    std::vector<std::vector<double>> decode(options.sequences.size());
     for (int64_t turn = 0; turn < options.repetitions; ++turn) {
       QFUSE_ASSIGN(double seconds, time(depth, options.prompt, options.prompt));
       prefill.push_back(double(options.prompt) / seconds);
       reads.push_back(probes.read(model.image.data(), options.threads));
-      QFUSE_ASSIGN(seconds, time(depth, options.generated, 1));
-      decode.push_back(double(options.generated) / seconds);
+      for (auto [count, rates] : llvm::zip(options.sequences, decode)) {
+        QFUSE_ASSIGN(seconds, time(depth, options.generated, 1, count));
+        rates.push_back(double(count * options.generated) / seconds);
+      }
       reads.push_back(probes.read(model.image.data(), options.threads));
       progress.advance();
     }
     results.push_back(
-        summarize("pp" + std::to_string(options.prompt), depth, prefill));
-    Json result =
-        summarize("tg" + std::to_string(options.generated), depth, decode);
-    if (streamedBytes != 0) {
-      double rate = result["tokens_per_s"].get<double>() * streamedBytes;
-      result["gb_per_s"] = rate / 1e9;
-      result["share_of_limit"] = rate / medianOf(reads);
+        summarize("pp" + std::to_string(options.prompt), depth, 1, prefill));
+    for (auto [count, rates] : llvm::zip(options.sequences, decode)) {
+      Json result = summarize("tg" + std::to_string(options.generated), depth,
+                              count, rates);
+      // More sequences read more experts, which this does not count.
+      if (streamedBytes != 0 && count == 1) {
+        double rate = result["tokens_per_s"].get<double>() * streamedBytes;
+        result["gb_per_s"] = rate / 1e9;
+        result["share_of_limit"] = rate / medianOf(reads);
+      }
+      results.push_back(std::move(result));
     }
-    results.push_back(std::move(result));
   }
   return results;
 }
@@ -116,8 +139,8 @@ Expected<Json> qfuse::benchModel(LoadedModel &model, EntryOp entry,
 }
 
 void qfuse::printModelBench(const Json &results, raw_ostream &out) {
-  TextTable table(
-      {"test", ">depth", ">tokens/s", ">weights, GB/s", ">of read limit"});
+  TextTable table({"test", ">depth", ">sequences", ">tokens/s",
+                   ">weights, GB/s", ">of read limit"});
   for (const Json &result : results) {
     auto show = [&](const char *format, const char *key) {
       return result.contains(key)
@@ -126,6 +149,7 @@ void qfuse::printModelBench(const Json &results, raw_ostream &out) {
     };
     table.add({result["test"].get<std::string>(),
                withCommas(result["depth"].get<int64_t>()),
+               withCommas(result["sequences"].get<int64_t>()),
                show("{0:F2}", "tokens_per_s") + show(" +- {0:F2}", "stddev"),
                show("{0:F1}", "gb_per_s"), show("{0:P0}", "share_of_limit")});
   }

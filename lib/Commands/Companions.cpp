@@ -91,8 +91,9 @@ Error Companions::addImports(StringRef code) {
 /// sentence-transformers keeps its pooling and its dense layers in folders.
 Error Companions::addModules(const Json &modules) {
   for (const Json &module : modules)
-    if (auto name = module.find("path");
-        name != module.end() && name->is_string() && *name != "")
+    if (auto name = module.find("path"); name != module.end() &&
+                                         name->is_string() &&
+                                         !name->get<std::string>().empty())
       QFUSE_TRY(addFolder(name->get<std::string>()));
   return Error::success();
 }

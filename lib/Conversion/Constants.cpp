@@ -93,7 +93,8 @@ LogicalResult qfuse::checkResources(Operation *root) {
       return WalkResult::advance();
     return emitError(op.getLoc())
            << "the resource '" << findResourceName(op) << "' has "
-           << resource.getData().size() << " bytes, which is not " << type
+           << resource.getData().size() << " bytes, which is not the size of "
+           << type
            << "\nnote: the file must hold its resources, and not elide them";
   });
   return failure(result.wasInterrupted());

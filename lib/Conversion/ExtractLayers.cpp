@@ -312,8 +312,10 @@ LogicalResult qfuse::extractLayer(linalg::LinalgOp op, SymbolTable &symbols,
   DenseElementsAttr bias =
       matchBias(product->init, written, written.getResults().back());
   bool addsInit = !bias && !isZeros(product->init);
-  if (!bias && !addsInit && (bias = matchAddedBias(op->getResult(0))))
-    last = *op->user_begin();
+  if (!bias && !addsInit) {
+    bias = matchAddedBias(op->getResult(0));
+    last = bias ? *op->user_begin() : last;
+  }
 
   ImplicitLocOpBuilder b(op.getLoc(), last);
   ParamOp &layer = layers[b.getArrayAttr(

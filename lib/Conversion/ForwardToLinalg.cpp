@@ -46,6 +46,7 @@ static LogicalResult lowerEmbed(EmbedOp op, PatternRewriter &rewriter) {
   });
 }
 
+/// The reference has one sequence, whose wanted rows are the last.
 static LogicalResult lowerTakeRows(TakeRowsOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value first = arith::SubIOp::create(
@@ -82,7 +83,7 @@ static LogicalResult lowerRotation(RotationOp op, PatternRewriter &rewriter) {
         RankedTensorType::get(half, m.b.getF32Type()), op.getFrequencies());
     Term frequency = i.in(arith::ConstantOp::create(m.b, table));
     if (op.getStretch()) {
-      Term ratio = Term{m.b, op.getExtent()}.toFloat() /
+      Term ratio = m.in(op.getExtent()).toFloat() /
                    m(double(op.getLimitAttr().getInt()));
       Term r = m(1) + m(op.getStretchAttr().getValueAsDouble()) *
                           m(0).max(ratio - m(1));

@@ -1,7 +1,8 @@
 //===- MixersToLinalg.cpp - The reference of the ops that mix -------------===//
 //
-// It has no memory, so it sees just the tokens of one chunk. A batch is then
-// the `tensor<?xi8>` that says which of them are not padding, behind a cast.
+// It has no memory, so it sees just the tokens of one chunk and one sequence.
+// A batch is then the `tensor<?xi8>` that says which of them are not padding,
+// behind a cast.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,8 +13,8 @@ using namespace qfuse;
 
 static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
   auto write = op.getCache().getDefiningOp<WriteCacheOp>();
-  if (!write)
-    return rewriter.notifyMatchFailure(op, "its keys are out of sight");
+  if (!write || write.getType().getBits() != 16)
+    return rewriter.notifyMatchFailure(op, "expected keys of f16, in sight");
   Value keys = write.getKeys(), values = write.getValues(), visible;
   if (op.getBatch())
     visible = UnrealizedConversionCastOp::create(
@@ -34,7 +35,7 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
       Term dot = d.sum([&](Term i) {
         return m.in(op.getQueries(), query + i) * cached(j.in(keys, key + i));
       });
-      Term seen = (m - j < n[op.getWindow().value_or(INT32_MAX)])
+      Term seen = (m - j < n[write.getType().getGroup().window])
                       .choose(visible ? j.in(visible) : n[1], n[0]);
       return (n[0] < seen).choose(dot / d.toFloat().sqrt(), m(-INFINITY));
     };

@@ -42,29 +42,92 @@ struct LowerParallel : ConvertOpToLLVMPattern<ParallelOp> {
                               OpBuilder &builder) const;
 };
 
-/// Generated code checks no bounds, so the memref gets the largest size.
-struct LowerBinding : ConvertOpToLLVMPattern<BindingOp> {
-  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+/// Reads the fields of one of the runtime's structs.
+struct Record {
+  /// Element `position` of an array that starts `offset` bytes into this.
+  Record at(size_t offset, Value position = nullptr, size_t size = 0) const {
+    Type byte = b.getI8Type();
+    Value own = LLVM::GEPOp::create(b, loc, start.getType(), byte, start,
+                                    LLVM::GEPArg(int32_t(offset)));
+    if (position)
+      own = LLVM::GEPOp::create(b, loc, start.getType(),
+                                LLVM::LLVMArrayType::get(byte, size), own,
+                                position);
+    return {b, loc, types, own};
+  }
+  Record follow(size_t offset) const {
+    return {b, loc, types,
+            LLVM::LoadOp::create(b, loc, start.getType(), at(offset).start)};
+  }
+  Value getIndex(size_t offset) const {
+    return LLVM::LoadOp::create(b, loc, b.getI64Type(), at(offset).start);
+  }
+  /// Generated code checks no bounds, so the memref gets the largest size.
+  Value getBytes(size_t offset) const {
+    return MemRefDescriptor::fromStaticShape(
+        b, loc, types, MemRefType::get(INT64_MAX, b.getI8Type()),
+        follow(offset).start);
+  }
+
+  OpBuilder &b;
+  Location loc;
+  const LLVMTypeConverter &types;
+  Value start;
+};
+
+using Row = runtime::Batch::Row;
+
+} // namespace
+
+static SmallVector<Value> read(BindingOp op, Record bindings, ValueRange) {
+  using runtime::Buffer;
+  Record buffer = bindings.at(op.getSlot() * sizeof(Buffer));
+  return {buffer.getBytes(offsetof(Buffer, data)),
+          buffer.getIndex(offsetof(Buffer, rows)),
+          buffer.getIndex(offsetof(Buffer, stride)),
+          buffer.getIndex(offsetof(Buffer, next))};
+}
+
+static Record findRow(Record batch, Value row) {
+  return batch.at(offsetof(runtime::Batch, rows), row, sizeof(Row));
+}
+
+static SmallVector<Value> read(SegmentOp, Record batch, ValueRange at) {
+  using runtime::Segment;
+  Record segment = findRow(batch, at[0]).follow(offsetof(Row, segment));
+  return {segment.getIndex(offsetof(Segment, firstRow)),
+          segment.getIndex(offsetof(Segment, rows)),
+          segment.getIndex(offsetof(Segment, past)),
+          segment.getBytes(offsetof(Segment, visible)),
+          segment.getBytes(offsetof(Segment, pages))};
+}
+
+static SmallVector<Value> read(RowStateOp, Record batch, ValueRange at) {
+  Record row = findRow(batch, at[0]);
+  return {row.getBytes(offsetof(Row, stateIn)),
+          row.getBytes(offsetof(Row, stateOut))};
+}
+
+static SmallVector<Value> read(PageOp, Record pages, ValueRange at) {
+  return {pages.at(0, at[0], sizeof(void *)).getBytes(0)};
+}
+
+namespace {
+
+/// For an op that reads the struct to which its first operand points.
+template <typename Op>
+struct LowerRead : ConvertOpToLLVMPattern<Op> {
+  using ConvertOpToLLVMPattern<Op>::ConvertOpToLLVMPattern;
 
   LogicalResult
-  matchAndRewrite(BindingOp op, OpAdaptor adaptor,
+  matchAndRewrite(Op op, typename Op::Adaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
-    Location loc = op.getLoc();
-    auto load = [&](Type type, size_t field) -> Value {
-      auto offset = int32_t(op.getSlot() * sizeof(runtime::Buffer) + field);
-      return LLVM::LoadOp::create(
-          rewriter, loc, type,
-          LLVM::GEPOp::create(rewriter, loc, getPtrType(), rewriter.getI8Type(),
-                              adaptor.getBindings(), LLVM::GEPArg(offset)));
-    };
-    Value bytes = MemRefDescriptor::fromStaticShape(
-        rewriter, loc, *getTypeConverter(),
-        MemRefType::get(INT64_MAX, rewriter.getI8Type()),
-        load(getPtrType(), offsetof(runtime::Buffer, data)));
+    Value start = adaptor.getOperands().front();
+    if (isa<MemRefType>(op->getOperand(0).getType()))
+      start = MemRefDescriptor(start).alignedPtr(rewriter, op.getLoc());
     rewriter.replaceOp(
-        op, {bytes, load(getIndexType(), offsetof(runtime::Buffer, rows)),
-             load(getIndexType(), offsetof(runtime::Buffer, stride)),
-             load(getIndexType(), offsetof(runtime::Buffer, next))});
+        op, read(op, {rewriter, op.getLoc(), *this->getTypeConverter(), start},
+                 adaptor.getOperands().drop_front()));
     return success();
   }
 };
@@ -203,7 +266,9 @@ void ConvertQFuseToLLVM::runOnOperation() {
   types.addConversion([=](PoolType) { return pointer; });
   types.addConversion([=](BindingsType) { return pointer; });
   RewritePatternSet patterns(&getContext());
-  patterns.add<LowerBinding, LowerCheckWeights, LowerParallel>(types);
+  patterns
+      .add<LowerRead<BindingOp>, LowerRead<SegmentOp>, LowerRead<RowStateOp>,
+           LowerRead<PageOp>, LowerCheckWeights, LowerParallel>(types);
   vector::populateVectorMaskMaterializationPatterns(
       patterns, /*force32BitVectorIndices=*/true);
   vector::populateVectorBroadcastLoweringPatterns(patterns);

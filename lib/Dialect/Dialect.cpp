@@ -8,7 +8,6 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "qfuse/Quant/CacheLayout.h"
 #include "qfuse/Support/Limits.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -195,16 +194,22 @@ LogicalResult PlaceAttr::verify(EmitError emitError, Memory, int64_t offset,
 }
 
 LogicalResult CacheType::verify(EmitError emitError, int64_t heads,
-                                int64_t size, bool) {
+                                int64_t size, bool isLocal, int64_t window,
+                                int64_t bits) {
   constexpr int64_t kMost = 1024;
   if (std::min(heads, size) < 1 || std::max(heads, size) > kMost) // C1
     return emitError() << "expected at most " << kMost << " heads of at most "
                        << kMost;
+  if ((bits != 8 && bits != 16) || window < 0 || window > INT32_MAX ||
+      (isLocal && window != 0)) // C2
+    return emitError() << "expected 8 or 16 bits, and a window only in a state";
   return success();
 }
 
-int64_t CacheType::getPageBytes() const {
-  return getHeads() * CacheLayout{getSize()}.pieceBytes();
+runtime::PageGroup CacheType::getGroup() const {
+  return {{getSize(), getBits() / 8},
+          getWindow() != 0 ? getWindow() : INT32_MAX,
+          getHeads()};
 }
 
 LogicalResult RecurrentType::verify(EmitError emitError, int64_t floats) {

@@ -56,6 +56,7 @@ Type EntryOp::getPortType(MLIRContext *context, Port port, int64_t width,
   Builder b(context);
   switch (port) {
   case Port::Tokens:
+  case Port::Extent:
     return RankedTensorType::get(kAny, b.getI32Type());
   case Port::Coordinates:
     return RankedTensorType::get({kAny, 3}, b.getI32Type());
@@ -64,7 +65,6 @@ Type EntryOp::getPortType(MLIRContext *context, Port port, int64_t width,
     return RankedTensorType::get(kAny, b.getI8Type());
   case Port::Batch:
     return b.getType<BatchType>();
-  case Port::Extent:
   case Port::Wanted:
   case Port::PatchRows:
   case Port::PatchColumns:
@@ -115,8 +115,8 @@ LogicalResult EntryOp::verify() {
   if (getOutputs() != outputs || (getModel() && outputs.empty())) // C2
     return emitOpError() << "expected the outputs that its model describes";
   if (getVariants() &&
-      !(getSignature() && getRowMultiple() && getResultRows() &&
-        getResultRows()->size() == getSignature()->getNumResults()))
+      (!getSignature() || !getRowMultiple() || !getResultRows() ||
+       getResultRows()->size() != getSignature()->getNumResults()))
     return emitOpError() << "expected with its variants a signature, and the "
                             "rows of each result";
   return success();
@@ -131,13 +131,17 @@ static LogicalResult verifyTensors(EntryOp entry, FunctionType type) {
   for (Type own :
        llvm::concat<const Type>(type.getInputs(), type.getResults())) {
     auto tensor = dyn_cast<RankedTensorType>(own);
-    if (!tensor || tensor.getEncoding() || !RowShape::of(tensor) ||
-        !getApiType(tensor.getElementType()))
+    bool hasApiType =
+        tensor && !tensor.getEncoding() && getApiType(tensor.getElementType());
+    if (!hasApiType || !RowShape::of(tensor))
       return emitError(entry.getLoc())
              << "'" << entry.getFunction() << "' takes or returns " << own
-             << ", but expected a tensor of floats or of signless integers of "
-                "1, 8, 16, 32 or 64 bits, which is not empty, and dynamic at "
-                "most in its first axis over 1";
+             << (hasApiType
+                     ? ", but a tensor must not be empty, and may be "
+                       "dynamic only in its rows, which only axes of 1 "
+                       "precede"
+                     : ", but expected a tensor of floats or of signless "
+                       "integers of 1, 8, 16, 32 or 64 bits");
   }
   return success();
 }
@@ -206,12 +210,29 @@ LogicalResult StateOp::verify() {
   return success();
 }
 
-int64_t StateOp::countPageBytes(ModuleOp module) {
-  int64_t bytes = 0;
-  for (StateOp state : module.getOps<StateOp>())
-    if (auto cache = dyn_cast<CacheType>(state.getType()))
-      bytes += cache.getPageBytes();
-  return bytes;
+size_t StateOp::findGroup(ArrayRef<runtime::PageGroup> groups,
+                          CacheType cache) {
+  runtime::PageGroup own = cache.getGroup();
+  return llvm::find_if(groups,
+                       [&](const runtime::PageGroup &group) {
+                         return group.layout == own.layout &&
+                                group.window == own.window;
+                       }) -
+         groups.begin();
+}
+
+SmallVector<runtime::PageGroup> StateOp::listGroups(ModuleOp module) {
+  SmallVector<runtime::PageGroup> groups;
+  for (StateOp state : module.getOps<StateOp>()) {
+    auto cache = dyn_cast<CacheType>(state.getType());
+    if (!cache)
+      continue;
+    if (size_t number = findGroup(groups, cache); number < groups.size())
+      groups[number].pieces += cache.getHeads();
+    else
+      groups.push_back(cache.getGroup());
+  }
+  return groups;
 }
 
 int64_t StateOp::countRecurrentBytes(ModuleOp module) {

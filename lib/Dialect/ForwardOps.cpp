@@ -69,11 +69,8 @@ LogicalResult AttentionOp::verify() {
   CacheType cache = getCache().getType();
   if (!divides(cache.getWidth(), widthOf(getQueries()))) // C1
     return emitOpError() << "expected whole heads, in groups of equal size";
-  if (bool(getBatch()) == cache.getLocal() ||
-      (getWindow() && !getBatch())) // C2
-    return emitOpError()
-           << "takes a batch exactly if its cache is a state, and "
-              "a window only then";
+  if (bool(getBatch()) == cache.getLocal()) // C2
+    return emitOpError() << "takes a batch exactly if its cache is a state";
   if (widthOf(getQueries()) / cache.getHeads() > kMaxGroupQueries) // C3
     return emitOpError() << "expected at most " << kMaxGroupQueries
                          << " columns of queries for each head of keys";

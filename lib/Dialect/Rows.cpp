@@ -163,7 +163,7 @@ Value RowCount::build(ImplicitLocOpBuilder &b) const {
 
 bool qfuse::isView(Operation *op) {
   if (!isReshape(op))
-    return isa_and_present<TakeRowsOp>(op);
+    return false;
   std::optional<RowShape> from = RowShape::of(op->getOperand(0)),
                           to = RowShape::of(op->getResult(0));
   return from && to && from->isDynamic() == to->isDynamic() &&

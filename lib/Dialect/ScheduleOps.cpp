@@ -3,7 +3,6 @@
 #include "qfuse/Dialect/Ops.h"
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "qfuse/Quant/CacheLayout.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -129,7 +128,8 @@ LogicalResult AddOutliersOp::verifySymbolUses(SymbolTableCollection &symbols) {
 int64_t AttendOp::getScratchBytes() {
   constexpr int64_t kSpareQueries = 8, kSpareFloats = 64;
   return 4 * (int64_t(getRows() * getGroup()) + kSpareQueries) *
-         (2 * int64_t(getHeadSize()) + CacheLayout::kTokens + kSpareFloats);
+         (2 * cast<CacheType>(getCache()).getSize() + runtime::kPageTokens +
+          kSpareFloats);
 }
 
 LogicalResult ParallelOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -103,7 +103,10 @@ Error Compilation::parse() {
   if (!options.layers.empty() || !options.modelConfig.empty() ||
       options.denseType || !options.outputs.empty() ||
       !(options.model.empty() || options.model == "auto"))
-    return fail("{0}: MLIR already has its shapes and types", options.input);
+    return fail(
+        "{0}: MLIR has its own shapes, types and outputs, so it takes none of "
+        "--layer, --model, --model-config, --dense-type and --outputs",
+        options.input);
   // Only what qfuse has written names its stage.
   if (!getDialect(*module).getStageAttrHelper().isAttrPresent(*module)) {
     PassManager passes(&context);
@@ -151,6 +154,10 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   if (getStage() >= Stage::Schedule &&
       !(code.int8Tiles + code.f32Tiles).empty())
     return fail("{0}: its tiles are already chosen", options.input);
+  for (const runtime::PageGroup &group : StateOp::listGroups(*module))
+    if (code.cacheBits != 0 && code.cacheBits != 8 * group.layout.elementBytes)
+      return fail("{0}: already legalized for another --cache-type",
+                  options.input);
   auto conflicts = [&](Type weight, Activations activations) {
     // On a CPU, bf16 stands in for int8.
     if (activations == Activations::BF16 && !Target::isGpu(*module))
@@ -211,6 +218,15 @@ Error Compilation::runThrough(Stage last, const CodeOptions &code) {
   if (failed(passes.run(*module)) || failed(verify(*module)))
     return takeDiagnostics();
   return Error::success();
+}
+
+Error Compilation::refuseBareGraph() {
+  if (checkpoint || !module->getOps<ParamOp>().empty() ||
+      !module->getOps<RuleOp>().empty())
+    return Error::success();
+  return fail("{0}: this command is about layers, and the graph has no product "
+              "with a constant matrix\nnote: qfuse compile takes it as it is",
+              options.input);
 }
 
 Error Compilation::requireLayers(StringRef command) {

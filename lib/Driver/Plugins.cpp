@@ -4,6 +4,7 @@
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Tools/Plugins/PassPlugin.h"
+#include "mlir/Transforms/Passes.h"
 #include "qfuse/Support/Files.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -20,6 +21,8 @@ qfuse::loadExtraPasses(ArrayRef<std::string> plugins,
                      StringRef(path).contains('/') ? path : "./" + path));
     plugin.registerPassRegistryCallbacks();
   }
+  if (!flags.empty())
+    mlir::registerTransformsPasses();
   std::vector<ExtraPasses> result;
   for (StringRef flag : flags) {
     auto [name, pipeline] = flag.split('=');

@@ -12,14 +12,21 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
   auto module = entry->getParentOfType<mlir::ModuleOp>();
   LanguageAttr model = entry.getLanguage();
   ArrayRef<int32_t> hidden = model.getHidden(), stops = model.getStopTokens();
+  auto groups = llvm::map_to_vector(
+      StateOp::listGroups(module), [&](const runtime::PageGroup &group) {
+        return b.record({b.integer(group.layout.headSize),
+                         b.integer(group.layout.elementBytes),
+                         b.integer(group.window), b.integer(group.pieces)});
+      });
   return b.record(
       {b.integer(number), b.integer(model.getHiddenSize()),
        b.integer(model.getVocabulary()), b.integer(model.getMaxPositions()),
-       b.integer(StateOp::countPageBytes(module)), b.integer(entry.hasLogits()),
-       b.integers(hidden, "hidden"), b.integer(std::ssize(hidden)),
-       b.integers(stops, "stop_tokens"), b.integer(std::ssize(stops)),
+       b.integer(entry.hasLogits()), b.integers(hidden, "hidden"),
+       b.integer(std::ssize(hidden)), b.integers(stops, "stop_tokens"),
+       b.integer(std::ssize(stops)),
        b.integer(StateOp::countRecurrentBytes(module)),
-       b.integer(model.getMultimodal()), b.integer(model.getDeepstack())});
+       b.integer(model.getMultimodal()), b.integer(model.getDeepstack()),
+       b.array(groups, "groups"), b.integer(std::ssize(groups))});
 }
 
 static Constant *describeTower(TableBuilder &b, TowerAttr model,

@@ -59,8 +59,9 @@ static void readDataType(Keys &keys, Rule &rule, StringRef inherited) {
 }
 
 /// Reads the settings of the top level or of one entry over those in `rule`.
-static void readSettings(Keys &keys, Rule &rule, ArrayRef<int64_t> widths,
-                         StringRef dataType, QuantConfig &config) {
+static void readAutoRoundSettings(Keys &keys, Rule &rule,
+                                  ArrayRef<int64_t> widths, StringRef dataType,
+                                  QuantConfig &config) {
   rule.bits = keys.oneOf("bits", widths, rule.bits);
   const Json *group = keys.peek("group_size");
   rule.group = group && group->is_array()
@@ -181,7 +182,7 @@ QuantConfig qfuse::importAutoRound(Keys keys) {
 
   Rule defaults{
       .action = RuleAction::Set, .origin = "default", .ragged = Ragged::Short};
-  readSettings(keys, defaults, {2, 3, 4, 8}, dataType, config);
+  readAutoRoundSettings(keys, defaults, {2, 3, 4, 8}, dataType, config);
   if (!defaults.table.isInteger() && config.codec->storesZeros)
     keys.reject("data_type",
                 "is \"" + dataType + "\", but '" + name + "' packs integers");
@@ -191,7 +192,8 @@ QuantConfig qfuse::importAutoRound(Keys keys) {
   keys.forEachEntry("extra_config", [&](StringRef key, Keys entry) {
     Keys overrides = entry.object(key);
     Rule rule = defaults;
-    readSettings(overrides, rule, {2, 3, 4, 8, 16, 32}, dataType, config);
+    readAutoRoundSettings(overrides, rule, {2, 3, 4, 8, 16, 32}, dataType,
+                          config);
     rule.action = RuleAction::Quantize;
     if (rule.bits > kMaxBits)
       rule = {.action = RuleAction::Skip};

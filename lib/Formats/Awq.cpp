@@ -233,19 +233,19 @@ static Error readFast(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
-static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales"};
+static constexpr StringRef kAwqParts[] = {"qweight", "qzeros", "scales"};
 constexpr Codec qfuse::kAwqGemmCodec = {.name = "awq",
-                                        .parts = kParts,
+                                        .parts = kAwqParts,
                                         .storesZeros = true,
                                         .hasShortGroups = true,
                                         .describe = describeGemm,
                                         .read = readGemm};
 constexpr Codec qfuse::kAwqGemvCodec = {.name = "awq_gemv",
-                                        .parts = kParts,
+                                        .parts = kAwqParts,
                                         .storesZeros = true,
                                         .describe = describeGemv,
                                         .read = readGemv};
 constexpr Codec qfuse::kAwqFastCodec = {.name = "awq_gemv_fast",
-                                        .parts = kParts,
+                                        .parts = kAwqParts,
                                         .describe = describeFast,
                                         .read = readFast};

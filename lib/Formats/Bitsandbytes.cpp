@@ -121,8 +121,8 @@ static Expected<State> readState(const Checkpoint &checkpoint,
   return state;
 }
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeBnb(const Checkpoint &checkpoint,
+                                         StringRef layer) {
   if (isInt8(checkpoint, layer))
     return describeMatrix<locateInt8>(checkpoint, layer);
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
@@ -200,7 +200,7 @@ static Error checkMap(const RowRequest &request, const Table &table) {
   return Error::success();
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
+static Error readBnb(const RowRequest &request, Rows &rows) {
   if (isInt8(request.checkpoint, request.layer)) {
     QFUSE_TRY(readMatrix<locateInt8>(request, rows));
     for (float &scale : rows.scales)
@@ -229,16 +229,16 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
-static constexpr StringRef kParts[] = {"weight",
-                                       "weight.absmax",
-                                       "weight.quant_map",
-                                       "weight.nested_absmax",
-                                       "weight.nested_quant_map",
-                                       kNf4State,
-                                       kFp4State,
-                                       "SCB",
-                                       "weight_format"};
+static constexpr StringRef kBnbParts[] = {"weight",
+                                          "weight.absmax",
+                                          "weight.quant_map",
+                                          "weight.nested_absmax",
+                                          "weight.nested_quant_map",
+                                          kNf4State,
+                                          kFp4State,
+                                          "SCB",
+                                          "weight_format"};
 constexpr Codec qfuse::kBitsandbytesCodec = {.name = "bitsandbytes",
-                                             .parts = kParts,
-                                             .describe = describe,
-                                             .read = read};
+                                             .parts = kBnbParts,
+                                             .describe = describeBnb,
+                                             .read = readBnb};

@@ -26,5 +26,3 @@ qfuse_library(Formats
   SdnqForm.cpp
   SdnqTypes.cpp
   LINKS QFuseCheckpoint QFuseQuant)
-# Every format names its private functions alike.
-set_target_properties(QFuseFormats PROPERTIES UNITY_BUILD OFF)

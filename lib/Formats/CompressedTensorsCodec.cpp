@@ -49,7 +49,8 @@ static Expected<Matrix> locateWords(const Checkpoint &checkpoint,
   return matrix;
 }
 
-static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+static Expected<Matrix> locateCompressed(const Checkpoint &checkpoint,
+                                         StringRef layer) {
   QFUSE_ASSIGN(Tensor codes,
                checkpoint.get(layer, checkpoint.has(layer, "weight")
                                          ? "weight"
@@ -70,9 +71,9 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
   return matrix;
 }
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
-  QFUSE_ASSIGN(Matrix matrix, locate(checkpoint, layer));
+static Expected<StoredLayer> describeCompressed(const Checkpoint &checkpoint,
+                                                StringRef layer) {
+  QFUSE_ASSIGN(Matrix matrix, locateCompressed(checkpoint, layer));
   QFUSE_ASSIGN(StoredLayer stored, matrix.describe());
   Reading reading = stored.readings.front();
   QFUSE_TRY(describeOrder(checkpoint, layer, "weight_g_idx", reading));
@@ -121,8 +122,8 @@ static Error unpackWords(const Tensor &tensor, ArrayRef<uint8_t> bytes,
   return Error::success();
 }
 
-static Error readWords(const RowRequest &request, const Tensor &words,
-                       Rows &rows) {
+static Error readCompressedWords(const RowRequest &request, const Tensor &words,
+                                 Rows &rows) {
   int64_t rowBytes = 4 * words.shape[1];
   QFUSE_ASSIGN(
       std::vector<uint8_t> bytes,
@@ -136,8 +137,8 @@ static Error readWords(const RowRequest &request, const Tensor &words,
   return Error::success();
 }
 
-static Error readZeros(const RowRequest &request, const Matrix &matrix,
-                       Rows &rows) {
+static Error readCompressedZeros(const RowRequest &request,
+                                 const Matrix &matrix, Rows &rows) {
   QFUSE_ASSIGN(Tensor zeros,
                request.checkpoint.get(request.layer, "weight_zero_point"));
   if (zeros.dtype != "I32") {
@@ -161,26 +162,28 @@ static Error readZeros(const RowRequest &request, const Matrix &matrix,
   return dropConstantZeros(request, zeros, rows);
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
-  QFUSE_ASSIGN(Matrix matrix, locate(request.checkpoint, request.layer));
+static Error readCompressed(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Matrix matrix,
+               locateCompressed(request.checkpoint, request.layer));
   if (matrix.codes.dtype == "I32") {
-    QFUSE_TRY(readWords(request, matrix.codes, rows));
+    QFUSE_TRY(readCompressedWords(request, matrix.codes, rows));
   } else {
     QFUSE_ASSIGN(rows.codes, matrix.readCodes(request));
   }
   QFUSE_TRY(matrix.readScales(request, rows));
   if (request.checkpoint.has(request.layer, "weight_zero_point"))
-    QFUSE_TRY(readZeros(request, matrix, rows));
+    QFUSE_TRY(readCompressedZeros(request, matrix, rows));
   return applyOrder(request, "weight_g_idx", rows);
 }
 
-static constexpr StringRef kParts[] = {
+static constexpr StringRef kCompressedParts[] = {
     "weight_packed",     "weight",       "weight_scale",       "weight_shape",
     "weight_zero_point", "weight_g_idx", "weight_global_scale"};
 constexpr Codec qfuse::kCompressedTensorsCodec = {.name = "compressed-tensors",
-                                                  .parts = kParts,
+                                                  .parts = kCompressedParts,
                                                   .stacks = true,
                                                   .hasShortGroups = true,
                                                   .scalesActivations = true,
-                                                  .describe = describe,
-                                                  .read = read};
+                                                  .describe =
+                                                      describeCompressed,
+                                                  .read = readCompressed};

@@ -10,8 +10,8 @@ static constexpr StringRef kWeight[] = {"weight"}, kBare[] = {""};
 
 /// A convolution is a matrix whose K is all its axes but the first.
 template <const StringRef *Part, bool IsConvolution = false>
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeDense(const Checkpoint &checkpoint,
+                                           StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, *Part));
   QFUSE_ASSIGN(FloatKind floats, weight.expectFloat());
   if (!IsConvolution || weight.shape.size() < 2)
@@ -25,13 +25,13 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
 }
 
 template <const StringRef *Part>
-static Error read(const RowRequest &request, Rows &rows) {
+static Error readDense(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(rows.values, readFloatRows(request, *Part, request.k));
   return Error::success();
 }
 
 static Error readChannelsLast(const RowRequest &request, Rows &rows) {
-  QFUSE_TRY(read<kWeight>(request, rows));
+  QFUSE_TRY(readDense<kWeight>(request, rows));
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
   int64_t channels = weight.shape.back(), taps = request.k / channels;
   reorderColumns(llvm::map_to_vector(llvm::seq(request.k),
@@ -45,7 +45,7 @@ static Error readChannelsLast(const RowRequest &request, Rows &rows) {
 
 static Expected<StoredLayer> describeTransposed(const Checkpoint &checkpoint,
                                                 StringRef layer) {
-  QFUSE_ASSIGN(StoredLayer stored, describe<kWeight>(checkpoint, layer));
+  QFUSE_ASSIGN(StoredLayer stored, describeDense<kWeight>(checkpoint, layer));
   std::swap(stored.n, stored.readings.front().k);
   return stored;
 }
@@ -59,8 +59,8 @@ static Error readTransposedWeight(const RowRequest &request, Rows &rows) {
 constexpr Codec qfuse::kDenseCodec = {.name = "dense",
                                       .parts = kWeight,
                                       .stacks = true,
-                                      .describe = describe<kWeight>,
-                                      .read = read<kWeight>};
+                                      .describe = describeDense<kWeight>,
+                                      .read = readDense<kWeight>};
 constexpr Codec qfuse::kTransposedCodec = {.name = "dense-transposed",
                                            .parts = kWeight,
                                            .describe = describeTransposed,
@@ -68,15 +68,15 @@ constexpr Codec qfuse::kTransposedCodec = {.name = "dense-transposed",
 constexpr Codec qfuse::kBareCodec = {.name = "dense-bare",
                                      .parts = kBare,
                                      .stacks = true,
-                                     .describe = describe<kBare>,
-                                     .read = read<kBare>};
+                                     .describe = describeDense<kBare>,
+                                     .read = readDense<kBare>};
 constexpr Codec qfuse::kChannelsFirstCodec = {.name = "dense-channels-first",
                                               .parts = kWeight,
                                               .describe =
-                                                  describe<kWeight, true>,
-                                              .read = read<kWeight>};
+                                                  describeDense<kWeight, true>,
+                                              .read = readDense<kWeight>};
 constexpr Codec qfuse::kChannelsLastCodec = {.name = "dense-channels-last",
                                              .parts = kWeight,
                                              .describe =
-                                                 describe<kWeight, true>,
+                                                 describeDense<kWeight, true>,
                                              .read = readChannelsLast};

@@ -50,13 +50,14 @@ QuantConfig qfuse::importFp8(Keys keys) {
 }
 
 /// The last two are ComfyUI's.
-static constexpr StringRef kParts[] = {"weight", "weight_scale_inv",
-                                       "weight_scale", "scale_weight",
-                                       "comfy_quant"};
-static constexpr ArrayRef<StringRef> kScales(&kParts[1], 3);
+static constexpr StringRef kFp8Parts[] = {"weight", "weight_scale_inv",
+                                          "weight_scale", "scale_weight",
+                                          "comfy_quant"};
+static constexpr ArrayRef<StringRef> kScales(&kFp8Parts[1], 3);
 
 template <bool Divides>
-static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+static Expected<Matrix> locateFp8(const Checkpoint &checkpoint,
+                                  StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
   SmallVector<StringRef> present = llvm::filter_to_vector(
       kScales, [&](StringRef part) { return checkpoint.has(layer, part); });
@@ -75,11 +76,11 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
 
 template <bool Divides>
 static constexpr Codec kCodec = {.name = Divides ? "fp8_inverse" : "fp8",
-                                 .parts = kParts,
+                                 .parts = kFp8Parts,
                                  .stacks = true,
                                  .hasShortGroups = true,
                                  .scalesActivations = true,
-                                 .describe = describeMatrix<locate<Divides>>,
-                                 .read = readMatrix<locate<Divides>>};
+                                 .describe = describeMatrix<locateFp8<Divides>>,
+                                 .read = readMatrix<locateFp8<Divides>>};
 constexpr Codec qfuse::kFp8Codec = kCodec<false>;
 constexpr Codec qfuse::kFp8InverseCodec = kCodec<true>;

@@ -22,7 +22,7 @@ struct Settings {
 
 } // namespace
 
-static Settings readSettings(Keys &keys, Settings settings) {
+static Settings readGptqSettings(Keys &keys, Settings settings) {
   StringRef bits = chooseSynonym(keys, {"bits", "w_bit", "wbits"});
   if (const Json *width = keys.peek(bits); width && *width >= 5 && *width <= 7)
     keys.refuse(bits, "the planar layout of 5, 6 and 7 bits");
@@ -63,7 +63,7 @@ static void readDynamic(Keys &keys, const Settings &defaults,
       return rules.push_back(rule);
     }
     Keys own = entry.object(key);
-    overrides.push_back(withSettings(rule, readSettings(own, defaults)));
+    overrides.push_back(withSettings(rule, readGptqSettings(own, defaults)));
   });
   llvm::append_range(rules, overrides);
 }
@@ -107,7 +107,7 @@ QuantConfig qfuse::importGptq(Keys keys) {
                    "module_name_preceding_first_block", "pad_token_id",
                    "tokenizer", "use_cuda_fp16", "use_exllama"});
 
-  Settings defaults = readSettings(keys, {});
+  Settings defaults = readGptqSettings(keys, {});
   readDynamic(keys, defaults, config.rules);
   if (keys.boolean("lm_head", false))
     config.rules.push_back({.action = RuleAction::Quantize,

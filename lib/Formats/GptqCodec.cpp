@@ -23,8 +23,8 @@ static int64_t getWordBytes(const Tensor &words) {
   return words.bytes / (words.shape[0] * words.shape[1]);
 }
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeGptq(const Checkpoint &checkpoint,
+                                          StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "qweight"));
   QFUSE_ASSIGN(Tensor zeros, checkpoint.get(layer, "qzeros"));
   QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "scales"));
@@ -71,7 +71,7 @@ static void copyWord(const uint8_t *from, int64_t bytes, uint8_t *to) {
     std::memcpy(to, from, bytes);
 }
 
-static Error readCodes(const RowRequest &request, Rows &rows) {
+static Error readGptqCodes(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "qweight"));
   int64_t wordBytes = getWordBytes(weight),
           streamBytes = weight.shape[0] * wordBytes;
@@ -111,10 +111,10 @@ static void addOne(MutableArrayRef<uint8_t> zeros, int64_t bits,
 }
 
 /// The zero points of all N channels in one group.
-static Expected<std::vector<uint8_t>> readZeros(const RowRequest &request,
-                                                const Tensor &zeros,
-                                                int64_t group,
-                                                bool isVersion1) {
+static Expected<std::vector<uint8_t>> readGptqZeros(const RowRequest &request,
+                                                    const Tensor &zeros,
+                                                    int64_t group,
+                                                    bool isVersion1) {
   int64_t rowBytes = zeros.shape[1] * getWordBytes(zeros);
   QFUSE_ASSIGN(std::vector<uint8_t> stream,
                zeros.readBytes(group * rowBytes, rowBytes));
@@ -181,8 +181,8 @@ static Error checkVersion(const RowRequest &request, const Tensor &zeros,
 }
 
 template <bool IsVersion1>
-static Error read(const RowRequest &request, Rows &rows) {
-  QFUSE_TRY(readCodes(request, rows));
+static Error readGptq(const RowRequest &request, Rows &rows) {
+  QFUSE_TRY(readGptqCodes(request, rows));
   QFUSE_ASSIGN(Tensor scales, request.checkpoint.get(request.layer, "scales"));
   QFUSE_ASSIGN(Tensor zeros, request.checkpoint.get(request.layer, "qzeros"));
   int64_t groups = scales.shape[0];
@@ -191,7 +191,7 @@ static Error read(const RowRequest &request, Rows &rows) {
   std::vector<uint8_t> all;
   for (int64_t group = 0; group < groups; ++group) {
     QFUSE_ASSIGN(std::vector<uint8_t> points,
-                 readZeros(request, zeros, group, IsVersion1));
+                 readGptqZeros(request, zeros, group, IsVersion1));
     if (request.first == 0)
       llvm::append_range(all, points);
     for (int64_t row = 0; row < request.count; ++row)
@@ -212,8 +212,8 @@ static Error read(const RowRequest &request, Rows &rows) {
                         IsVersion1);
 }
 
-static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
-                                             int64_t k) {
+static Expected<std::vector<Tensor>> declareGptq(const Scheme &scheme,
+                                                 int64_t n, int64_t k) {
   if (!llvm::is_contained({2, 3, 4, 8}, scheme.bits) ||
       scheme.offset == OffsetKind::Bias || n % kWordBits != 0 ||
       k % kWordBits != 0)
@@ -229,7 +229,7 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
 
 /// Rounding gives no zero point of 0, so version 1 never borrows.
 template <bool IsVersion1>
-static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+static Buffers encodeGptq(const Scheme &scheme, int64_t, const Rows &rows) {
   std::vector<uint8_t> zeros(rows.scales.size(),
                              scheme.symmetricZero() - IsVersion1);
   for (auto [zero, offset] : llvm::zip(zeros, rows.offsets))
@@ -241,22 +241,23 @@ static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
                 bytesOf(scheme.floats))};
 }
 
-static constexpr StringRef kParts[] = {"qweight", "qzeros", "scales", "g_idx"};
+static constexpr StringRef kGptqParts[] = {"qweight", "qzeros", "scales",
+                                           "g_idx"};
 constexpr Codec qfuse::kGptqCodec = {.name = "gptq",
-                                     .parts = kParts,
+                                     .parts = kGptqParts,
                                      .storesZeros = true,
                                      .hasShortGroups = true,
-                                     .describe = describe,
-                                     .read = read<true>,
-                                     .declare = declare,
-                                     .encode = encode<true>,
+                                     .describe = describeGptq,
+                                     .read = readGptq<true>,
+                                     .declare = declareGptq,
+                                     .encode = encodeGptq<true>,
                                      .record = recordAutoRound};
 constexpr Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
-                                       .parts = kParts,
+                                       .parts = kGptqParts,
                                        .storesZeros = true,
                                        .hasShortGroups = true,
-                                       .describe = describe,
-                                       .read = read<false>,
-                                       .declare = declare,
-                                       .encode = encode<false>,
+                                       .describe = describeGptq,
+                                       .read = readGptq<false>,
+                                       .declare = declareGptq,
+                                       .encode = encodeGptq<false>,
                                        .record = recordAutoRound};

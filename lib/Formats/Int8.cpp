@@ -43,8 +43,8 @@ QuantConfig qfuse::importInt8(Keys keys) {
   return config;
 }
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeInt8(const Checkpoint &checkpoint,
+                                          StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight_int8"));
   QFUSE_ASSIGN(Tensor scale, checkpoint.get(layer, "scale"));
   QFUSE_TRY(weight.expectDtype({"I8"}));
@@ -65,7 +65,7 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
                      weight};
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
+static Error readInt8(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(rows.codes, readSignedBytes(request, "weight_int8"));
   QFUSE_ASSIGN(
       rows.scales,
@@ -73,8 +73,8 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
-static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
-                                             int64_t k) {
+static Expected<std::vector<Tensor>> declareInt8(const Scheme &scheme,
+                                                 int64_t n, int64_t k) {
   if (scheme.bits != 8 || scheme.offset != OffsetKind::None ||
       k % scheme.groupSize(k) != 0)
     return fail(
@@ -84,11 +84,11 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
       {"scale", dtypeOf(scheme.floats), {n, scheme.groupCount(k)}}};
 }
 
-static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+static Buffers encodeInt8(const Scheme &scheme, int64_t, const Rows &rows) {
   return {encodeSignedBytes(rows.codes), encodeAll(scheme.floats, rows.scales)};
 }
 
-static Error record(Written &written) {
+static Error recordInt8(Written &written) {
   Json settings = written.policy, layers = Json::object();
   Json group = settings.value("group_size", Json());
   for (const Written::Layer &layer : written.layers) {
@@ -110,12 +110,12 @@ static Error record(Written &written) {
   return Error::success();
 }
 
-static constexpr StringRef kParts[] = {"weight_int8", "scale"};
+static constexpr StringRef kInt8Parts[] = {"weight_int8", "scale"};
 constexpr Codec qfuse::kInt8Codec = {.name = "int8",
-                                     .parts = kParts,
+                                     .parts = kInt8Parts,
                                      .hasShortGroups = true,
-                                     .describe = describe,
-                                     .read = read,
-                                     .declare = declare,
-                                     .encode = encode,
-                                     .record = record};
+                                     .describe = describeInt8,
+                                     .read = readInt8,
+                                     .declare = declareInt8,
+                                     .encode = encodeInt8,
+                                     .record = recordInt8};

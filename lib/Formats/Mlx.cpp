@@ -155,8 +155,8 @@ static Expected<Matrix> locateFloats(const Checkpoint &checkpoint,
                        "' in none of mxfp4, mxfp8 and nvfp4");
 }
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeMlx(const Checkpoint &checkpoint,
+                                         StringRef layer) {
   if (hasFloatCodes(checkpoint, layer))
     return describeMatrix<locateFloats>(checkpoint, layer);
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
@@ -189,7 +189,7 @@ static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
   return stored;
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
+static Error readMlx(const RowRequest &request, Rows &rows) {
   if (hasFloatCodes(request.checkpoint, request.layer))
     return readMatrix<locateFloats>(request, rows);
   QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
@@ -205,8 +205,8 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
-static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
-                                             int64_t k) {
+static Expected<std::vector<Tensor>> declareMlx(const Scheme &scheme, int64_t n,
+                                                int64_t k) {
   if (!llvm::is_contained(kMlxWidths, scheme.bits) ||
       !llvm::is_contained(kMlxGroups, scheme.group) || k % scheme.group != 0 ||
       scheme.offset != OffsetKind::Bias)
@@ -218,7 +218,7 @@ static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
                              {"biases", dtypeOf(scheme.floats), groups}};
 }
 
-static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+static Buffers encodeMlx(const Scheme &scheme, int64_t, const Rows &rows) {
   return {packBitStream(rows.codes, scheme.bits),
           encodeAll(scheme.floats, rows.scales),
           encodeAll(scheme.floats, rows.offsets)};
@@ -226,7 +226,7 @@ static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
 
 /// All three kinds of config become the one that mlx-lm loads, whose default is
 /// the commonest scheme.
-static Error record(Written &written) {
+static Error recordMlx(Written &written) {
   std::map<Json, int64_t> counts;
   auto settingsOf = [](const Scheme &scheme) -> Json {
     return {{"group_size", scheme.group},
@@ -246,12 +246,12 @@ static Error record(Written &written) {
   return Error::success();
 }
 
-static constexpr StringRef kParts[] = {"weight", "scales", "biases"};
+static constexpr StringRef kMlxParts[] = {"weight", "scales", "biases"};
 constexpr Codec qfuse::kMlxCodec = {.name = "mlx",
-                                    .parts = kParts,
+                                    .parts = kMlxParts,
                                     .stacks = true,
-                                    .describe = describe,
-                                    .read = read,
-                                    .declare = declare,
-                                    .encode = encode,
-                                    .record = record};
+                                    .describe = describeMlx,
+                                    .read = readMlx,
+                                    .declare = declareMlx,
+                                    .encode = encodeMlx,
+                                    .record = recordMlx};

@@ -95,7 +95,8 @@ QuantConfig qfuse::importModelOpt(Keys keys) {
   return config;
 }
 
-static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+static Expected<Matrix> locateModelOpt(const Checkpoint &checkpoint,
+                                       StringRef layer) {
   QFUSE_ASSIGN(Tensor weight, checkpoint.get(layer, "weight"));
   QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "weight_scale"));
   QFUSE_ASSIGN(Matrix matrix, Matrix::of(weight, scales));
@@ -112,8 +113,9 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
   return matrix;
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
-  QFUSE_ASSIGN(Matrix matrix, locate(request.checkpoint, request.layer));
+static Error readModelOpt(const RowRequest &request, Rows &rows) {
+  QFUSE_ASSIGN(Matrix matrix,
+               locateModelOpt(request.checkpoint, request.layer));
   if (matrix.n == matrix.codes.shape[0])
     return matrix.read(request, rows);
   // Two rows of 4-bit integers share their bytes, in two's complement.
@@ -127,11 +129,12 @@ static Error read(const RowRequest &request, Rows &rows) {
   return matrix.readScales(request, rows);
 }
 
-static constexpr StringRef kParts[] = {"weight", "weight_scale",
-                                       "weight_scale_2", "pre_quant_scale"};
+static constexpr StringRef kModelOptParts[] = {
+    "weight", "weight_scale", "weight_scale_2", "pre_quant_scale"};
 constexpr Codec qfuse::kModelOptCodec = {.name = "modelopt",
-                                         .parts = kParts,
+                                         .parts = kModelOptParts,
                                          .hasShortGroups = true,
                                          .scalesActivations = true,
-                                         .describe = describeMatrix<locate>,
-                                         .read = read};
+                                         .describe =
+                                             describeMatrix<locateModelOpt>,
+                                         .read = readModelOpt};

@@ -26,7 +26,8 @@ QuantConfig qfuse::importMxfp4(Keys keys) {
   return config;
 }
 
-static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
+static Expected<Matrix> locateMxfp4(const Checkpoint &checkpoint,
+                                    StringRef layer) {
   QFUSE_ASSIGN(Tensor blocks, checkpoint.get(layer, "_blocks"));
   QFUSE_ASSIGN(Tensor scales, checkpoint.get(layer, "_scales"));
   for (const Tensor *bytes : {&blocks, &scales})
@@ -38,11 +39,11 @@ static Expected<Matrix> locate(const Checkpoint &checkpoint, StringRef layer) {
   return Matrix{blocks, n, groups * kGroup, {4}, kE2M1, {scales}};
 }
 
-static constexpr StringRef kParts[] = {"_blocks", "_scales"};
+static constexpr StringRef kMxfp4Parts[] = {"_blocks", "_scales"};
 constexpr Codec qfuse::kMxfp4Codec = {.name = "mxfp4",
-                                      .parts = kParts,
+                                      .parts = kMxfp4Parts,
                                       .biasPart = "_bias",
                                       .stacks = true,
                                       .hasShortGroups = true,
-                                      .describe = describeMatrix<locate>,
-                                      .read = readMatrix<locate>};
+                                      .describe = describeMatrix<locateMxfp4>,
+                                      .read = readMatrix<locateMxfp4>};

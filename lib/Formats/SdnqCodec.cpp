@@ -16,17 +16,17 @@ using namespace qfuse;
 using sdnq::Form;
 using sdnq::Packing;
 
-static Expected<StoredLayer> describe(const Checkpoint &checkpoint,
-                                      StringRef layer) {
+static Expected<StoredLayer> describeSdnq(const Checkpoint &checkpoint,
+                                          StringRef layer) {
   QFUSE_ASSIGN(Form form, Form::of(checkpoint, layer));
   return form.describe();
 }
 
 /// Elements `first` to `first + count` of the flattened weight.
 template <typename Word>
-static Expected<std::vector<Word>> readWords(const Tensor &weight,
-                                             const Packing &packing,
-                                             int64_t first, int64_t count) {
+static Expected<std::vector<Word>> readSdnqWords(const Tensor &weight,
+                                                 const Packing &packing,
+                                                 int64_t first, int64_t count) {
   int64_t firstRun = first / packing.codes;
   int64_t runs =
       llvm::divideCeilSigned(first + count, packing.codes) - firstRun;
@@ -63,7 +63,7 @@ static Expected<std::vector<float>> readWideValues(const Tensor &weight,
   }
   QFUSE_ASSIGN(
       std::vector<uint16_t> codes,
-      readWords<uint16_t>(weight, Packing::of(scheme.bits), first, count));
+      readSdnqWords<uint16_t>(weight, Packing::of(scheme.bits), first, count));
   bool isTwosComplement = scheme.bits == 16 && weight.dtype == "I16";
   double zero =
       scheme.offset == OffsetKind::None ? double(scheme.symmetricZero()) : 0;
@@ -86,8 +86,8 @@ readRows(int64_t first, int64_t count, int64_t n, int64_t length,
   return readTransposed(first, count, n, length, readFlat);
 }
 
-static Error readCodes(const RowRequest &request, const Form &form,
-                       Rows &rows) {
+static Error readSdnqCodes(const RowRequest &request, const Form &form,
+                           Rows &rows) {
   const Scheme &scheme = request.scheme;
   const Tensor &weight = form.weight;
   bool isNative = scheme.bits % 8 == 0, isSigned = weight.dtype[0] == 'I';
@@ -106,12 +106,13 @@ static Error readCodes(const RowRequest &request, const Form &form,
     return Error::success();
   }
   Packing packing = Packing::of(scheme.bits);
-  QFUSE_ASSIGN(rows.codes,
-               readRows<uint8_t>(
-                   request.first, request.count, request.n, request.k,
-                   isTransposed, [&](int64_t first, int64_t count) {
-                     return readWords<uint8_t>(weight, packing, first, count);
-                   }));
+  QFUSE_ASSIGN(
+      rows.codes,
+      readRows<uint8_t>(request.first, request.count, request.n, request.k,
+                        isTransposed, [&](int64_t first, int64_t count) {
+                          return readSdnqWords<uint8_t>(weight, packing, first,
+                                                        count);
+                        }));
   if (weight.dtype == "I8")
     rows.codes = encodeSignedBytes(rows.codes); // It is its own inverse.
   return Error::success();
@@ -166,12 +167,12 @@ static void groupByTap(const Form &form, int64_t k, Rows &rows) {
     reorderColumns(byTap(form.groups * form.taps), *matrix);
 }
 
-static Error read(const RowRequest &request, Rows &rows) {
+static Error readSdnq(const RowRequest &request, Rows &rows) {
   QFUSE_ASSIGN(Form form, Form::of(request.checkpoint, request.layer));
   if (!form.shape.empty() && request.scheme.sides.rotation != 0)
     return form.weight.reject("is a convolution's, and qfuse does not support "
                               "'use_hadamard' for those");
-  QFUSE_TRY(readCodes(request, form, rows));
+  QFUSE_TRY(readSdnqCodes(request, form, rows));
   QFUSE_ASSIGN(rows.scales, readPerGroup(request, form, form.scale));
   if (form.zero) {
     QFUSE_ASSIGN(rows.offsets, readPerGroup(request, form, *form.zero));
@@ -182,8 +183,8 @@ static Error read(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
-static Expected<std::vector<Tensor>> declare(const Scheme &scheme, int64_t n,
-                                             int64_t k) {
+static Expected<std::vector<Tensor>> declareSdnq(const Scheme &scheme,
+                                                 int64_t n, int64_t k) {
   Packing packing = Packing::of(scheme.bits);
   int64_t group = scheme.groupSize(k), groups = k / group,
           runs = n * k / packing.codes;
@@ -221,18 +222,18 @@ static std::vector<uint8_t> encodeCodes(const Scheme &scheme,
   return wide;
 }
 
-static Buffers encode(const Scheme &scheme, int64_t, const Rows &rows) {
+static Buffers encodeSdnq(const Scheme &scheme, int64_t, const Rows &rows) {
   return {encodeCodes(scheme, rows.codes),
           encodeAll(scheme.floats, rows.scales),
           encodeAll(scheme.floats, rows.offsets)};
 }
 
-static constexpr StringRef kParts[] = {"weight", "scale", "zero_point",
-                                       "svd_up", "svd_down"};
+static constexpr StringRef kSdnqParts[] = {"weight", "scale", "zero_point",
+                                           "svd_up", "svd_down"};
 constexpr Codec qfuse::kSdnqCodec = {.name = "sdnq",
-                                     .parts = kParts,
-                                     .describe = describe,
-                                     .read = read,
-                                     .declare = declare,
-                                     .encode = encode,
+                                     .parts = kSdnqParts,
+                                     .describe = describeSdnq,
+                                     .read = readSdnq,
+                                     .declare = declareSdnq,
+                                     .encode = encodeSdnq,
                                      .record = recordSdnq};

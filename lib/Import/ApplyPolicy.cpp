@@ -45,7 +45,8 @@ qfuse::applyPolicy(mlir::ModuleOp module, const ImportOptions &options,
                 options.input);
   QFUSE_ASSIGN(std::vector<Rule> rules, parsePolicy(options));
   if (!rules.empty() && !hasRules && constants.empty())
-    return fail("{0}: it has no rules left for --set or --only to override",
+    return fail("{0}: it has no float matrix and no rules left for --set or "
+                "--only to override",
                 options.input);
 
   QFuseDialect &dialect = getDialect(module);

@@ -18,8 +18,7 @@ LoadedModel::LoadedModel(ModelImage image, LoadedLibrary library)
       runLinear(QFUSE_FIND(qfuse_linear)) {}
 
 LoadedModel::~LoadedModel() {
-  QFUSE_FIND(qfuse_context_destroy)(context);
-  QFUSE_FIND(qfuse_context_destroy)(saved);
+  llvm::for_each(contexts, QFUSE_FIND(qfuse_context_destroy));
   QFUSE_FIND(qfuse_model_close)(model);
 }
 
@@ -53,26 +52,35 @@ Error LoadedModel::linear(const std::string &layer, const float *x,
   return check(runLinear(model, layer.c_str(), x, rows, y));
 }
 
-Error LoadedModel::createContext(int64_t maxTokens) {
-  QFUSE_TRY(check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &saved)));
-  return check(QFUSE_FIND(qfuse_context_create)(model, maxTokens, &context));
+Error LoadedModel::createContexts(int64_t count, int64_t maxTokens) {
+  qfuse_cache *cache = nullptr;
+  qfuse_status status =
+      QFUSE_FIND(qfuse_cache_create)(model, maxTokens, &cache);
+  while (status == QFUSE_OK && std::ssize(contexts) <= count)
+    status =
+        QFUSE_FIND(qfuse_context_create_in)(cache, &contexts.emplace_back());
+  QFUSE_FIND(qfuse_cache_destroy)(cache);
+  return check(status);
 }
 
 Error LoadedModel::save() {
-  return check(QFUSE_FIND(qfuse_context_copy)(saved, context));
+  return check(
+      QFUSE_FIND(qfuse_context_copy)(contexts.back(), contexts.front()));
 }
 
 Error LoadedModel::restore() {
-  return check(QFUSE_FIND(qfuse_context_copy)(context, saved));
+  for (qfuse_context *context : contexts)
+    QFUSE_TRY(check(QFUSE_FIND(qfuse_context_copy)(context, contexts.back())));
+  return Error::success();
 }
 
 Error LoadedModel::encode(const qfuse_image &picture) {
   return check(QFUSE_FIND(qfuse_encode_image)(model, &picture));
 }
 
-Error LoadedModel::eval(ArrayRef<int32_t> tokens, float *logits) {
-  return check(QFUSE_FIND(qfuse_eval)(context, tokens.data(),
-                                      std::ssize(tokens), logits));
+Error LoadedModel::eval(ArrayRef<qfuse_batch> batches) {
+  return check(QFUSE_FIND(qfuse_eval_many)(contexts.data(), batches.data(),
+                                           std::ssize(batches)));
 }
 
 Error LoadedModel::run(const RunVariant &variant, const Layer &layer,

@@ -211,7 +211,7 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
     // outputs are wanted go on.
     bool isLast = index + 1 == residuals.size();
     if (isLast && !needsAllRows)
-      x = TakeRowsOp::create(graph, x, graph.input(Port::Wanted));
+      x = graph.takeWanted(x);
     x = graph.call(residual.name, x, [&](Value input) {
       return graph.add(residual.step(graph, residual.norm(graph, input)),
                        input);
@@ -224,10 +224,8 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
   }
   states.back() = finalNorm(graph, x);
   if (outputs.logits) // The head's input.
-    states.push_back(needsAllRows
-                         ? TakeRowsOp::create(graph, states.back(),
-                                              graph.input(Port::Wanted))
-                         : states.back());
+    states.push_back(needsAllRows ? graph.takeWanted(states.back())
+                                  : states.back());
   return states;
 }
 

@@ -198,12 +198,15 @@ Value Graph::gatePieces(Value x, Value gates) {
 
 Value Graph::attend(Value queries, Value keys, Value values, int64_t headSize,
                     const std::string &name, std::optional<int64_t> window) {
-  auto type =
-      getType<CacheType>(widthOf(keys) / headSize, headSize, name.empty());
+  auto type = getType<CacheType>(widthOf(keys) / headSize, headSize,
+                                 name.empty(), window.value_or(0), /*bits=*/16);
   Value earlier = name.empty() ? nullptr : state(name, type);
   Value batch = name.empty() ? nullptr : input(Port::Batch);
   Value cache = WriteCacheOp::create(*this, type, keys, values, earlier, batch);
-  return AttentionOp::create(*this, queries, cache, batch,
-                             window ? getI32IntegerAttr(int32_t(*window))
-                                    : nullptr);
+  return AttentionOp::create(*this, queries, cache, batch);
+}
+
+Value Graph::takeWanted(Value x) {
+  Value batch = input(Port::Batch);
+  return TakeRowsOp::create(*this, x, input(Port::Wanted), batch);
 }

@@ -51,11 +51,13 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
     Value rates = graph.activate(Activation::Sigmoid, b(graph, x));
 
     int64_t width = widthOf(mixed);
+    Value batch = graph.input(Port::Batch);
     Value kernel = graph.array(prefix + "conv1d.weight", {width, taps});
     mixed = ConvolveOp::create(
         graph, mixed, kernel,
         graph.state(prefix + "inputs",
-                    graph.getType<RecurrentType>(width * (taps - 1))));
+                    graph.getType<RecurrentType>(width * (taps - 1))),
+        batch);
     mixed = graph.activate(readActivation(config), mixed);
     steps = graph.add(steps, graph.array(prefix + "dt_bias", heads));
     Value decays =
@@ -67,7 +69,7 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
         graph, q, k, v, decays, rates,
         graph.state(prefix + "matrices",
                     graph.getType<RecurrentType>(values * keySize)),
-        keySize);
+        batch, keySize);
     return output(graph, graph.gate(Activation::Silu, gates, norm(graph, y)));
   };
 }

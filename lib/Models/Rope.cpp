@@ -187,7 +187,7 @@ static RopeKeys findRopeKeys(Keys config, const RopeSetting &setting) {
 }
 
 int64_t qfuse::extendPositions(Keys config, int64_t maxPositions) {
-  RopeKeys keys = findRopeKeys(config, {});
+  RopeKeys keys = findRopeKeys(std::move(config), {});
   if (keys.readType() != "yarn")
     return maxPositions;
   auto own = double(maxPositions);

@@ -100,6 +100,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
         {options.activations ? stringifyActivations(*options.activations).str()
                              : ""}));
     passes.addPass(createShareActivationsPass());
+    passes.addPass(createLegalizeCachesPass({options.cacheBits}));
     break;
   case Stage::Layout:
     passes.addPass(createAssignLayoutsPass());

@@ -8,7 +8,7 @@ find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 function(qfuse_runtime triple backend)
   cmake_parse_arguments(ARG "" "" FLAGS ${ARGN})
   set(name ${triple}-${backend})
-  foreach(source Context Graphs Image LayerIndex Model Pool Thunks Weights ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
+  foreach(source ${common_sources} ${${backend}_sources} ${ARG_UNPARSED_ARGUMENTS})
     cmake_path(GET source FILENAME stem)
     set(part ${name}-${stem}.bc)
     add_custom_command(OUTPUT ${part}
@@ -27,6 +27,8 @@ function(qfuse_runtime triple backend)
   set(bitcode ${bitcode} ${CMAKE_CURRENT_BINARY_DIR}/${name}.bc PARENT_SCOPE)
 endfunction()
 
+set(common_sources Cache Chunk Context ContextFile Evaluate Graphs Image LayerIndex
+  Model Pool Thunks Weights)
 set(cpu_sources BackendCpu)
 set(cuda_sources BackendCuda CudaDriver)
 set(x86_linux ../ABI/CpuX86 SystemPosix SystemLinux FLAGS -fPIC)

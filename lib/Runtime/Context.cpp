@@ -1,336 +1,415 @@
-//===- Context.cpp - Sequences of tokens ----------------------------------===//
-//
-// A context is a length and a cache. Slots past the length mean nothing, so a
-// call that fails or is cancelled has changed nothing until it sets the length.
-// Only a recurrent state changes in place; a call that may be cancelled saves
-// that first. Saving it for the rare errors too would slow every token, so
-// those spoil the context instead.
-//
+//===- Context.cpp - One sequence, and what it can go back to -------------===//
+
+#include "qfuse/Runtime/Context.h"
+
+namespace qfuse::runtime {
+
+int64_t countTokenBytes() {
+  int64_t bytes = kSlotBytes;
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group)
+    bytes += getLanguage().groups[group].pageBytes() / kPageTokens;
+  return bytes;
+}
+
+static bool slides(int64_t group) {
+  return getLanguage().groups[group].window != INT32_MAX;
+}
+
+/// Whether a token in a slot from `lowest` to `highest` would see the page.
+static bool isSeen(int64_t page, int64_t group, int64_t lowest,
+                   int64_t highest) {
+  int64_t first = page * kPageTokens;
+  return first < highest &&
+         first + kPageTokens + getLanguage().groups[group].window > lowest + 1;
+}
+
+static bool isSeenFromMark(const Sequence &sequence, int64_t page,
+                           int64_t group, int64_t highest) {
+  for (int64_t index = 0; index < sequence.markCount; ++index)
+    if (int64_t length = sequence.marks[index].length;
+        length <= highest && isSeen(page, group, length, length))
+      return true;
+  return false;
+}
+
+bool Sequence::needs(int64_t page, int64_t group) const {
+  return isSeen(page, group, floor, length) ||
+         isSeenFromMark(*this, page, group, length);
+}
+
+static Sequence::Mark *findMark(const Sequence &sequence, int64_t length) {
+  for (int64_t index = 0; index < sequence.markCount; ++index)
+    if (sequence.marks[index].length == length)
+      return &sequence.marks[index];
+  return nullptr;
+}
+
+int64_t Context::findFloor(int64_t newLength) const {
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group)
+    if (slides(group) && newLength - rewindLimit > floor)
+      return newLength - rewindLimit;
+  return floor;
+}
+
+void Context::releaseUnneeded() {
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
+    int64_t first = slides(group) ? 0 : countPages(goal);
+    for (int64_t page = first; page < pageCount; ++page) {
+      uint8_t *&held = getPage(page, group);
+      if (!held || needs(page, group) ||
+          (isInCall && (isSeen(page, group, findFloor(reached), goal) ||
+                        isSeenFromMark(*this, page, group, reached))))
+        continue;
+      cache->getPool(group).release(held);
+      held = nullptr;
+    }
+  }
+  if (countPages(goal) < pageCount)
+    pageCount = countPages(goal);
+}
+
+/// The context must be able to reach that length.
+void Context::truncate(int64_t newLength) {
+  if (newLength != length) {
+    cache->releaseState(state);
+    Mark *mark = findMark(*this, newLength);
+    state = Cache::shareState(mark ? mark->state : cache->zeros);
+  }
+  for (int64_t index = markCount; index-- > 0;) {
+    if (marks[index].length <= newLength)
+      continue;
+    cache->releaseState(marks[index].state);
+    marks[index] = marks[--markCount];
+  }
+  length = goal = newLength;
+  floor = floor < length ? floor : length;
+  releaseUnneeded();
+}
+
+//===----------------------------------------------------------------------===//
+// Appending
 //===----------------------------------------------------------------------===//
 
-#include "qfuse/Runtime/Model.h"
-
-using namespace qfuse::runtime;
-
-static constexpr int64_t kMaxTokens = 1 << 24, kSystemPageBytes = 4096;
-/// Later positions count up from a coordinate, so this leaves them room in an
-/// int32.
-static constexpr int32_t kMaxCoordinate = 1 << 30;
-
-namespace {
-
-/// Lives at the start of its own pages; its arrays follow it.
-struct Context : qfuse_context {
-  Pages memory;
-  Model *model;
-  int64_t capacity, length;
-  /// For each slot, the default position of the next.
-  int32_t *following;
-  uint8_t *visible, *state, *savedState, *cache;
-  /// A row of zeros, which stands for every row of an input that a batch lacks.
-  const float *zeros;
-  bool isSpoiled;
-};
-
-} // namespace
-
-/// What one slot takes in `following` and `visible` together.
-static constexpr int64_t kSlotBytes = 5;
-
-static const LanguageTables &getTables() { return *qfuse_tables.language; }
-
-static int64_t countPages(int64_t tokens) {
-  return (tokens + kPageTokens - 1) / kPageTokens;
-}
-
-static qfuse_status requireLanguage() {
-  if (qfuse_tables.language)
-    return QFUSE_OK;
-  return fail(
-      QFUSE_NO_FORWARD_PASS,
-      qfuse_tables.tower
-          ? "this object has a vision tower, and no language model"
-      : qfuse_tables.graphCount
-          ? "this object has graphs, for qfuse_run, and no language model"
-          : "this object has just layers, for qfuse_linear, and no "
-            "forward pass");
-}
-
-qfuse_status qfuse::runtime::describeModel(const qfuse_model *,
-                                           qfuse_model_info *info) {
-  if (qfuse_status status = requireLanguage())
-    return status;
-  if (info->size < sizeof(*info))
-    return fail(QFUSE_INVALID_ARGUMENT,
-                "set the model info's size to sizeof(qfuse_model_info)");
-  const LanguageTables &tables = getTables();
-  *info = {.size = info->size,
-           .has_logits = int32_t(tables.hasLogits),
-           .vocabulary_size = tables.vocabulary,
-           .hidden_size = tables.hiddenSize,
-           .max_positions = tables.maxPositions,
-           .bytes_per_token = tables.pageBytes / kPageTokens + kSlotBytes,
-           .hidden_states = tables.hidden,
-           .hidden_state_count = tables.hiddenCount,
-           .stop_tokens = tables.stopTokens,
-           .stop_token_count = tables.stopTokenCount,
-           .state_bytes = tables.stateBytes,
-           .has_coordinates = int32_t(tables.isMultimodal),
-           .deepstack_count = int32_t(tables.deepstack)};
-  return QFUSE_OK;
-}
-
-qfuse_status qfuse::runtime::createContext(qfuse_model *model,
-                                           int64_t maxTokens,
-                                           qfuse_context **result) {
-  if (qfuse_status status = requireLanguage())
-    return status;
-  if (maxTokens < 1 || maxTokens > kMaxTokens)
-    return fail(QFUSE_INVALID_ARGUMENT, "max_tokens must be from 1 to ",
-                Number(kMaxTokens).text());
-  int64_t pages = countPages(maxTokens), slots = pages * kPageTokens;
-  int64_t head = int64_t(sizeof(Context)) + slots * kSlotBytes +
-                 4 * (getTables().deepstack + 1) * getTables().hiddenSize;
-  head += -head & (kSystemPageBytes - 1);
-  int64_t stateBytes = getTables().stateBytes;
-  int64_t size = head + 2 * stateBytes + pages * getTables().pageBytes;
-  Pages memory = allocatePages(size);
-  if (!memory.data)
-    return fail(QFUSE_NO_RESOURCES, "no memory for a context of ",
-                Number(size).text(), " bytes");
-  auto *context = reinterpret_cast<Context *>(memory.data);
-  *context = {
-      {model->functions}, memory, static_cast<Model *>(model), maxTokens};
-  context->following = reinterpret_cast<int32_t *>(context + 1);
-  context->visible = reinterpret_cast<uint8_t *>(context->following + slots);
-  context->zeros = reinterpret_cast<float *>(context->visible + slots);
-  context->state = memory.data + head;
-  context->savedState = context->state + stateBytes;
-  context->cache = context->savedState + stateBytes;
-  *result = context;
-  return QFUSE_OK;
-}
-
-void qfuse::runtime::destroyContext(qfuse_context *context) {
-  releasePages(static_cast<Context *>(context)->memory);
-}
-
-static qfuse_status checkRoom(const Context &context, int64_t used,
-                              int64_t more) {
-  if (more <= context.capacity - used)
+qfuse_status Context::checkRoom(int64_t used, int64_t more) const {
+  if (more <= capacity - used)
     return QFUSE_OK;
   return fail(QFUSE_CONTEXT_FULL, "the context has room for ",
-              Number(context.capacity - used).text(), " of its ",
-              Number(context.capacity).text(), " tokens, and not for ",
+              Number(capacity - used).text(), " of its ",
+              Number(capacity).text(), " tokens, and not for ",
               Number(more).text());
 }
 
-static qfuse_status checkBatch(const Context &context,
-                               const qfuse_batch &batch) {
-  const LanguageTables &tables = getTables();
-  const char *problem = nullptr;
-  if (context.isSpoiled)
-    problem =
-        "an earlier error spoiled this context's recurrent state; reset it";
-  else if (batch.count < 0 ||
-           (batch.count > 0 && !batch.tokens && !batch.embeddings))
-    problem = "a negative count, or neither tokens nor embeddings";
-  else if (batch.count == 0 && batch.logits && !batch.all_logits)
-    problem = "with no tokens there is no last one to give logits for";
-  else if (batch.logits && !tables.hasLogits)
-    problem = "this object gives no logits; compile with --outputs logits";
-  else if (batch.hidden && tables.hiddenCount == 0)
-    problem =
-        "this object gives no hidden states; compile with --outputs hidden:N";
-  else if (batch.coordinates && (batch.positions || !tables.isMultimodal))
-    problem = "coordinates take the place of positions, and only in a model "
-              "with multimodal RoPE";
-  else if (batch.deepstack && tables.deepstack == 0)
-    problem = "this model takes no deepstack embeddings";
-  if (problem)
-    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: ", problem);
-  if (qfuse_status status = checkRoom(context, context.length, batch.count))
-    return status;
-
-  for (int64_t index = 0; index < batch.count; ++index) {
-    int32_t token = batch.tokens ? batch.tokens[index] : -1;
-    if (token < (batch.embeddings ? -1 : 0) || token >= tables.vocabulary)
-      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: tokens[",
-                  Number(index).text(), "] is ", Number(token).text(),
-                  ", outside the vocabulary of ",
-                  Number(tables.vocabulary).text());
-    if (batch.positions && batch.positions[index] < 0)
-      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: positions[",
-                  Number(index).text(), "] is negative");
-  }
-  for (int64_t index = 0; batch.coordinates && index < 3 * batch.count; ++index)
-    if (uint32_t(batch.coordinates[index]) > kMaxCoordinate)
-      return fail(QFUSE_INVALID_ARGUMENT,
-                  "qfuse_eval: the coordinates of token ",
-                  Number(index / 3).text(), " must be from 0 to ",
-                  Number(kMaxCoordinate).text());
-  return QFUSE_OK;
+static qfuse_status refuseFullCache(const Cache &cache) {
+  return fail(QFUSE_CONTEXT_FULL, "the cache of ",
+              Number(cache.maxTokens).text(),
+              " tokens is full; it gives each context whole pages of 64");
 }
 
-static int32_t getDefaultPosition(const Context &context, int64_t slot) {
-  return slot == 0 ? 0 : context.following[slot - 1];
-}
-
-static int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
-                             int64_t index, int axis) {
-  if (batch.coordinates)
-    return batch.coordinates[3 * index + axis];
-  return batch.positions ? batch.positions[index]
-                         : getDefaultPosition(context, context.length + index);
-}
-
-/// Fills in the batch's slots. Returns one more than its highest coordinate.
-static int64_t placeTokens(Context &context, const qfuse_batch &batch) {
-  int64_t extent = 0;
-  for (int64_t index = 0; index < batch.count; ++index) {
-    for (int axis = 0; axis < 3; ++axis)
-      if (int64_t own = getCoordinate(context, batch, index, axis);
-          own >= extent)
-        extent = own + 1;
-    int64_t slot = context.length + index;
-    int32_t next = getDefaultPosition(context, slot);
-    if (!batch.coordinates)
-      ++next;
-    else if (extent > next)
-      next = int32_t(extent);
-    context.following[slot] = next;
-    context.visible[slot] = !batch.mask || batch.mask[index];
-  }
-  return extent;
-}
-
-/// Runs the batch's tokens from `first` on, as many as one chunk holds.
-static qfuse_status runChunk(Context &context, const qfuse_batch &batch,
-                             int64_t first, int64_t extent) {
-  const LanguageTables &tables = getTables();
-  int64_t left = batch.count - first, slot = context.length + first;
-  int64_t rows = left < kChunkRows ? left : kChunkRows;
-  int32_t tokens[kChunkRows], coordinates[3 * kChunkRows];
-  uint8_t hasDeepstack[kChunkRows];
-  for (int64_t row = 0; row < rows; ++row) {
-    tokens[row] = batch.tokens ? batch.tokens[first + row] : -1;
-    hasDeepstack[row] = batch.deepstack && tokens[row] < 0;
-    for (int axis = 0; axis < 3; ++axis)
-      coordinates[3 * row + axis] =
-          getCoordinate(context, batch, first + row, axis);
-  }
-  int64_t width = tables.hiddenSize, wanted = 0;
-  float *logits = nullptr,
-        *hidden = batch.hidden ? batch.hidden + first * width : nullptr;
-  if (batch.logits && (batch.all_logits || rows == left)) {
-    wanted = batch.all_logits ? rows : 1;
-    logits = batch.logits + (batch.all_logits ? first * tables.vocabulary : 0);
-  }
-  auto bindFloats = [&](const float *all, int64_t count) {
-    return all ? Buffer{all + first * count, rows, 4 * count}
-               : Buffer{context.zeros, rows, 0};
-  };
-
-  Bindings bindings;
-  bindings[kPages] = {context.cache};
-  bindings[kRecurrent] = {context.state};
-  bindings[kTokens] = {tokens, rows, 4};
-  bindings[kEmbeddings] = bindFloats(batch.embeddings, width);
-  bindings[kCoordinates] = {coordinates, rows, 12};
-  bindings[kUnmasked] = {context.visible + slot, rows, 1};
-  bindings[kBatch] = {context.visible, slot + rows, 1};
-  bindings[kExtent] = {nullptr, extent};
-  bindings[kWanted] = {nullptr, wanted};
-  bindings[kDeepstack] = bindFloats(batch.deepstack, tables.deepstack * width);
-  bindings[kHasDeepstack] = {hasDeepstack, rows, 1};
-  bindings[kLogits] = {logits, wanted, 4 * tables.vocabulary};
-  bindings[kHidden] = {hidden, rows, hidden ? 4 * width : 0,
-                       4 * batch.count * width};
-  if (qfuse_status status = runEntry(*context.model->backend,
-                                     {"qfuse_eval", tables.entry, rows,
-                                      batch.cancel, batch.cancel_context},
-                                     bindings))
-    return status;
-
-  bool isFinite = areFinite(logits, wanted * tables.vocabulary);
-  for (int64_t state = 0; hidden && state < tables.hiddenCount; ++state)
-    isFinite &= areFinite(hidden + state * batch.count * width, rows * width);
-  return isFinite
-             ? QFUSE_OK
-             : fail(QFUSE_NOT_FINITE,
-                    "qfuse_eval: the results are not finite: an embedding "
-                    "is not, or a key or a value is beyond 65504, the most "
-                    "that the f16 cache holds");
-}
-
-qfuse_status qfuse::runtime::evaluate(qfuse_context *handle,
-                                      const qfuse_batch *given) {
-  auto &context = *static_cast<Context *>(handle);
-  if (given->size < sizeof(qfuse_batch))
-    return fail(QFUSE_INVALID_ARGUMENT,
-                "a batch must start from qfuse_default_batch()");
-  const qfuse_batch &batch = *given;
-  if (qfuse_status status = checkBatch(context, batch))
-    return status;
-  int64_t extent = placeTokens(context, batch);
-  int64_t savedBytes = batch.cancel ? getTables().stateBytes : 0;
-  __builtin_memcpy(context.savedState, context.state, savedBytes);
-  for (int64_t first = 0; first < batch.count; first += kChunkRows) {
-    if (qfuse_status status = runChunk(context, batch, first, extent)) {
-      __builtin_memcpy(context.state, context.savedState, savedBytes);
-      context.isSpoiled = savedBytes != getTables().stateBytes;
-      return status;
+/// Makes the slots up to `end` writable. A group that frees nothing on the way
+/// gets the whole call's pages at once.
+qfuse_status Context::reserve(int64_t end) {
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
+    PagePool &pool = cache->getPool(group);
+    int64_t last = slides(group) && rewindLimit < kMaxTokens ? end : goal;
+    for (int64_t page = reached / kPageTokens;
+         reached < last && page < countPages(last); ++page) {
+      uint8_t *&held = getPage(page, group);
+      if (held && pool.usersOf(held) == 1)
+        continue;
+      uint8_t *own = pool.take();
+      if (!own)
+        return refuseFullCache(*cache);
+      if (held) {
+        copyTokens(getLanguage().groups[group], own, held,
+                   reached % kPageTokens);
+        pool.release(held);
+      }
+      held = own;
+      pageCount = page < pageCount ? pageCount : page + 1;
     }
   }
-  context.length += batch.count;
   return QFUSE_OK;
 }
 
-qfuse_status qfuse::runtime::rewindContext(qfuse_context *handle,
-                                           int64_t length) {
-  auto &context = *static_cast<Context *>(handle);
-  if (length < 0 || length > context.length)
-    return fail(QFUSE_INVALID_ARGUMENT, "cannot rewind a context of ",
-                Number(context.length).text(), " tokens to ",
-                Number(length).text());
-  int64_t stateBytes = getTables().stateBytes;
-  if (length == context.length && length != 0)
-    return QFUSE_OK;
-  if (length != 0 && stateBytes != 0)
-    return fail(QFUSE_INVALID_ARGUMENT,
-                "this model's recurrent state cannot be rewound; to come back "
-                "to a context, keep a copy of it with qfuse_context_copy");
-  __builtin_memset(context.state, 0, stateBytes);
-  context.length = length;
-  context.isSpoiled = false;
+qfuse_status Context::begin(int64_t count) {
+  Lock lock(cache->turn);
+  isInCall = true;
+  reached = length;
+  goal = length + count;
+  latestState = Cache::shareState(state);
+  return reserve(reached);
+}
+
+qfuse_status Context::advance(int64_t count, Batch::Row *rows) {
+  Lock lock(cache->turn);
+  if (reached != length)
+    releaseUnneeded();
+  if (qfuse_status status = reserve(reached + count))
+    return status;
+  for (Batch::Row *row = rows; row < rows + count; ++row) {
+    row->stateIn = latestState;
+    if (Cache::isShared(latestState)) {
+      uint8_t *own = cache->takeState();
+      if (!own)
+        return fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
+      cache->releaseState(latestState);
+      latestState = own;
+    }
+    row->stateOut = latestState;
+    if (Mark *mark = findMark(*this, ++reached))
+      mark->state = Cache::shareState(latestState);
+  }
   return QFUSE_OK;
 }
 
-qfuse_status qfuse::runtime::copyContext(qfuse_context *target,
-                                         const qfuse_context *source) {
+void Context::end(bool commits) {
+  Lock lock(cache->turn);
+  cache->releaseState(commits ? state : latestState);
+  if (commits) {
+    state = latestState;
+    length = goal;
+    floor = findFloor(length);
+  }
+  for (Mark *mark = marks; mark < marks + markCount; ++mark) {
+    if (mark->length <= length)
+      continue;
+    cache->releaseState(mark->state);
+    mark->state = nullptr;
+  }
+  isInCall = false;
+  goal = length;
+  releaseUnneeded();
+}
+
+//===----------------------------------------------------------------------===//
+// Copying
+//===----------------------------------------------------------------------===//
+
+/// Whether `from` fits once `to` has given up the pages that it alone holds.
+static bool fitsCache(const Context &to, const Sequence &from) {
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
+    PagePool &pool = to.cache->getPool(group);
+    int64_t room = pool.countFree();
+    for (int64_t page = 0; page < to.pageCount; ++page)
+      if (uint8_t *held = to.getPage(page, group))
+        room += pool.usersOf(held) == 1;
+    for (int64_t page = 0; page < countPages(from.length); ++page)
+      room -= from.getPage(page, group) != nullptr;
+    if (room < 0)
+      return false;
+  }
+  return true;
+}
+
+qfuse_status Context::assign(const Sequence &from, bool shares) {
+  if (qfuse_status status = checkRoom(0, from.length))
+    return status;
+  Lock lock(cache->turn);
+  if (!shares && !fitsCache(*this, from))
+    return refuseFullCache(*cache);
+  // The marks' states, and last the sequence's own.
+  uint8_t *states[kMaxMarks + 1];
+  for (int64_t index = 0; index <= from.markCount; ++index) {
+    uint8_t *given =
+        index < from.markCount ? from.marks[index].state : from.state;
+    if (shares || !given) {
+      states[index] = Cache::shareState(given);
+      continue;
+    }
+    states[index] = cache->takeState();
+    if (!states[index]) {
+      while (index-- > 0)
+        cache->releaseState(states[index]);
+      return fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
+    }
+    __builtin_memcpy(states[index], given, getLanguage().stateBytes);
+  }
+
+  truncate(0);
+  cache->releaseState(state);
+  length = goal = from.length;
+  floor = from.floor;
+  state = states[from.markCount];
+  for (markCount = 0; markCount < from.markCount; ++markCount)
+    marks[markCount] = {from.marks[markCount].length, states[markCount]};
+  __builtin_memcpy(following, from.following, 4 * length);
+  __builtin_memcpy(visible, from.visible, length);
+  for (pageCount = 0; pageCount < countPages(length); ++pageCount) {
+    for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
+      uint8_t *given = from.getPage(pageCount, group);
+      if (!given)
+        continue;
+      PagePool &pool = cache->getPool(group);
+      uint8_t *own = getPage(pageCount, group) = shares ? given : pool.take();
+      if (shares)
+        ++pool.usersOf(own);
+      else
+        copyTokens(getLanguage().groups[group], own, given,
+                   length - pageCount * kPageTokens);
+    }
+  }
+  return QFUSE_OK;
+}
+
+qfuse_status copyContext(qfuse_context *target, const qfuse_context *source) {
   auto &to = *static_cast<Context *>(target);
   const auto &from = *static_cast<const Context *>(source);
-  if (source->functions != target->functions || from.model != to.model)
+  if (source->functions != target->functions ||
+      from.cache->model != to.cache->model)
     return fail(QFUSE_INVALID_ARGUMENT,
                 "qfuse_context_copy: the contexts belong to different models");
-  if (&to == &from)
+  return &to == &from ? QFUSE_OK : to.assign(from, to.cache == from.cache);
+}
+
+//===----------------------------------------------------------------------===//
+// Going back
+//===----------------------------------------------------------------------===//
+
+int64_t findReach(const qfuse_context *handle, int64_t length) {
+  const auto &context = *static_cast<const Context *>(handle);
+  if (length >= context.length)
+    return context.length;
+  if (!context.state && length >= context.floor)
+    return length;
+  int64_t best = 0;
+  for (int64_t index = 0; index < context.markCount; ++index)
+    if (int64_t own = context.marks[index].length; best < own && own <= length)
+      best = own;
+  return best;
+}
+
+static qfuse_status checkReach(const Context &context, int64_t length) {
+  if (length >= 0 && findReach(&context, length) == length)
     return QFUSE_OK;
-  if (qfuse_status status = checkRoom(to, 0, from.length))
+  const char *reason = "";
+  if (length >= 0 && length < context.length)
+    reason = context.state ? ": its recurrent state was not kept there, as "
+                             "qfuse_context_mark would have done"
+                           : ": qfuse_context_limit_rewind has given that up";
+  return fail(QFUSE_INVALID_ARGUMENT, "cannot rewind a context of ",
+              Number(context.length).text(), " tokens to ",
+              Number(length).text(), reason);
+}
+
+qfuse_status rewindContext(qfuse_context *handle, int64_t length) {
+  auto &context = *static_cast<Context *>(handle);
+  if (qfuse_status status = checkReach(context, length))
     return status;
-  __builtin_memcpy(to.following, from.following, 4 * from.length);
-  __builtin_memcpy(to.visible, from.visible, from.length);
-  __builtin_memcpy(to.state, from.state, getTables().stateBytes);
-  __builtin_memcpy(to.cache, from.cache,
-                   countPages(from.length) * getTables().pageBytes);
-  to.length = from.length;
-  to.isSpoiled = from.isSpoiled;
+  Lock lock(context.cache->turn);
+  context.truncate(length);
   return QFUSE_OK;
 }
 
-int64_t qfuse::runtime::countTokens(const qfuse_context *context) {
+qfuse_status markContext(qfuse_context *handle, int64_t length) {
+  auto &context = *static_cast<Context *>(handle);
+  if (length == 0 || findMark(context, length))
+    return QFUSE_OK;
+  if (length < context.length)
+    if (qfuse_status status = checkReach(context, length))
+      return status;
+  if (context.markCount == kMaxMarks)
+    return fail(QFUSE_INVALID_ARGUMENT, "a context has at most ",
+                Number(kMaxMarks).text(), " marks");
+  Lock lock(context.cache->turn);
+  context.marks[context.markCount++] = {
+      length,
+      length == context.length ? Cache::shareState(context.state) : nullptr};
+  return QFUSE_OK;
+}
+
+qfuse_status unmarkContext(qfuse_context *handle, int64_t length) {
+  auto &context = *static_cast<Context *>(handle);
+  if (Sequence::Mark *mark = findMark(context, length)) {
+    Lock lock(context.cache->turn);
+    context.cache->releaseState(mark->state);
+    *mark = context.marks[--context.markCount];
+    context.releaseUnneeded();
+  }
+  return QFUSE_OK;
+}
+
+qfuse_status limitRewind(qfuse_context *handle, int64_t tokens) {
+  if (tokens < 0)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_context_limit_rewind: a negative count");
+  auto &context = *static_cast<Context *>(handle);
+  context.rewindLimit = tokens;
+  // A call of no tokens applies the limit.
+  qfuse_status status = context.begin(0);
+  context.end(/*commits=*/true);
+  return status;
+}
+
+//===----------------------------------------------------------------------===//
+// Creating and destroying
+//===----------------------------------------------------------------------===//
+
+qfuse_status createSizedContext(qfuse_cache *handle, int64_t maxTokens,
+                                qfuse_context **result) {
+  if (maxTokens < 1 || maxTokens > kMaxTokens)
+    return fail(QFUSE_INVALID_ARGUMENT, "max_tokens must be from 1 to ",
+                Number(kMaxTokens).text());
+  auto &cache = *static_cast<Cache *>(handle);
+  int64_t pages = countPages(maxTokens), slots = pages * kPageTokens,
+          entries = pages * getLanguage().groupCount;
+  Pages memory =
+      allocatePages(sizeof(Context) + kMaxMarks * sizeof(Sequence::Mark) +
+                    entries * sizeof(uint8_t *) + slots * kSlotBytes);
+  Lock lock(cache.turn);
+  if (!memory.data || !cache.addContext()) {
+    releasePages(memory);
+    return fail(QFUSE_NO_RESOURCES, "no memory for a context");
+  }
+  auto &context = *reinterpret_cast<Context *>(memory.data);
+  context.functions = cache.functions;
+  context.marks = reinterpret_cast<Sequence::Mark *>(&context + 1);
+  context.pages = reinterpret_cast<uint8_t **>(context.marks + kMaxMarks);
+  context.following = reinterpret_cast<int32_t *>(context.pages + entries);
+  context.visible = reinterpret_cast<uint8_t *>(context.following + slots);
+  context.state = Cache::shareState(cache.zeros);
+  context.memory = memory;
+  context.cache = &cache;
+  context.capacity = maxTokens;
+  context.rewindLimit = kMaxTokens;
+  *result = &context;
+  return QFUSE_OK;
+}
+
+qfuse_status createContextIn(qfuse_cache *cache, qfuse_context **result) {
+  return createSizedContext(cache, static_cast<Cache *>(cache)->maxTokens,
+                            result);
+}
+
+qfuse_status createContext(qfuse_model *model, int64_t maxTokens,
+                           qfuse_context **result) {
+  qfuse_cache *cache = nullptr;
+  if (qfuse_status status = createCache(model, maxTokens, &cache))
+    return status;
+  qfuse_status status = createContextIn(cache, result);
+  destroyCache(cache);
+  return status;
+}
+
+void destroyContext(qfuse_context *handle) {
+  auto &context = *static_cast<Context *>(handle);
+  {
+    Lock lock(context.cache->turn);
+    context.truncate(0);
+    context.cache->releaseState(context.state);
+  }
+  destroyCache(context.cache);
+  releasePages(context.memory);
+}
+
+int64_t countTokens(const qfuse_context *context) {
   return static_cast<const Context *>(context)->length;
 }
 
-int64_t qfuse::runtime::countBytes(const qfuse_context *context) {
-  return int64_t(static_cast<const Context *>(context)->memory.size);
+int64_t countBytes(const qfuse_context *handle) {
+  const auto &context = *static_cast<const Context *>(handle);
+  int64_t slots = countPages(context.capacity) * kPageTokens;
+  return int64_t(context.memory.size) + 2 * getLanguage().stateBytes +
+         slots * (countTokenBytes() - kSlotBytes);
 }
+
+} // namespace qfuse::runtime

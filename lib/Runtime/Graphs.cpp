@@ -65,6 +65,14 @@ static qfuse_status findGraph(const char *name, const GraphTables *&graph) {
               "'");
 }
 
+static bool overlap(const Buffer &a, const Buffer &b) {
+  auto startsIn = [](const Buffer &inner, const Buffer &outer) {
+    return inner.rows != 0 && uintptr_t(inner.data) - uintptr_t(outer.data) <
+                                  uintptr_t(outer.rows * outer.stride);
+  };
+  return startsIn(a, b) || startsIn(b, a);
+}
+
 qfuse_status qfuse::runtime::runGraph(qfuse_model *model, const char *name,
                                       int64_t rows, const void *const *inputs,
                                       int32_t inputCount, void *const *outputs,
@@ -76,11 +84,14 @@ qfuse_status qfuse::runtime::runGraph(qfuse_model *model, const char *name,
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_run: '", graph->name, "' has ",
                 Number(graph->inputCount).text(), " inputs and ",
                 Number(graph->outputCount).text(), " outputs");
-  if (rows < 0 || rows > kMaxRows || rows % graph->rowMultiple != 0)
+  if (rows < 0 || rows > kMaxRows)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_run: the rows must be from 0 to ",
+                Number(kMaxRows).text(), ", and not ", Number(rows).text());
+  if (rows % graph->rowMultiple != 0)
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_run: the rows of '", graph->name,
                 "' must be a multiple of ", Number(graph->rowMultiple).text(),
-                " from 0 to ", Number(kMaxRows).text(), ", and not ",
-                Number(rows).text());
+                ", and not ", Number(rows).text());
 
   Bindings bindings;
   bool isDynamic = false;
@@ -101,6 +112,12 @@ qfuse_status qfuse::runtime::runGraph(qfuse_model *model, const char *name,
                   Number(isInput ? position : position - inputCount).text(),
                   "] is null, or not aligned to its elements");
     bindings[kFirstTensor + position] = {data, own, tensor.rowBytes};
+    for (int32_t other = 0; !isInput && other < position; ++other)
+      if (overlap(bindings[kFirstTensor + other],
+                  bindings[kFirstTensor + position]))
+        return fail(QFUSE_INVALID_ARGUMENT, "qfuse_run: outputs[",
+                    Number(position - inputCount).text(),
+                    "] overlaps another tensor");
   }
   return runEntry(*static_cast<Model *>(model)->backend,
                   {"qfuse_run", graph->entry, isDynamic ? rows : 0}, bindings);

@@ -2,6 +2,8 @@
 
 #include "qfuse/Runtime/Model.h"
 
+#include "qfuse/Runtime/Chunk.h"
+
 using namespace qfuse::runtime;
 
 static constexpr int32_t kMaxThreads = 4096;
@@ -11,6 +13,8 @@ static void closeModel(qfuse_model *handle) {
   if (model->backend)
     closeBackend(*model->backend);
   model->weights.close();
+  releasePages(model->chunk);
+  releasePages(model->staging);
   releasePages(model->file);
   releasePages(model->memory);
 }
@@ -39,6 +43,11 @@ static qfuse_status openModel(const qfuse_module *module, const char *origin,
   qfuse_status status = model->weights.open(origin, data, size);
   if (status == QFUSE_OK)
     status = openBackend(options, model->weights, model->backend);
+  if (status == QFUSE_OK && qfuse_tables.language) {
+    model->chunk = allocatePages(Chunk::countBytes());
+    if (!model->chunk.data)
+      status = fail(QFUSE_NO_RESOURCES, "out of memory");
+  }
   if (status == QFUSE_OK)
     *result = model;
   else
@@ -107,6 +116,42 @@ static const char *nameVariant(const qfuse_model *model) {
   return nameBackend(*static_cast<const Model *>(model)->backend);
 }
 
+qfuse_status qfuse::runtime::requireLanguage() {
+  if (qfuse_tables.language)
+    return QFUSE_OK;
+  return fail(
+      QFUSE_NO_FORWARD_PASS,
+      qfuse_tables.tower
+          ? "this object has a vision tower, and no language model"
+      : qfuse_tables.graphCount
+          ? "this object has graphs, for qfuse_run, and no language model"
+          : "this object has just layers, for qfuse_linear, and no "
+            "forward pass");
+}
+
+static qfuse_status describeModel(const qfuse_model *, qfuse_model_info *info) {
+  if (qfuse_status status = requireLanguage())
+    return status;
+  if (info->size < sizeof(*info))
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "set the model info's size to sizeof(qfuse_model_info)");
+  const LanguageTables &tables = getLanguage();
+  *info = {.size = info->size,
+           .has_logits = int32_t(tables.hasLogits),
+           .vocabulary_size = tables.vocabulary,
+           .hidden_size = tables.hiddenSize,
+           .max_positions = tables.maxPositions,
+           .bytes_per_token = countTokenBytes(),
+           .hidden_states = tables.hidden,
+           .hidden_state_count = tables.hiddenCount,
+           .stop_tokens = tables.stopTokens,
+           .stop_token_count = tables.stopTokenCount,
+           .state_bytes = tables.stateBytes,
+           .has_coordinates = int32_t(tables.isMultimodal),
+           .deepstack_count = int32_t(tables.deepstack)};
+  return QFUSE_OK;
+}
+
 static constexpr Functions kFunctions = {
     sizeof(Functions),
     openFile,
@@ -130,7 +175,19 @@ static constexpr Functions kFunctions = {
     countEntries,
     describeEntry,
     describeTensor,
-    runGraph};
+    runGraph,
+    createCache,
+    destroyCache,
+    describeCache,
+    createContextIn,
+    createSizedContext,
+    evaluateMany,
+    markContext,
+    unmarkContext,
+    limitRewind,
+    findReach,
+    saveContext,
+    loadContext};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

@@ -22,7 +22,8 @@ int os_sync_wake_by_address_all(const void *address, size_t size,
 
 namespace qfuse::runtime {
 
-const int posix::kCloseOnExec = 0x1000000, posix::kAnonymous = 0x1000;
+const int posix::kCloseOnExec = 0x1000000, posix::kCreateNew = 0xA00,
+          posix::kNonBlocking = 4, posix::kAnonymous = 0x1000;
 
 int posix::getErrno() { return *__error(); }
 

@@ -22,7 +22,8 @@ int *locateErrno() asm("__errno_location");
 
 namespace qfuse::runtime {
 
-const int posix::kCloseOnExec = 0x80000, posix::kAnonymous = 0x20;
+const int posix::kCloseOnExec = 0x80000, posix::kCreateNew = 0xC0,
+          posix::kNonBlocking = 0x800, posix::kAnonymous = 0x20;
 
 #ifdef __x86_64__
 static constexpr long kFutex = 202;

@@ -13,6 +13,11 @@ int open(const char *path, int flags, ...);
 int close(int descriptor);
 int getpid();
 long read(int descriptor, void *bytes, size_t size);
+long write(int descriptor, const void *bytes, size_t size);
+int ftruncate(int descriptor, long size);
+int fsync(int descriptor);
+int rename(const char *from, const char *to);
+int unlink(const char *path);
 long lseek(int descriptor, long offset, int whence);
 void *mmap(void *address, size_t size, int protection, int flags,
            int descriptor, long offset);
@@ -26,7 +31,8 @@ char *strerror(int error);
 
 namespace qfuse::runtime {
 
-static constexpr int kReadOnly = 0, kSeekEnd = 2;
+static constexpr int kReadOnly = 0, kReadWrite = 2, kSeekEnd = 2;
+static constexpr int kNoSuchFile = 2, kInterrupted = 4;
 static constexpr int kRead = 1, kWrite = 2, kPrivate = 2;
 
 static Pages map(size_t size, int protection, int flags, int descriptor) {
@@ -41,7 +47,9 @@ Pages allocatePages(size_t size) {
 }
 
 const char *mapFile(const char *path, Pages &pages) {
-  int descriptor = open(path, kReadOnly | posix::kCloseOnExec);
+  // Opening a pipe would wait for a writer.
+  int descriptor =
+      open(path, kReadOnly | posix::kCloseOnExec | posix::kNonBlocking);
   if (descriptor < 0)
     return strerror(posix::getErrno());
   // A folder opens too, and only reading it says what is wrong.
@@ -67,6 +75,49 @@ void releasePages(Pages pages) {
   if (pages.data)
     munmap(pages.data, pages.size);
 }
+
+bool isVacant(const char *path) {
+  int descriptor = open(path, kReadWrite | posix::kCloseOnExec);
+  if (descriptor < 0)
+    return posix::getErrno() == kNoSuchFile;
+  // A device is empty too, but cannot be truncated.
+  bool isEmpty =
+      lseek(descriptor, 0, kSeekEnd) == 0 && ftruncate(descriptor, 0) == 0;
+  close(descriptor);
+  return isEmpty;
+}
+
+static const char *explain(long result) {
+  return result < 0 ? strerror(posix::getErrno()) : nullptr;
+}
+
+const char *createFile(const char *path, File &file) {
+  file = open(path, kReadWrite | posix::kCreateNew | posix::kCloseOnExec, 0600);
+  return explain(file);
+}
+
+const char *writeFile(File file, const uint8_t *bytes, int32_t size) {
+  for (const uint8_t *end = bytes + size; bytes < end;) {
+    long written = write(int(file), bytes, end - bytes);
+    if (written >= 0)
+      bytes += written;
+    else if (posix::getErrno() != kInterrupted)
+      return explain(written);
+  }
+  return nullptr;
+}
+
+const char *closeFile(File file) {
+  const char *problem = explain(fsync(int(file)));
+  close(int(file));
+  return problem;
+}
+
+const char *renameFile(const char *from, const char *to) {
+  return explain(rename(from, to));
+}
+
+void removeFile(const char *path) { unlink(path); }
 
 bool startThread(Thread &thread) {
   auto main = [](void *opaque) -> void * {

@@ -20,6 +20,8 @@ Handle CreateFileW(const char16_t *path, uint32_t access, uint32_t sharing,
                    Handle model);
 Handle CreateThread(void *security, size_t stackSize, uint32_t (*main)(void *),
                     void *argument, uint32_t flags, uint32_t *id);
+int DeleteFileW(const char16_t *path);
+int FlushFileBuffers(Handle file);
 Handle GetCurrentProcess();
 uint32_t GetCurrentProcessId();
 int GetFileSizeEx(Handle file, uint64_t *size);
@@ -27,6 +29,7 @@ uint32_t GetLastError();
 int GetProcessAffinityMask(Handle process, uint64_t *own, uint64_t *system);
 void *MapViewOfFile(Handle mapping, uint32_t access, uint32_t offsetHigh,
                     uint32_t offsetLow, size_t size);
+int MoveFileExW(const char16_t *from, const char16_t *to, uint32_t flags);
 int MultiByteToWideChar(uint32_t codePage, uint32_t flags, const char *text,
                         int length, char16_t *wide, int wideLength);
 int UnmapViewOfFile(const void *address);
@@ -34,6 +37,8 @@ uint32_t WaitForSingleObject(Handle handle, uint32_t milliseconds);
 int WaitOnAddress(const void *address, const void *value, size_t size,
                   uint32_t milliseconds);
 void WakeByAddressAll(const void *address);
+int WriteFile(Handle file, const void *bytes, uint32_t size, uint32_t *written,
+              void *overlapped);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -41,6 +46,7 @@ namespace qfuse::runtime {
 
 static constexpr Handle kNoFile = -1;
 static constexpr uint32_t kForever = UINT32_MAX;
+static constexpr uint32_t kFileNotFound = 2, kPathNotFound = 3;
 
 /// Without a file, the view is of fresh memory.
 static Pages map(Handle file, size_t size) {
@@ -66,52 +72,117 @@ void releasePages(Pages pages) {
 
 static const char *describeLastError() {
   switch (GetLastError()) {
-  case 2: // ERROR_FILE_NOT_FOUND
-  case 3: // ERROR_PATH_NOT_FOUND
+  case kFileNotFound:
+  case kPathNotFound:
     return "No such file or directory";
   case 5: // ERROR_ACCESS_DENIED
     return "Access is denied, or it is a directory";
   case 32: // ERROR_SHARING_VIOLATION
     return "Another process is writing it";
+  case 112: // ERROR_DISK_FULL
+    return "The disk is full";
   case 123: // ERROR_INVALID_NAME
   case 206: // ERROR_FILENAME_EXCED_RANGE
     return "The path is malformed or too long";
   case 1113: // ERROR_NO_UNICODE_TRANSLATION
     return "The path is not UTF-8";
   default:
-    return "Windows cannot open it";
+    return "Windows cannot use it";
   }
 }
 
-/// Returns null, or why that failed.
-static const char *openFile(const char *path, Handle &file) {
-  constexpr uint32_t kUtf8 = 65001, kRefuseInvalid = 8;
+namespace {
+/// A path in UTF-16.
+class WidePath {
+public:
+  // UTF-16 never takes more units than UTF-8.
+  explicit WidePath(const char *path)
+      : buffer(allocatePages((__builtin_strlen(path) + 1) * sizeof(char16_t))) {
+    constexpr uint32_t kUtf8 = 65001, kRefuseInvalid = 8;
+    auto *wide = reinterpret_cast<char16_t *>(buffer.data);
+    if (wide && MultiByteToWideChar(kUtf8, kRefuseInvalid, path, -1, wide,
+                                    int(buffer.size / sizeof(char16_t))))
+      text = wide;
+  }
+  WidePath(const WidePath &) = delete;
+  WidePath &operator=(const WidePath &) = delete;
+  ~WidePath() { releasePages(buffer); }
+
+  /// Null if the path is not UTF-8.
+  const char16_t *text = nullptr;
+
+private:
+  Pages buffer;
+};
+} // namespace
+
+static const char *explain(bool hasWorked) {
+  return hasWorked ? nullptr : describeLastError();
+}
+
+static const char *openFile(const WidePath &path, Handle &file) {
   constexpr uint32_t kGenericRead = 0x80000000, kOpenExisting = 3;
   constexpr uint32_t kShareRead = 1, kShareDelete = 4;
-  // UTF-16 never takes more units than UTF-8.
-  size_t length = __builtin_strlen(path) + 1;
-  Pages buffer = allocatePages(length * sizeof(char16_t));
-  if (!buffer.data)
-    return "Out of memory";
-  auto *wide = reinterpret_cast<char16_t *>(buffer.data);
-  file = MultiByteToWideChar(kUtf8, kRefuseInvalid, path, -1, wide, int(length))
-             ? CreateFileW(wide, kGenericRead, kShareRead | kShareDelete,
+  file = path.text
+             ? CreateFileW(path.text, kGenericRead, kShareRead | kShareDelete,
                            nullptr, kOpenExisting, 0, 0)
              : kNoFile;
-  const char *problem = file == kNoFile ? describeLastError() : nullptr;
-  releasePages(buffer);
-  return problem;
+  return explain(file != kNoFile);
 }
 
 const char *mapFile(const char *path, Pages &pages) {
   Handle file = kNoFile;
-  if (const char *problem = openFile(path, file))
+  if (const char *problem = openFile(WidePath(path), file))
     return problem;
   uint64_t size = 0;
   bool isEmpty = GetFileSizeEx(file, &size) && size == 0;
   pages = size > 0 ? map(file, size) : Pages();
   CloseHandle(file);
   return pages.data || isEmpty ? nullptr : "Windows cannot map it";
+}
+
+bool isVacant(const char *path) {
+  WidePath wide(path);
+  Handle file = kNoFile;
+  if (openFile(wide, file))
+    return GetLastError() == kFileNotFound || GetLastError() == kPathNotFound;
+  uint64_t size = 0;
+  bool isEmpty = GetFileSizeEx(file, &size) && size == 0;
+  CloseHandle(file);
+  return isEmpty;
+}
+
+// Who may read the file follows from its folder, as is usual on Windows.
+const char *createFile(const char *path, File &file) {
+  constexpr uint32_t kGenericWrite = 0x40000000, kCreateNew = 1;
+  WidePath wide(path);
+  file = wide.text ? CreateFileW(wide.text, kGenericWrite, 0, nullptr,
+                                 kCreateNew, 0, 0)
+                   : kNoFile;
+  return explain(file != kNoFile);
+}
+
+const char *writeFile(File file, const uint8_t *bytes, int32_t size) {
+  uint32_t written = 0;
+  return explain(WriteFile(file, bytes, size, &written, nullptr));
+}
+
+const char *closeFile(File file) {
+  const char *problem = explain(FlushFileBuffers(file));
+  CloseHandle(file);
+  return problem;
+}
+
+const char *renameFile(const char *from, const char *to) {
+  constexpr uint32_t kReplaceExisting = 1;
+  WidePath source(from), target(to);
+  return explain(source.text && target.text &&
+                 MoveFileExW(source.text, target.text, kReplaceExisting));
+}
+
+void removeFile(const char *path) {
+  if (WidePath wide(path); wide.text)
+    DeleteFileW(wide.text);
 }
 
 bool startThread(Thread &thread) {

@@ -4,14 +4,23 @@
 
 using namespace qfuse::runtime;
 
-/// Whether the model's own object, which may be older, has QFUSE_API_2's calls.
-static bool hasEntries(const qfuse_model *model) {
-  return model->functions->size > offsetof(Functions, run);
+/// Whether the handle's own object, which may be older, has QFUSE_API_2's
+/// calls.
+template <typename Handle>
+static bool hasApi2(const Handle *handle) {
+  return handle->functions->size > offsetof(Functions, load);
 }
 
-static qfuse_status refuseOlderObject() {
-  return fail(QFUSE_NO_FORWARD_PASS,
-              "an earlier release compiled this object, so it has no entry");
+/// The first checks of a call of QFUSE_API_2.
+template <typename Handle>
+static qfuse_status checkCall(const char *name, const Handle *handle,
+                              bool hasArguments = true) {
+  if (!handle || !hasArguments)
+    return fail(QFUSE_INVALID_ARGUMENT, name, ": a null argument");
+  return hasApi2(handle) ? QFUSE_OK
+                         : fail(QFUSE_NO_FORWARD_PASS, name,
+                                ": an earlier release compiled this object, "
+                                "which lacks the call");
 }
 
 // NOLINTBEGIN(readability-identifier-naming): the C API's names.
@@ -170,38 +179,130 @@ extern "C" {
 }
 
 [[gnu::weak]] int64_t qfuse_model_entry_count(const qfuse_model *model) {
-  return model && hasEntries(model) ? model->functions->entryCount(model) : 0;
+  return model && hasApi2(model) ? model->functions->entryCount(model) : 0;
 }
 
 [[gnu::weak]] qfuse_status qfuse_model_entry(const qfuse_model *model,
                                              int64_t index,
                                              qfuse_entry_info *info) {
-  if (!model || !info)
-    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_entry: a null argument");
-  return hasEntries(model) ? model->functions->describeEntry(model, index, info)
-                           : refuseOlderObject();
+  if (qfuse_status status = checkCall(__func__, model, info))
+    return status;
+  return model->functions->describeEntry(model, index, info);
 }
 
 [[gnu::weak]] qfuse_status qfuse_model_tensor(const qfuse_model *model,
                                               int64_t index, int32_t position,
                                               qfuse_tensor_info *info) {
-  if (!model || !info)
-    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_model_tensor: a null argument");
-  return hasEntries(model)
-             ? model->functions->describeTensor(model, index, position, info)
-             : refuseOlderObject();
+  if (qfuse_status status = checkCall(__func__, model, info))
+    return status;
+  return model->functions->describeTensor(model, index, position, info);
 }
 
 [[gnu::weak]] qfuse_status qfuse_run(qfuse_model *model, const char *entry,
                                      int64_t rows, const void *const *inputs,
                                      int32_t input_count, void *const *outputs,
                                      int32_t output_count) {
-  if (!model || (!inputs && input_count != 0) || !outputs)
-    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_run: a null argument");
-  return hasEntries(model)
-             ? model->functions->run(model, entry, rows, inputs, input_count,
-                                     outputs, output_count)
-             : refuseOlderObject();
+  if (qfuse_status status =
+          checkCall(__func__, model, (inputs || input_count == 0) && outputs))
+    return status;
+  return model->functions->run(model, entry, rows, inputs, input_count, outputs,
+                               output_count);
+}
+
+[[gnu::weak]] qfuse_status qfuse_cache_create(qfuse_model *model,
+                                              int64_t max_tokens,
+                                              qfuse_cache **cache) {
+  if (cache)
+    *cache = nullptr;
+  if (qfuse_status status = checkCall(__func__, model, cache))
+    return status;
+  return model->functions->createCache(model, max_tokens, cache);
+}
+
+[[gnu::weak]] void qfuse_cache_destroy(qfuse_cache *cache) {
+  if (cache)
+    cache->functions->destroyCache(cache);
+}
+
+[[gnu::weak]] qfuse_status qfuse_cache_describe(qfuse_cache *cache,
+                                                qfuse_cache_info *info) {
+  if (qfuse_status status = checkCall(__func__, cache, info))
+    return status;
+  return cache->functions->describeCache(cache, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_create_in(qfuse_cache *cache,
+                                                   qfuse_context **context) {
+  if (context)
+    *context = nullptr;
+  if (qfuse_status status = checkCall(__func__, cache, context))
+    return status;
+  return cache->functions->createContextIn(cache, context);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_create_sized(qfuse_cache *cache,
+                                                      int64_t max_tokens,
+                                                      qfuse_context **context) {
+  if (context)
+    *context = nullptr;
+  if (qfuse_status status = checkCall(__func__, cache, context))
+    return status;
+  return cache->functions->createSizedContext(cache, max_tokens, context);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval_many(qfuse_context *const *contexts,
+                                           const qfuse_batch *batches,
+                                           int64_t count) {
+  if (count <= 0)
+    return count == 0 ? QFUSE_OK
+                      : fail(QFUSE_INVALID_ARGUMENT,
+                             "qfuse_eval_many: a negative count");
+  if (qfuse_status status =
+          checkCall(__func__, contexts ? contexts[0] : nullptr, batches))
+    return status;
+  return contexts[0]->functions->evalMany(contexts, batches, count);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_mark(qfuse_context *context,
+                                              int64_t length) {
+  if (qfuse_status status = checkCall(__func__, context))
+    return status;
+  return context->functions->mark(context, length);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_unmark(qfuse_context *context,
+                                                int64_t length) {
+  if (qfuse_status status = checkCall(__func__, context))
+    return status;
+  return context->functions->unmark(context, length);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_limit_rewind(qfuse_context *context,
+                                                      int64_t tokens) {
+  if (qfuse_status status = checkCall(__func__, context))
+    return status;
+  return context->functions->limitRewind(context, tokens);
+}
+
+[[gnu::weak]] int64_t qfuse_context_reach(const qfuse_context *context,
+                                          int64_t length) {
+  return context && hasApi2(context)
+             ? context->functions->reach(context, length)
+             : 0;
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_save(const qfuse_context *context,
+                                              const char *path) {
+  if (qfuse_status status = checkCall(__func__, context, path))
+    return status;
+  return context->functions->save(context, path);
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_load(qfuse_context *context,
+                                              const char *path) {
+  if (qfuse_status status = checkCall(__func__, context, path))
+    return status;
+  return context->functions->load(context, path);
 }
 }
 // NOLINTEND(readability-identifier-naming)

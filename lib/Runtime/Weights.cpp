@@ -44,6 +44,17 @@ void Weights::close() {
   releasePages(memory);
 }
 
+uint64_t Weights::identify() const {
+  uint64_t words[4] = {};
+  for (uint64_t region = 0; region < qfuse_tables.header.checksumCount;
+       ++region) {
+    __builtin_memcpy(&words[1], checksums + sizeof(uint64_t) * region,
+                     sizeof(uint64_t));
+    words[0] = hashPiece(reinterpret_cast<uint8_t *>(words), sizeof(words), 0);
+  }
+  return words[0];
+}
+
 /// The arrays follow the layers, and the file's end follows them.
 int64_t Weights::locateRegion(int64_t region) const {
   if (region < index.count)

@@ -7,5 +7,3 @@ qfuse_library(Target
   Target.cpp
   X86/X86.cpp
   LINKS QFuseDialect)
-# Every family names its tables alike.
-set_target_properties(QFuseTarget PROPERTIES UNITY_BUILD OFF)

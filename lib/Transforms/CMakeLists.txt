@@ -11,6 +11,7 @@ qfuse_library(Transforms
   Layout/PlaceStates.cpp
   Layout/PlaceWeights.cpp
   Legalize/LegalizeActivations.cpp
+  Legalize/LegalizeCaches.cpp
   Legalize/LegalizeGroups.cpp
   Legalize/LegalizeWidths.cpp
   Legalize/SetTarget.cpp

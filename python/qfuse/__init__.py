@@ -1,7 +1,8 @@
 """Compiles quantized Hugging Face checkpoints into fused kernels, and runs them."""
 
-from .capi import Context, Error, ImageFeatures, Layer, Model, Status, Tower
+from .capi import Error, ImageFeatures, Layer, Model, Status, Tower
 from .compiler import Compiled, CompilerWarning, Options, compile, opt
+from .contexts import Cache, Context, Output, eval_many
 from .encoding import Encoder, Encoding
 from .entries import Entry, Tensor
 from .hub import find_checkpoint
@@ -9,6 +10,7 @@ from .loading import load
 from .planning import Plan, PlannedLayer, plan
 
 __all__ = [
+    "Cache",
     "Compiled",
     "CompilerWarning",
     "Context",
@@ -20,12 +22,14 @@ __all__ = [
     "Layer",
     "Model",
     "Options",
+    "Output",
     "Plan",
     "PlannedLayer",
     "Status",
     "Tensor",
     "Tower",
     "compile",
+    "eval_many",
     "find_checkpoint",
     "load",
     "opt",

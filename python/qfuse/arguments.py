@@ -65,6 +65,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("model", help="a folder, or an id on the Hugging Face Hub")
     add("--threads", type=_count, default=0, help="default: one for each CPU")
     add("--activations", choices=["int8", "f32"], default="int8")
+    add("--cache-type", choices=["f16", "int8"], help="of keys and values; default: f16")
     add("--config", help="a quantization config, for a float checkpoint")
     add("--set", action="append", metavar="PATTERN=...", help="override it")
 

@@ -7,8 +7,6 @@ import functools
 import math
 import os
 import re
-import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int64, c_void_p
@@ -48,6 +46,8 @@ class Status(enum.IntEnum):
     CONTEXT_FULL = 10
     CANCELLED = 11
     NOT_FINITE = 12
+    CANNOT_WRITE = 13
+    BAD_CONTEXT_FILE = 14
 
 
 class Error(Exception):
@@ -56,7 +56,7 @@ class Error(Exception):
         self.status = status
 
 
-def _release_with(owner: object, release: Callable[[c_void_p], object], handle: c_void_p) -> None:
+def release_with(owner: object, release: Callable[[c_void_p], object], handle: c_void_p) -> None:
     def release_once() -> None:
         # A `__del__` in the same cycle may still call the owner, and the C API refuses NULL.
         released, handle.value = c_void_p(handle.value), None
@@ -66,7 +66,7 @@ def _release_with(owner: object, release: Callable[[c_void_p], object], handle: 
     finalizer.atexit = False  # Another thread may then still be inside a call.
 
 
-def _view(name: str, values: Any) -> NDArray[Any]:
+def view_array(name: str, values: Any) -> NDArray[Any]:
     """Copies neither NumPy's arrays nor those that speak DLPack."""
     if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
         return np.asarray(values)
@@ -74,6 +74,26 @@ def _view(name: str, values: Any) -> NDArray[Any]:
         return np.from_dlpack(values)
     except (BufferError, RuntimeError) as error:
         raise Error(f"'{name}' must be on the CPU, in a type that NumPy has: {error}") from error
+
+
+@contextlib.contextmanager
+def asking(cancel: Cancel | None) -> Iterator[object]:
+    """Gives `cancel` as a C function, for one call."""
+    raised: list[BaseException] = []
+
+    # An exception cannot pass through C, so it cancels the call and is raised after it.
+    def ask(_data: object) -> bool:
+        try:
+            return bool(cancel and cancel())
+        except BaseException as error:
+            raised.append(error)
+            return True
+
+    try:
+        yield structs.Cancel(ask) if cancel else structs.Cancel()
+    finally:
+        if raised:
+            raise raised[0] from None
 
 
 @dataclass(frozen=True)
@@ -144,7 +164,7 @@ class Model:
             raise Error(f"{path} has no '{symbol}'; qfuse.Model(name=...) takes another prefix")
         weights = os.fsencode(path.with_suffix(".qfw"))
         self._call("qfuse_model_open", module, weights, byref(options), byref(self._handle))
-        _release_with(self, self._library.qfuse_model_close, self._handle)
+        release_with(self, self._library.qfuse_model_close, self._handle)
 
         self.variant: str = self._library.qfuse_model_variant(self._handle).decode()
 
@@ -181,35 +201,10 @@ class Model:
             raise Error(os.fsdecode(self._library.qfuse_last_error()), status)
 
     def _call(self, function: str, *arguments: object) -> None:
-        self._check(getattr(self._library, function)(*arguments))
-
-    def _submit(
-        self,
-        function: str,
-        handle: c_void_p,
-        request: structs.Batch | structs.Image,
-        arrays: dict[str, NDArray[Any]],
-        cancel: Cancel | None,
-    ) -> None:
-        for name, array in arrays.items():
-            setattr(request, name, array.ctypes.data)
-        raised: list[BaseException] = []
-
-        # An exception cannot pass through C, so it cancels the call and is raised after it.
-        def ask(_data: object) -> bool:
-            try:
-                return bool(cancel and cancel())
-            except BaseException as error:
-                raised.append(error)
-                return True
-
-        if cancel:
-            request.cancel = structs.Cancel(ask)
-        try:
-            self._call(function, handle, byref(request))
-        finally:
-            if raised:
-                raise raised[0] from None
+        if not (found := getattr(self._library, function, None)):
+            message = f"an earlier release compiled this library, which lacks {function}"
+            raise Error(message, Status.NO_FORWARD_PASS)
+        self._check(found(*arguments))
 
     @functools.cached_property
     def layers(self) -> dict[str, Layer]:
@@ -225,11 +220,11 @@ class Model:
         """x * W^T + bias, from the shape [..., K] to [..., N]."""
         if not (info := self.layers.get(layer)):
             raise Error(f"no layer is named {layer!r}", Status.NO_SUCH_LAYER)
-        given = _view("x", x)
+        given = view_array("x", x)
         if given.shape[-1:] != (info.k,) or given.dtype.kind not in "fiu":
             raise Error(f"'x' is {given.dtype} {given.shape}, and {layer!r} takes (..., {info.k})")
         rows, shape = np.ascontiguousarray(given, np.float32), (*given.shape[:-1], info.n)
-        y = np.empty(shape, np.float32) if out is None else _view("out", out)
+        y = np.empty(shape, np.float32) if out is None else view_array("out", out)
         is_plain = y.dtype == np.float32 and y.flags.c_contiguous and y.flags.writeable
         if y.shape != shape or not is_plain or np.may_share_memory(rows, y):
             raise Error(f"'out' must be writable, contiguous float32 {shape}, and apart from 'x'")
@@ -267,7 +262,7 @@ class Model:
         info = self.entries[name]
         if len(inputs) != len(info.inputs):
             raise Error(f"{name!r} takes {len(info.inputs)} inputs, and not {len(inputs)}")
-        given = [_view(f"inputs[{index}]", values) for index, values in enumerate(inputs)]
+        given = [view_array(f"inputs[{index}]", values) for index, values in enumerate(inputs)]
         rows, arrays = info.count_rows(given), []
         for index, (tensor, array) in enumerate(zip(info.inputs, given, strict=True)):
             shape = tuple(rows if size < 0 else size for size in tensor.shape)
@@ -291,7 +286,7 @@ class Model:
 
     def encode_image(self, pixels: Array, *, cancel: Cancel | None = None) -> ImageFeatures:
         """Takes normalized RGB of the shape [height, width, 3], as `qfuse_encode_image` does."""
-        tower, given = self.require_tower(), _view("pixels", pixels)
+        tower, given = self.require_tower(), view_array("pixels", pixels)
         if given.shape[2:] != (3,):
             raise Error(f"'pixels' has the shape {given.shape}, expected (height, width, 3)")
         if given.dtype.kind != "f":
@@ -305,109 +300,8 @@ class Model:
         }
         image = structs.Image(ctypes.sizeof(structs.Image), height, width)
         arrays = {"pixels": np.ascontiguousarray(given, np.float32), **outputs}
-        self._submit("qfuse_encode_image", self._handle, image, arrays, cancel)
+        for name, array in arrays.items():
+            setattr(image, name, array.ctypes.data)
+        with asking(cancel) as image.cancel:
+            self._call("qfuse_encode_image", self._handle, byref(image))
         return ImageFeatures(**outputs, rows=rows, columns=columns)
-
-
-@dataclass
-class Output:
-    """`logits` has a row for the last token or for each; `hidden` one for each, by state."""
-
-    logits: Floats
-    hidden: dict[int, Floats]
-
-
-def _convert(name: str, values: Array, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
-    given = _view(name, values)
-    array: NDArray[Any] = np.ascontiguousarray(given, dtype)
-    if given.shape != shape:
-        raise Error(f"'{name}' has the shape {given.shape}, expected {shape}")
-    if dtype is np.int32 and not np.array_equal(array, given):
-        raise Error(f"'{name}' must hold integers of 32 bits")
-    return array
-
-
-class Context:
-    """One sequence of tokens. Calls from several threads take turns."""
-
-    def __init__(self, model: Model, max_tokens: int) -> None:
-        self.model, self.max_tokens = model, max_tokens
-        self._handle = c_void_p()
-        self._lock, self._is_busy = threading.RLock(), False
-        model._call("qfuse_context_create", model._handle, c_int64(max_tokens), byref(self._handle))
-        _release_with(self, model._library.qfuse_context_destroy, self._handle)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a qfuse.Context is copied with 'copy_from', and cannot be pickled")
-
-    @contextlib.contextmanager
-    def _take_turn(self) -> Iterator[None]:
-        with self._lock:
-            if self._is_busy:
-                raise Error("the context is in the call that 'cancel' was given to")
-            self._is_busy = True
-            try:
-                yield
-            finally:
-                self._is_busy = False
-
-    def __len__(self) -> int:
-        return int(self.model._library.qfuse_context_length(self._handle))
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.model._library.qfuse_context_bytes(self._handle))
-
-    def rewind(self, length: int = 0) -> None:
-        with self._take_turn():
-            self.model._call("qfuse_context_rewind", self._handle, c_int64(length))
-
-    def copy_from(self, other: "Context") -> None:
-        if other is not self:
-            # In one order, or two threads that copy both ways would wait for each other.
-            first, second = sorted((self, other), key=id)
-            with first._take_turn(), second._take_turn():
-                self.model._call("qfuse_context_copy", self._handle, other._handle)
-
-    def eval(
-        self,
-        tokens: Array | None = None,
-        *,
-        embeddings: Array | None = None,
-        positions: Array | None = None,
-        coordinates: Array | None = None,
-        deepstack: Array | None = None,
-        mask: Array | None = None,
-        all_logits: bool = False,
-        cancel: Cancel | None = None,
-    ) -> Output:
-        """Appends tokens, as `qfuse_eval_batch` does."""
-        model, depth = self.model, self.model.deepstack_count
-        first = ("embeddings", embeddings) if tokens is None else ("tokens", tokens)
-        count = len(np.atleast_1d(_view(*first)))
-        inputs = {
-            name: _convert(name, values, dtype, shape)
-            for name, values, dtype, shape in (
-                ("tokens", tokens, np.int32, (count,)),
-                ("embeddings", embeddings, np.float32, (count, model.hidden_size)),
-                ("positions", positions, np.int32, (count,)),
-                ("coordinates", coordinates, np.int32, (count, 3)),
-                ("deepstack", deepstack, np.float32, (count, depth, model.hidden_size)),
-                ("mask", mask, np.bool_, (count,)),
-            )
-            if values is not None
-        }
-        rows = (count if all_logits else 1) if model.has_logits else 0
-        logits = np.empty((rows, model.vocabulary_size), np.float32)
-        hidden = np.empty((len(model.hidden_states), count, model.hidden_size), np.float32)
-        batch = structs.Batch(ctypes.sizeof(structs.Batch), all_logits, count)
-        arrays = inputs | {"logits": logits, "hidden": hidden}
-        arrays = {name: array for name, array in arrays.items() if array.size}
-        with self._take_turn():
-            placed = arrays.get("positions", arrays.get("coordinates"))
-            reach = len(self) + count if placed is None else int(placed.max()) + 1
-            if model.max_positions < reach and len(self) + count <= self.max_tokens:
-                limit = f"the {model.max_positions} positions that the model was made for"
-                warnings.warn(f"the tokens go past {limit}", stacklevel=2)
-            model._submit("qfuse_eval_batch", self._handle, batch, arrays, cancel)
-        return Output(logits, dict(zip(model.hidden_states, hidden, strict=True)))

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import describe_error
-from .capi import Context, Error, Model, Status
+from .capi import Error, Model, Status
+from .contexts import Context
 from .conversation import Conversation, cut_at
 from .defaults import read_defaults
 from .generation import Generator, Speed, measure_perplexity
@@ -45,7 +46,8 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
 
 
 def _open_model(folder: Path, options: argparse.Namespace) -> Model:
-    flags = {name: getattr(options, name) for name in ("threads", "activations", "config", "set")}
+    names = ("threads", "activations", "cache_type", "config", "set")
+    flags = {name: getattr(options, name) for name in names}
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(folder, options):

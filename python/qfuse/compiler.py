@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     cpu: str | None
     triple: str | None
     activations: Literal["int8", "f32", "f16", "bf16"] | None
+    cache_type: Literal["f16", "int8"] | None
     int8_tiles: str | None
     f32_tiles: str | None
 

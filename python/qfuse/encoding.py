@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .capi import Context, Error, Floats, Model
+from .capi import Error, Floats, Model
+from .contexts import Context
 from .hub import find_checkpoint
 from .processor import Processor
 

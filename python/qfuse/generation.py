@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .capi import Context, Error, Floats, Model
+from .capi import Error, Floats, Model
+from .contexts import Context
 from .prompts import Prompt
 from .sampling import Sampler
 

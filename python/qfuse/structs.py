@@ -105,3 +105,12 @@ class TensorInfo(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("rows_per_multiple", c_int64),
     )
+
+
+class CacheInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("max_tokens", c_int64),
+        ("free_tokens", c_int64),
+        ("used_bytes", c_int64),
+    )

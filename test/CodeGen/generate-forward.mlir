@@ -1,6 +1,8 @@
 // RUN: qfuse-opt %s --qfuse-generate-forward | FileCheck %s --implicit-check-not=math.exp
 
 !rows = memref<?x?xf32>
+!bytes = memref<?xi8>
+!cache = !qfuse.cache<heads = 1, size = 16>
 !wide = memref<?x20xf32>
 
 // The row's own factor is read once. Whole registers follow, and then what is left.
@@ -34,8 +36,8 @@ func.func @formula(%x: !wide, %sums: memref<?xf32>, %row: index) attributes {qfu
 // CHECK:           scf.for
 // CHECK:             vector.store {{.*}} memref<?xi8>
 func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
-  qfuse.delta_columns %x, %x, %x, %x, %x, %i, %s, %x {count = 32, key_size = 8, value_size = 64, group = 1}
-      : !rows, !rows, !rows, !rows, !rows, index, memref<?xi8>, !rows
+  qfuse.delta_columns %x, %x, %x, %x, %x, %i, %s, %i, %x {count = 32, key_size = 8, value_size = 64, group = 1}
+      : !rows, !rows, !rows, !rows, !rows, index, memref<?xi8>, index, !rows
   return
 }
 
@@ -44,9 +46,9 @@ func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa =
 // CHECK-NEXT:    call @[[NAME:[^(]+]](
 // CHECK-NEXT:    call @[[NAME]](
 func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, page_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
-  qfuse.attend %x[%i, %i] to %b, %b from %i into %x using %b {rows = 1, group = 2, head_size = 16, page_bytes = 4096}
-      : !rows, memref<?xi8>, memref<?xi8> into !rows using memref<?xi8>
+  qfuse.attend %x, %i, %i, %i, %i, %b, %i, %b, %i, %i, %x, %x, %b {cache = !cache, rows = 1, group = 2, stride = 1}
+      : !rows, index, index, index, index, !bytes, index, !bytes, index, index, !rows, !rows, !bytes
+  qfuse.attend %x, %i, %i, %i, %i, %b, %i, %b, %i, %i, %x, %x, %b {cache = !cache, rows = 1, group = 2, stride = 1}
+      : !rows, index, index, index, index, !bytes, index, !bytes, index, index, !rows, !rows, !bytes
   return
 }

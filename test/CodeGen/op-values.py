@@ -101,12 +101,14 @@ layer_norm = "qfuse.layer_norm %v0, %v1, %v2 {epsilon = 0.25 : f32} : TYPES"
 check(layer_norm, normed.reshape(x.shape), x, gains, gains[::-1])
 
 positions = rng.integers(0, 20, (ROWS, 3), np.int32)
-for stretch, divisors in (("", 1), (", stretch = 2.0 : f32, limit = 2", np.array([1, 3]))):
+extents = np.array([4, 4, 1, 2, 3, 3], np.int32)
+stretched = np.array([[1, 3], [1, 3], [1, 1], [1, 1], [1, 2], [1, 2]])
+for stretch, divisors in (("", 1), (", stretch = 2.0 : f32, limit = 2", stretched)):
     angles = positions[:, [2, 0]] * np.array([1, 0.25]) / divisors
     rotation = (1.5 * np.hstack([np.cos(angles), np.sin(angles)])).astype(np.float32)
     attributes = "{frequencies = array<f32: 1.0, 0.25>, axes = array<i32: 2, 0>"
     attributes += f", scale = 1.5 : f32{stretch}}}"
-    check(f"qfuse.rotation %v0, %four {attributes} : (T0, index) -> T1", rotation, positions)
+    check(f"qfuse.rotation %v0, %v1 {attributes} : TYPES", rotation, positions, extents)
 
 turned = (heads[..., :2] + 1j * heads[..., 2:]) * (rotation[:, :2] + 1j * rotation[:, 2:])[:, None]
 turned = np.concatenate([turned.real, turned.imag], -1).reshape(x.shape)
@@ -143,8 +145,8 @@ weights *= visible * (distances >= 0) * (distances < 3)
 weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 attended = np.einsum("hij,jhd->ihd", weights, cached[1]).reshape(x.shape)
 attention = """%cache = qfuse.write_cache %v1, %v2 to %state for %batch : T1, !state -> !state
-    %found = qfuse.attention %v0, %cache for %batch {window = 3 : i32} : T0, !state"""
-cache = "!qfuse.cache<heads = 2, size = 4>"
+    %found = qfuse.attention %v0, %cache for %batch : T0, !state"""
+cache = "!qfuse.cache<heads = 2, size = 4, window = 3>"
 check_stateful(attention, cache, attended, x, keys, values, mask=visible)
 
 weights = np.exp(np.einsum("ihd,jhd->hij", heads, cached[0]) / 2)
@@ -156,7 +158,7 @@ check(attention, attended.reshape(x.shape), x, keys, values)
 
 taps = floats(16, 3)
 convolved = np.stack([np.convolve(x[:, n], taps[n, ::-1])[:ROWS] for n in range(16)], 1)
-convolve = "%found = qfuse.convolve %v0, %v1 with %state : T0, T1, !state"
+convolve = "%found = qfuse.convolve %v0, %v1 with %state for %batch : T0, T1, !state"
 check_stateful(convolve, "!qfuse.recurrent<32>", convolved, x, taps)
 
 decays, rates = rng.uniform(size=(2, ROWS, 4)).astype(np.float32)
@@ -168,8 +170,8 @@ for row in range(ROWS):
     change = rates[row, :, None] * (heads[row] - np.einsum("hvk,hk->hv", state, k[row]))
     state += np.einsum("hv,hk->hvk", change, k[row])
     recalled.append(np.einsum("hvk,hk->hv", state, q[row]).ravel() / 2)
-delta_rule = """%found = qfuse.delta_rule %v0, %v1, %v2, %v3, %v4 with %state {key_size = 4}
-    : T1, T2, T4, !state"""
+delta_rule = """%found = qfuse.delta_rule %v0, %v1, %v2, %v3, %v4 with %state for %batch
+    {key_size = 4} : T1, T2, T4, !state"""
 operands = values, keys, x, decays, rates
 check_stateful(delta_rule, "!qfuse.recurrent<64>", np.array(recalled), *operands)
 

@@ -77,7 +77,7 @@ with wide.with_suffix(".qfw").open("r+b") as file:
     file.write(bytes(16 << 10))
 assert "'w' is damaged" in failure(Model(wide).linear, "w", np.ones((1, 1024), np.float32))
 
-# An expert is checked when it is chosen. The failure spoils a recurrent context.
+# An expert is checked when it is chosen.
 library = compile_decoder(INPUTS.parents[1] / "Models/Inputs/qwen3.5-moe-mlx").path
 expected, weights = run(library), library.with_suffix(".qfw")
 stored = Weights(weights.read_bytes())
@@ -94,7 +94,7 @@ for index in experts[:8]:
         outcomes.add("unread")
     except Error as error:
         assert f"'{stored.names[index]}' is damaged" in str(error)
-        assert "reset it" in failure(context.eval, TOKENS)
+        assert len(context) == 0
         outcomes.add("found")
 assert outcomes == {"unread", "found"}
 
@@ -107,7 +107,7 @@ assert Weights(old.read_bytes()).version == 1 and packed.read_bytes() == weights
 # Stored files hold this, so it changes only with the format's version.
 assert (
     json.loads(Weights(packed.read_bytes()).directory)["computation"]["text"]
-    == "34335d2c064759eea6745529491b716f"
+    == "5707e5a1bce4a41d2ab9d0f1a883a395"
 )
 shutil.copy(old, packed)
 packed.replace(weights)

@@ -9,6 +9,7 @@ from graphs import constant, resources, type_of
 from harness import compile_decoder, distance, failure, rng, scratch
 
 ROW_COUNTS = (0, 2, 14, 1100)
+slide = np.lib.stride_tricks.sliding_window_view
 
 
 def floats(*shape):
@@ -94,6 +95,21 @@ CASES = {
         return %y""",
         "!h",
         lambda x: (x @ fake_quantize(down.T, 0.25, 0, -8, 7),),
+    ),
+    "pooled": (
+        f"""%h = tensor.expand_shape %x [[0], [1, 2, 3]] output_shape [%n, 2, 4, 5]
+            : !x into tensor<?x2x4x5xf32>
+        %first = arith.constant 0 : index
+        %m = tensor.dim %h, %first : tensor<?x2x4x5xf32>
+        %equal = arith.cmpi eq, %n, %m : index
+        cf.assert %equal, "mismatched sizes"
+        %window = tensor.empty() : tensor<2x2xf32>
+        {zeros("z", "?x2x3x4")}
+        %y = linalg.pooling_nchw_max ins(%h, %window : tensor<?x2x4x5xf32>, tensor<2x2xf32>)
+            outs(%z : tensor<?x2x3x4xf32>) -> tensor<?x2x3x4xf32>
+        return %y""",
+        "tensor<?x2x3x4xf32>",
+        lambda x: (slide(x.reshape(-1, 2, 4, 5), (2, 2), (2, 3)).max((4, 5), initial=0),),
     ),
     "heads": (
         f"""%h = tensor.expand_shape %x [[0], [1, 2]] output_shape [%n, 5, 8]
@@ -242,7 +258,7 @@ for target in ("host", sys.argv[2]):
                 assert found.shape == expected.shape, (target, name, rows)
                 assert np.allclose(found, expected, 1e-4, 1e-4), (target, name, rows)
 
-    windows = np.lib.stride_tricks.sliding_window_view(image[0], (3, 3), (0, 1))
+    windows = slide(image[0], (3, 3), (0, 1))
     expected = 3 * np.einsum("yxcij,ijcf,fn->nyx", windows, filters, mix).reshape(19, 49)
     assert distance(model.run(image, 3, entry="static")[0], expected) < 1e-5
 

@@ -25,19 +25,19 @@ func.func @rms_norm_c1(%x: tensor<?x8xf32>, %g: tensor<3xf32>) {
 
 // -----
 
-func.func @rotation_c1(%p: tensor<?x3xi32>, %i: index) {
+func.func @rotation_c1(%p: tensor<?x3xi32>, %i: tensor<?xi32>) {
   // expected-error @+1 {{expected to give rows of 2}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0>, scale = 1.0 : f32}
-      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
+      : (tensor<?x3xi32>, tensor<?xi32>) -> tensor<?x4xf32>
   return
 }
 
 // -----
 
-func.func @rotation_c2(%p: tensor<?x3xi32>, %i: index) {
+func.func @rotation_c2(%p: tensor<?x3xi32>, %i: tensor<?xi32>) {
   // expected-error @+1 {{to stretch them an extent and a limit}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32, stretch = 2.0 : f32}
-      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
+      : (tensor<?x3xi32>, tensor<?xi32>) -> tensor<?x4xf32>
   return
 }
 
@@ -76,10 +76,10 @@ func.func @layer_norm_c1(%x: tensor<?x8xf32>, %g: tensor<4xf32>, %b: tensor<8xf3
 
 // -----
 
-func.func @rotation_c3(%p: tensor<?x3xi32>, %i: index) {
+func.func @rotation_c3(%p: tensor<?x3xi32>, %i: tensor<?xi32>) {
   // expected-error @+1 {{an axis of the positions for each frequency}}
   %0 = qfuse.rotation %p, %i {frequencies = array<f32: 1.0>, axes = array<i32: 3>, scale = 1.0 : f32}
-      : (tensor<?x3xi32>, index) -> tensor<?x2xf32>
+      : (tensor<?x3xi32>, tensor<?xi32>) -> tensor<?x2xf32>
   return
 }
 
@@ -168,25 +168,25 @@ func.func @attention_c2(%q: tensor<?x8xf32>, %c: !qfuse.cache<heads = 2, size = 
 
 // -----
 
-func.func @convolve_c1(%x: tensor<?x8xf32>, %t: tensor<7x4xf32>, %s: !qfuse.recurrent<24>) {
+func.func @convolve_c1(%x: tensor<?x8xf32>, %t: tensor<7x4xf32>, %s: !qfuse.recurrent<24>, %b: !qfuse.batch) {
   // expected-error @+1 {{taps for each column}}
-  %0 = qfuse.convolve %x, %t with %s : tensor<?x8xf32>, tensor<7x4xf32>, !qfuse.recurrent<24>
+  %0 = qfuse.convolve %x, %t with %s for %b : tensor<?x8xf32>, tensor<7x4xf32>, !qfuse.recurrent<24>
   return
 }
 
 // -----
 
-func.func @convolve_c2(%x: tensor<?x8xf32>, %t: tensor<8x4xf32>, %s: !qfuse.recurrent<8>) {
+func.func @convolve_c2(%x: tensor<?x8xf32>, %t: tensor<8x4xf32>, %s: !qfuse.recurrent<8>, %b: !qfuse.batch) {
   // expected-error @+1 {{a state of 24 floats}}
-  %0 = qfuse.convolve %x, %t with %s : tensor<?x8xf32>, tensor<8x4xf32>, !qfuse.recurrent<8>
+  %0 = qfuse.convolve %x, %t with %s for %b : tensor<?x8xf32>, tensor<8x4xf32>, !qfuse.recurrent<8>
   return
 }
 
 // -----
 
-func.func @delta_rule_c1(%x: tensor<?x8xf32>, %r: tensor<?x3xf32>, %s: !qfuse.recurrent<32>) {
+func.func @delta_rule_c1(%x: tensor<?x8xf32>, %r: tensor<?x3xf32>, %s: !qfuse.recurrent<32>, %b: !qfuse.batch) {
   // expected-error @+1 {{expected whole heads, in groups of equal size}}
-  %0 = qfuse.delta_rule %x, %x, %x, %r, %r with %s {key_size = 4}
+  %0 = qfuse.delta_rule %x, %x, %x, %r, %r with %s for %b {key_size = 4}
       : tensor<?x8xf32>, tensor<?x8xf32>, tensor<?x3xf32>, !qfuse.recurrent<32>
   return
 }

@@ -73,9 +73,9 @@ func.func @forward(%ids: tensor<?xi32>, %given: !rows, %batch: !qfuse.batch, %i:
   %g = qfuse.read @norm.weight : tensor<8xf32>
   // CHECK: %[[N:.+]] = qfuse.rms_norm %[[X]], %[[G]] {epsilon
   %n = qfuse.rms_norm %x, %g {epsilon = 0.5 : f32} : (!rows, tensor<8xf32>) -> !rows
-  // CHECK: %[[R:.+]] = qfuse.rotation %arg5, %arg3 {frequencies
-  %r = qfuse.rotation %places, %i {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32}
-      : (tensor<?x3xi32>, index) -> tensor<?x4xf32>
+  // CHECK: %[[R:.+]] = qfuse.rotation %arg5, %arg0 {frequencies
+  %r = qfuse.rotation %places, %ids {frequencies = array<f32: 1.0, 0.5>, scale = 1.0 : f32}
+      : (tensor<?x3xi32>, tensor<?xi32>) -> tensor<?x4xf32>
   // CHECK: %[[Q:.+]] = qfuse.rotate %[[N]] by %[[R]]
   %q = qfuse.rotate %n by %r {head_size = 4} : (!rows, tensor<?x4xf32>) -> !rows
   // CHECK: %[[K:.+]] = qfuse.columns %[[Q]][1 for 2 every 4]
@@ -86,13 +86,13 @@ func.func @forward(%ids: tensor<?xi32>, %given: !rows, %batch: !qfuse.batch, %i:
   %new = qfuse.write_cache %k, %k to %old for %batch : tensor<?x4xf32>, !cache -> !cache
   // CHECK: %[[A:.+]] = qfuse.dispatch own {
   %a = qfuse.dispatch own {
-    // CHECK: qfuse.attention %[[Q]], %[[NEW]] for %arg2 {qfuse.places = [#qfuse.place<workspace 64 stride 128>], window = 3
+    // CHECK: qfuse.attention %[[Q]], %[[NEW]] for %arg2 {qfuse.places = [#qfuse.place<workspace 64 stride 128>]
     %0 = qfuse.attention %q, %new for %batch
-        {window = 3 : i32, qfuse.places = [#qfuse.place<workspace 64 stride 128>]} : !rows, !cache
+        {qfuse.places = [#qfuse.place<workspace 64 stride 128>]} : !rows, !cache
     qfuse.yield %0 : !rows
   } : !rows
   // CHECK: qfuse.take_rows %arg3 of %[[A]]
-  %t = qfuse.take_rows %i of %a : !rows
+  %t = qfuse.take_rows %i of %a for %batch : !rows
   return %t : !rows
 }
 
@@ -104,10 +104,12 @@ func.func @one_row(%b: memref<?xi8>, %row: memref<538xf32>, %x: memref<?x538xf32
   // CHECK: qfuse.pack_row {{.*}} and [@kernel] into %arg0
   qfuse.pack_row @kernel %x[%i] into %b[%i] and [@kernel] into %b
       : memref<?x538xf32>, memref<?xi8>, memref<?xi8>
-  // CHECK: qfuse.append %arg1, %arg1 into %arg0[%arg4]
-  qfuse.append %row, %row into %b[%i] {head_size = 2} : memref<538xf32>, memref<?xi8>
-  // CHECK: qfuse.attend %arg3[%arg4, %arg4] to %arg0, %arg0 from %arg4 into %arg3
-  qfuse.attend %y[%i, %i] to %b, %b from %i into %y using %b {rows = 1, group = 2, head_size = 2, page_bytes = 512}
-      : memref<?x?xf32>, memref<?xi8>, memref<?xi8> into memref<?x?xf32> using memref<?xi8>
+  // CHECK: qfuse.segment %arg0[%arg4]
+  %segment:5 = qfuse.segment %b[%i]
+  // CHECK: %[[PAGE:.+]] = qfuse.page %{{.+}}[%arg4]
+  %page = qfuse.page %segment#4[%i]
+  // CHECK: qfuse.append %arg1, %arg1 into %[[PAGE]][%arg4]
+  qfuse.append %row, %row into %page[%i] {cache = !qfuse.cache<heads = 269, size = 2>}
+      : memref<538xf32>, memref<?xi8>
   return
 }

@@ -37,12 +37,13 @@ for threads in (1, 5):
     other = Context(Model(model.path, threads=threads), 1200)
     assert np.array_equal(other.eval(tokens, all_logits=True).logits, whole), threads
 
-# Nothing outlasts a reset, even if it is NaN.
+# A NaN leaves the state as it was, and nothing outlasts a reset.
 assert "not finite" in failure(context.eval, embeddings=np.full((5, 64), np.nan))
+check(context, 1105)
 context.rewind()
 check(context, 100)
 
-check_fails("copy", context.rewind, 99)
+check_fails("qfuse_context_mark", context.rewind, 99)
 context.rewind(100)
 check(context, 101)
 

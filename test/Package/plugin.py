@@ -38,12 +38,15 @@ assert np.abs(plain).max() > 2 and np.allclose(capped, 2 * np.tanh(plain / 2), a
 imported, edited = scratch / "import.mlir", scratch / "edited.mlir"
 qfuse("compile", folder, "--stop-after=import", "-o", imported)
 for program in ([prefix / "bin/qfuse-opt", load], [build / "cap-opt"]):
-    run(*program, imported, "--pass-pipeline=builtin.module(cap-logits,qfuse-resolve)", "-o", edited)
+    run(
+        *program, imported, "--pass-pipeline=builtin.module(cap-logits,qfuse-resolve)", "-o", edited
+    )
     assert np.array_equal(evaluate(edited), capped)
 
 for flags, status, message in (
     ([f"--load-pass-plugin={imported}"], 2, "import.mlir"),
     (["--passes-after=fuse=cap-logits"], 2, "cap-logits"),
+    (["--passes-after=fuse=cse", "--stop-after=resolve"], 2, "ends before that stage"),
     ([load, "--passes-after=fuze=cap-logits"], 2, "expected STAGE=PASSES"),
     ([load, "--passes-after=schedule=cap-logits"], 1, "before it is scheduled"),
 ):

@@ -39,7 +39,7 @@ def check_fails(status, message, call):
 context = Context(model, 1100)
 for end in itertools.accumulate([1, 2, 3, 4, 5, 7, 8, 9, 24, 1, 1, 513, 512, 10]):
     check(context, end)
-assert 0 <= context.nbytes - 1100 * model.bytes_per_token <= 64 * model.bytes_per_token + 4096
+assert 0 <= context.nbytes - 1100 * model.bytes_per_token <= 64 * model.bytes_per_token + 8192
 
 alone = Context(Model(model.path, threads=1), 1100).eval(tokens, all_logits=True)
 assert np.array_equal(alone.logits, whole.logits)

@@ -9,6 +9,7 @@ from harness import qfuse, scratch
 
 C = "memcmp memcpy memset strcmp strlen "
 POSIX = C + "close getpid lseek mmap munmap open pthread_create pthread_join read strerror "
+POSIX += "fsync ftruncate rename unlink write "
 LINUX = POSIX + "sched_getaffinity syscall "
 GLIBC, BIONIC = LINUX + "__errno_location bcmp ", LINUX + "__errno "
 ELF_TLS = "__tls_get_addr _GLOBAL_OFFSET_TABLE_"
@@ -20,7 +21,7 @@ WINDOWS = C + (
     "CloseHandle CreateFileMappingW CreateFileW CreateThread GetCurrentProcess "
     "GetCurrentProcessId GetFileSizeEx GetLastError GetProcessAffinityMask MapViewOfFile "
     "MultiByteToWideChar UnmapViewOfFile WaitForSingleObject WaitOnAddress WakeByAddressAll "
-    "_tls_index "
+    "DeleteFileW FlushFileBuffers MoveFileExW WriteFile _tls_index "
 )
 
 # Triple: (the file's format, part of the link line, the symbols that it may need).

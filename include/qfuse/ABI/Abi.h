@@ -7,7 +7,7 @@
 #ifndef QFUSE_ABI_ABI_H
 #define QFUSE_ABI_ABI_H
 
-#include <stdint.h> // NOLINT(modernize-deprecated-headers): freestanding.
+#include "qfuse/ABI/CacheLayout.h"
 
 namespace qfuse::runtime {
 
@@ -48,15 +48,39 @@ using Linear = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
 /// The most tokens that a language model's entry takes at once. Any other takes
 /// any number of rows, and its workspace for each so many of them.
 constexpr int64_t kChunkRows = 512;
-/// The unit in which a context's cache grows.
-constexpr int64_t kPageTokens = 64;
 /// The arguments and results of an entry that `qfuse_run` calls.
 constexpr int64_t kMaxTensors = 64;
+
+/// One sequence's rows in a chunk.
+struct Segment {
+  int64_t firstRow, rows;
+  /// How many of the sequence's tokens come before them.
+  int64_t past;
+  /// For each of the sequence's tokens, in whole pages: 0 for padding.
+  const uint8_t *visible;
+  /// For each 64 of its tokens in turn, each group's page.
+  uint8_t *const *pages;
+};
+
+/// What a `!qfuse.batch` points to.
+struct Batch {
+  /// The most tokens that a sequence has once the chunk has run.
+  int64_t longest;
+  /// The rows that get logits.
+  int32_t wanted[kChunkRows];
+  /// A row reads its sequence's recurrent state from one place and may write it
+  /// to another, which leaves the earlier state for a context to go back to.
+  struct Row {
+    const Segment *segment;
+    const uint8_t *stateIn;
+    uint8_t *stateOut;
+  } rows[kChunkRows];
+};
 
 /// One input or output of an entry, or memory that it works in.
 struct Buffer {
   const void *data;
-  /// For an input that is a number, that number. For the batch, all its tokens.
+  /// For an input that is a number, that number.
   int64_t rows;
   /// The bytes from row to row. For an output, 0 says that it is not wanted.
   int64_t stride;
@@ -68,8 +92,6 @@ struct Buffer {
 enum Slot : uint8_t {
   kWeights,
   kWorkspace,
-  kPages,
-  kRecurrent,
   kTokens,
   kEmbeddings,
   kCoordinates,
@@ -162,12 +184,14 @@ struct GpuTables {
 
 /// Each of these three starts with the number of its entry.
 struct LanguageTables {
-  int64_t entry, hiddenSize, vocabulary, maxPositions, pageBytes, hasLogits;
+  int64_t entry, hiddenSize, vocabulary, maxPositions, hasLogits;
   const int32_t *hidden;
   int64_t hiddenCount;
   const int32_t *stopTokens;
   int64_t stopTokenCount;
   int64_t stateBytes, isMultimodal, deepstack;
+  const PageGroup *groups;
+  int64_t groupCount;
 };
 
 struct TowerTables {

@@ -81,7 +81,7 @@ typedef struct qfuse_model_info {
   int64_t hidden_state_count;
   const int32_t *stop_tokens;
   int64_t stop_token_count;
-  /* Of a context's recurrent state. With any, it cannot be rewound. */
+  /* Of a context's recurrent state. With any, it rewinds only to marks. */
   int64_t state_bytes;
   /* Whether a batch may have `coordinates`, and the depth of `deepstack`. */
   int32_t has_coordinates, deepstack_count;
@@ -201,22 +201,20 @@ qfuse_status qfuse_context_create(qfuse_model *model, int64_t max_tokens,
 void qfuse_context_destroy(qfuse_context *context);
 
 /* Appends any number of tokens. Unless it is NULL, `logits` gets the last
- * one's. After any error, the context is as it was before the call; but
- * QFUSE_BAD_WEIGHTS or QFUSE_NOT_FINITE spoils a recurrent one until it is
- * reset or copied to. */
+ * one's. After any error, the context is as it was before the call. */
 qfuse_status qfuse_eval(qfuse_context *context, const int32_t *tokens,
                         int64_t count, float *logits);
 
 /* The same, with all inputs and outputs. */
 qfuse_status qfuse_eval_batch(qfuse_context *context, const qfuse_batch *batch);
 
-/* Keeps just the first `length` tokens, or none. A recurrent state can keep
- * only all or none: copy the context to come back to it. */
+/* Keeps just the first `length` tokens, or none. A recurrent model can go back
+ * only to none or to a mark; see qfuse_context_mark. */
 qfuse_status qfuse_context_rewind(qfuse_context *context, int64_t length);
 qfuse_status qfuse_context_reset(qfuse_context *context);
 
 /* Replaces the tokens of `to`. Both must be of one model. Several threads may
- * copy from one context at once. */
+ * copy from one context at once. Within one cache, it copies no page. */
 qfuse_status qfuse_context_copy(qfuse_context *to, const qfuse_context *from);
 
 /* The tokens that it holds, and the bytes that it takes when it is full. */
@@ -260,6 +258,57 @@ extern "C" {
 #ifndef QFUSE_NOT_FINITE
 #define QFUSE_NOT_FINITE ((qfuse_status)12)
 #endif
+
+#define QFUSE_CANNOT_WRITE ((qfuse_status)13)
+/* Damaged, of another format, or saved with another model. */
+#define QFUSE_BAD_CONTEXT_FILE ((qfuse_status)14)
+
+/* Pages of 64 tokens, which its contexts share until one of them writes. */
+typedef struct qfuse_cache qfuse_cache;
+
+/* Set `size` to sizeof(qfuse_cache_info) before asking for one. */
+typedef struct qfuse_cache_info {
+  uint32_t size;
+  int64_t max_tokens, free_tokens; /* In whole pages. */
+  int64_t used_bytes; /* Of the pages and states that contexts hold. */
+} qfuse_cache_info;
+
+/* Memory is reserved at once, and used as tokens arrive. On failure `*cache` is
+ * NULL. Its contexts may be used from different threads. */
+qfuse_status qfuse_cache_create(qfuse_model *model, int64_t max_tokens,
+                                qfuse_cache **cache);
+/* Accepts NULL. The memory goes with the cache's last context. */
+void qfuse_cache_destroy(qfuse_cache *cache);
+qfuse_status qfuse_cache_describe(qfuse_cache *cache, qfuse_cache_info *info);
+
+/* A context that takes its pages from `cache` as it grows: up to the cache's
+ * `max_tokens`, or up to its own. */
+qfuse_status qfuse_context_create_in(qfuse_cache *cache,
+                                     qfuse_context **context);
+qfuse_status qfuse_context_create_sized(qfuse_cache *cache, int64_t max_tokens,
+                                        qfuse_context **context);
+
+/* Appends batches[i] to contexts[i], and reads the weights once for all. The
+ * contexts are distinct, and of one model. Any batch's `cancel` stops the call.
+ * After any error, every context is as it was. */
+qfuse_status qfuse_eval_many(qfuse_context *const *contexts,
+                             const qfuse_batch *batches, int64_t count);
+
+/* Keeps what the context needs to be rewound to `length`, which it has now or
+ * will reach later. A mark lasts until it is unmarked or rewound past, and a
+ * context has at most 256. Each takes `state_bytes` once it is reached. */
+qfuse_status qfuse_context_mark(qfuse_context *context, int64_t length);
+qfuse_status qfuse_context_unmark(qfuse_context *context, int64_t length);
+/* Gives up rewinding by more than `tokens`, except to none or to a mark, so
+ * that sliding layers free the pages that have left their window. */
+qfuse_status qfuse_context_limit_rewind(qfuse_context *context, int64_t tokens);
+/* The greatest length, up to `length`, that the context can be rewound to. */
+int64_t qfuse_context_reach(const qfuse_context *context, int64_t length);
+
+/* Saving replaces only an earlier context file or an empty file, and at once.
+ * Loading replaces the context's tokens and marks, or fails and leaves them. */
+qfuse_status qfuse_context_save(const qfuse_context *context, const char *path);
+qfuse_status qfuse_context_load(qfuse_context *context, const char *path);
 
 typedef enum qfuse_type {
   QFUSE_F32 = 0,

@@ -94,6 +94,8 @@ struct BenchOptions {
   /// The side of a tower's image, if that is free.
   int64_t image = 448;
   std::vector<int64_t> depths = {0, 4096};
+  /// Decoding is timed for each of these numbers of sequences.
+  std::vector<int64_t> sequences = {1};
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out, OutputFiles &files);

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Dialect.h"
+#include "qfuse/ABI/Abi.h"
 #include "qfuse/Quant/WeightLayout.h"
 
 #include "qfuse/Dialect/Dialect.h.inc"

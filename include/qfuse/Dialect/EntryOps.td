@@ -21,9 +21,9 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     | `embeddings` | `tensor<?xHxf32>` | Those embeddings | Output: one for each token |
     | `coordinates` | `tensor<?x3xi32>` | For text, three times the position | 0, a patch's row and its column; -1 for the class token |
     | `unmasked` | `tensor<?xi8>` | 0 for padding | |
-    | `batch` | `!qfuse.batch` | The rows' place in their sequence | |
-    | `extent` | `index` | One more than the call's highest position | |
-    | `wanted` | `index` | How many of the last rows get logits | |
+    | `batch` | `!qfuse.batch` | The rows' sequences, and their places in those | |
+    | `extent` | `tensor<?xi32>` | One more than the highest position of the row's sequence in this call | |
+    | `wanted` | `index` | How many rows get logits | |
     | `deepstack` | `tensor<?xDxf32>` | More embeddings of each, side by side | Outputs: more embeddings, each H wide |
     | `has_deepstack` | `tensor<?xi8>` | Whether a row has those | |
     | `pixels` | `tensor<?x?x3xf32>` | | The image |
@@ -92,8 +92,8 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
 def QFuse_StateOp : QFuse_Op<"state", [InModule, Symbol]> {
   let summary = "Memory that each context keeps from call to call";
   let description = [{
-    `--qfuse-place-states` sets `offset`: within each page for a cache, and
-    otherwise within the context's recurrent state.
+    `--qfuse-place-states` sets `offset`: for a cache within each page of its
+    group, and otherwise within the context's recurrent state.
 
         qfuse.state @cache : !qfuse.cache<heads = 8, size = 64>
 
@@ -105,8 +105,12 @@ def QFuse_StateOp : QFuse_Op<"state", [InModule, Symbol]> {
                        OptionalAttr<I64Attr>:$offset);
   let assemblyFormat = "$sym_name `:` $type attr-dict";
   let extraClassDeclaration = [{
-    /// What all of a module's states take of each page, and of a context.
-    static int64_t countPageBytes(::mlir::ModuleOp module);
+    /// The groups of a module's caches, in the order of their first ones.
+    static ::llvm::SmallVector<runtime::PageGroup> listGroups(::mlir::ModuleOp module);
+    /// The number of the cache's group, or else how many there are.
+    static size_t findGroup(::llvm::ArrayRef<runtime::PageGroup> groups,
+                            CacheType cache);
+    /// What a module's other states take of a context.
     static int64_t countRecurrentBytes(::mlir::ModuleOp module);
   }];
   let hasVerifier = 1;

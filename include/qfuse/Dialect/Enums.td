@@ -21,20 +21,20 @@ def QFuse_Activation : QFuse_OpEnum<"Activation", "activation function", [
 
 // The numbers are the slots of runtime::Slot.
 def QFuse_Port : QFuse_OpEnum<"Port", "input or output of a model's entry", [
-  I32EnumAttrCase<"Tokens", 4, "tokens">,
-  I32EnumAttrCase<"Embeddings", 5, "embeddings">,
-  I32EnumAttrCase<"Coordinates", 6, "coordinates">,
-  I32EnumAttrCase<"Unmasked", 7, "unmasked">,
-  I32EnumAttrCase<"Batch", 8, "batch">,
-  I32EnumAttrCase<"Extent", 9, "extent">,
-  I32EnumAttrCase<"Wanted", 10, "wanted">,
-  I32EnumAttrCase<"Deepstack", 11, "deepstack">,
-  I32EnumAttrCase<"HasDeepstack", 12, "has_deepstack">,
-  I32EnumAttrCase<"Pixels", 13, "pixels">,
-  I32EnumAttrCase<"PatchRows", 14, "patch_rows">,
-  I32EnumAttrCase<"PatchColumns", 15, "patch_columns">,
-  I32EnumAttrCase<"Logits", 16, "logits">,
-  I32EnumAttrCase<"Hidden", 17, "hidden">
+  I32EnumAttrCase<"Tokens", 2, "tokens">,
+  I32EnumAttrCase<"Embeddings", 3, "embeddings">,
+  I32EnumAttrCase<"Coordinates", 4, "coordinates">,
+  I32EnumAttrCase<"Unmasked", 5, "unmasked">,
+  I32EnumAttrCase<"Batch", 6, "batch">,
+  I32EnumAttrCase<"Extent", 7, "extent">,
+  I32EnumAttrCase<"Wanted", 8, "wanted">,
+  I32EnumAttrCase<"Deepstack", 9, "deepstack">,
+  I32EnumAttrCase<"HasDeepstack", 10, "has_deepstack">,
+  I32EnumAttrCase<"Pixels", 11, "pixels">,
+  I32EnumAttrCase<"PatchRows", 12, "patch_rows">,
+  I32EnumAttrCase<"PatchColumns", 13, "patch_columns">,
+  I32EnumAttrCase<"Logits", 14, "logits">,
+  I32EnumAttrCase<"Hidden", 15, "hidden">
 ]>;
 
 // rows:   each task takes some rows, whole.

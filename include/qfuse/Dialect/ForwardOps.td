@@ -64,12 +64,4 @@ def QFuse_EmbedOp : QFuse_Op<"embed", [Pure, QFuse_Splits<"Rows">]> {
   let hasVerifier = 1;
 }
 
-def QFuse_TakeRowsOp
-    : QFuse_Op<"take_rows", [Pure, AllTypesMatch<["input", "result"]>]> {
-  let summary = "The last `count` rows";
-  let arguments = (ins QFuse_Rows:$input, Index:$count);
-  let results = (outs QFuse_Rows:$result);
-  let assemblyFormat = "$count `of` $input attr-dict `:` type($input)";
-}
-
 #endif // QFUSE_DIALECT_FORWARDOPS_TD

@@ -42,7 +42,7 @@ def QFuse_LayerNormOp : QFuse_RowOp<"layer_norm",
 }
 
 def QFuse_RotationOp : QFuse_RowOp<"rotation",
-    (ins QFuse_RowsOf<I32>:$positions, Optional<Index>:$extent,
+    (ins QFuse_RowsOf<I32>:$positions, Optional<1DTensorOf<[I32]>>:$extent,
          DenseF32ArrayAttr:$frequencies, OptionalAttr<DenseI32ArrayAttr>:$axes,
          F32Attr:$scale,
          OptionalAttr<F32Attr>:$stretch, OptionalAttr<I64Attr>:$limit),
@@ -55,7 +55,7 @@ def QFuse_RotationOp : QFuse_RowOp<"rotation",
         result[m, h + i] = scale * sin(positions[m, axes[i]] * frequencies[i])
 
     Without `axes`, all are 0. Dynamic NTK scaling first divides frequency i by
-    r^(i / (h - 1)), where r = 1 + `stretch` * max(0, `extent` / `limit` - 1).
+    r^(i / (h - 1)), where r = 1 + `stretch` * max(0, extent[m] / `limit` - 1).
 
     (C1) The result is 2h wide.
     (C2) `stretch` comes with an `extent`, a positive `limit`, and h over 1.

@@ -1,6 +1,7 @@
 //===- SequenceOps.td - Ops that mix tokens -------------------------------===//
 //
-// These ops see the tokens of earlier chunks through a handle to a state.
+// These ops see the tokens of earlier chunks through a handle to a state. Each
+// segment of the batch sees only its own sequence.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,13 +10,25 @@
 
 include "qfuse/Dialect/ForwardOps.td"
 
+def QFuse_TakeRowsOp
+    : QFuse_Op<"take_rows", [Pure, AllTypesMatch<["input", "result"]>,
+                             QFuse_Splits<"Rows">]> {
+  let summary = "The `count` rows for which the batch wants logits";
+  let description = [{
+    They are the last row of a segment, or all its rows, or none.
+  }];
+  let arguments = (ins QFuse_Rows:$input, Index:$count, QFuse_BatchType:$batch);
+  let results = (outs QFuse_Rows:$result);
+  let assemblyFormat = "$count `of` $input `for` $batch attr-dict `:` type($input)";
+}
+
 def QFuse_WriteCacheOp
     : QFuse_Op<"write_cache", [AllTypesMatch<["keys", "values"]>,
                                AttrSizedOperandSegments, QFuse_Splits<"Rows">]> {
   let summary = "Append keys and values to a cache";
   let description = [{
-    Rounds them to f16, and puts them after those of the batch's earlier
-    tokens. Without a `cache` to append to, it makes a local one.
+    Rounds them to the cache's type, and puts each row's after those of its
+    sequence's earlier tokens. Without a `cache` to append to, it makes a local one.
 
         %new = qfuse.write_cache %k, %v to %old for %batch : ...
 
@@ -44,16 +57,15 @@ def QFuse_AttentionOp
 
         result[i] = sum over j of softmax(q[i] . k[j] / sqrt(d)) * v[j]
 
-    over the slots j with i - `window` < j <= i that are not padding, or zeros
+    over the slots j <= i in the cache's window that are not padding, or zeros
     if there are none. In a local cache, every row sees all rows.
 
     (C1) The queries are a whole number of times as wide as the keys.
-    (C2) There is a `batch` unless the cache is local, and a `window` needs one.
+    (C2) There is a `batch` unless the cache is local.
     (C3) A head of keys has at most 32768 / d queries.
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_CacheType:$cache,
-                       Optional<QFuse_BatchType>:$batch,
-                       OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$window);
+                       Optional<QFuse_BatchType>:$batch);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
     $queries `,` $cache (`for` $batch^)? attr-dict `:` type($queries) `,`
@@ -75,11 +87,11 @@ def QFuse_ConvolveOp
     (C2) `state` has t - 1 floats for each column, and no other user.
   }];
   let arguments = (ins QFuse_Rows:$input, QFuse_Rows:$taps,
-                       QFuse_RecurrentType:$state);
+                       QFuse_RecurrentType:$state, QFuse_BatchType:$batch);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
-    $input `,` $taps `with` $state attr-dict `:` type($input) `,` type($taps) `,`
-    qualified(type($state))
+    $input `,` $taps `with` $state `for` $batch attr-dict `:` type($input) `,`
+    type($taps) `,` qualified(type($state))
   }];
   let hasVerifier = 1;
 }
@@ -105,11 +117,13 @@ def QFuse_DeltaRuleOp
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_Rows:$keys, QFuse_Rows:$values,
                        QFuse_Rows:$decays, QFuse_Rows:$rates,
-                       QFuse_RecurrentType:$state, QFuse_Count:$key_size);
+                       QFuse_RecurrentType:$state, QFuse_BatchType:$batch,
+                       QFuse_Count:$key_size);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
-    $queries `,` $keys `,` $values `,` $decays `,` $rates `with` $state attr-dict
-    `:` type($keys) `,` type($values) `,` type($rates) `,` qualified(type($state))
+    $queries `,` $keys `,` $values `,` $decays `,` $rates `with` $state `for`
+    $batch attr-dict `:` type($keys) `,` type($values) `,` type($rates) `,`
+    qualified(type($state))
   }];
   let extraClassDeclaration = [{
     static constexpr double kEpsilon = 1e-6;

@@ -12,26 +12,33 @@ class QFuse_Type<string name, string typeMnemonic> : TypeDef<QFuse_Dialect, name
 def QFuse_BatchType : QFuse_Type<"Batch", "batch"> {
   let summary = "Which tokens a chunk's rows are";
   let description = [{
-    It says how many tokens of the sequence came before the chunk, and which of
-    all of them are padding. Only the ops that use a cache read it.
+    The rows are "segments": some consecutive tokens of each of several
+    sequences. The batch says how many tokens came before each segment, which
+    of them are padding, and where the sequence's pages and recurrent state lie.
+    Only `qfuse.take_rows` and the ops that use a state read it.
   }];
 }
 
 def QFuse_CacheType : QFuse_Type<"Cache", "cache"> {
   let summary = "A handle to keys and values";
   let description = [{
-    Each token has `heads` keys and as many values, of `size` numbers in f16.
-    A `local` cache is no state: it holds just the rows of one call.
+    Each token has `heads` keys and as many values, of `size` numbers. With 16
+    `bits` these are f16. With 8 they are integers, with a scale for each token
+    and head. A token sees the last `window` tokens, itself included, or with 0
+    all. A `local` cache is no state: it holds just the rows of one call.
 
     (C1) There are from 1 to 1024 heads, of a size from 1 to 1024.
+    (C2) There are 8 or 16 bits. A window fits an i32, and is not local.
   }];
   let parameters = (ins "int64_t":$heads, "int64_t":$size,
-                        DefaultValuedParameter<"bool", "false">:$local);
+                        DefaultValuedParameter<"bool", "false">:$local,
+                        DefaultValuedParameter<"int64_t", "0">:$window,
+                        DefaultValuedParameter<"int64_t", "16">:$bits);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     int64_t getWidth() const { return getHeads() * getSize(); }
-    /// Its share of each page.
-    int64_t getPageBytes() const;
+    /// The group of pages that it would be if it were alone.
+    runtime::PageGroup getGroup() const;
   }];
   let genVerifyDecl = 1;
 }

@@ -30,6 +30,8 @@ public:
   /// Runs through resolve, and fails if that leaves no layer, saying how to
   /// give the shapes. `command` is the user's, to which a preset can be added.
   Error requireLayers(StringRef command);
+  /// Fails for MLIR with neither a layer nor a rule.
+  Error refuseBareGraph();
 
   Stage getStage() const;
   /// Fails before the legalize stage.

@@ -24,12 +24,14 @@ public:
   Error linear(const std::string &layer, const float *x, int64_t rows,
                float *y);
 
-  /// These work on one context. It must go before the model is opened again.
-  Error createContext(int64_t maxTokens);
-  /// Keeps a copy of the context, and goes back to that.
+  /// The contexts share a cache, and there is one more for `save`. They must go
+  /// before the model is opened again.
+  Error createContexts(int64_t count, int64_t maxTokens);
+  /// Keeps a copy of the first context, and takes each back to that.
   Error save();
   Error restore();
-  Error eval(ArrayRef<int32_t> tokens, float *logits);
+  /// Appends to the first so many contexts.
+  Error eval(ArrayRef<qfuse_batch> batches);
 
   Error encode(const qfuse_image &picture);
 
@@ -42,7 +44,8 @@ private:
   LoadedLibrary library;
   decltype(&qfuse_linear) runLinear;
   qfuse_model *model = nullptr;
-  qfuse_context *context = nullptr, *saved = nullptr;
+  /// The last is the copy that `save` keeps.
+  std::vector<qfuse_context *> contexts;
 };
 
 } // namespace qfuse

@@ -75,6 +75,9 @@ public:
                const std::string &name = "",
                std::optional<int64_t> window = {});
 
+  /// The rows that get logits.
+  Value takeWanted(Value x);
+
   /// Builds `body` as a function of its own and calls it, so that equal bodies
   /// can be merged.
   Value call(const std::string &name, Value x, function_ref<Value(Value)> body);

@@ -41,6 +41,8 @@ struct CodeOptions {
   std::string triple = {};
   /// As the options of `--qfuse-set-target` and `--qfuse-choose-tiles`.
   std::string cpu = {}, int8Tiles = {}, f32Tiles = {};
+  /// Of each key and value; 0 for the module's.
+  int64_t cacheBits = 0;
 };
 
 /// Appends a stage's passes. Those of import are for a user's own MLIR.

@@ -10,6 +10,7 @@
 #include "qfuse/Quant/Table.h"
 #include "qfuse/Support/Limits.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <functional>
 

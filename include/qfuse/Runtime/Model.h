@@ -1,9 +1,10 @@
-//===- Model.h - This object's models and contexts ------------------------===//
+//===- Model.h - This object's models -------------------------------------===//
 
 #ifndef QFUSE_RUNTIME_MODEL_H
 #define QFUSE_RUNTIME_MODEL_H
 
 #include "qfuse/Runtime/Backend.h"
+#include "qfuse/Runtime/Pool.h"
 
 namespace qfuse::runtime {
 
@@ -14,7 +15,15 @@ struct Model : qfuse_model {
   Pages file;
   Weights weights;
   Backend *backend;
+  /// A language model's `Chunk`, and the rows that it gathers from several
+  /// batches or for them. `turn` guards both.
+  Pages chunk, staging;
+  Signal turn;
 };
+
+inline const LanguageTables &getLanguage() { return *qfuse_tables.language; }
+/// QFUSE_NO_FORWARD_PASS unless the object has a language model.
+qfuse_status requireLanguage();
 
 /// Whether no value is a NaN or an infinity; true if `values` is null.
 inline bool areFinite(const float *values, int64_t count) {
@@ -24,16 +33,36 @@ inline bool areFinite(const float *values, int64_t count) {
   return hasOther == 0;
 }
 
-// What Functions points to, in Context.cpp.
-qfuse_status describeModel(const qfuse_model *model, qfuse_model_info *info);
+// What Functions points to, in Cache.cpp.
+qfuse_status createCache(qfuse_model *model, int64_t maxTokens,
+                         qfuse_cache **result);
+void destroyCache(qfuse_cache *cache);
+qfuse_status describeCache(qfuse_cache *cache, qfuse_cache_info *info);
+
+// And in Context.cpp.
 qfuse_status createContext(qfuse_model *model, int64_t maxTokens,
                            qfuse_context **result);
+qfuse_status createContextIn(qfuse_cache *cache, qfuse_context **result);
+qfuse_status createSizedContext(qfuse_cache *cache, int64_t maxTokens,
+                                qfuse_context **result);
 void destroyContext(qfuse_context *context);
-qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch);
 qfuse_status rewindContext(qfuse_context *context, int64_t length);
+qfuse_status markContext(qfuse_context *context, int64_t length);
+qfuse_status unmarkContext(qfuse_context *context, int64_t length);
+qfuse_status limitRewind(qfuse_context *context, int64_t tokens);
+int64_t findReach(const qfuse_context *context, int64_t length);
 qfuse_status copyContext(qfuse_context *to, const qfuse_context *from);
 int64_t countTokens(const qfuse_context *context);
 int64_t countBytes(const qfuse_context *context);
+
+// And in ContextFile.cpp.
+qfuse_status saveContext(const qfuse_context *context, const char *path);
+qfuse_status loadContext(qfuse_context *context, const char *path);
+
+// And in Evaluate.cpp.
+qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch);
+qfuse_status evaluateMany(qfuse_context *const *contexts,
+                          const qfuse_batch *batches, int64_t count);
 
 // And in Image.cpp.
 qfuse_status describeTower(const qfuse_model *model, qfuse_tower_info *info);

@@ -10,8 +10,8 @@
 
 namespace qfuse::runtime::posix {
 
-/// O_CLOEXEC and MAP_ANONYMOUS.
-extern const int kCloseOnExec, kAnonymous;
+/// O_CLOEXEC, O_CREAT | O_EXCL, O_NONBLOCK and MAP_ANONYMOUS.
+extern const int kCloseOnExec, kCreateNew, kNonBlocking, kAnonymous;
 
 int getErrno();
 

@@ -27,6 +27,19 @@ const char *mapFile(const char *path, Pages &pages);
 
 void releasePages(Pages pages);
 
+/// Whether a path names nothing, or a plain file that is empty.
+bool isVacant(const char *path);
+
+using File = intptr_t;
+
+/// Each of these returns null, or why it failed. A file is created only where
+/// there is none, and for its owner alone; closing waits for the disk.
+const char *createFile(const char *path, File &file);
+const char *writeFile(File file, const uint8_t *bytes, int32_t size);
+const char *closeFile(File file);
+const char *renameFile(const char *from, const char *to);
+void removeFile(const char *path);
+
 struct Thread {
   void (*main)(void *argument);
   void *argument;

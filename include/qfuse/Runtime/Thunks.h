@@ -41,6 +41,18 @@ struct Functions {
   decltype(&qfuse_model_entry) describeEntry;
   decltype(&qfuse_model_tensor) describeTensor;
   decltype(&qfuse_run) run;
+  decltype(&qfuse_cache_create) createCache;
+  decltype(&qfuse_cache_destroy) destroyCache;
+  decltype(&qfuse_cache_describe) describeCache;
+  decltype(&qfuse_context_create_in) createContextIn;
+  decltype(&qfuse_context_create_sized) createSizedContext;
+  decltype(&qfuse_eval_many) evalMany;
+  decltype(&qfuse_context_mark) mark;
+  decltype(&qfuse_context_unmark) unmark;
+  decltype(&qfuse_context_limit_rewind) limitRewind;
+  decltype(&qfuse_context_reach) reach;
+  decltype(&qfuse_context_save) save;
+  decltype(&qfuse_context_load) load;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.
@@ -76,6 +88,11 @@ struct qfuse_module {
 
 /// Each object's own model derives from this.
 struct qfuse_model {
+  const qfuse::runtime::Functions *functions;
+};
+
+/// Each object's own cache derives from this.
+struct qfuse_cache {
   const qfuse::runtime::Functions *functions;
 };
 

@@ -28,6 +28,9 @@ public:
   /// QFUSE_BAD_WEIGHTS if a check has failed since the last call.
   qfuse_status takeDamage();
 
+  /// A hash of the checksums, which tells a fine-tune from its base model.
+  uint64_t identify() const;
+
   const uint8_t *data = nullptr;
   LayerIndex index;
 

@@ -186,6 +186,17 @@ def LegalizeActivationsPass : QFuse_Pass<"legalize-activations"> {
   ];
 }
 
+def LegalizeCachesPass : QFuse_Pass<"legalize-caches"> {
+  let summary = "Set how contexts keep their keys and values";
+  let description = [{
+    Gives each cache that is a state so many bits. A local cache lasts for one
+    call, and stays as it is.
+  }];
+  let options = [
+    Option<"bits", "bits", "int64_t", "0", "8 or 16; by default, as they are">
+  ];
+}
+
 def ShareActivationsPass : QFuse_Pass<"share-activations"> {
   let summary = "Pack an input once for all matmuls that cut it alike";
   let description = [{
@@ -226,8 +237,8 @@ def PlaceWeightsPass : QFuse_Pass<"place-weights"> {
 def PlaceStatesPass : QFuse_Pass<"place-states"> {
   let summary = "Give each state its offset in a context";
   let description = [{
-    The caches follow each other within every page, and the recurrent states
-    follow each other too.
+    Caches of one window, head size and type are a "group", and follow each other
+    within each of its pages. The recurrent states follow each other too.
   }];
 }
 

@@ -6,15 +6,14 @@
 // sums that it rescales when that largest score has grown.
 //
 // A page that a query cannot see leaves its sums exactly as they were, so the
-// result does not depend on how tokens were cut into chunks or tasks.
+// result does not depend on how tokens were cut into chunks or tiles. Only
+// spans change its last bits.
 //
 //===----------------------------------------------------------------------===//
 
 #include "qfuse/CodeGen/CPU/ForwardKernels.h"
 
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "qfuse/Quant/CacheLayout.h"
 
 #include <numeric>
 
@@ -22,41 +21,11 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-static constexpr int64_t kTokens = CacheLayout::kTokens;
-/// From here on, f16 rounds to infinity.
-static constexpr double kF16Limit = 65520;
+static constexpr int64_t kTokens = runtime::kPageTokens;
 /// A score this far under the highest weighs 0, so products stay normal floats.
 static constexpr double kLowestScore = -60;
 /// A larger tile would leave no register for the next load.
 static constexpr int64_t kMostQueries = 6, kMostVectors = 8;
-
-void qfuse::generate(FloatBuilder &b, AppendOp op) {
-  CacheLayout layout{int64_t(op.getHeadSize())};
-  int64_t size = layout.headSize;
-  b.loop(b.index(0), b.index(widthOf(op.getKeys()) / size), 1, [&](Value head) {
-    Address piece = b.advance({op.getPage()}, head, layout.pieceBytes());
-    Address keys = b.advance(piece, op.getToken(), 2);
-    Address values =
-        b.advance(piece + layout.valuesOffset(), op.getToken(), 2 * size);
-    b.forEachVector(size, [&](Value at, int64_t count) {
-      auto readHalves = [&](Value row) -> Value {
-        Value x = b.read(row, b.add(b.mul(head, size), at), count);
-        // An infinite key could get the weight 0, but a NaN reaches the
-        // results.
-        Value fits = b.isBelow(b.times(x, x), b.like(x, kF16Limit * kF16Limit));
-        return arith::TruncFOp::create(b,
-                                       VectorType::get(count, b.getF16Type()),
-                                       b.select(fits, x, b.like(x, NAN)));
-      };
-      b.store(readHalves(op.getValues()), b.advance(values, at, 2));
-      Value bits = b.bitcast(readHalves(op.getKeys()), b.getI16Type());
-      Address first = b.advance(keys, at, 2 * kTokens);
-      for (int64_t lane : llvm::seq(count))
-        b.store(vector::ExtractOp::create(b, bits, lane),
-                first + 2 * kTokens * lane);
-    });
-  });
-}
 
 namespace {
 
@@ -79,31 +48,35 @@ private:
   std::pair<Value, Value> findQuery(Value query);
 
   void start(Value query);
-  void multiply(Buffer left, Value depth, Address right, Buffer into,
-                bool accumulates);
-  void multiplyColumns(Buffer left, Value depth, Address right, Buffer into,
-                       bool accumulates, int64_t first, int64_t end);
+  /// `ahead` is the same matrix in the next page.
+  void multiply(Buffer left, Value depth, Address right, Address ahead,
+                Buffer into, bool accumulates);
+  void multiplyColumns(Buffer left, Value depth, Address right, Address ahead,
+                       Buffer into, bool accumulates, int64_t first,
+                       int64_t end);
+  Address findPiece(Value page);
   Values findSlots(Value page);
-  void weigh(Value query, ArrayRef<Value> slots);
+  void weigh(Value query, ArrayRef<Value> slots, Address piece);
   void finish(Value query);
 
   FloatBuilder &b;
   AttendOp::Adaptor op;
-  CacheLayout layout;
+  CacheType cache;
+  runtime::CacheLayout layout;
   int64_t lanes, group, window;
   /// The queries that are multiplied at once, and room for whole such tiles.
   int64_t tileQueries, capacity;
   int64_t scratchBytes = 0;
-  Value allRows, rows, count;
+  Value rows, count;
   Buffer queries, scores, sums, highest, rescale, totals;
 };
 
 } // namespace
 
 Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
-    : b(b), op(op), layout{int64_t(op.getHeadSize())}, lanes(b.isa.lanes),
-      group(int64_t(op.getGroup())),
-      window(op.getWindow().value_or(INT32_MAX)) {
+    : b(b), op(op), cache(cast<CacheType>(op.getCache())),
+      layout(cache.getGroup().layout), lanes(b.isa.lanes),
+      group(int64_t(op.getGroup())), window(cache.getGroup().window) {
   int64_t most = int64_t(op.getRows()) * group;
   tileQueries = ceilDiv(most, ceilDiv(most, kMostQueries));
   capacity = roundUp(most, tileQueries);
@@ -113,9 +86,8 @@ Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
   highest = allocate(1);
   rescale = allocate(1);
   totals = allocate(lanes);
-  allRows = memref::DimOp::create(b, op.getQueries(), b.index(0));
-  rows =
-      b.min(b.sub(allRows, op.getFirstRow()), b.index(int64_t(op.getRows())));
+  rows = b.min(b.sub(op.getEndRow(), op.getFirstRow()),
+               b.index(int64_t(op.getRows())));
   count = b.mul(b.ceilDiv(b.mul(rows, group), tileQueries), tileQueries);
 }
 
@@ -142,37 +114,54 @@ std::pair<Value, Value> Attention::findQuery(Value query) {
 
 void Attention::start(Value query) {
   auto [row, first] = findQuery(query);
-  b.forEachVector(layout.headSize, [&](Value at, int64_t size) {
+  int64_t turned = countTurned(layout);
+  double scale = 1 / std::sqrt(double(layout.headSize)) / double(turned);
+  auto copy = [&](Value at, int64_t size) {
     Value x = b.read(op.getQueries(), {row, b.add(first, at)}, size);
-    x = b.times(x, b.like(x, 1 / std::sqrt(double(layout.headSize))));
+    x = b.times(turned > 1 ? turn(b, x) : x, b.like(x, scale));
     b.store(x, locate(queries, query, at));
     b.store(b.like(x, 0), locate(sums, query, at));
-  });
+  };
+  if (turned > 1)
+    b.loop(b.index(0), b.index(layout.headSize), turned,
+           [&](Value at) { copy(at, turned); });
+  else
+    b.forEachVector(layout.headSize, copy);
   b.store(b.splat(b.getF32Type(), std::numeric_limits<float>::lowest()),
           locate(highest, query));
   b.store(b.splat(b.floats(lanes), 0), locate(totals, query));
 }
 
-/// into = rescale * into + left * right, or just the product. `right` is f16,
-/// `depth` rows as wide as `into`.
-void Attention::multiply(Buffer left, Value depth, Address right, Buffer into,
-                         bool accumulates) {
+/// into = rescale * into + left * right, or just the product. `right` is in
+/// the cache: `depth` rows as wide as `into`.
+void Attention::multiply(Buffer left, Value depth, Address right, Address ahead,
+                         Buffer into, bool accumulates) {
   // A head of 72 is four whole registers, and then half of one.
   int64_t whole = into.width / (2 * lanes) * (2 * lanes);
   if (whole != 0)
-    multiplyColumns(left, depth, right, into, accumulates, 0, whole);
+    multiplyColumns(left, depth, right, ahead, into, accumulates, 0, whole);
   if (whole != into.width)
-    multiplyColumns(left, depth, right, into, accumulates, whole, into.width);
+    multiplyColumns(left, depth, right, ahead, into, accumulates, whole,
+                    into.width);
 }
 
 void Attention::multiplyColumns(Buffer left, Value depth, Address right,
-                                Buffer into, bool accumulates, int64_t first,
-                                int64_t end) {
+                                Address ahead, Buffer into, bool accumulates,
+                                int64_t first, int64_t end) {
   int64_t size = std::gcd(lanes, end - first), vectors = kMostVectors;
   while ((end - first) / size % vectors != 0 ||
          vectors * tileQueries > b.isa.registers * 3 / 4)
     --vectors;
-  auto halves = VectorType::get(size, b.getF16Type());
+  int64_t element = layout.elementBytes;
+  auto loadFloats = [&](Address address) -> Value {
+    if (layout.hasScales())
+      return arith::SIToFPOp::create(
+          b, b.floats(size),
+          b.load(VectorType::get(size, b.getI8Type()), address));
+    return arith::ExtFOp::create(
+        b, b.floats(size),
+        b.load(VectorType::get(size, b.getF16Type()), address));
+  };
 
   auto multiplyTile = [&](Value query, Value column) {
     auto cell = [&](int64_t index) {
@@ -186,18 +175,17 @@ void Attention::multiplyColumns(Buffer left, Value depth, Address right,
       tile[index] = b.times(factor, b.load(b.floats(size), cell(index)));
     }
     // Tile by tile, this runs through the next page in the order of memory.
-    Address ahead =
-        b.advance(right + int64_t(op.getPageBytes()), column, 2 * left.width);
+    Address coming = b.advance(ahead, column, element * left.width);
     b.loop(b.index(0), depth, 1, tile, [&](Value k) {
-      int64_t bytes = 2 * vectors * size;
+      int64_t bytes = element * vectors * size;
       for (int64_t line = 0; op.getRows() == 1 && line < bytes;
            line += kCacheLineBytes)
-        b.prefetch(b.advance(ahead + line, k, bytes));
-      Address line = b.advance(b.advance(right, column, 2), k, 2 * into.width);
+        b.prefetch(b.advance(coming + line, k, bytes));
+      Address line =
+          b.advance(b.advance(right, column, element), k, element * into.width);
       Values operands;
       for (int64_t next : llvm::seq(vectors))
-        operands.push_back(arith::ExtFOp::create(
-            b, b.floats(size), b.load(halves, line + 2 * size * next)));
+        operands.push_back(loadFloats(line + element * size * next));
       for (int64_t next : llvm::seq(tileQueries)) {
         Value x =
             loadScalar(locate(left, query, k) + 4 * left.width * next, size);
@@ -228,7 +216,7 @@ Values Attention::findSlots(Value page) {
     Value &own = slots.emplace_back(b.add(
         first, b.constant(b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(
                    int32_t(token), int32_t(token + lanes)))))));
-    if (!op.getVisible())
+    if (cache.getLocal())
       continue;
     Value visible = b.load(VectorType::get(lanes, b.getI8Type()),
                            b.advance({op.getVisible()}, page, kTokens) + token);
@@ -239,13 +227,22 @@ Values Attention::findSlots(Value page) {
   return slots;
 }
 
-/// Turns one query's scores into weights.
-void Attention::weigh(Value query, ArrayRef<Value> slots) {
+/// Turns one query's scores into weights. The scales of int8 keys go into the
+/// former, and those of its values into the latter.
+void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
   // Without a causal mask, treat each query as the last token, so that it sees
   // every key.
   Value own = broadcastIndex(
-      b, op.getVisible() ? b.add(op.getFirstSlot(), findQuery(query).first)
-                         : b.sub(allRows, b.index(1)));
+      b, cache.getLocal()
+             ? b.sub(op.getEndRow(), b.index(1))
+             : b.add(op.getFirstSlot(),
+                     b.sub(findQuery(query).first, op.getFirstRow())));
+  auto scale = [&](Value x, int64_t offset, size_t index) {
+    if (!layout.hasScales())
+      return x;
+    Address scales = piece + offset + 4 * lanes * int64_t(index);
+    return b.times(x, b.load(b.floats(lanes), scales));
+  };
   Address row = locate(scores, query);
   Value before = loadScalar(locate(highest, query), lanes), top = before;
   Values seen;
@@ -255,6 +252,7 @@ void Attention::weigh(Value query, ArrayRef<Value> slots) {
     Value isSeen = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, distance,
                                          b.like(own, double(window)));
     Value score = b.load(b.floats(lanes), row + 4 * lanes * int64_t(index));
+    score = scale(score, layout.keyScalesOffset(), index);
     seen.push_back(b.select(isSeen, score, b.like(score, -INFINITY)));
     top = b.atLeast(top, seen.back());
   }
@@ -267,7 +265,8 @@ void Attention::weigh(Value query, ArrayRef<Value> slots) {
   Value total = b.times(factor, b.load(b.floats(lanes), locate(totals, query)));
   for (auto [index, score] : llvm::enumerate(seen)) {
     Value weight = b.exp(b.minus(score, top), kLowestScore);
-    b.store(weight, row + 4 * lanes * int64_t(index));
+    b.store(scale(weight, layout.valueScalesOffset(), index),
+            row + 4 * lanes * int64_t(index));
     total = b.plus(total, weight);
   }
   b.store(total, locate(totals, query));
@@ -283,23 +282,50 @@ void Attention::finish(Value query) {
     x = b.times(x, b.broadcast(factor, size));
     b.write(x, op.getInto(), {row, b.add(first, at)});
   });
+  if (cache.getLocal())
+    return;
+  Value column = b.mul(b.div(first, layout.headSize), 2);
+  b.write(loadScalar(locate(highest, query), 1), op.getTotals(), {row, column});
+  b.write(b.broadcast(total, 1), op.getTotals(),
+          {row, b.add(column, b.index(1))});
+}
+
+Address Attention::findPiece(Value page) {
+  Address start =
+      cache.getLocal()
+          ? b.advance({op.getPages()}, page, cache.getGroup().pageBytes())
+          : Address{PageOp::create(b, op.getPages(),
+                                   b.mul(page, int64_t(op.getStride()))),
+                    op.getOffset()};
+  return b.advance(start, op.getHead(), layout.pieceBytes());
 }
 
 void Attention::build() {
   b.loop(b.index(0), count, 1, [&](Value query) { start(query); });
-  Value first = b.add(op.getFirstSlot(), op.getFirstRow()),
-        end = op.getVisible() ? b.add(first, rows) : allRows;
+  Value first = op.getFirstSlot(), one = b.index(1);
+  Value end = cache.getLocal() ? op.getEndRow() : b.add(first, rows);
   Value oldest = b.sub(first, b.min(first, b.index(window - 1)));
-  Address head = b.advance({op.getCache()}, op.getHead(), layout.pieceBytes());
-  Value firstPage = b.div(oldest, kTokens);
-  b.loop(firstPage, b.ceilDiv(end, kTokens), 1, [&](Value page) {
-    Address piece = b.advance(head, page, int64_t(op.getPageBytes()));
-    multiply(queries, b.index(layout.headSize), piece, scores, false);
+  Value firstPage = b.div(oldest, kTokens), endPage = b.ceilDiv(end, kTokens);
+  auto findSpan = [&](Value span) {
+    Value pages = b.mul(b.sub(endPage, firstPage), span);
+    return b.add(firstPage, arith::DivUIOp::create(b, pages, op.getSpans()));
+  };
+  Value begin = findSpan(op.getSpan());
+  b.loop(begin, findSpan(b.add(op.getSpan(), one)), 1, [&](Value page) {
+    Address piece = findPiece(page);
+    Address ahead = findPiece(b.min(b.add(page, one), b.sub(endPage, one)));
+    for (int64_t line = layout.keyScalesOffset();
+         op.getRows() == 1 && line < layout.pieceBytes();
+         line += kCacheLineBytes)
+      b.prefetch(ahead + line);
+    multiply(queries, b.index(layout.headSize), piece, ahead, scores, false);
     Values slots = findSlots(page);
-    b.loop(b.index(0), count, 1, [&](Value query) { weigh(query, slots); });
+    b.loop(b.index(0), count, 1,
+           [&](Value query) { weigh(query, slots, piece); });
     // Later slots may hold anything, and 0 * NaN is not 0.
     Value filled = b.min(b.sub(end, b.mul(page, kTokens)), b.index(kTokens));
-    multiply(scores, filled, piece + layout.valuesOffset(), sums, true);
+    multiply(scores, filled, piece + layout.valuesOffset(),
+             ahead + layout.valuesOffset(), sums, true);
   });
   b.loop(b.index(0), b.mul(rows, group), 1,
          [&](Value query) { finish(query); });
@@ -307,4 +333,44 @@ void Attention::build() {
 
 void qfuse::buildAttention(FloatBuilder &b, AttendOp::Adaptor op) {
   Attention(b, op).build();
+}
+
+void qfuse::generate(FloatBuilder &b, JoinSpansOp op) {
+  auto size = int64_t(op.getSize());
+  b.loop(b.index(0), b.index(int64_t(op.getHeads())), 1, [&](Value head) {
+    auto findRow = [&](Value span) {
+      return b.add(op.getRow(), b.mul(span, op.getRows()));
+    };
+    auto readTotals = [&](Value span, int64_t column) {
+      return b.read(op.getTotals(),
+                    {findRow(span), b.add(b.mul(head, 2), b.index(column))}, 1);
+    };
+    Values top = {readTotals(b.index(0), 0)}, total = {b.like(top[0], 0)};
+    b.loop(b.index(1), op.getSpans(), 1, top, [&](Value span) {
+      top[0] = b.atLeast(top[0], readTotals(span, 0));
+    });
+    // Each span's total becomes its weight.
+    b.loop(b.index(0), op.getSpans(), 1, total, [&](Value span) {
+      Value weight =
+          b.times(b.exp(b.minus(readTotals(span, 0), top[0]), kLowestScore),
+                  readTotals(span, 1));
+      b.write(weight, op.getTotals(),
+              {findRow(span), b.add(b.mul(head, 2), b.index(1))});
+      total[0] = b.plus(total[0], weight);
+    });
+    Value divisor = b.atLeast(total[0], b.like(total[0], 1));
+    b.forEachVector(size, [&](Value at, int64_t count) {
+      auto spread = [&](Value one) {
+        return b.broadcast(vector::ExtractOp::create(b, one, 0), count);
+      };
+      Value column = b.add(b.mul(head, size), at);
+      Values sum = {b.splat(b.floats(count), 0)};
+      b.loop(b.index(0), op.getSpans(), 1, sum, [&](Value span) {
+        Value x = b.read(op.getSums(), {findRow(span), column}, count);
+        sum[0] = b.fma(spread(readTotals(span, 1)), x, sum[0]);
+      });
+      b.write(b.over(sum[0], spread(divisor)), op.getInto(),
+              {op.getRow(), column});
+    });
+  });
 }

@@ -68,6 +68,8 @@ void GenerateForward::runOnOperation() {
         func::CallOp::create(b, callee, op->getOperands());
       } else if (auto append = dyn_cast<AppendOp>(op)) {
         generate(b, append);
+      } else if (auto join = dyn_cast<JoinSpansOp>(op)) {
+        generate(b, join);
       } else if (auto convolve = dyn_cast<ConvolveColumnsOp>(op)) {
         generate(b, convolve);
       } else if (auto delta = dyn_cast<DeltaColumnsOp>(op)) {

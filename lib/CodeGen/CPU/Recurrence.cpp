@@ -14,35 +14,39 @@ using Values = IndexBuilder::Values;
 /// Registers of sums that hide the latency of their additions.
 static constexpr int64_t kSumRegisters = 8;
 
-// A vector of columns keeps its taps and its last inputs in registers, through
-// all rows.
+// A vector of columns keeps its taps in registers, through all rows.
 void qfuse::generate(FloatBuilder &b, ConvolveColumnsOp op) {
   auto taps = int64_t(op.getTaps());
   Value rows = memref::DimOp::create(b, op.getInput(), b.index(0));
   b.forEachVector(int64_t(op.getCount()), [&](Value at, int64_t count) {
     Value column = b.add(op.getFirst(), at);
     Value mixed = b.read(op.getWeights(), b.mul(column, taps), count * taps);
-    Address state = b.advance({op.getState()}, column, 4 * (taps - 1));
-    Values weights, history;
+    Values weights;
     for (int64_t tap : llvm::seq(taps))
       weights.push_back(vector::ShuffleOp::create(
           b, mixed, mixed,
           llvm::map_to_vector(llvm::seq(count), [&](int64_t lane) {
             return lane * taps + tap;
           })));
-    for (int64_t tap : llvm::seq(taps - 1))
-      history.push_back(b.load(b.floats(count), state + 4 * count * tap));
 
-    b.loop(b.index(0), rows, 1, history, [&](Value row) {
+    b.loop(b.index(0), rows, 1, [&](Value row) {
+      auto state = RowStateOp::create(b, op.getBatch(), row);
+      auto locate = [&](Value bytes, int64_t tap) {
+        return b.advance({bytes, op.getOffset()}, column, 4) +
+               4 * int64_t(op.getWidth()) * tap;
+      };
+      Values history;
+      for (int64_t tap : llvm::seq(taps - 1))
+        history.push_back(
+            b.load(b.floats(count), locate(state.getBefore(), tap)));
       history.push_back(b.read(op.getInput(), {row, column}, count));
       Value sum = b.splat(b.floats(count), 0);
       for (auto [weight, x] : llvm::zip(weights, history))
         sum = b.fma(weight, x, sum);
       b.write(sum, op.getInto(), {row, column});
-      history.erase(history.begin());
+      for (int64_t tap : llvm::seq(taps - 1))
+        b.store(history[tap + 1], locate(state.getAfter(), tap));
     });
-    for (auto [tap, x] : llvm::enumerate(history))
-      b.store(x, state + 4 * count * int64_t(tap));
   });
 }
 
@@ -55,10 +59,11 @@ void qfuse::generate(FloatBuilder &b, DeltaColumnsOp op) {
       size, std::clamp<int64_t>(kSumRegisters * b.isa.lanes / count, 1, 4));
   Value head = b.div(op.getFirst(), int64_t(op.getValueSize()));
   Value firstKey = b.mul(b.div(head, int64_t(op.getGroup())), size);
-  Address state = b.advance({op.getState()}, op.getFirst(), 4 * size);
+  Value start = b.add(op.getOffset(), b.mul(op.getFirst(), 4 * size));
 
   Value rows = memref::DimOp::create(b, op.getValues(), b.index(0));
   b.loop(b.index(0), rows, 1, [&](Value row) {
+    auto state = RowStateOp::create(b, op.getBatch(), row);
     auto readScalar = [&](Value matrix, Value column) {
       return b.broadcast(
           memref::LoadOp::create(b, matrix, ValueRange{row, column}), count);
@@ -73,16 +78,20 @@ void qfuse::generate(FloatBuilder &b, DeltaColumnsOp op) {
           count);
     };
     // The sum over the lines of `update(line)` times an element of `matrix`.
+    // `update` also gets the line's place in the next state.
     auto pass = [&](Value matrix,
                     function_ref<Value(Value, Address, Value)> update) {
       Values sums(chains, b.splat(b.floats(count), 0));
       b.loop(b.index(0), b.index(size), chains, sums, [&](Value first) {
         for (int64_t chain : llvm::seq(chains)) {
-          Address address =
-              b.advance(state, first, 4 * count) + 4 * count * chain;
+          auto locate = [&](Value bytes) {
+            return b.advance({bytes, start}, first, 4 * count) +
+                   4 * count * chain;
+          };
           Value element = b.add(b.add(firstKey, first), b.index(chain));
           Value line =
-              update(b.load(b.floats(count), address), address, element);
+              update(b.load(b.floats(count), locate(state.getBefore())),
+                     locate(state.getAfter()), element);
           sums[chain] = b.fma(line, readScalar(matrix, element), sums[chain]);
         }
       });
@@ -94,8 +103,11 @@ void qfuse::generate(FloatBuilder &b, DeltaColumnsOp op) {
           queryFactor = invertLength(op.getQueries());
     Value decay = readScalar(op.getDecays(), head),
           rate = readScalar(op.getRates(), head);
-    Value recalled =
-        pass(op.getKeys(), [](Value line, Address, Value) { return line; });
+    Value recalled = pass(op.getKeys(), [&](Value line, Address next, Value) {
+      for (int64_t byte = 0; byte < 4 * count; byte += kCacheLineBytes)
+        b.prefetch(next + byte);
+      return line;
+    });
     recalled = b.times(recalled, b.times(decay, keyFactor));
     Value error =
         b.minus(b.read(op.getValues(), {row, op.getFirst()}, count), recalled);

@@ -52,7 +52,7 @@ static constexpr PermuteInstructions kTbl = {
     .floats = "llvm.aarch64.neon.tbl4", .floatsByBytes = true};
 
 // A real CPU's name would bring features that the runtime does not check for.
-static constexpr InstructionSet kInstructionSets[] = {
+static constexpr InstructionSet kArmInstructionSets[] = {
     {.name = "aarch64-i8mm", .cpu = "generic", .features = "+dotprod,+i8mm",
      .tuneCpu = "neoverse-v2",
      .requiredFeatures = runtime::kArmDotProd | runtime::kArmI8mm,
@@ -89,7 +89,7 @@ static constexpr InstructionSet kInstructionSets[] = {
      .int8Tiles = kNeonInt8, .f32Tiles = kF32},
 };
 
-static constexpr CpuModel kModels[] = {
+static constexpr CpuModel kArmModels[] = {
     {"apple-m1", "aarch64-dotprod"}, {"apple-m2", "aarch64-i8mm"},
     {"cortex-a53", "aarch64-neon"},  {"cortex-a55", "aarch64-dotprod"},
     {"neoverse-n1", "aarch64-dotprod"}, {"neoverse-v2", "aarch64-i8mm"},
@@ -100,7 +100,7 @@ const CpuFamily &qfuse::getAArch64Family() {
   static constexpr CpuFamily kFamily = {.name = "aarch64",
                                         .arch = llvm::Triple::aarch64,
                                         .stripChannels = 8,
-                                        .instructionSets = kInstructionSets,
-                                        .models = kModels};
+                                        .instructionSets = kArmInstructionSets,
+                                        .models = kArmModels};
   return kFamily;
 }

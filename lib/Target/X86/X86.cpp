@@ -61,12 +61,12 @@ static constexpr Tile kAvx512BwInt8[] = {
 static constexpr Tile kAvx2Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 8192},
     {.rows = 2, .unroll = 8, .prefetch = 8192},
-    {.rows = 4, .staging = Block, .repeat = 6, .unroll = 8, .prefetch = 4096, .l2Bits = 8, .tail = 1},
+    {.rows = 4, .staging = Staging::Block, .repeat = 6, .unroll = 8, .prefetch = 4096, .l2Bits = 8, .tail = 1},
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 16, .prefetch = 2048, .tail = 2},
 };
 static constexpr Tile kAvx2F32[] = {
     {.rows = 1, .chains = 4, .prefetch = 8192},
-    {.rows = 4, .staging = Block, .repeat = 2, .prefetch = 2048},
+    {.rows = 4, .staging = Staging::Block, .repeat = 2, .prefetch = 2048},
     {.rows = 6, .staging = Panel, .repeat = 4, .prefetch = 2048, .tail = 2},
 };
 
@@ -74,7 +74,7 @@ static constexpr Tile kAvx2F32[] = {
 static constexpr Tile kZen3Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 2048},
     {.rows = 2, .unroll = 8, .prefetch = 2048},
-    {.rows = 4, .staging = Block, .repeat = 6, .prefetch = 2048, .tail = 1},
+    {.rows = 4, .staging = Staging::Block, .repeat = 6, .prefetch = 2048, .tail = 1},
     {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
 };
 
@@ -105,13 +105,13 @@ static constexpr PermuteInstructions kAvx2Permute = {
 // A strip is four vectors.
 static constexpr Tile kBaseline[] = {
     {.rows = 1, .prefetch = 2048},
-    {.rows = 2, .staging = Block, .repeat = 4, .prefetch = 2048},
+    {.rows = 2, .staging = Staging::Block, .repeat = 4, .prefetch = 2048},
     {.rows = 2, .staging = Panel, .repeat = 4, .prefetch = 2048},
 };
 
 // Generic CPU names, since tuning for a real one lets LLVM bunch up the
 // prefetches that the generator has spread out.
-static constexpr InstructionSet kInstructionSets[] = {
+static constexpr InstructionSet kX86InstructionSets[] = {
     {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4 | runtime::kX86Avx512Vnni,
      .lanes = 16, .registers = 32,
@@ -157,7 +157,7 @@ static constexpr InstructionSet kInstructionSets[] = {
 // Zen 4 issues vdpbf16ps as fast as an FMA, for twice the products. In LLVM's
 // model of Sapphire Rapids it takes as long as two.
 static constexpr InstructionSet kAvx512Bf16 = [] {
-  InstructionSet isa = kInstructionSets[0];
+  InstructionSet isa = kX86InstructionSets[0];
   isa.name = "x86-64-avx512bf16";
   isa.features = "+avx512vnni,+avx512bf16";
   isa.requiredFeatures |= runtime::kX86Avx512Bf16;
@@ -165,7 +165,7 @@ static constexpr InstructionSet kAvx512Bf16 = [] {
   return isa;
 }();
 
-static constexpr CpuModel kModels[] = {
+static constexpr CpuModel kX86Models[] = {
     {"alderlake", "x86-64-avxvnni"},
     {"emeraldrapids", "x86-64-avx512", kGoldenCoveInt8},
     {"haswell", "x86-64-avx2"},
@@ -184,8 +184,8 @@ const CpuFamily &qfuse::getX86Family() {
   static constexpr CpuFamily kFamily = {.name = "x86-64",
                                         .arch = llvm::Triple::x86_64,
                                         .stripChannels = 16,
-                                        .instructionSets = kInstructionSets,
+                                        .instructionSets = kX86InstructionSets,
                                         .extensions = {&kAvx512Bf16, 1},
-                                        .models = kModels};
+                                        .models = kX86Models};
   return kFamily;
 }

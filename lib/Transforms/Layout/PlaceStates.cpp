@@ -18,12 +18,15 @@ struct PlaceStates : qfuse::impl::PlaceStatesPassBase<PlaceStates> {
 } // namespace
 
 void PlaceStates::runOnOperation() {
-  int64_t pageBytes = 0, recurrentBytes = 0;
+  SmallVector<runtime::PageGroup> groups = StateOp::listGroups(getOperation());
+  SmallVector<int64_t> pageBytes(groups.size());
+  int64_t recurrentBytes = 0;
   for (StateOp state : getOperation().getOps<StateOp>()) {
     auto cache = dyn_cast<CacheType>(state.getType());
-    int64_t &end = cache ? pageBytes : recurrentBytes;
+    int64_t &end =
+        cache ? pageBytes[StateOp::findGroup(groups, cache)] : recurrentBytes;
     state.setOffset(end);
-    end += cache ? cache.getPageBytes()
+    end += cache ? cache.getGroup().pageBytes()
                  : cast<RecurrentType>(state.getType()).getBytes();
   }
 }

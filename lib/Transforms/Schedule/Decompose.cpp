@@ -211,7 +211,7 @@ static Value decompose(ImplicitLocOpBuilder &b, RotationOp op) {
   if (op.getStretch()) {
     auto limit = double(op.getLimitAttr().getInt());
     Scalar excess =
-        (max(formula.take(op.getExtent()).to(f32), limit) - limit) / limit;
+        (max(formula.read(op.getExtent(), m).to(f32), limit) - limit) / limit;
     Scalar ratio = log(fma(excess, op.getStretchAttr().getValueAsDouble(), 1));
     frequency = frequency *
                 exp(ratio * (formula.getIndex(i).to(f32) / double(1 - half)));

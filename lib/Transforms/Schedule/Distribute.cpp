@@ -83,13 +83,12 @@ void Distributor::placeAtOffset(Value value, Value offset) {
   offsets[value] = offset;
   if (llvm::all_of(value.getUsers(), llvm::IsaPred<func::CallOp>))
     return;
-  runtime::Slot slot = !isState(value)                   ? runtime::kWeights
-                       : isa<CacheType>(value.getType()) ? runtime::kPages
-                                                         : runtime::kRecurrent;
-  Place &place =
-      b.places[value] = {b.viewBytes(b.bind(slot).getBytes(), offset)};
-  if (isState(value))
+  if (isState(value)) {
+    b.places[value] = {offset};
     return;
+  }
+  Place &place = b.places[value] = {
+      b.viewBytes(b.bind(runtime::kWeights).getBytes(), offset)};
   if (std::optional<RowShape> shape = RowShape::of(value))
     place = {place.bytes, b.index(shape->rows), b.index(4 * shape->width)};
   // A grouped matmul checks just the experts that are chosen.
@@ -105,10 +104,13 @@ void Distributor::bindPorts() {
     BindingOp buffer =
         b.bind(entry.getModel() ? int64_t(inputs[argument.getArgNumber()])
                                 : nextTensor++);
-    b.places[argument] =
-        argument.getType().isIndex()
-            ? Place{buffer.getRows()}
-            : Place{buffer.getBytes(), buffer.getRows(), buffer.getStride()};
+    if (isa<TensorType>(argument.getType()))
+      b.places[argument] = {buffer.getBytes(), buffer.getRows(),
+                            buffer.getStride()};
+    else if (argument.getType().isIndex())
+      b.places[argument] = {buffer.getRows()};
+    else
+      b.places[argument] = {buffer.getBytes()};
   }
   for (size_t position : llvm::seq(source.getNumResults())) {
     BindingOp buffer =
@@ -130,7 +132,9 @@ void Distributor::bindArguments() {
   for (Value argument : source.getArguments()) {
     if (isStoredValue(argument) || isState(argument))
       placeAtOffset(argument, addArgument(index));
-    else if (isa<TensorType, BatchType>(argument.getType()))
+    else if (isa<BatchType>(argument.getType()))
+      b.places[argument] = {addArgument(bytes)};
+    else if (isa<TensorType>(argument.getType()))
       b.places[argument] = {addArgument(bytes), addArgument(index),
                             addArgument(index)};
     else
@@ -201,8 +205,8 @@ static void buildShare(TaskBuilder &b, Operation *op, Split split,
       .Case([&](linalg::GenericOp formula) {
         buildTask(b, formula, split, index);
       })
-      .Case<EmbedOp, TopKOp, PackActivationsOp, WriteCacheOp, MatmulOp>(
-          [&](auto kernelOp) { buildTask(b, kernelOp, index); })
+      .Case<EmbedOp, TakeRowsOp, TopKOp, PackActivationsOp, WriteCacheOp,
+            MatmulOp>([&](auto kernelOp) { buildTask(b, kernelOp, index); })
       .DefaultUnreachable("an op that splits so must have a task");
 }
 
@@ -298,7 +302,7 @@ func::FuncOp Distributor::build() {
 
 /// Whether the op has a place for each thing that needs one.
 static bool isPlanned(Operation *op, const KernelTable &kernels) {
-  size_t count = op->getNumResults() + isa<func::CallOp, GroupedMatmulOp>(op);
+  size_t count = op->getNumResults() + needsOwnMemory(op);
   if (auto pack = dyn_cast<PackActivationsOp>(op))
     count = kernels.findPackings(pack).size();
   if (auto write = dyn_cast<WriteCacheOp>(op))

@@ -4,6 +4,7 @@
 #include "qfuse/Transforms/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -205,6 +206,40 @@ static LogicalResult fillSplat(tensor::SplatOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A pooling's window is an empty tensor, which gives just its shape.
+static LogicalResult fillWindows(GenericOp op, PatternRewriter &rewriter) {
+  for (OpOperand *input : op.getDpsInputOperands()) {
+    auto empty = input->get().getDefiningOp<tensor::EmptyOp>();
+    if (!empty || !empty.getType().hasStaticShape() ||
+        op.payloadUsesValueFromOperand(input))
+      continue;
+    Value zeros = arith::ConstantOp::create(
+        rewriter, op.getLoc(), rewriter.getZeroAttr(empty.getType()));
+    rewriter.modifyOpInPlace(op, [&] { input->set(zeros); });
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "no input is just a shape");
+}
+
+/// Exporters assert that tensors have equally many rows, and no negative
+/// number, both of which `qfuse_run` ensures.
+static LogicalResult dropTrueAssert(cf::AssertOp op,
+                                    PatternRewriter &rewriter) {
+  using enum arith::CmpIPredicate;
+  auto compare = op.getArg().getDefiningOp<arith::CmpIOp>();
+  std::optional<RowCount> rows =
+      compare ? RowCount::ofIndex(compare.getLhs()) : std::nullopt;
+  if (!rows || !isa<TensorType>(rows->origin.getType()))
+    return rewriter.notifyMatchFailure(op, "not about rows");
+  bool holds = compare.getPredicate() == eq
+                   ? rows == RowCount::ofIndex(compare.getRhs())
+                   : compare.getPredicate() == sge &&
+                         matchPattern(compare.getRhs(), m_Zero());
+  if (holds)
+    rewriter.eraseOp(op);
+  return success(holds);
+}
+
 static LogicalResult expandSoftmax(linalg::SoftmaxOp op,
                                    PatternRewriter &rewriter) {
   std::optional<SmallVector<Value>> results = op.decomposeOperation(rewriter);
@@ -265,6 +300,7 @@ void Generalize::runOnOperation() {
       .add(regroup<tensor::ReshapeOp>);
   patterns.add(copySlice).add(copyConcat).add(copyPadded);
   patterns.add(fillSplat).add(fillConstant).add(expandSoftmax);
+  patterns.add(fillWindows).add(dropTrueAssert);
   patterns.add<GeneralizeNamed>(&getContext());
   // Else a formula would outlive its fusion, just to give its number of rows.
   tensor::DimOp::getCanonicalizationPatterns(patterns, &getContext());

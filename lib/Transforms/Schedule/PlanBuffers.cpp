@@ -3,8 +3,8 @@
 #include "qfuse/Transforms/Passes.h"
 #include "qfuse/Transforms/Schedule/Kernels.h"
 #include "qfuse/Transforms/Schedule/Schedulable.h"
+#include "qfuse/Transforms/Schedule/SpanMemory.h"
 
-#include "qfuse/Quant/CacheLayout.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <map>
@@ -183,9 +183,10 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
   Operation *op = value.getDefiningOp();
   if (auto cache = dyn_cast<CacheType>(value.getType())) {
     int64_t pages =
-        ceilDiv(RowCount::ofWork(op)->getCapacity(), CacheLayout::kTokens);
+        ceilDiv(RowCount::ofWork(op)->getCapacity(), runtime::kPageTokens);
     if (cache.getLocal())
-      place(Memory::Workspace, workspace.take(pages * cache.getPageBytes()));
+      place(Memory::Workspace,
+            workspace.take(pages * cache.getGroup().pageBytes()));
     return;
   }
   int64_t rows = RowCount::of(value)->getCapacity();
@@ -211,6 +212,8 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
 int64_t Planner::countOwnBytes(Operation *op) {
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
     return ExpertMemory(grouped, kernels).getBytes();
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return SpanMemory(attention).getBytes();
   Operation *callee = symbols.lookup(cast<func::CallOp>(op).getCallee());
   return getDialect(op).getWorkspaceAttrHelper().getAttr(callee).getInt();
 }
@@ -234,7 +237,7 @@ void Planner::plan(ArrayRef<Port> outputs) {
           allocate(findLastWriter(result), buffer, scratch);
         llvm::append_range(places, buffer.places);
       }
-      if (isa<func::CallOp, GroupedMatmulOp>(op)) {
+      if (needsOwnMemory(op)) {
         int64_t offset = workspace.take(countOwnBytes(op));
         workspace.release(offset);
         places.push_back(b.getAttr<PlaceAttr>(Memory::Workspace, offset, 0));

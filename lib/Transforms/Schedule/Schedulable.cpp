@@ -41,10 +41,10 @@ static LogicalResult checkTensor(Operation *op, Value value) {
   if (!RowShape::of(type))
     return refuse(op) << "gives " << type
                       << ", but a tensor must not be empty, and may be dynamic "
-                         "only in its rows, the first axis over 1";
+                         "only in its rows, which only axes of 1 precede";
   Type element = type.getElementType();
   if (!element.isIndex() && !getApiType(element) &&
-      !(element.isSignlessInteger() && element.getIntOrFloatBitWidth() < 8))
+      (!element.isSignlessInteger() || element.getIntOrFloatBitWidth() >= 8))
     return refuse(op) << "gives elements of " << element
                       << ", which qfuse does not compute with";
   if (!RowCount::of(value))
@@ -53,9 +53,24 @@ static LogicalResult checkTensor(Operation *op, Value value) {
   return success();
 }
 
+/// The batch describes the rows of the function's arguments, and no others.
+static LogicalResult checkRowsOfBatch(Operation *op,
+                                      std::optional<RowCount> rows) {
+  std::optional<RowCount> all =
+      RowCount::ofArguments(op->getParentOfType<func::FuncOp>().front());
+  if (llvm::any_of(op->getOperandTypes(), llvm::IsaPred<BatchType>) &&
+      (!all || rows != all))
+    return op->emitOpError("expected a row for each token of its batch");
+  return success();
+}
+
 static LogicalResult checkOperands(Dispatchable op) {
   auto formula = dyn_cast<linalg::GenericOp>(*op);
-  std::optional<RowCount> rows = RowCount::ofWork(op);
+  std::optional<RowCount> rows = isa<TakeRowsOp>(op)
+                                     ? RowCount::of(op->getOperand(0))
+                                     : RowCount::ofWork(op);
+  if (failed(checkRowsOfBatch(op, rows)))
+    return failure();
   for (Value input : getInputs(op)) {
     if (!isa<RankedTensorType>(input.getType()) || isStoredValue(input) ||
         findOwner(input).getDefiningOp<PackActivationsOp>())
@@ -127,7 +142,7 @@ static LogicalResult checkCall(func::CallOp call, SymbolTable &symbols) {
       return call.emitOpError(
           "expected tensors back, with the rows that it passes");
   }
-  return success();
+  return checkRowsOfBatch(call, rows);
 }
 
 static LogicalResult checkOp(Operation *op, SymbolTable &symbols) {
@@ -144,9 +159,13 @@ static LogicalResult checkOp(Operation *op, SymbolTable &symbols) {
   if (!work && !call && !isView(op) && !isFree(op)) {
     if (op->getNumResults() == 1 && failed(checkTensor(op, op->getResult(0))))
       return failure();
-    return refuse(op)
-           << "is not supported: a graph may hold matmuls, linalg on "
-              "tensors, reshapes, arith and math";
+    if (isa<tensor::ExtractSliceOp, tensor::PadOp, tensor::ConcatOp>(op))
+      return refuse(op) << "must be at fixed places, and keep all dynamic rows";
+    if (isa<linalg::LinalgOp>(op) || OpTrait::hasElementwiseMappableTraits(op))
+      return refuse(op) << "is no formula yet; run --qfuse-generalize";
+    return refuse(op) << "is not supported: a graph may hold linalg, arith, "
+                         "math and quant, and tensor's reshapes, slices, "
+                         "concatenations and paddings";
   }
   if (isa<linalg::GenericOp>(op) &&
       (op->getNumResults() == 0 || !work.canSplit(Split::Rows)) &&
@@ -177,9 +196,8 @@ static LogicalResult checkRowsOfPorts(EntryOp entry, func::FuncOp function) {
   std::optional<RowCount> all = RowCount::ofArguments(body);
   WalkResult result = function.walk([&](Operation *op) -> WalkResult {
     auto take = dyn_cast<TakeRowsOp>(op);
-    if (take && (getPort(take.getCount()) != Port::Wanted ||
-                 RowCount::of(take.getInput()) != all))
-      return take.emitOpError("expected to take the wanted rows from all");
+    if (take && getPort(take.getCount()) != Port::Wanted)
+      return take.emitOpError("expected to take the wanted rows");
     auto embed = dyn_cast<EmbedOp>(op);
     if (embed && entry.getLanguage() &&
         getPort(embed.getTokens()) == Port::Tokens &&

@@ -1,87 +1,171 @@
-//===- SequenceTasks.cpp - Loops of the ops that mix tokens ---------------===//
+//===- SequenceTasks.cpp - Loops of the ops that read the batch -----------===//
 
+#include "qfuse/Transforms/Schedule/SpanMemory.h"
 #include "qfuse/Transforms/Schedule/TaskBuilder.h"
 
-#include "qfuse/Quant/CacheLayout.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 #include <numeric>
 
 using namespace mlir;
 using namespace qfuse;
+using runtime::kPageTokens;
 
 /// So many queries, with their scores and sums, stay in L1.
 static constexpr int64_t kQueriesPerTask = 24;
+/// Attention has spans until a row has so many tasks, but none that is shorter
+/// than these tokens. They ignore the threads, so that results do too.
+static constexpr int64_t kTasksPerRow = 128, kSpanTokens = 512;
 /// A task reads so many columns of each row, which is enough for a stream.
 static constexpr int64_t kConvolvedColumns = 256;
 /// The state of so many columns stays in L1 from token to token.
 static constexpr int64_t kRecurrentColumns = 32;
 
-/// From one page of the cache to the next. A context's pages hold all states.
-static int64_t getPageBytes(TaskBuilder &b, CacheType cache) {
-  return cache.getLocal()
-             ? cache.getPageBytes()
-             : StateOp::countPageBytes(cast<ModuleOp>(b.symbols.getOp()));
+void qfuse::buildTask(TaskBuilder &b, TakeRowsOp op, Value row) {
+  Value wanted = b.view(b.getArgument(op.getBatch()),
+                        b.index(offsetof(runtime::Batch, wanted)),
+                        runtime::kChunkRows, b.getI32Type());
+  Value from = b.viewRow(op.getInput(), b.loadIndex(wanted, row));
+  memref::CopyOp::create(b, from, b.viewRow(op, row));
 }
 
-/// The slot of the first of `rows`, which are the batch's last tokens.
-static Value getFirstSlot(TaskBuilder &b, Value batch, Value rows) {
-  return batch ? b.sub(b.locate(batch).rows, rows) : b.index(0);
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// What one row sees of a cache. The fields are `qfuse.attend`'s.
+struct Sight {
+  Sight(TaskBuilder &b, Value cache, Value batch, Value rows, Value row);
+
+  Value firstRow, rows, slot, pages, offset, visible;
+  int64_t stride = 1;
+};
+} // namespace
+
+// A local cache is one segment, with no past.
+Sight::Sight(TaskBuilder &b, Value cache, Value batch, Value rows, Value row)
+    : firstRow(b.index(0)), rows(rows), slot(row), pages(b.locate(cache).bytes),
+      offset(b.index(0)), visible(pages) {
+  if (!batch)
+    return;
+  auto groups = StateOp::listGroups(cast<ModuleOp>(b.symbols.getOp()));
+  size_t group = StateOp::findGroup(groups, cast<CacheType>(cache.getType()));
+  auto segment = SegmentOp::create(b, b.getArgument(batch), row);
+  firstRow = segment.getFirstRow();
+  this->rows = segment.getRows();
+  slot = b.add(segment.getPast(), b.sub(row, firstRow));
+  offset = std::exchange(pages,
+                         b.viewBytes(segment.getPages(),
+                                     b.index(int64_t(sizeof(void *) * group))));
+  visible = segment.getVisible();
+  stride = std::ssize(groups);
 }
 
 void qfuse::buildTask(TaskBuilder &b, WriteCacheOp op, Value row) {
-  Value rows = b.countRows(*RowCount::ofWork(op));
-  Value slot = b.add(getFirstSlot(b, op.getBatch(), rows), row);
-  Value page =
-      b.viewBytes(b.locate(op).bytes, b.mul(b.div(slot, CacheLayout::kTokens),
-                                            getPageBytes(b, op.getType())));
+  Sight sight(b, op, op.getBatch(), b.countRows(*RowCount::ofWork(op)), row);
+  Value number = b.div(sight.slot, kPageTokens), page;
+  if (op.getBatch())
+    page =
+        b.viewBytes(PageOp::create(b, sight.pages, b.mul(number, sight.stride)),
+                    sight.offset);
+  else
+    page = b.viewBytes(sight.pages,
+                       b.mul(number, op.getType().getGroup().pageBytes()));
   Value keys = b.viewRow(op.getKeys(), row),
         values = b.viewRow(op.getValues(), row);
-  AppendOp::create(b, keys, values, page, b.rem(slot, CacheLayout::kTokens),
-                   op.getType().getSize());
+  AppendOp::create(b, keys, values, page, b.rem(sight.slot, kPageTokens),
+                   op.getType());
+}
+
+static Value countSpans(TaskBuilder &b, AttentionOp op, Value rows) {
+  if (!op.getBatch())
+    return b.index(1);
+  CacheType type = op.getCache().getType();
+  Value longest = b.loadIndex(b.view(b.getArgument(op.getBatch()),
+                                     b.index(offsetof(runtime::Batch, longest)),
+                                     1, b.getI64Type()),
+                              b.index(0));
+  Value spans = b.min(
+      b.div(b.min(longest, b.index(type.getGroup().window)), kSpanTokens),
+      b.min(b.index(ceilDiv(kTasksPerRow, type.getHeads())),
+            arith::DivUIOp::create(b, b.index(SpanMemory::kSumRows), rows)));
+  return arith::MaxSIOp::create(b, spans, b.index(1));
 }
 
 void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
+  constexpr int64_t kAny = ShapedType::kDynamic;
   CacheType type = op.getCache().getType();
   int64_t group = widthOf(op.getQueries()) / type.getWidth();
-  Value rows = b.countRows(*RowCount::ofWork(op)),
-        firstSlot = getFirstSlot(b, op.getBatch(), rows);
-  Value queries = b.viewMatrix(op.getQueries()), into = b.viewMatrix(op);
-  Value cache = b.locate(op.getCache()).bytes;
-  Value visible = op.getBatch() ? b.locate(op.getBatch()).bytes : nullptr;
-  auto runTiles = [&](int64_t tileRows) {
-    Value tiles = b.ceilDiv(rows, tileRows);
-    b.parallelLoop(b.mul(tiles, type.getHeads()), [&](Value task) {
-      // A head's tiles follow each other and share its keys in the cache. The
-      // last has the most work, and goes first, so that threads end together.
-      Value head = arith::DivUIOp::create(b, task, tiles);
-      Value later = arith::RemUIOp::create(b, task, tiles);
-      Value row = b.mul(b.sub(b.sub(tiles, b.index(1)), later), tileRows);
-      Value scratch = ScratchOp::create(b, b.getBytesType());
-      auto attend =
-          AttendOp::create(b, queries, head, row, cache, visible, firstSlot,
-                           into, scratch, tileRows, group, type.getSize(),
-                           getPageBytes(b, type), op.getWindowAttr());
-      b.needScratch(attend.getScratchBytes());
-    });
+  Value rows = b.countRows(*RowCount::ofWork(op)), one = b.index(1);
+  Value spans = countSpans(b, op, rows), isCut = b.less(one, spans);
+  SpanMemory memory(op);
+  Value own = b.locatePlanned(op, 1);
+  auto viewSpan = [&](Value span, int64_t offset, int64_t width) {
+    return b.view(
+        own, b.add(b.index(offset), b.mul(b.mul(span, rows), 4 * width)),
+        {kAny, kAny}, b.getF32Type(), {b.mul(rows, spans), b.index(width)});
   };
-  int64_t tileRows = ceilDiv(kQueriesPerTask, group);
-  // An encoder gets all its rows at once, so it needs no one-row kernel.
+
+  // Each row has tasks, but only those of a tile's first row do anything.
+  b.parallelLoop(b.mul(b.mul(rows, spans), type.getHeads()), [&](Value task) {
+    // A head's tiles follow each other and share its keys in the cache. The
+    // last has the most work, and goes first, so that threads end together.
+    Value span = arith::RemUIOp::create(b, task, spans);
+    task = arith::DivUIOp::create(b, task, spans);
+    Value head = arith::DivUIOp::create(b, task, rows);
+    Value row = b.sub(b.sub(rows, one), arith::RemUIOp::create(b, task, rows));
+    Sight sight(b, op.getCache(), op.getBatch(), rows, row);
+    auto attend = [&](int64_t tileRows) {
+      Value queries = b.viewMatrix(op.getQueries());
+      Value sums = viewSpan(span, 0, memory.sumWidth);
+      Value into = b.select(isCut, sums, b.viewMatrix(op));
+      Value totals =
+          viewSpan(span, memory.getTotalsOffset(), memory.totalWidth);
+      Value end = b.add(sight.firstRow, sight.rows);
+      b.needScratch(AttendOp::create(b, queries, head, row, end, sight.slot,
+                                     sight.pages, sight.offset, sight.visible,
+                                     span, spans, into, totals,
+                                     ScratchOp::create(b, b.getBytesType()),
+                                     type, tileRows, group, sight.stride)
+                        .getScratchBytes());
+    };
+    auto attendTile = [&] {
+      int64_t tileRows = ceilDiv(kQueriesPerTask, group);
+      b.when(b.less(b.rem(b.sub(row, sight.firstRow), tileRows), one),
+             [&] { attend(tileRows); });
+    };
+    // An encoder gets all its rows at once, so it needs no one-row kernel.
+    if (type.getLocal())
+      return attendTile();
+    b.branch(b.atMost(sight.rows, one), [&] { attend(1); }, attendTile);
+  });
   if (type.getLocal())
-    return runTiles(tileRows);
-  b.branch(
-      b.atMost(rows, b.index(1)), [&] { runTiles(1); },
-      [&] { runTiles(tileRows); });
+    return;
+  b.when(isCut, [&] {
+    forEachRow(b, rows, [&](Value row) {
+      Value sums = viewSpan(b.index(0), 0, memory.sumWidth);
+      Value totals =
+          viewSpan(b.index(0), memory.getTotalsOffset(), memory.totalWidth);
+      JoinSpansOp::create(b, sums, totals, row, rows, spans, b.viewMatrix(op),
+                          group * type.getHeads(), type.getSize());
+    });
+  });
 }
+
+//===----------------------------------------------------------------------===//
+// Recurrences
+//===----------------------------------------------------------------------===//
 
 void qfuse::buildLoops(TaskBuilder &b, ConvolveOp op) {
   int64_t width = widthOf(op), taps = widthOf(op.getTaps());
   int64_t count = std::gcd(width, kConvolvedColumns);
-  Value history = b.locate(op.getState()).bytes;
   Value input = b.viewMatrix(op.getInput()), into = b.viewMatrix(op);
   Value weights = b.viewRow(op.getTaps(), b.index(0), b.index(0), width * taps);
   b.parallelLoop(b.index(width / count), [&](Value task) {
-    ConvolveColumnsOp::create(b, input, weights, b.mul(task, count), history,
-                              into, count, taps);
+    ConvolveColumnsOp::create(
+        b, input, weights, b.mul(task, count), b.getArgument(op.getBatch()),
+        b.locate(op.getState()).bytes, into, count, width, taps);
   });
 }
 
@@ -93,14 +177,15 @@ void qfuse::buildLoops(TaskBuilder &b, DeltaRuleOp op) {
   int64_t width = widthOf(op), heads = widthOf(op.getRates());
   int64_t valueSize = width / heads,
           count = std::gcd(valueSize, kRecurrentColumns);
-  Value matrices = b.locate(op.getState()).bytes, into = b.viewMatrix(op);
+  Value into = b.viewMatrix(op);
   auto inputs =
-      llvm::map_to_vector(op.getOperands().drop_back(),
+      llvm::map_to_vector(op.getOperands().drop_back(2),
                           [&](Value operand) { return b.viewMatrix(operand); });
   b.parallelLoop(b.index(width / count), [&](Value task) {
     DeltaColumnsOp::create(b, inputs[0], inputs[1], inputs[2], inputs[3],
-                           inputs[4], b.mul(task, count), matrices, into, count,
-                           keySize, valueSize,
-                           heads * keySize / widthOf(op.getKeys()));
+                           inputs[4], b.mul(task, count),
+                           b.getArgument(op.getBatch()),
+                           b.locate(op.getState()).bytes, into, count, keySize,
+                           valueSize, heads * keySize / widthOf(op.getKeys()));
   });
 }

@@ -90,11 +90,6 @@ Place TaskBuilder::locateResult(OpResult value) {
     return {write.getCache() ? locate(write.getCache()).bytes
                              : locatePlanned(op, 0)};
   Value rows = countRows(*RowCount::of(value));
-  if (auto take = dyn_cast<TakeRowsOp>(op)) {
-    Place all = locate(take.getInput());
-    return {viewBytes(all.bytes, mul(sub(all.rows, rows), all.stride)), rows,
-            all.stride};
-  }
   // The rows of a static tensor are dense, and so it is a view of any other.
   RowShape shape = *RowShape::of(value);
   Value dense = index(shape.width * getElementBytes(value.getType()));

@@ -17,6 +17,11 @@ static void checkOlderModel(void) {
   assert(qfuse_run(older, NULL, 0, NULL, 0, &output, 1) ==
          QFUSE_NO_FORWARD_PASS);
   assert(strstr(qfuse_last_error(), "an earlier release"));
+  qfuse_cache *cache = NULL;
+  qfuse_context *context = (qfuse_context *)&model;
+  qfuse_batch batch = qfuse_default_batch();
+  assert(qfuse_cache_create(older, 64, &cache) == QFUSE_NO_FORWARD_PASS);
+  assert(qfuse_eval_many(&context, &batch, 1) == QFUSE_NO_FORWARD_PASS);
 }
 
 int main(int argc, char **argv) {
@@ -37,14 +42,18 @@ int main(int argc, char **argv) {
   const void *inputs[] = {x, counts};
   void *outputs[] = {y};
   qfuse_status status = qfuse_run(model, NULL, 2, inputs, 2, outputs, 1);
-  assert(status != QFUSE_NOT_FINITE && status == QFUSE_OK && y[0] == 5 &&
-         y[3] == 32);
+  assert(status != QFUSE_NOT_FINITE);
+  assert(status == QFUSE_OK && y[0] == 5 && y[3] == 32);
   assert(qfuse_run(model, "other", 2, inputs, 2, outputs, 1) ==
          QFUSE_INVALID_ARGUMENT);
   assert(qfuse_run(model, "scale", 2, inputs, 1, outputs, 1) ==
          QFUSE_INVALID_ARGUMENT);
   assert(qfuse_run(model, "scale", -1, inputs, 2, outputs, 1) ==
          QFUSE_INVALID_ARGUMENT);
+  inputs[0] = y + 1;
+  assert(qfuse_run(model, "scale", 1, inputs, 2, outputs, 1) ==
+         QFUSE_INVALID_ARGUMENT);
+  inputs[0] = x;
   inputs[1] = (const char *)counts + 1;
   assert(qfuse_run(model, "scale", 1, inputs, 2, outputs, 1) ==
          QFUSE_INVALID_ARGUMENT);

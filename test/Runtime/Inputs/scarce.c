@@ -114,6 +114,14 @@ static void *callAndHold(void *model) {
   return NULL;
 }
 
+static int countContextRequests(qfuse_model *model) {
+  qfuse_context *context = NULL;
+  requestsUntilFailure = 100;
+  assert(qfuse_context_create(model, Tokens, &context) == QFUSE_OK);
+  qfuse_context_destroy(context);
+  return 100 - requestsUntilFailure;
+}
+
 static void checkForkInCall(qfuse_model *model) {
   pthread_t caller;
   sem_init(&isInside, 0, 0);
@@ -124,7 +132,7 @@ static void checkForkInCall(qfuse_model *model) {
     if (fork() == 0) {
       alarm(60);
       threads = 0;
-      requestsUntilFailure = getsThreads ? -1 : 1; /* After the context's. */
+      requestsUntilFailure = getsThreads ? -1 : countContextRequests(model);
       memset(logits, 0, sizeof(logits));
       assert(evaluate(model, logits, NULL) == QFUSE_OK && isAsExpected());
       assert(threads == (getsThreads ? Threads - 1 : 0));

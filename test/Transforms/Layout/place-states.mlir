@@ -6,6 +6,9 @@ qfuse.state @first : !qfuse.cache<heads = 2, size = 8>
 // CHECK: @inputs {{.*}}offset = 0
 qfuse.state @inputs : !qfuse.recurrent<17>
 // CHECK: @second {{.*}}offset = 4096
-qfuse.state @second : !qfuse.cache<heads = 1, size = 4>
+qfuse.state @second : !qfuse.cache<heads = 1, size = 8>
 // CHECK: @matrices {{.*}}offset = 128
 qfuse.state @matrices : !qfuse.recurrent<4>
+// Another window makes another group, with pages of its own.
+// CHECK: @sliding {{.*}}offset = 0
+qfuse.state @sliding : !qfuse.cache<heads = 2, size = 8, window = 100>

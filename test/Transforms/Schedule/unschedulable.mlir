@@ -67,21 +67,21 @@ func.func private @forward(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {
 
 // -----
 
-qfuse.entry @forward inputs [embeddings, extent] outputs [logits]
+qfuse.entry @forward inputs [embeddings, batch, wanted] outputs [logits]
     model #qfuse.language<hidden_size = 64, vocabulary = 64, max_positions = 9,
                           hidden = [], stop_tokens = []>
-func.func private @forward(%x: tensor<?x64xf32>, %extent: index) -> tensor<?x64xf32> {
-  // expected-error @+1 {{expected to take the wanted rows from all}}
-  %0 = qfuse.take_rows %extent of %x : tensor<?x64xf32>
-  return %0 : tensor<?x64xf32>
+func.func private @forward(%x: tensor<?x64xf32>, %batch: !qfuse.batch, %wanted: index) -> tensor<?x64xf32> {
+  %0 = qfuse.take_rows %wanted of %x for %batch : tensor<?x64xf32>
+  // expected-error @+1 {{expected a row for each token of its batch}}
+  %1 = qfuse.take_rows %wanted of %0 for %batch : tensor<?x64xf32>
+  return %1 : tensor<?x64xf32>
 }
 
 // -----
 
 qfuse.state @state : !qfuse.recurrent<4>
-func.func @no_context(%x: tensor<?x4xf32>, %taps: tensor<4x2xf32>) -> tensor<?x4xf32> {
+func.func @no_context(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
   // expected-error @+1 {{can be part only of a language model}}
   %state = qfuse.open @state : !qfuse.recurrent<4>
-  %0 = qfuse.convolve %x, %taps with %state : tensor<?x4xf32>, tensor<4x2xf32>, !qfuse.recurrent<4>
-  return %0 : tensor<?x4xf32>
+  return %x : tensor<?x4xf32>
 }

@@ -22,6 +22,13 @@ bool isHalfFloat(mlir::Type element);
 void generate(FloatBuilder &b, ConvolveColumnsOp op);
 void generate(FloatBuilder &b, DeltaColumnsOp op);
 void generate(FloatBuilder &b, AppendOp op);
+void generate(FloatBuilder &b, JoinSpansOp op);
+
+/// An int8 cache holds its keys turned, so that one large element does not
+/// coarsen the rest. Queries turn alike, which multiplies each score by this.
+int64_t countTurned(const runtime::CacheLayout &layout);
+/// The Walsh-Hadamard transform of so many floats.
+mlir::Value turn(FloatBuilder &b, mlir::Value vector);
 
 /// Fills in a function whose arguments are `op`'s operands.
 void buildAttention(FloatBuilder &b, AttendOp::Adaptor op);

@@ -15,6 +15,11 @@ bool isFree(mlir::Operation *op);
 /// verifier can see: unknown ops, and rows that would not fit their buffers.
 mlir::LogicalResult checkSchedulable(mlir::ModuleOp module);
 
+/// Whether the op's last place is workspace that it needs only while it runs.
+inline bool needsOwnMemory(mlir::Operation *op) {
+  return isa<mlir::func::CallOp, AttentionOp, GroupedMatmulOp>(op);
+}
+
 } // namespace qfuse
 
 #endif // QFUSE_TRANSFORMS_SCHEDULE_SCHEDULABLE_H

@@ -10,7 +10,8 @@
 
 namespace qfuse {
 
-/// Where a tensor's rows lie when the code runs. A handle has just `bytes`.
+/// Where a tensor's rows lie when the code runs. Anything else has just
+/// `bytes`, which for a state is its offset.
 struct Place {
   mlir::Value bytes, rows, stride;
 };
@@ -29,7 +30,7 @@ public:
   Value locatePlanned(mlir::Operation *op, size_t position);
   /// The packed rows as `kernel` reads them.
   Value locatePacking(Value packed, KernelOp kernel);
-  /// A scalar that the function takes, or a `!qfuse.batch`'s token flags.
+  /// A scalar that the function takes, or a `!qfuse.batch`'s bytes.
   Value getArgument(Value argument) { return places.lookup(argument).bytes; }
   Value countRows(const RowCount &count);
   BindingOp bind(int64_t slot);
@@ -69,6 +70,7 @@ private:
 void buildTask(TaskBuilder &b, mlir::linalg::GenericOp op, Split split,
                mlir::Value index);
 void buildTask(TaskBuilder &b, EmbedOp op, mlir::Value row);
+void buildTask(TaskBuilder &b, TakeRowsOp op, mlir::Value row);
 void buildTask(TaskBuilder &b, TopKOp op, mlir::Value row);
 void buildTask(TaskBuilder &b, PackActivationsOp op, mlir::Value row);
 void buildTask(TaskBuilder &b, MatmulOp op, mlir::Value panel);

@@ -1,0 +1,173 @@
+//===- Evaluate.cpp - Appending batches to contexts, all or none ----------===//
+
+#include "qfuse/Runtime/Chunk.h"
+
+namespace qfuse::runtime {
+
+/// Later positions count up from a coordinate, so this leaves them room in an
+/// int32.
+static constexpr int32_t kMaxCoordinate = 1 << 30;
+
+static qfuse_status checkBatch(const Context &context,
+                               const qfuse_batch &batch) {
+  const LanguageTables &tables = getLanguage();
+  const char *problem = nullptr;
+  if (batch.size < sizeof(qfuse_batch))
+    problem = "a batch must start from qfuse_default_batch()";
+  else if (context.isInCall)
+    problem = "the context is in this call already";
+  else if (batch.count < 0 ||
+           (batch.count > 0 && !batch.tokens && !batch.embeddings))
+    problem = "a negative count, or neither tokens nor embeddings";
+  else if (batch.count == 0 && batch.logits && !batch.all_logits)
+    problem = "with no tokens there is no last one to give logits for";
+  else if (batch.logits && !tables.hasLogits)
+    problem = "this object gives no logits; compile with --outputs logits";
+  else if (batch.hidden && tables.hiddenCount == 0)
+    problem =
+        "this object gives no hidden states; compile with --outputs hidden:N";
+  else if (batch.coordinates && (batch.positions || !tables.isMultimodal))
+    problem = "coordinates take the place of positions, and only in a model "
+              "with multimodal RoPE";
+  else if (batch.deepstack && tables.deepstack == 0)
+    problem = "this model takes no deepstack embeddings";
+  if (problem)
+    return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: ", problem);
+  if (qfuse_status status = context.checkRoom(context.length, batch.count))
+    return status;
+
+  for (int64_t index = 0; index < batch.count; ++index) {
+    int32_t token = batch.tokens ? batch.tokens[index] : -1;
+    if (token < (batch.embeddings ? -1 : 0) || token >= tables.vocabulary)
+      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: tokens[",
+                  Number(index).text(), "] is ", Number(token).text(),
+                  ", outside the vocabulary of ",
+                  Number(tables.vocabulary).text());
+    if (batch.positions && batch.positions[index] < 0)
+      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: positions[",
+                  Number(index).text(), "] is negative");
+  }
+  for (int64_t index = 0; batch.coordinates && index < 3 * batch.count; ++index)
+    if (uint32_t(batch.coordinates[index]) > kMaxCoordinate)
+      return fail(QFUSE_INVALID_ARGUMENT,
+                  "qfuse_eval: the coordinates of token ",
+                  Number(index / 3).text(), " must be from 0 to ",
+                  Number(kMaxCoordinate).text());
+  return QFUSE_OK;
+}
+
+/// Fills in the batch's slots, and the context's extent.
+static void placeTokens(Context &context, const qfuse_batch &batch) {
+  int64_t extent = 0;
+  for (int64_t index = 0; index < batch.count; ++index) {
+    for (int axis = 0; axis < 3; ++axis)
+      if (int64_t own = getCoordinate(context, batch, index, axis);
+          own >= extent)
+        extent = own + 1;
+    int64_t slot = context.length + index;
+    int32_t next = slot == 0 ? 0 : context.following[slot - 1];
+    if (!batch.coordinates)
+      ++next;
+    else if (extent > next)
+      next = int32_t(extent);
+    context.following[slot] = next;
+    context.visible[slot] = !batch.mask || batch.mask[index];
+  }
+  context.extent = int32_t(extent < INT32_MAX ? extent : INT32_MAX);
+}
+
+namespace {
+struct Call {
+  Context &getContext(int64_t index) const {
+    return *static_cast<Context *>(contexts[index]);
+  }
+  qfuse_status begin();
+  qfuse_status run();
+  static int isCancelled(void *call);
+
+  const char *caller;
+  qfuse_context *const *contexts;
+  const qfuse_batch *batches;
+  int64_t count;
+  /// How many contexts have begun, and whose error ended the call, if anyone's.
+  int64_t begun = 0, culprit = -1;
+};
+} // namespace
+
+qfuse_status Call::begin() {
+  for (culprit = 0; culprit < count; ++culprit) {
+    if (!contexts[culprit] ||
+        contexts[culprit]->functions != contexts[0]->functions ||
+        getContext(culprit).cache->model != getContext(0).cache->model)
+      return fail(QFUSE_INVALID_ARGUMENT,
+                  "the context is null, or not of the first one's model");
+    Context &context = getContext(culprit);
+    if (qfuse_status status = checkBatch(context, batches[culprit]))
+      return status;
+    placeTokens(context, batches[culprit]);
+    ++begun;
+    if (qfuse_status status = context.begin(batches[culprit].count))
+      return status;
+  }
+  culprit = -1;
+  return QFUSE_OK;
+}
+
+int Call::isCancelled(void *call) {
+  const Call &self = *static_cast<Call *>(call);
+  for (int64_t index = 0; index < self.count; ++index)
+    if (const qfuse_batch &batch = self.batches[index];
+        batch.cancel && batch.cancel(batch.cancel_context))
+      return 1;
+  return 0;
+}
+
+qfuse_status Call::run() {
+  Model &model = *getContext(0).cache->model;
+  auto &chunk = *reinterpret_cast<Chunk *>(model.chunk.data);
+  for (int64_t index = 0; index < count;) {
+    Lock lock(model.turn);
+    for (chunk.clear(); index < count && !chunk.isFull();) {
+      Context &context = getContext(index);
+      if (context.reached == context.goal)
+        ++index;
+      else if (qfuse_status status =
+                   chunk.add(context, batches[index], index)) {
+        culprit = index;
+        return status;
+      }
+    }
+    if (qfuse_status status = chunk.run(
+            model, {caller, getLanguage().entry, 0, isCancelled, this},
+            culprit))
+      return status;
+  }
+  return QFUSE_OK;
+}
+
+static qfuse_status evaluateAll(Call &call) {
+  qfuse_status status = call.begin();
+  if (status == QFUSE_OK)
+    status = call.run();
+  for (int64_t index = 0; index < call.begun; ++index)
+    call.getContext(index).end(/*commits=*/status == QFUSE_OK);
+  return status;
+}
+
+qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch) {
+  Call call{"qfuse_eval", &context, batch, 1};
+  return evaluateAll(call);
+}
+
+qfuse_status evaluateMany(qfuse_context *const *contexts,
+                          const qfuse_batch *batches, int64_t count) {
+  Call call{"qfuse_eval_many", contexts, batches, count};
+  qfuse_status status = evaluateAll(call);
+  if (call.culprit < 0)
+    return status;
+  // The message may be its own first part, since each byte stays in its place.
+  return fail(status, qfuse_last_error(), " (in sequence ",
+              Number(call.culprit).text(), ")");
+}
+
+} // namespace qfuse::runtime
