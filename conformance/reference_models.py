@@ -15,7 +15,7 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import torch
-from families import internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families import heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
 from families.running import Results
 
 # Each writes a checkpoint into a new folder, and may use the working directory as it likes.
@@ -24,11 +24,14 @@ CASES: dict[str, Callable[[Path], Results]] = {
     "qwen3.5-vision": qwen35.with_tower,
     "qwen3.5-moe-mlx": qwen35.experts_by_mlx,
     "qwen3.5-moe-fused": qwen35.fused_experts,
+    "qwen3.5-mtp": heads.qwen_dense,
+    "qwen3.5-moe-mtp": heads.qwen_experts,
     "qwen3-moe-mixed": qwen3_moe.mixed_widths,
     "step3.5-autoround": step35.by_auto_round,
     "step3.5-mlx": step35.by_mlx,
     "step3.5-transformers": partial(step35.by_transformers, original_names=True),
     "step3.5-transformers-fused": partial(step35.by_transformers, original_names=False),
+    "step3.5-mtp": heads.step,
     "qwen3-vl-sdnq": qwen3_vl.by_sdnq,
     "qwen3-vl-tower": qwen3_vl.tower_alone,
     "internvl-int8": internvl.int8,

@@ -18,7 +18,7 @@ from families.weights import COMMON, Config, Tensors, draw_weights, save, shapes
 _EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2}
 
 
-def _text_config(model_type: str, layers: int, interval: int, **more: Any) -> Config:
+def text_config(model_type: str, layers: int, interval: int, **more: Any) -> Config:
     kinds = ["linear_attention"] * (interval - 1) + ["full_attention"]
     return COMMON | {
         "model_type": model_type,
@@ -47,7 +47,7 @@ def _text_config(model_type: str, layers: int, interval: int, **more: Any) -> Co
     }
 
 
-def _whole_config(text: Config) -> Config:
+def whole_config(text: Config) -> Config:
     kind = text["model_type"].removesuffix("_text")
     return MARKERS | {
         "model_type": kind,
@@ -57,13 +57,13 @@ def _whole_config(text: Config) -> Config:
     }
 
 
-def _draw(model: Any) -> Tensors:
+def draw(model: Any) -> Tensors:
     return draw_weights(shapes_of(model), centred=r"^(?!model\.visual).*norm")
 
 
 def _convert(checkpoint: Path, kind: Any, text: Config, choose: Any = None) -> Any:
-    config = _whole_config(text)
-    model = convert_with_mlx(checkpoint, config, _draw(build(kind, config)), choose)
+    config = whole_config(text)
+    model = convert_with_mlx(checkpoint, config, draw(build(kind, config)), choose)
     return through_mlx(model, SparseMoeBlock, lambda block, x: block.gate(x))
 
 
@@ -73,7 +73,7 @@ def by_mlx(checkpoint: Path) -> Results:
     def choose(path: str, _module: object) -> bool | dict[str, int]:
         return path.endswith(("embed_tokens", "gate_proj")) or {"bits": 6, "group_size": 64}
 
-    text = _text_config("qwen3_5_text", 4, 3, intermediate_size=128, tie_word_embeddings=True)
+    text = text_config("qwen3_5_text", 4, 3, intermediate_size=128, tie_word_embeddings=True)
     text |= {"linear_key_head_dim": 24, "linear_value_head_dim": 32, "num_attention_heads": 4}
     text |= {"num_key_value_heads": 2}
     return run_text(_convert(checkpoint, Qwen3_5ForConditionalGeneration, text, choose), 600)
@@ -81,26 +81,26 @@ def by_mlx(checkpoint: Path) -> Results:
 
 def with_tower(checkpoint: Path) -> Results:
     """With a dense tower, Hugging Face's names, and norms that store their gains less one."""
-    config = _whole_config(_text_config("qwen3_5_text", 3, 2, intermediate_size=64))
+    config = whole_config(text_config("qwen3_5_text", 3, 2, intermediate_size=64))
     model = build(Qwen3_5ForConditionalGeneration, config)
     blocks = "model.language_model.layers"
     floats = round_with_auto_round(
-        checkpoint, config, _draw(model), 32, {}, to_quant_block_names=blocks
+        checkpoint, config, draw(model), 32, {}, to_quant_block_names=blocks
     )
     return run_whole(load(model, floats), states=[2, 3])
 
 
 def experts_by_mlx(checkpoint: Path) -> Results:
     sizes = {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 128}
-    text = _text_config("qwen3_5_moe_text", 2, 2, **_EXPERTS, **sizes)
+    text = text_config("qwen3_5_moe_text", 2, 2, **_EXPERTS, **sizes)
     return run_text(_convert(checkpoint, Qwen3_5MoeForConditionalGeneration, text), top_k=2)
 
 
 def fused_experts(checkpoint: Path) -> Results:
     """Not quantized, with one tensor for all the gate and up projections of a layer."""
     sizes = {"hidden_size": 32, "moe_intermediate_size": 20, "shared_expert_intermediate_size": 24}
-    config = _text_config("qwen3_5_moe_text", 2, 2, **_EXPERTS, **sizes)
+    config = text_config("qwen3_5_moe_text", 2, 2, **_EXPERTS, **sizes)
     model = build(Qwen3_5MoeForCausalLM, config)
-    floats = _draw(model)
+    floats = draw(model)
     save(checkpoint, config, floats)
     return run_text(through_transformers(load(model, floats)), top_k=2)

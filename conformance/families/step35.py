@@ -23,7 +23,7 @@ _ORIGINAL = {
 }
 
 
-def _config(hidden: int, experts: int, shared: int) -> Config:
+def make_config(hidden: int, experts: int, shared: int) -> Config:
     """Its lists are a layer too long, as StepFun's count the prediction layers."""
     return COMMON | {
         "model_type": "step3p5",
@@ -81,7 +81,7 @@ def _run(model: Any) -> Results:
 
 
 def by_mlx(checkpoint: Path) -> Results:
-    config = _config(hidden=64, experts=6, shared=64)
+    config = make_config(hidden=64, experts=6, shared=64)
     # mlx-lm loads the tokenizer through transformers, which takes no longer lists.
     config |= {key: value[:3] for key, value in config.items() if isinstance(value, list)}
     return _run(convert_with_mlx(checkpoint, config, _draw(Model(ModelArgs.from_dict(config)))))
@@ -89,7 +89,7 @@ def by_mlx(checkpoint: Path) -> Results:
 
 def by_auto_round(checkpoint: Path) -> Results:
     """One tensor for each expert. The router and the shared expert stay dense."""
-    config = _config(hidden=128, experts=4, shared=16)
+    config = make_config(hidden=128, experts=4, shared=16)
     model = Model(ModelArgs.from_dict(config))
     floats = rename(_draw(model), {"share_expert": "moe.share_expert"})
     stacks = {
@@ -114,7 +114,7 @@ def by_auto_round(checkpoint: Path) -> Results:
 
 def by_transformers(checkpoint: Path, original_names: bool) -> Results:
     """Not quantized. transformers gives the decoder a head only inside Step-3.7."""
-    text = _config(hidden=64, experts=4, shared=16)
+    text = make_config(hidden=64, experts=4, shared=16)
     # It has one RoPE for each type of layer, and one number of heads of keys.
     text |= {
         "num_nextn_predict_layers": 1,

@@ -28,6 +28,15 @@ Expected<ImportOptions> ImportFlags::get() const {
   options.layersOnly = layersOnly;
   if (layersOnly && !outputs.empty())
     return fail("--outputs does not go with --layers-only");
+  if (predictionHead.getNumOccurrences() != 0) {
+    if (predictionHead == 0)
+      return fail("--mtp counts the prediction heads from 1");
+    if (layersOnly || !only.empty())
+      return fail("--mtp does not go with --layers-only or --only");
+    options.predictionHead = predictionHead;
+    if (outputs.empty())
+      options.outputs = "logits,mtp";
+  }
   QFUSE_TRY(parseOutputs(outputs).takeError());
   QFUSE_TRY(parsePolicy(options).takeError());
   for (const std::string &layer : options.layers)

@@ -18,6 +18,8 @@ Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
       outputs.logits = true;
     else if (item == "image")
       outputs.image = true;
+    else if (item == "mtp")
+      outputs.headState = true;
     else if (!item.consume_front("hidden:") ||
              item.getAsInteger(10, outputs.hidden.emplace_back()))
       return fail(
@@ -29,14 +31,33 @@ Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
 
 static Error countFromStart(Outputs &outputs,
                             const Architecture &architecture) {
-  int64_t blocks = architecture.submodels.front().forward.blocks;
+  const ForwardPass &pass = architecture.submodels.front().forward;
+  int64_t blocks = pass.blocks, last = std::max(blocks, pass.headState);
   for (int32_t &index : outputs.hidden) {
-    if (index > blocks || index < -blocks - 1)
+    if (index > last || index < -blocks - 1)
       return fail("--outputs: {0} has the hidden states 0 to {1}, and not {2}",
-                  architecture.source, blocks, index);
+                  architecture.source, last, index);
     index += index < 0 ? int32_t(blocks) + 1 : 0;
   }
+  if (outputs.headState && pass.headState == 0)
+    return fail("--outputs mtp: {0} has no prediction heads",
+                architecture.source);
+  if (outputs.headState && !llvm::is_contained(outputs.hidden, pass.headState))
+    outputs.hidden.push_back(int32_t(pass.headState));
   return Error::success();
+}
+
+static std::set<std::string> findSpares(const Submodel &submodel,
+                                        const Spelling &spelling,
+                                        const Inventory &inventory) {
+  std::set<std::string> spares;
+  for (const std::string &name : llvm::make_first_range(inventory.layers))
+    if (submodel.isSpare(name, spelling))
+      spares.insert(name);
+  for (const DeclaredLayer &layer : submodel.layers)
+    for (const std::string &name : {layer.name, layer.alias, layer.tiedTo})
+      spares.erase(spelling.apply(name));
+  return spares;
 }
 
 Expected<std::optional<ChosenForward>>
@@ -73,9 +94,8 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
           (!pass.isTower() && layer.depth > outputs.getDepth(pass.blocks)))
         for (const std::string &name : {layer.name, layer.alias})
           unneeded.push_back(spelling->second.apply(name));
-    for (const std::string &name : llvm::make_first_range(inventory.layers))
-      if (submodel.isSpare(name, spelling->second))
-        unneeded.push_back(name);
+    llvm::append_range(unneeded,
+                       findSpares(submodel, spelling->second, inventory));
     for (const std::string &name : unneeded)
       if (inventory.layers.erase(name))
         inventory.others.insert(name);

@@ -170,6 +170,9 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
   for (const Document &model : models) {
     QFUSE_ASSIGN(architectures.emplace_back(),
                  readArchitecture(model, storage));
+    if (options.predictionHead != 0)
+      QFUSE_TRY(
+          selectHead(architectures.back(), options.predictionHead, storage));
     QFUSE_TRY(inventory.addArchitecture(architectures.back(), storage, log));
   }
 
@@ -226,9 +229,10 @@ static Error addStopTokens(ChosenForward &forward,
 static Error explainMissingForward(const ImportOptions &options,
                                    const Sources &sources) {
   if (options.layersOnly || !options.only.empty() || options.model == "none")
-    return fail("{0}: --outputs needs a forward pass, which the other flags or "
-                "the target leave out",
-                options.input);
+    return fail("{0}: {1} needs a forward pass, which the other flags or the "
+                "target leave out",
+                options.input,
+                options.predictionHead != 0 ? "--mtp" : "--outputs");
   if (!sources.model)
     return fail("{0}: no config.json tells its architecture, so it has layers "
                 "but no forward pass\nnote: --model-config names one",

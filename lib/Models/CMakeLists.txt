@@ -5,6 +5,7 @@ qfuse_library(Models
   InternLm2.cpp
   InternVl.cpp
   Llama.cpp
+  PredictionHead.cpp
   Presets.cpp
   Qwen35.cpp
   Qwen3Moe.cpp

@@ -84,7 +84,7 @@ void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
                              hidden,
                              /*bias=*/false, /*isVocabulary=*/true});
   submodel.layers.back().tiedTo = isTied ? head : "";
-  finalNorm = norm("model.norm", hidden);
+  finalNorm = norm(finalNormName, hidden);
   if (isTied)
     return submodel.other("", {head});
   submodel.layers.push_back({headName, LayerKind::Linear, vocabulary, hidden,
@@ -96,12 +96,13 @@ void Decoder::forEachBlock(
     function_ref<void(const std::string &, int64_t)> body,
     ArrayRef<StringRef> norms) {
   for (currentBlock = 0; currentBlock < blocks; ++currentBlock) {
-    std::string block = formatv("model.layers.{0}.", currentBlock);
+    int64_t number = firstBlock + currentBlock;
+    std::string block = formatv("{0}{1}.", blockPrefix, number);
     pendingNorms.clear();
     for (StringRef name : llvm::reverse(norms))
       pendingNorms.push_back(norm(block + name.str(), hidden));
     size_t first = submodel.layers.size();
-    body(block, currentBlock);
+    body(block, number);
     for (DeclaredLayer &layer : llvm::drop_begin(submodel.layers, first))
       layer.depth = currentBlock + 1;
   }
@@ -188,19 +189,24 @@ Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
 }
 
 // As in transformers, the last state has been through the final norm, and the
-// others are taken before their deepstack embeddings are added.
+// others are taken before their deepstack embeddings are added. After the last
+// comes the same state before that norm.
 std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
                                         const Outputs &outputs) {
   Value tokens = graph.input(Port::Tokens),
         given = graph.input(Port::Embeddings);
-  Value x = EmbedOp::create(graph, given.getType(), tokens, given,
-                            graph.weight(table));
+  Value x = EmbedOp::create(graph, given.getType(), tokens,
+                            combine ? Value() : given, graph.weight(table));
+  if (combine)
+    x = combine(graph, x, given);
   Value deep = deepstack > 0 ? graph.input(Port::Deepstack) : nullptr;
   if (deep)
     deep = graph.row<MaskOp>(deep.getType(), deep,
                              graph.input(Port::HasDeepstack));
   bool needsAllRows =
-      llvm::is_contained(outputs.hidden, blocks) || deepstack >= blocks;
+      llvm::any_of(outputs.hidden,
+                   [&](int32_t state) { return state >= blocks; }) ||
+      deepstack >= blocks;
   int64_t depth = outputs.getDepth(blocks);
 
   std::vector<Value> states = {x};
@@ -222,10 +228,10 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
     if (residual.block < deepstack)
       x = graph.add(x, graph.columns(deep, residual.block * hidden, hidden));
   }
-  states.back() = finalNorm(graph, x);
+  Value normalized = states.back() = finalNorm(graph, x);
+  states.push_back(x);
   if (outputs.logits) // The head's input.
-    states.push_back(needsAllRows ? graph.takeWanted(states.back())
-                                  : states.back());
+    states.push_back(needsAllRows ? graph.takeWanted(normalized) : normalized);
   return states;
 }
 
@@ -264,7 +270,8 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   if (!config.boolean("is_causal", true))
     config.reject("is_causal",
                   "is false, and qfuse supports only causal attention");
-  if (outputs.getDepth(blocks) > 0)
+  // A prediction head leaves unread the keys of its model's other blocks.
+  if (outputs.getDepth(blocks) > 0 && !combine)
     checkUnreadKeys(config, setting.source, setting.log);
 }
 
@@ -277,5 +284,7 @@ Submodel Decoder::finish() {
         self.buildForward(graph, setting);
       },
       blocks};
+  if (headState != NoHeads)
+    result.forward.headState = blocks + (headState == BeforeNorm);
   return result;
 }

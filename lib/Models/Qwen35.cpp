@@ -1,7 +1,7 @@
 //===- Qwen35.cpp - Qwen3.5, dense or with experts ------------------------===//
 //
 // Most decoder blocks mix tokens with a gated delta net; every few use gated
-// attention.
+// attention. So does the block of the prediction head, under "mtp.".
 //
 //===----------------------------------------------------------------------===//
 
@@ -41,7 +41,7 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
   Step output = decoder.linear(prefix + "out_proj", decoder.hidden, values);
   Step norm = decoder.rmsNorm(prefix + "norm", valueSize, decoder.epsilon);
   decoder.submodel.other(prefix, {"conv1d"});
-  decoder.reserve({"output_gate_type", "linear_conv_kernel_dim"});
+  decoder.reserve({"output_gate_type"});
 
   return [=](Graph &graph, Value x) mutable {
     config.refuseOtherThan("output_gate_type", {"swish", "silu"});
@@ -109,6 +109,38 @@ static std::vector<std::string> readBlockTypes(Decoder &decoder) {
   return types;
 }
 
+static void addFeedForward(Decoder &decoder, const std::string &block,
+                           bool hasExperts, const Storage &storage) {
+  decoder.addResidual(
+      block + "mlp",
+      hasExperts
+          ? addMixture(decoder, block + "mlp.", storage)
+          : decoder.addMlp(block + "mlp.",
+                           {decoder.config.dimension("intermediate_size")}));
+}
+
+/// `decoder` has the model's settings and no modules yet.
+static std::vector<Submodel>
+declareQwenHead(Decoder decoder, const Decoder::Attention &attention,
+                bool hasExperts, bool isTied, int64_t index,
+                const Storage &storage) {
+  decoder.config.refuse("mtp_use_dedicated_embeddings", "it");
+  if (!decoder.addHeadEnds({.blockPrefix = "mtp.layers.",
+                            .block = index,
+                            .embeddingNorm = "mtp.pre_fc_norm_embedding",
+                            .stateNorm = "mtp.pre_fc_norm_hidden",
+                            .projection = "mtp.fc",
+                            .finalNorm = "mtp.norm"},
+                           isTied, storage))
+    return {};
+  decoder.forEachBlock([&](const std::string &block, int64_t) {
+    decoder.addResidual(block + "self_attn",
+                        decoder.addAttention(block, attention));
+    addFeedForward(decoder, block, hasExperts, storage);
+  });
+  return {decoder.finish()};
+}
+
 static void declareText(const Storage &storage, bool hasExperts,
                         Decoder &decoder, bool isTied) {
   Keys &config = decoder.config;
@@ -124,7 +156,13 @@ static void declareText(const Storage &storage, bool hasExperts,
   std::vector<std::string> types = readBlockTypes(decoder);
   decoder.submodel.spares = {"mtp."};
   config.refuse("mlp_only_layers", "it in this architecture");
-  decoder.reserve({"intermediate_size"});
+  decoder.reserve({"intermediate_size", "linear_conv_kernel_dim",
+                   "linear_num_key_heads", "linear_num_value_heads",
+                   "linear_key_head_dim", "linear_value_head_dim"});
+
+  decoder.headState = Decoder::AfterNorm;
+  decoder.submodel.declareHead =
+      std::bind_front(declareQwenHead, decoder, attention, hasExperts, isTied);
 
   decoder.addEnds(isTied);
   decoder.forEachBlock([&](const std::string &block, int64_t index) {
@@ -134,11 +172,7 @@ static void declareText(const Storage &storage, bool hasExperts,
     else
       decoder.addResidual(block + "linear_attn",
                           addDeltaNet(decoder, block + "linear_attn."));
-    decoder.addResidual(
-        block + "mlp",
-        hasExperts ? addMixture(decoder, block + "mlp.", storage)
-                   : decoder.addMlp(block + "mlp.",
-                                    {config.dimension("intermediate_size")}));
+    addFeedForward(decoder, block, hasExperts, storage);
   });
 }
 

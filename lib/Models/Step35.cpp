@@ -1,11 +1,11 @@
 //===- Step35.cpp - Step-3.5 ----------------------------------------------===//
 //
 // Many settings are lists with an entry for each decoder block. They go on for
-// the prediction layers after the last decoder block, which decoding does not
-// need.
+// the prediction heads, which are numbered as further decoder blocks.
 //
 // transformers saves most keys under other names than StepFun's, and RoPE's
-// for each type of decoder block.
+// for each type of decoder block. It moves the heads' types to lists of their
+// own, and drops their clamps.
 //
 //===----------------------------------------------------------------------===//
 
@@ -33,6 +33,21 @@ static double readForBlock(Keys config, StringRef key, int64_t block,
   if (!value->is_null())
     config.reject(key, "must have a number from 0 on for each layer");
   return 0;
+}
+
+/// The clamp under `key`; 0 is none.
+static double readClamp(Keys config, StringRef key, int64_t block) {
+  const Json *list = config.peek(key);
+  bool isDropped = list && list->is_array() && block >= std::ssize(*list) &&
+                   block >= config.integer("num_hidden_layers", 1, kMaxRepeats);
+  return isDropped ? 0 : readForBlock(config, key, block, 0);
+}
+
+/// The list under `key`, with the prediction heads' entries at its end.
+static std::vector<std::string> readWithHeads(Keys config, StringRef key) {
+  std::vector<std::string> types = config.strings(key);
+  llvm::append_range(types, config.strings(("mtp_" + key).str()));
+  return types;
 }
 
 static Decoder::Heads readHeads(Keys config,
@@ -83,7 +98,7 @@ static std::set<int64_t> readExpertBlocks(Keys &config) {
   std::set<int64_t> blocks;
   if (config.has("mlp_layer_types")) {
     config.provenance({"moe_layers_enum"});
-    std::vector<std::string> types = config.strings("mlp_layer_types");
+    std::vector<std::string> types = readWithHeads(config, "mlp_layer_types");
     for (auto [block, type] : llvm::enumerate(types)) {
       if (type == "sparse")
         blocks.insert(int64_t(block));
@@ -143,6 +158,15 @@ static RopeSetting readRope(Keys config, int64_t block, int64_t blocks) {
                      /*isOpenEnded=*/true);
   if (types.empty())
     return {};
+  if (block >= blocks) {
+    types = readWithHeads(config, "layer_types");
+    if (block >= std::ssize(types) || (types[block] != "full_attention" &&
+                                       types[block] != "sliding_attention")) {
+      config.reject("layer_types",
+                    "must have a known type for each prediction head");
+      return {};
+    }
+  }
   std::vector<std::string> scaled = config.strings("yarn_only_types");
   Keys parameters = config.object("rope_parameters");
   if (parameters.has(types[block])) {
@@ -218,9 +242,71 @@ static Step addMixture(Decoder &decoder, const std::string &block,
              chooseSynonym(config, {"moe_top_k", "num_experts_per_tok"}),
          .normalize = config.boolean("norm_expert_weight", true),
          .scale = config.real("moe_router_scaling_factor")},
-        readForBlock(config, "swiglu_limits", index, 0));
+        readClamp(config, "swiglu_limits", index));
     return graph.add(routed, always);
   };
+}
+
+/// Adds the decoder's blocks, whose numbers are under `end`. The model itself
+/// has `modelBlocks`.
+static void addBlocks(Decoder &decoder, int64_t end, int64_t modelBlocks,
+                      const Storage &storage) {
+  Keys config = decoder.config;
+  std::vector<std::string> types = readWithHeads(config, "layer_types");
+  auto areFull = llvm::map_to_vector(llvm::seq(end), [&](int64_t index) {
+    return index < std::ssize(types) ? types[index] != "sliding_attention"
+                                     : index % 4 == 0;
+  });
+  std::vector<Decoder::Heads> heads = readHeadsOfBlocks(config, areFull);
+  std::set<int64_t> expertBlocks = readExpertBlocks(config);
+  bool hasGates = config.boolean("use_head_wise_attn_gate", true);
+
+  decoder.forEachBlock([&](const std::string &block, int64_t index) {
+    Decoder::Attention attention{
+        .heads = heads[index],
+        .hasNorms = true,
+        .gates =
+            hasGates ? Decoder::Attention::PerHead : Decoder::Attention::None,
+        .readRope = std::bind_front(readRope, config, index, modelBlocks)};
+    if (!areFull[index])
+      attention.readWindow = [config]() mutable {
+        return config.integer("sliding_window", 1, INT32_MAX);
+      };
+    decoder.addResidual(block + "self_attn",
+                        decoder.addAttention(block, attention));
+
+    Decoder::Mlp mlp{.width = config.dimension("intermediate_size"),
+                     .readLimit = std::bind_front(
+                         readClamp, config, "swiglu_limits_shared", index)};
+    decoder.addResidual(block + "mlp",
+                        expertBlocks.contains(index)
+                            ? addMixture(decoder, block, index, storage, mlp)
+                            : decoder.addMlp(block + "mlp.", mlp));
+  });
+}
+
+/// `decoder` has the model's settings and no modules yet.
+static std::vector<Submodel> declareStepHead(Decoder decoder, bool isTied,
+                                             int64_t index,
+                                             const Storage &storage) {
+  int64_t modelBlocks = decoder.blocks, number = modelBlocks + index;
+  std::string block = formatv("model.layers.{0}.", number);
+  // StepFun nests the ends one level deeper than transformers reads them.
+  std::string ends = block + "transformer.shared_head.";
+  if (!storage.hasTensorUnder(decoder.submodel, ends))
+    ends = block + "shared_head.";
+  Decoder::PredictionHead head{.blockPrefix = "model.layers.",
+                               .block = number,
+                               .embeddingNorm = block + "enorm",
+                               .stateNorm = block + "hnorm",
+                               .projection = block + "eh_proj",
+                               .finalNorm = ends + "norm"};
+  if (storage.hasTensorUnder(decoder.submodel, ends + "output."))
+    head.output = ends + "output";
+  if (!decoder.addHeadEnds(head, isTied, storage))
+    return {};
+  addBlocks(decoder, number + 1, modelBlocks, storage);
+  return {decoder.finish()};
 }
 
 std::vector<Submodel> qfuse::declareStep35(Keys config,
@@ -231,44 +317,16 @@ std::vector<Submodel> qfuse::declareStep35(Keys config,
   // also renames the router.
   decoder.hasGainsLessOne =
       !storage.expectsMlxNames && !storage.findTensor(".mlp.gate.gate.");
-  std::vector<std::string> types = config.strings("layer_types");
-  auto areFull =
-      llvm::map_to_vector(llvm::seq(decoder.blocks), [&](int64_t index) {
-        return index < std::ssize(types) ? types[index] != "sliding_attention"
-                                         : index % 4 == 0;
-      });
-  std::vector<Decoder::Heads> heads = readHeadsOfBlocks(config, areFull);
-  std::set<int64_t> expertBlocks = readExpertBlocks(config);
-  bool hasGates = config.boolean("use_head_wise_attn_gate", true);
-
   decoder.reserve({"sliding_window", "swiglu_limits", "moe_top_k",
                    "num_experts_per_tok", "norm_expert_weight",
                    "moe_router_scaling_factor"});
+  bool isTied = config.boolean("tie_word_embeddings", false);
+  decoder.headState = Decoder::BeforeNorm;
+  decoder.submodel.declareHead =
+      std::bind_front(declareStepHead, decoder, isTied);
 
-  decoder.addEnds(config.boolean("tie_word_embeddings", false));
-  decoder.forEachBlock([&](const std::string &block, int64_t index) {
-    Decoder::Attention attention{
-        .heads = heads[index],
-        .hasNorms = true,
-        .gates =
-            hasGates ? Decoder::Attention::PerHead : Decoder::Attention::None,
-        .readRope = std::bind_front(readRope, config, index, decoder.blocks)};
-    if (!areFull[index])
-      attention.readWindow = [config]() mutable {
-        return config.integer("sliding_window", 1, INT32_MAX);
-      };
-    decoder.addResidual(block + "self_attn",
-                        decoder.addAttention(block, attention));
-
-    Decoder::Mlp mlp{.width = config.dimension("intermediate_size"),
-                     .readLimit =
-                         std::bind_front(readForBlock, config,
-                                         "swiglu_limits_shared", index, 0)};
-    decoder.addResidual(block + "mlp",
-                        expertBlocks.contains(index)
-                            ? addMixture(decoder, block, index, storage, mlp)
-                            : decoder.addMlp(block + "mlp.", mlp));
-  });
+  decoder.addEnds(isTied);
+  addBlocks(decoder, decoder.blocks, decoder.blocks, storage);
   for (int64_t index :
        llvm::seq(config.integer("num_nextn_predict_layers", 0, kMaxRepeats, 0)))
     decoder.submodel.spares.push_back(

@@ -78,6 +78,7 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
     add("--context", type=_count, help="default: the model's limit")
     add("--image", type=Path, action="append", default=[], metavar="FILE", help="repeatable")
     add("--max-pixels", type=_count, help="shrink larger images to this area")
+    add("--draft", metavar="ngram|mtp|MODEL", help="guess tokens, and check several at once")
     group = parser.add_argument_group("sampling", "by default, as generation_config.json says")
     for key, convert, hint in (
         ("temperature", float, "0 takes the likeliest token"),
@@ -93,7 +94,7 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
 def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
     """Bad usage ends the process with the status 2."""
     parser = argparse.ArgumentParser(f"qfuse {command}", None, JOBS[command], allow_abbrev=False)
-    parser.set_defaults(command=command, raw=False, image=[], max_pixels=None)
+    parser.set_defaults(command=command, raw=False, image=[], max_pixels=None, draft=None)
     add = parser.add_argument
     if command == "cache":
         add("action", choices=["list", "clear"])

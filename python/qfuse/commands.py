@@ -16,7 +16,9 @@ from .capi import Error, Model, Status
 from .contexts import Context
 from .conversation import Conversation, cut_at
 from .defaults import read_defaults
+from .drafters import Drafter, DraftModel, NGrams, PredictionHeads
 from .generation import Generator, Speed, measure_perplexity
+from .history import FIRST_CONTEXT
 from .hub import find_checkpoint, locate
 from .images import read_image
 from .loading import load
@@ -26,9 +28,9 @@ from .prompts import Tiles
 from .sampling import Sampler
 from .settings import read_text
 from .templates import ChatTemplate
-from .text import Control
+from .text import Control, Tokenizer
 
-_FIRST_CONTEXT, _DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 16384, 1024, 1024
+_DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 1024, 1024
 
 
 @contextlib.contextmanager
@@ -45,18 +47,70 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
         raise
 
 
-def _open_model(folder: Path, options: argparse.Namespace) -> Model:
+def _open_model(folder: Path, options: argparse.Namespace, head: int | None = None) -> Model:
+    """Or the prediction head of that number."""
     names = ("threads", "activations", "cache_type", "config", "set")
     flags = {name: getattr(options, name) for name in names}
+    if head:  # A --set that matches only the model's layers would be an error.
+        flags["set"] = None
+    outputs = "logits" + ",image" * bool(options.image and not head)
+    outputs += ",mtp" * (options.draft == "mtp")
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(folder, options):
-            return load(folder, outputs="logits,image" if options.image else "logits", **flags)
+            return load(folder, outputs=outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
         message = message.replace("--outputs image", "--image")
         raise Error(message.replace("--outputs", options.command), error.status) from error
+
+
+def _open_heads(processor: Processor, options: argparse.Namespace) -> list[Model]:
+    config = processor.config.get("text_config") or processor.config
+    count = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")
+    heads = [_open_model(processor.folder, options, 1)]
+    for number in range(2, count + 1) if isinstance(count, int) else ():
+        try:
+            heads.append(_open_model(processor.folder, options, number))
+        except Error as error:
+            # Some conversions keep only the first head.
+            if "has no tensors of prediction head" not in str(error):
+                raise
+            break
+    return heads
+
+
+def _open_draft_models(processor: Processor, options: argparse.Namespace) -> list[Model]:
+    if options.draft in (None, "ngram"):
+        return []
+    if options.draft == "mtp":
+        return _open_heads(processor, options)
+    # The policy's flags are for the model alone.
+    own = argparse.Namespace(**vars(options) | {"config": None, "set": None, "image": []})
+    try:
+        folder = find_checkpoint(options.draft)
+    except Error as error:
+        raise Error(f"{error}\nnote: --draft takes ngram, mtp or a model", error.status) from error
+    with _blame_checkpoint(folder, own):
+        tokenizer = Tokenizer(folder)
+    if (token := tokenizer.find_difference(processor.tokenizer)) is not None:
+        found, expected = tokenizer.find_text(token), processor.tokenizer.find_text(token)
+        raise Error(
+            f"the draft model {folder} has another tokenizer than {processor.folder}: its token "
+            f"{token} is {found!r}, expected {expected!r}\nnote: --draft ngram suits any model"
+        )
+    return [_open_model(folder, own)]
+
+
+def _make_drafter(
+    kind: str | None, models: list[Model], target: Model, limit: int
+) -> Drafter | None:
+    if kind == "mtp":
+        return PredictionHeads(models, limit)
+    if kind == "ngram":
+        return NGrams()
+    return DraftModel(models[0], target, limit) if models else None
 
 
 def _make_sampler(options: argparse.Namespace, defaults: dict[str, Any]) -> Sampler:
@@ -86,6 +140,8 @@ def _show(pieces: Iterable[str], generator: Generator) -> None:
         print(piece, end="", flush=True)
     print(flush=True)
     speeds = f"prompt: {generator.prefill}; generation: {generator.decoding}"
+    if generator.speculator:
+        speeds += f"; draft: {generator.speculator.acceptance}"
     print(f"[{speeds}; ended by {generator.ended_by}]", file=sys.stderr)
 
 
@@ -122,16 +178,18 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
         elif end:
             stops.append(end)
 
+    draft_models = _open_draft_models(processor, options)
     model = _open_model(processor.folder, options)
     limit = options.context or min(model.max_positions, defaults.get("max_length", sys.maxsize))
     generator = Generator(
-        Context(model, options.context or min(limit, _FIRST_CONTEXT)),
+        Context(model, options.context or min(limit, FIRST_CONTEXT)),
         _make_sampler(options, defaults),
         {*model.stop_tokens, *(token for token in stop_tokens if token is not None)},
         limit=limit,
         min_tokens=defaults.get("min_new_tokens", 0),
         suppressed=defaults.get("suppress_tokens", []),
         suppressed_first=defaults.get("begin_suppress_tokens", []),
+        drafter=_make_drafter(options.draft, draft_models, model, limit),
     )
     max_tokens = options.max_tokens or defaults.get("max_new_tokens", _DEFAULT_MAX_TOKENS)
     start = time.perf_counter()

@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     set: str | Sequence[str] | None
     only: str | Sequence[str] | None
     outputs: str | None
+    mtp: int | None
     layers_only: bool
     scale_type: Literal["f16", "bf16", "f32"] | None
     dense_type: Literal["f16", "bf16", "f32"] | None

@@ -1,8 +1,9 @@
 """Answers as text, and the conversation that they make."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .capi import Error, Status
 from .generation import Generator
@@ -58,8 +59,25 @@ class Conversation:
             messages += [Message("user", turn.question), Message("assistant", turn.answer)]
         return self.template.encode(messages[:-1], start_answer)
 
-    def _fit(self, turn: _Turn, made: list[int]) -> tuple[Prompt, int | None]:
-        """The prompt whose answer starts with `made`, and its `unshared` tokens."""
+    def _find_ends(self, turns: Sequence[_Turn], ids: list[int]) -> tuple[int, list[int]]:
+        """How many of the `ids` of these turns the next prompt is sure to start with, and where
+        later ones may part from them."""
+
+        def count_shared(others: Sequence[_Turn], start_answer: bool = True) -> int:
+            return len(os.path.commonprefix([ids, self._encode(others, start_answer)]))
+
+        *earlier, last = turns
+        ends = [count_shared(turns, start_answer=False)]
+        # Templates may write a turn in another way once it is history, or refuse to.
+        with contextlib.suppress(Error):
+            ends.append(count_shared([*earlier, replace(last, answer=[*last.question]), last]))
+        shared = min(ends)
+        with contextlib.suppress(Error):  # The start of the question.
+            ends.append(count_shared([*earlier, _Turn([], [])]))
+        return shared, ends
+
+    def _fit(self, turn: _Turn, made: list[int]) -> tuple[Prompt, int | None, list[int]]:
+        """The prompt whose answer starts with `made`, its `unshared` tokens, and its `ends`."""
         room, model = self.generator.limit, self.generator.context.model
         for first in range(len(self._turns) + 1):
             turns = [*self._turns[first:], turn]
@@ -74,19 +92,18 @@ class Conversation:
             raise Error(f"the prompt has {sizes}", Status.CONTEXT_FULL)
         self.forgotten += first
         del self._turns[:first]
-        if not self.goes_on or not model.state_bytes:
-            return prompt, None
-        # Templates may start an answer in another way once it is history.
-        shared = os.path.commonprefix([ids, self._encode(turns, start_answer=False)])
-        return prompt, len(ids) + len(made) - len(shared)
+        if not self.goes_on:
+            return prompt, None, []
+        shared, ends = self._find_ends(turns, ids)
+        return prompt, len(prompt) - prompt.locate(shared), list(map(prompt.locate, ends))
 
     def _generate(self, turn: _Turn, max_tokens: int) -> Iterator[int]:
         made: list[int] = []
         while True:
-            prompt, unshared = self._fit(turn, made)
+            prompt, unshared, ends = self._fit(turn, made)
             if len(prompt) > self.generator.limit:
                 return
-            for token in self.generator.generate(prompt, max_tokens, unshared, made=len(made)):
+            for token in self.generator.generate(prompt, max_tokens, unshared, len(made), ends):
                 made.append(token)
                 yield token
             if not self.generator.is_full or not self._turns:

@@ -2,16 +2,19 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from .capi import Error, Floats, Model
 from .contexts import Context
+from .drafters import Drafter
+from .history import History
+from .pacing import LONGEST_DRAFT
 from .prompts import Prompt
 from .sampling import Sampler
+from .speculation import Acceptance, Speculator
 
 # Logits for so many tokens at once take some hundred megabytes.
 _SCORED_AT_ONCE = 256
@@ -40,44 +43,39 @@ class Generator:
         min_tokens: int = 0,
         suppressed: Collection[int] = (),
         suppressed_first: Collection[int] = (),
+        drafter: Drafter | None = None,
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         """The context grows up to `limit` tokens. No answer stops before `min_tokens`, holds any of
-        `suppressed`, or starts with one of `suppressed_first`."""
-        self.context, self.sampler, self.stop_tokens = context, sampler, stop_tokens
-        self.limit, self._min_tokens = max(limit, context.max_tokens), min_tokens
+        `suppressed`, or starts with one of `suppressed_first`. The `clock` tells whether the
+        `drafter` pays."""
+        self._history = History(context, limit)
+        self.sampler, self.stop_tokens = sampler, stop_tokens
+        self.limit, self._min_tokens = self._history.limit, min_tokens
         self._suppressed, self._suppressed_first = suppressed, suppressed_first
         self.prefill, self.decoding = Speed(), Speed()
         self.ended_by = ""
         self._held: list[int] = []  # As `Prompt.identify` gives them.
-        # A copy of the context when it held the first of those, if it cannot be rewound.
-        self._snapshot: Context | None = None
+        self.speculator = Speculator(self._history, drafter, clock) if drafter else None
+
+    @property
+    def context(self) -> Context:
+        return self._history.context
 
     @property
     def is_full(self) -> bool:
         """Whether the last answer ended for lack of room."""
         return self.ended_by == _FULL
 
-    def _go_back(self, length: int) -> None:
-        """To at most so many tokens."""
-        if length == len(self.context) or not self.context.model.state_bytes:
-            self.context.rewind(length)
-        elif self._snapshot is not None and len(self._snapshot) <= length:
-            self.context.copy_from(self._snapshot)
+    def _step(self, token: int, wanted: int) -> Floats:
+        start = time.perf_counter()
+        if self.speculator:
+            logits = self.speculator.step(token, wanted)
         else:
-            self._snapshot = None
-            self.context.rewind()
-        del self._held[len(self.context) :]
-
-    def _append(self, inputs: dict[str, Any], identities: list[int], speed: Speed) -> Floats:
-        start, length = time.perf_counter(), len(self.context) + len(identities)
-        if self.context.max_tokens < min(length, self.limit):
-            larger = Context(self.context.model, min(2 * length, self.limit))
-            larger.copy_from(self.context)
-            self.context = larger
-        logits: Floats = self.context.eval(**inputs).logits[0]
-        self._held += identities
-        speed.tokens += len(identities)
-        speed.seconds += time.perf_counter() - start
+            logits = self._history.append({"tokens": [token]}).logits[0]
+        self._held.append(token)
+        self.decoding.tokens += 1
+        self.decoding.seconds += time.perf_counter() - start
         return logits
 
     def _sample(self, logits: Floats, made: int, speed: Speed) -> int:
@@ -89,22 +87,32 @@ class Generator:
         speed.seconds += time.perf_counter() - start
         return token
 
-    def _read(self, prompt: Prompt, unshared: int | None) -> Floats:
-        identities = prompt.identify()
-        self._go_back(len(os.path.commonprefix([self._held, identities[:-1]])))
+    def _read(self, prompt: Prompt, unshared: int | None, ends: Collection[int]) -> Floats:
+        start, history, identities = time.perf_counter(), self._history, prompt.identify()
+        shared = len(os.path.commonprefix([self._held, identities[:-1]]))
+        if unshared is not None:
+            # Even the same prompt has its last token evaluated again, for the logits.
+            unshared = min(max(unshared, 1), len(prompt))
+            ends = [*ends, len(prompt) - unshared]
+        if self.speculator:
+            self.speculator.settle()
+        history.branch(shared, ends)
+        past = len(history)
+        del self._held[past:]
+        if self.speculator:
+            self.speculator.drafter.branch(past, ends)
 
-        def read_to(end: int) -> Floats:
-            start = len(self.context)
-            return self._append(prompt.cut(start, end), identities[start:end], self.prefill)
-
-        if unshared is not None and self.context.model.state_bytes:
-            kept = len(prompt) - max(unshared, 1)
-            if kept > len(self.context):
-                read_to(kept)
-                snapshot = Context(self.context.model, kept)
-                snapshot.copy_from(self.context)
-                self._snapshot = snapshot
-        return read_to(len(prompt))
+        history.limit_rewind(LONGEST_DRAFT if unshared is None else unshared)
+        output = history.append(prompt.cut(past, len(prompt)))
+        if unshared is not None:  # The next prompt may part from this one anywhere in the answer.
+            history.limit_rewind(self.limit)
+        self._held += identities[past:]
+        if self.speculator:
+            self.speculator.drafter.extend(identities[past:], list(output.hidden.values()))
+        self.prefill.tokens += len(prompt) - past
+        self.prefill.seconds += time.perf_counter() - start
+        logits: Floats = output.logits[0]
+        return logits
 
     def generate(
         self,
@@ -112,27 +120,30 @@ class Generator:
         max_tokens: int,
         unshared: int | None = None,
         made: int = 0,
+        ends: Collection[int] = (),
     ) -> Iterator[int]:
-        """If the next prompt may differ in the last `unshared` tokens of this one, or in the
-        answer, a recurrent model keeps a copy of its state before them. The answer's first `made`
-        tokens are the end of the prompt."""
+        """`unshared` says that the next prompt may differ in so many last tokens of this one, or
+        in the answer, and `ends` that a later one may differ from those lengths on. Only there are
+        recurrent and sliding models sure to go back without reading it all again. The answer's
+        first `made` tokens are the end of the prompt."""
         if not isinstance(prompt, Prompt):
             prompt = Prompt(self.context.model, prompt)
         if not prompt:
             raise Error("the prompt has no tokens")
         if not made:
             self.prefill, self.decoding = Speed(), Speed()
-        token = self._sample(self._read(prompt, unshared), made, self.prefill)
+            if self.speculator:
+                self.speculator.acceptance = Acceptance()
+        token = self._sample(self._read(prompt, unshared, ends), made, self.prefill)
         while token not in self.stop_tokens:
             yield token
             if (made := made + 1) >= max_tokens:
                 self.ended_by = "the limit of tokens"
                 return
-            if len(self.context) == self.limit:
+            if len(self._held) == self.limit:
                 self.ended_by = _FULL
                 return
-            logits = self._append({"tokens": [token]}, [token], self.decoding)
-            token = self._sample(logits, made, self.decoding)
+            token = self._sample(self._step(token, max_tokens - made), made, self.decoding)
         self.ended_by = "a stop token"
 
 

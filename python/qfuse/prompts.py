@@ -16,10 +16,8 @@ def _count_tokens(image: Tiles) -> int:
     return sum(len(tile.embeddings) for tile in image)
 
 
-def _place_images(
-    tokens: NDArray[Any], images: Sequence[Tiles], marker: int | None
-) -> NDArray[Any]:
-    """With -1 for each token of an image."""
+def _count_rows(tokens: NDArray[Any], images: Sequence[Tiles], marker: int | None) -> NDArray[Any]:
+    """The rows that each token stands for."""
     is_marker, counts = tokens == marker, [_count_tokens(image) for image in images]
     repeats = np.ones(len(tokens), int)
     if is_marker.sum() == len(images):
@@ -29,7 +27,7 @@ def _place_images(
             f"the prompt has {is_marker.sum()} image tokens, expected {len(images)}, one for each "
             f"image, or all their {sum(counts)}"
         )
-    return np.repeat(np.where(is_marker, -1, tokens), repeats)
+    return repeats
 
 
 def _find_coordinates(tokens: NDArray[Any], tiles: Tiles) -> NDArray[Any]:
@@ -58,9 +56,10 @@ class Prompt:
         """The token `marker` stands once for each image, or once for each of their tokens."""
         ids = np.array(tokens)
         self.inputs: dict[str, NDArray[Any]] = {"tokens": ids}
+        self._rows = _count_rows(ids, images, marker) if images else np.ones(len(ids), int)
         if not images:
             return
-        ids = self.inputs["tokens"] = _place_images(ids, images, marker)
+        ids = self.inputs["tokens"] = np.repeat(np.where(ids == marker, -1, ids), self._rows)
         tiles = [tile for image in images for tile in image]
         for name in ("embeddings", "deepstack") if model.deepstack_count else ("embeddings",):
             rows = np.concatenate([getattr(tile, name) for tile in tiles])
@@ -71,6 +70,10 @@ class Prompt:
 
     def __len__(self) -> int:
         return len(self.inputs["tokens"])
+
+    def locate(self, count: int) -> int:
+        """The length of the prompt up to so many of the tokens that it was made from."""
+        return int(self._rows[:count].sum())
 
     def cut(self, start: int, end: int) -> dict[str, Any]:
         return {name: rows[start:end] for name, rows in self.inputs.items()}

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,16 @@ class Tokenizer:
         if (text := self._vocabulary.find_text(token)) is None:
             raise Error(f"the tokenizer of {self.folder} has no token {token}")
         return text
+
+    def find_difference(self, other: "Tokenizer") -> int | None:
+        """The first token that they spell differently. One may have more tokens at its end."""
+        for token in count():
+            own, others = self._vocabulary.find_text(token), other._vocabulary.find_text(token)
+            if own is None or others is None:
+                break
+            if own != others:
+                return token
+        return None
 
     def parse(self, spelled: str) -> Text:
         """Takes each control token's spelling for that token."""

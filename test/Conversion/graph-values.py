@@ -144,7 +144,7 @@ CASES = {
         "tensor<?x8xf32>, tensor<?x2x40xf32>, tensor<?x5x3xf32>",
         lambda x: (x.reshape(-1, 8), x.reshape(-1, 2, 40), x.reshape(-1, 5, 8) @ up[:8, :3]),
     ),
-    "pooled": (
+    "mean_of_rows": (
         f"""{zeros("z", "40")}
         %sums = linalg.reduce {{ arith.addf }} ins(%x : !x) outs(%z : tensor<40xf32>)
             dimensions = [0]

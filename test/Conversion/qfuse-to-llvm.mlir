@@ -22,8 +22,8 @@ func.func @entry(%pool: !qfuse.pool, %count: index, %value: f32)
 
 // A buffer is 32 bytes, of which the second word is its rows.
 // CHECK-LABEL: llvm.func @bound(%arg0: !llvm.ptr
-// CHECK:         llvm.getelementptr %arg0[64]
-// CHECK:         llvm.getelementptr %arg0[72]
+// CHECK:         %[[BUFFER:.+]] = llvm.getelementptr %arg0[64]
+// CHECK:         llvm.getelementptr %[[BUFFER]][8]
 func.func @bound(%bindings: !qfuse.bindings) attributes {qfuse.isa = "x86-64-avx512"} {
   %0:4 = qfuse.binding %bindings[2] : memref<?xi8>
   return

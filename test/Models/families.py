@@ -5,8 +5,8 @@
 """usage: families.py SCRATCH [CASE...]
 
 Qwen3.5, the mixtures of experts and the models that see, against their reference implementations.
-By default it runs every case. To compile less, lit leaves three to recurrent.py, experts.py and
-Python/seeing.py, which compare them in the same way.
+By default it runs every case. To compile less, lit leaves some to recurrent.py, experts.py,
+*-heads.py and Python/seeing.py, which compare them in the same way.
 """
 
 import sys

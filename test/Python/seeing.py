@@ -134,7 +134,7 @@ for question, answer in zip(("w5 w6", "w9"), chat.stdout.splitlines(), strict=Tr
     likeliest = qfuse.Context(model, 99).eval(**inputs, all_logits=True).logits.argmax(axis=1)
     assert list(likeliest[-4:-1]) == tokens[-3:]
     history += f"{answer} <end> <user> "
-assert "prompt: 43 tokens" in chat.stderr and "prompt: 10 tokens" in chat.stderr, chat.stderr
+assert "prompt: 43 tokens" in chat.stderr and "prompt: 9 tokens" in chat.stderr, chat.stderr
 small = run(
     "generate", folder, "--prompt=w5", "--image", files[0], "--max-pixels=640", "--max-tokens=1"
 )

@@ -8,6 +8,7 @@ conformance/reference_models.py writes them. Each folder's expected.npz has some
   prompt           how many of them to prefill; the rest are decoded
   coordinates      of every token, for multimodal RoPE
   logits           of the tokens `rows`
+  heads.logits     [head, row]: those of the prediction heads, whose tokens go on in heads.tokens
   experts          [layer, token, rank]: the ones chosen
   PADDED.*         the same inputs and a mask, and the `hidden` `states` from the first real token
 """

@@ -46,10 +46,13 @@ private:
   Texts only{"only", in, under, Value("PATTERN"),
              Help("Keep just the matching layers")};
   Text outputs{
-      "outputs", in, under, Value("logits,hidden:N,image"),
+      "outputs", in, under, Value("logits,hidden:N,image,mtp"),
       Help("What the forward passes give; layers that none of it needs "
            "are left out (default: logits and image, as far as the model has "
            "them)")};
+  llvm::cl::opt<unsigned> predictionHead{
+      "mtp", in, under, Value("N"),
+      Help("Take the model's Nth multi-token prediction head in its place")};
   llvm::cl::opt<bool> layersOnly{"layers-only", in, under,
                                  Help("Take the layers, with no forward pass")};
   Text scaleType{"scale-type", in, under, Value("f16|bf16|f32"),

@@ -22,6 +22,8 @@ struct ImportOptions {
   bool parametersOnly = false;
   /// A plan lists the entries that match nothing, and so does not refuse them.
   bool allowsUnmatched = false;
+  /// The head that takes the model's place, from 1 on; 0 is the model itself.
+  int64_t predictionHead = 0;
 };
 
 /// Of a float checkpoint that a config is to be applied to.

@@ -33,17 +33,22 @@ struct Outputs {
   bool image = true;
   /// Numbered as in transformers: 0 is the embeddings.
   SmallVector<int32_t> hidden = {};
+  /// Also the hidden state that a prediction head takes, whose number only the
+  /// architecture knows.
+  bool headState = false;
 
   bool hasText() const { return logits || !hidden.empty(); }
   /// The largest `DeclaredLayer::depth` that these outputs need.
   int64_t getDepth(int64_t blocks) const {
-    return logits           ? blocks + 1
-           : hidden.empty() ? -1
-                            : *llvm::max_element(hidden);
+    return logits ? blocks + 1
+           : hidden.empty()
+               ? -1
+               : std::min<int64_t>(*llvm::max_element(hidden), blocks);
   }
 };
 
 class Graph;
+struct Storage;
 
 struct ForwardPass {
   struct Setting {
@@ -62,6 +67,9 @@ struct ForwardPass {
   /// first. It counts as a layer only if the forward pass is built.
   std::string patches = {};
   Shape patchesShape = {};
+  /// The hidden state that a prediction head takes, or 0 if the architecture
+  /// has no heads. `blocks` + 1 is the last one before the final norm.
+  int64_t headState = 0;
 
   bool isTower() const { return !patches.empty(); }
 };
@@ -76,7 +84,8 @@ struct Spelling {
   }
 };
 
-/// A language model or a vision tower. A checkpoint holds all of it or none.
+/// A language model, one of its prediction heads, or a vision tower. A
+/// checkpoint holds all of it or none.
 struct Submodel {
   StringRef description;
   /// The first is the default.
@@ -84,9 +93,14 @@ struct Submodel {
   std::vector<DeclaredLayer> layers = {};
   /// The modules that are not layers.
   std::vector<std::string> others = {};
-  /// Name prefixes of modules that never run, such as prediction layers.
+  /// Name prefixes under which the modules that it does not declare are no
+  /// strays, such as those of prediction heads.
   std::vector<std::string> spares = {};
   ForwardPass forward = {};
+  /// Declares the prediction head of that index, from 0 on; nothing if the
+  /// checkpoint lacks it.
+  std::function<std::vector<Submodel>(int64_t, const Storage &)> declareHead =
+      {};
 
   void linear(const Twine &name, int64_t n, int64_t k, bool bias = false) {
     layers.push_back({name.str(), LayerKind::Linear, n, k, bias});
@@ -136,6 +150,11 @@ bool isKnownArchitecture(const Json &config);
 
 Expected<Architecture> readArchitecture(const Document &config,
                                         const Storage &storage = {});
+
+/// Puts the prediction head of that number, from 1 on, in the place of all the
+/// submodels.
+Error selectHead(Architecture &architecture, int64_t number,
+                 const Storage &storage);
 
 /// The config's `dtype`, if it states one.
 std::optional<FloatKind> findModelType(const Json &config);

@@ -53,6 +53,24 @@ struct Decoder : SubmodelBuilder {
   /// module but no layer.
   void addEnds(bool isTied, StringRef embedding = "model.embed_tokens",
                StringRef head = "lm_head");
+
+  /// The modules of a multi-token prediction head, which is a language model of
+  /// one decoder block. Its `embeddings` input is a hidden state of the token
+  /// before, and that block takes
+  ///
+  ///     projection([embeddingNorm(embed(token)), stateNorm(state)])
+  struct PredictionHead {
+    /// The decoder block's name is this prefix and this number.
+    std::string blockPrefix;
+    int64_t block;
+    std::string embeddingNorm, stateNorm, projection, finalNorm;
+    /// Its own output layer; empty if it shares the model's.
+    std::string output = {};
+  };
+  /// Takes the place of `addEnds`. False if the checkpoint has no such head.
+  bool addHeadEnds(const PredictionHead &head, bool isTied,
+                   const Storage &storage);
+
   /// Calls `body` with "model.layers.N." and N, after adding the two norms.
   void forEachBlock(function_ref<void(const std::string &, int64_t)> body,
                     ArrayRef<StringRef> norms = {"input_layernorm",
@@ -100,6 +118,12 @@ struct Decoder : SubmodelBuilder {
   /// How many of the first decoder blocks are followed by adding an image's
   /// deepstack embeddings.
   int64_t deepstack = 0;
+  /// Which state the architecture's prediction heads take, if it has any.
+  enum HeadState : uint8_t {
+    NoHeads,
+    AfterNorm,
+    BeforeNorm
+  } headState = NoHeads;
 
 private:
   struct Residual {
@@ -113,7 +137,12 @@ private:
   void buildForward(Graph &graph, const ForwardPass::Setting &setting);
 
   std::string embeddingName, headName;
+  std::string blockPrefix = "model.layers.", finalNormName = "model.norm";
+  int64_t firstBlock = 0;
   Step finalNorm;
+  /// Set in a prediction head: its decoder block's input.
+  std::function<mlir::Value(Graph &, mlir::Value embedded, mlir::Value state)>
+      combine;
   int64_t currentBlock = 0;
   /// The norms that the current decoder block has not used yet.
   std::vector<Step> pendingNorms;

@@ -1,0 +1,75 @@
+"""A context that grows, and that keeps what it needs to go back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .capi import Model
+from .contexts import Context, Output
+
+FIRST_CONTEXT = 16384
+# A mark holds a recurrent state, or a window of each sliding layer. A turn of a chat and the
+# system prompt need four.
+_FEWEST_MARKS, _MOST_MARKS, _MARK_BYTES = 4, 16, 256 << 20
+
+
+def count_marks(model: Model, most: int) -> int:
+    """How many marks of one purpose the model can afford."""
+    return max(_FEWEST_MARKS, min(most, _MARK_BYTES // max(model.state_bytes, 1)))
+
+
+class History:
+    def __init__(self, context: Context, limit: int) -> None:
+        """The context grows up to `limit` tokens."""
+        self.context, self.limit = context, max(limit, context.max_tokens)
+        self._rewind_limit = self.limit
+        # The lengths to come back to: for later prompts, and until the next rewind.
+        self._kept: list[int] = []
+        self._passing: list[int] = []
+
+    @staticmethod
+    def create(model: Model, limit: int) -> "History":
+        return History(Context(model, min(limit, FIRST_CONTEXT)), limit)
+
+    def __len__(self) -> int:
+        return len(self.context)
+
+    def limit_rewind(self, tokens: int) -> None:
+        self._rewind_limit = tokens
+        self.context.limit_rewind(tokens)
+
+    def rewind(self, length: int) -> None:
+        """To as near to `length` as it can get."""
+        self.context.rewind(self.context.reach(length))
+        for passing in set(self._passing).difference(self._kept):
+            self.context.unmark(passing)
+        self._passing.clear()
+
+    def branch(self, shared: int, ends: Iterable[int]) -> None:
+        """Goes back for a prompt that starts with `shared` of the tokens so far. Later prompts may
+        part from that one at any of its `ends`."""
+        self.rewind(shared)
+        past, ends = len(self), set(ends) - {0}
+        earlier = {end for end in self._kept if end <= shared}
+        reachable = {end for end in ends if end > past or self.context.reach(end) == end}
+        self._kept = sorted(earlier | reachable)
+        # The first stays, since a chat returns to its system prompt when it forgets.
+        while len(self._kept) > count_marks(self.context.model, _MOST_MARKS):
+            self.context.unmark(self._kept.pop(1))
+        for end in reachable.intersection(self._kept):
+            if end <= past:
+                self.context.mark(end)
+
+    def append(self, inputs: dict[str, Any], unsure: int = 0, all_logits: bool = False) -> Output:
+        """The next rewind may take back any number of the last `unsure` tokens."""
+        start, model = len(self), self.context.model
+        end = start + len(inputs["tokens"])
+        if self.context.max_tokens < min(end, self.limit):
+            larger = Context(model, min(2 * end, self.limit))
+            larger.copy_from(self.context)
+            larger.limit_rewind(self._rewind_limit)
+            self.context = larger
+        passing = range(end - unsure, end) if model.state_bytes else ()
+        self._passing += passing
+        for length in [*passing, *(kept for kept in self._kept if start < kept <= end)]:
+            self.context.mark(length)
+        return self.context.eval(**inputs, all_logits=all_logits)
