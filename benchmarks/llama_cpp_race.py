@@ -24,7 +24,7 @@ import gguf
 import numpy as np
 import qfuse
 from harness import host
-from harness.ggml_builds import load_backend
+from harness.ggml_builds import load_backend, name_newer_feature
 
 HIDDEN, MLP, HEADS = 2048, 8192, 32
 PROMPT, GENERATED = 512, 128
@@ -193,7 +193,7 @@ def import_llama(isa: str) -> ModuleType:
     print(load_backend(isa)[1])
     ll = importlib.import_module("llama_cpp")
     logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
-    if not host.is_native(isa) and b"AVX512" in ll.llama_print_system_info():
+    if (newer := name_newer_feature(isa)) and newer.encode() in ll.llama_print_system_info():
         sys.exit(f"error: llama.cpp did not take the backend for {isa}")
     return ll
 

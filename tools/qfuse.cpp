@@ -53,7 +53,7 @@ struct Flags {
       cl::desc(
           "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
           "x86-64-avx512bw, x86-64-avx512, or x86-64 for all five; "
-          "x86-64-avx512bf16; aarch64-neon, aarch64-dotprod, "
+          "x86-64-avx512bf16, x86-64-amx; aarch64-neon, aarch64-dotprod, "
           "aarch64-i8mm, or aarch64 for all three; cuda-sm80 or cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),

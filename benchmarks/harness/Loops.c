@@ -85,6 +85,27 @@ static const uint32_t kOperands[] = {0x3ac3961e, 0x3cd2a571};
     return count * 12 * 2 * (PRODUCTS);                                        \
   }
 
+/* Like PEAK, on four sums. The process must have AMX's state, which opening a
+ * model asks for. */
+int64_t dotAmx(int64_t count) {
+  unsigned char shapes[64] = {1};
+  uint32_t line[16];
+  for (int lane = 0; lane < 16; ++lane)
+    line[lane] = kOperands[lane % 2];
+  for (int tile = 0; tile < 6; ++tile)
+    shapes[16 + 2 * tile] = 64, shapes[48 + tile] = 16;
+  int64_t steps = count / 8, left = steps;
+  __asm__ volatile(
+      "ldtilecfg %1\n"
+      "tileloadd (%2,%3), %%tmm4\ntileloadd (%2,%3), %%tmm5\n1:\n"
+      ".irp sum,0,1,2,3\ntdpbssd %%tmm4, %%tmm5, %%tmm\\sum\n.endr\n"
+      "dec %0\njnz 1b\ntilerelease"
+      : "+r"(left)
+      : "m"(shapes), "r"(line), "r"((int64_t)0)
+      : "cc", "memory");
+  return steps * 4 * 2 * 16 * 16 * 64;
+}
+PEAK(fmaAmx, "zmm", 16, "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\sum")
 PEAK(dotAvx512, "zmm", 64, "vpdpbusd %%zmm14, %%zmm15, %%zmm\\sum")
 PEAK(fmaAvx512, "zmm", 16, "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\sum")
 PEAK(dotAvx512bw, "zmm", 64,

@@ -16,6 +16,8 @@ PACKAGE = "llama-cpp-python"
 AVX2_OPTIONS = {"NATIVE": "OFF"} | dict.fromkeys(
     ("SSE42", "AVX", "AVX2", "BMI2", "FMA", "F16C", "LLAMAFILE"), "ON"
 )
+# AVX-512 is the older set only on a CPU with AMX, which has all of these.
+AVX512_OPTIONS = "AVX512", "AVX512_VBMI", "AVX512_VNNI", "AVX512_BF16"
 # ggml's features, each with the flag of Linux that calls for it.
 FEATURES = {
     "AVX2": "avx2",
@@ -23,6 +25,7 @@ FEATURES = {
     "AVX_VNNI": "avx_vnni",
     "AVX512": "avx512bw",
     "AVX512_VNNI": "avx512_vnni",
+    "AMX_INT8": "amx_int8",
     "DOTPROD": "asimddp",
     "MATMUL_INT8": "i8mm",
 }
@@ -48,6 +51,7 @@ def _build_older(isa: str, version: str, folder: Path) -> None:
             "-DBUILD_SHARED_LIBS=ON",
             "-DLLAMA_BUILD_COMMON=OFF",
             f"-DGGML_AVX_VNNI={isa == 'avxvnni'}",
+            *(f"-DGGML_{option}={isa == 'avx512'}" for option in AVX512_OPTIONS),
             *(f"-DGGML_{option}={value}" for option, value in AVX2_OPTIONS.items()),
         ]
         build = ["--build", f"{work / 'build'}", "--target=ggml-cpu", f"-j{os.cpu_count()}"]
@@ -68,6 +72,13 @@ def _list_features(library: ctypes.CDLL) -> list[str]:
     return names
 
 
+def name_newer_feature(isa: str) -> str | None:
+    """The feature of ggml that shows that a build goes beyond `isa`."""
+    if host.is_native(isa):
+        return None
+    return "AMX_INT8" if isa == "avx512" else "AVX512"
+
+
 def load_backend(isa: str) -> tuple[ctypes.CDLL, str]:
     """The library, and its version and features. A llama.cpp that is loaded later will use it."""
     package = importlib.metadata.distribution(PACKAGE)
@@ -82,6 +93,6 @@ def load_backend(isa: str) -> tuple[ctypes.CDLL, str]:
     for name in ["REPACK", *(name for name, flag in FEATURES.items() if flag in flags)]:
         if name not in features:
             sys.exit(f"error: {folder} was built without {name}, which would not be fair")
-    if not host.is_native(isa) and "AVX512" in features:
-        sys.exit(f"error: {folder} was built with AVX512, which would not be fair")
+    if (newer := name_newer_feature(isa)) in features:
+        sys.exit(f"error: {folder} was built with {newer}, which would not be fair")
     return library, f"{PACKAGE} {package.version}, with {' '.join(features)}"

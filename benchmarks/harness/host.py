@@ -6,7 +6,13 @@ from pathlib import Path
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 CPU_FLAGS = frozenset(CPU_INFO.split())
 # The instruction sets that it has, best first.
-FLAGS = {"avx512": "avx512_vnni", "avx512bw": "avx512bw", "avxvnni": "avx_vnni", "avx2": "avx2"}
+FLAGS = {
+    "amx": "amx_int8",
+    "avx512": "avx512_vnni",
+    "avx512bw": "avx512bw",
+    "avxvnni": "avx_vnni",
+    "avx2": "avx2",
+}
 ISAS = [isa for isa, flag in FLAGS.items() if flag in CPU_FLAGS]
 if "avx512" in ISAS:
     ISAS.remove("avx512bw")  # It is only for CPUs that lack VNNI.

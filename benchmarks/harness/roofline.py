@@ -13,6 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from .results import Result
 
 TITLES = {
+    "amx": "AMX",
     "avx512": "AVX-512 VNNI",
     "avx512bw": "AVX-512 without VNNI",
     "avxvnni": "AVX-VNNI",

@@ -21,7 +21,7 @@ class Yardstick:
         command = [
             shutil.which("clang++-22") or "clang++",
             "-std=c++20",
-            f"-march={'native' if host.is_native(isa) else 'haswell'}",
+            f"-march={'native' if host.is_native(isa) or isa == 'avx512' else 'haswell'}",
             "-ftls-model=initial-exec",
             f"-I{folder}",
         ]

@@ -23,7 +23,7 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
     return 0;
 
   // XCR0 lists the registers that the operating system saves.
-  constexpr uint32_t kYmmState = 0x06, kZmmState = 0xe0;
+  constexpr uint32_t kYmmState = 0x06, kZmmState = 0xe0, kAmxState = 0x60000;
   uint32_t saved = 0;
   asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
 #ifdef __APPLE__
@@ -37,11 +37,37 @@ uint32_t qfuse::runtime::detectCpuFeatures() {
                hasAll(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD |
                                bit_AVX512DQ | bit_AVX512VL);
   bool hasVnni = hasAll(ecx, bit_AVX512VNNI);
+  bool hasAmx = hasAll(saved, kAmxState) &&
+                hasAll(edx, bit_AMXTILE | bit_AMXINT8 | bit_AMXBF16);
   // Leaf 7 has just given the last of its sub-leaves.
   uint32_t newer = 0;
   if (eax >= 1)
     __get_cpuid_count(7, 1, &newer, &ebx, &ecx, &edx);
   return kX86V3 | (hasV4 ? kX86V4 : 0) | (hasVnni ? kX86Avx512Vnni : 0) |
          (hasAll(newer, bit_AVXVNNI) ? kX86AvxVnni : 0) |
-         (hasAll(newer, bit_AVX512BF16) ? kX86Avx512Bf16 : 0);
+         (hasAll(newer, bit_AVX512BF16) ? kX86Avx512Bf16 : 0) |
+         (hasAmx ? kX86Amx : 0);
+}
+
+#ifdef _WIN32
+// NOLINTNEXTLINE(readability-identifier-naming): Windows names it.
+extern "C" uint64_t GetEnabledXStateFeatures();
+#endif
+
+bool qfuse::runtime::requestAmxState() {
+  [[maybe_unused]] constexpr int64_t kTileData = 18; // The state's bit in XCR0.
+#ifdef __linux__
+  // Linux refuses if a thread's signal stack is too small for the registers.
+  constexpr int64_t kArchPrctl = 158, kRequestPermission = 0x1023;
+  int64_t result = kArchPrctl;
+  asm volatile("syscall"
+               : "+a"(result)
+               : "D"(kRequestPermission), "S"(kTileData)
+               : "rcx", "r11", "memory");
+  return result == 0;
+#elif defined(_WIN32)
+  return (GetEnabledXStateFeatures() >> kTileData & 1) != 0;
+#else
+  return false;
+#endif
 }

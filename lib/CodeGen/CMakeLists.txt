@@ -1,4 +1,6 @@
 qfuse_library(CodeGen
+  CPU/AmxDefinitions.cpp
+  CPU/AmxProduct.cpp
   CPU/Append.cpp
   CPU/Attention.cpp
   CPU/BlockActivations.cpp

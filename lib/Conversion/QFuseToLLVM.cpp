@@ -9,6 +9,8 @@
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/AMX/AMXDialect.h"
+#include "mlir/Dialect/AMX/Transforms.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -236,8 +238,16 @@ static LogicalResult annotate(func::FuncOp function) {
     function->setAttr(
         "target_features",
         builder.getAttr<LLVM::TargetFeaturesAttr>(target->machine->features));
+  SmallVector<StringRef> flags;
   if (function.getNoInline())
-    function->setAttr("passthrough", builder.getStrArrayAttr({"noinline"}));
+    flags.push_back("noinline");
+  // After each call of memset, AMX's registers would be configured again, which
+  // takes as long as several products.
+  if (function.walk([](amx::TileZeroOp) { return WalkResult::interrupt(); })
+          .wasInterrupted())
+    flags.push_back("no-builtins");
+  if (!flags.empty())
+    function->setAttr("passthrough", builder.getStrArrayAttr(flags));
   // An entry takes just pointers, so only a layer's entry point needs a
   // wrapper.
   if (function.isPublic() &&
@@ -273,6 +283,7 @@ void ConvertQFuseToLLVM::runOnOperation() {
       patterns, /*force32BitVectorIndices=*/true);
   vector::populateVectorBroadcastLoweringPatterns(patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
+  populateAMXLegalizeForLLVMExportPatterns(types, patterns);
   arith::populateArithToLLVMConversionPatterns(types, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(types, patterns);

@@ -41,10 +41,10 @@ LogicalResult KernelOp::verify() {
     return emitOpError() << "expected float activations for a dense weight, or "
                             "for a table that is not bytes";
   bool isPaired =
-      layout.scheme.isDenseBF16() && getActivations() == Activations::BF16;
+      layout.scheme.fitsBF16() && getActivations() == Activations::BF16;
   if (layout.fragments != isHalf(getActivations()) && !isPaired) // C3
     return emitOpError() << "expected 16-bit activations with fragments, and "
-                            "else only bf16 with dense bf16";
+                            "else only bf16 with values that fit it";
   if (DictionaryAttr lists = getTilesAttr())
     for (NamedAttribute list : lists)
       if (!areOrderedTiles(list.getValue(), layout.strip))

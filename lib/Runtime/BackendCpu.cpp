@@ -20,21 +20,23 @@ struct Backend {
 static_assert(sizeof(Backend) <= kPageBytes);
 
 static qfuse_status chooseVariant(const char *wanted, const Variant *&chosen) {
-  uint64_t missing = ~uint64_t(detectCpuFeatures());
   const Variant *least = nullptr;
   for (int64_t index = 0; index < qfuse_tables.variantCount; ++index) {
     chosen = &qfuse_tables.variants[index];
     if (wanted && __builtin_strcmp(wanted, chosen->name) != 0)
       continue;
-    if ((chosen->requiredFeatures & missing) == 0)
+    if (enableCpuFeatures(uint32_t(chosen->requiredFeatures)))
       return QFUSE_OK;
     least = chosen;
   }
   if (!least)
     return fail(QFUSE_INVALID_ARGUMENT, "this object has no variant '", wanted,
                 "'");
-  return fail(QFUSE_UNSUPPORTED_CPU, "this CPU cannot run ", least->name,
-              " code; compile for a lower --target");
+  bool isRefused = (least->requiredFeatures & ~detectCpuFeatures()) == 0;
+  return fail(QFUSE_UNSUPPORTED_CPU,
+              isRefused ? "the operating system does not let this process run "
+                        : "this CPU cannot run ",
+              least->name, " code; compile for a lower --target");
 }
 
 qfuse_status openBackend(const qfuse_options &options, Weights &weights,

@@ -135,10 +135,22 @@ int64_t KernelPlan::locateSideBuffer(int64_t row) const {
          within * sideBufferBytes();
 }
 
+KernelPlan::AmxCopy KernelPlan::amxCopy() const {
+  int64_t blocks =
+      hasAmxCopy() ? layout.blocking().rowBytes({0, [](int64_t) { return 1; }})
+                   : 0;
+  int64_t size = layout.block * (isInteger ? 1 : 2);
+  int64_t depth = std::min(size, kCacheLineBytes),
+          padded = roundUp(size, depth);
+  int64_t values = recordsBytes() + rowsPerStream() * sideBufferBytes();
+  int64_t factors = values + blocks * padded;
+  return {blocks, padded,  depth,
+          values, factors, factors + blocks * kAmxFactorsBytes};
+}
+
 int64_t KernelPlan::packedRowBytes() const {
   // An odd number of cache lines keeps a tile's rows in different cache sets.
-  int64_t bytes = recordsBytes() + rowsPerStream() * sideBufferBytes();
-  return (ceilDiv(bytes, kCacheLineBytes) | 1) * kCacheLineBytes /
+  return (ceilDiv(amxCopy().end, kCacheLineBytes) | 1) * kCacheLineBytes /
          rowsPerStream();
 }
 
@@ -164,10 +176,15 @@ int64_t KernelPlan::stagedStepBytes() const {
   return parts() / span() * tile.strips * layout.lineBytes();
 }
 
+int64_t KernelPlan::stagedSteps(int64_t blockSize) const {
+  if (usesAmx())
+    return amxCopy().blockBytes / (4 * parts());
+  return roundUp(stepsIn(blockSize), span());
+}
+
 StreamSizes KernelPlan::stagedSizes() const {
   return {0, [this](int64_t size) {
-            return stagedHeaderBytes() +
-                   roundUp(stepsIn(size), span()) * stagedStepBytes();
+            return stagedHeaderBytes() + stagedSteps(size) * stagedStepBytes();
           }};
 }
 

@@ -37,7 +37,7 @@ bool InstructionSet::runsOnHost() const {
            });
   };
   return llvm::any_of(getCpuFamilies(), isOursAndHost) &&
-         (requiredFeatures & ~runtime::detectCpuFeatures()) == 0;
+         runtime::enableCpuFeatures(requiredFeatures);
 }
 
 /// The best target that this CPU runs. An extension is taken only if the CPU's
@@ -108,6 +108,8 @@ const CpuModel *qfuse::findHostModel() {
 
 ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
                                     Activations activations, int64_t bits) {
+  if (activations == Activations::BF16 && !isa.bf16Tiles.empty())
+    return isa.bf16Tiles;
   auto choose = [&](const auto &row) {
     return activations == Activations::Int8 ? row.int8Tiles : row.f32Tiles;
   };

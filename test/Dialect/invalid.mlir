@@ -230,7 +230,7 @@ func.func @pair_dot_c1(%s: vector<8xf32>, %w: vector<8xbf16>) {
 
 // -----
 
-// expected-error @+1 {{16-bit activations with fragments, and else only bf16 with dense bf16}}
+// expected-error @+1 {{16-bit activations with fragments, and else only bf16 with values that fit it}}
 qfuse.kernel @kernel_c3 f16 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
 
 // -----

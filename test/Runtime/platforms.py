@@ -22,6 +22,7 @@ WINDOWS = C + (
     "GetCurrentProcessId GetFileSizeEx GetLastError GetProcessAffinityMask MapViewOfFile "
     "MultiByteToWideChar UnmapViewOfFile WaitForSingleObject WaitOnAddress WakeByAddressAll "
     "DeleteFileW FlushFileBuffers MoveFileExW WriteFile _tls_index "
+    "GetEnabledXStateFeatures "
 )
 
 # Triple: (the file's format, part of the link line, the symbols that it may need).

@@ -74,6 +74,7 @@ def compile_decoder(*arguments, threads=2):
 def target_flags(name):
     """Flags that let this CPU run a target of its family, natively if it can."""
     needs = {
+        "x86-64-amx": "amx_int8",
         "x86-64-avx512bf16": "avx512_bf16",
         "x86-64-avx512": "avx512_vnni",
         "x86-64-avx512bw": "avx512bw",

@@ -24,9 +24,25 @@ enum CpuFeature : uint8_t {
   kX86Avx512Bf16 = 1 << 5,
   /// vpdpbusd with AVX-512.
   kX86Avx512Vnni = 1 << 6,
+  /// AMX's tiles, for int8 and bf16.
+  kX86Amx = 1 << 7,
 };
 
 uint32_t detectCpuFeatures();
+/// Asks the operating system to let this process use AMX's registers.
+bool requestAmxState();
+
+/// Whether this process may use all of the CpuFeature bits in `wanted`. AMX is
+/// requested only if it is wanted, since it enlarges every signal's frame.
+inline bool enableCpuFeatures(uint32_t wanted) {
+  if ((wanted & ~detectCpuFeatures()) != 0)
+    return false;
+#ifdef __x86_64__
+  if ((wanted & kX86Amx) != 0)
+    return requestAmxState();
+#endif
+  return true;
+}
 
 /// Tells the CPU that this thread is spinning.
 inline void relaxCpu() {

@@ -10,10 +10,12 @@ def GenerateKernelsPass : Pass<"qfuse-generate-kernels", "::mlir::ModuleOp"> {
   let description = [{
     Builds one function for each kernel, instruction set and tile, from `scf`,
     `vector` and the tile ops, and calls it. The target gives the width of the
-    vectors and of the sums; no instruction is named yet.
+    vectors and of the sums. Only a panel for AMX names its instructions yet,
+    in the `amx` dialect.
   }];
-  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
-    "::mlir::func::FuncDialect", "::mlir::LLVM::LLVMDialect",
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::amx::AMXDialect",
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"];
 }
@@ -48,10 +50,12 @@ def LowerTilesPass : Pass<"qfuse-lower-tiles", "::mlir::ModuleOp"> {
   let description = [{
     An op becomes the intrinsic that the target's table names, or else its
     portable definition in `arith`. An instruction set that is listed in
-    `qfuse.emulated` always takes the definitions.
+    `qfuse.emulated` always takes the definitions, and its `amx` ops become
+    loops over memory.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::vector::VectorDialect"];
+    "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }
 
 #endif // QFUSE_CODEGEN_PASSES_TD

@@ -164,7 +164,9 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
     Rows that do not fill a last staged tile go `tail` at a time, if that is
     set and saves work. Packed weights are prefetched `prefetch` bytes ahead:
     those of up to `l2_bits` only as far as L2, and wider ones into L1. Where
-    the target has a `qfuse.matrix_dot`, an even number of rows uses it.
+    the target has a `qfuse.matrix_dot`, an even number of rows uses it. Where
+    it has AMX, a panel for multiples of 16 rows uses that, unless the
+    activations are f32.
 
     (C1) `rows`, `strips`, `chains`, `unroll` and `repeat` are from 1 to 32,
          and `unroll` is a power of two.

@@ -21,8 +21,8 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
 
     (C1) `type` is a weight with a complete layout.
     (C2) Only a weight whose values are bytes takes int8 activations.
-    (C3) A layout in fragments takes 16-bit floats. Of the others, only a dense
-         bf16 weight may take bf16.
+    (C3) A layout in fragments takes 16-bit floats. Of the others, only a weight
+         of bf16 or of narrower floats may take bf16.
     (C4) In each list, tiles take ever more rows, up to 64, and none is wider
          than a panel. The last takes any number, so it stages a panel or
          nothing.

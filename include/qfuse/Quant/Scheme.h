@@ -79,6 +79,11 @@ struct Scheme {
                           (offset == OffsetKind::None && table.findUnit()));
   }
 
+  /// Whether bf16 holds each value exactly, before it is scaled.
+  bool fitsBF16() const {
+    return isDense() ? isDenseBF16() : table.kind == Table::Floats;
+  }
+
   /// Whether `qfuse.components` can express the whole scheme.
   bool hasComponents() const {
     return !isDense() && !isWide() && scalesPerGroup() == 1 && sides == Sides();

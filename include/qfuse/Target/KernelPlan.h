@@ -34,6 +34,11 @@
 //     step 1   c0'c1'c2'c3'       half 1   c2 c2' c3 c3'
 //                                 values   r0 r0' r1 r1'
 //
+// AMX multiplies 16 rows by a strip, a cache line of each row at a time. It
+// reads staged lines as they are. A record's values straddle cache lines, so
+// each packed row ends in an "AMX copy": every block's values, padded with
+// zeros to one size, and then every block's d and d * sum(a).
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef QFUSE_TARGET_KERNELPLAN_H
@@ -50,6 +55,10 @@ constexpr int64_t kInterleaveBytes = 2 * kStepSize;
 /// The search for outliers takes the largest of every kOutlierSpan inputs, and
 /// lists each outlier in kOutlierBytes.
 constexpr int64_t kOutlierSpan = 32, kOutlierBytes = 8;
+
+/// The rows of an AMX register, and the size of a block's two factors in the
+/// AMX copy.
+constexpr int64_t kAmxRows = 16, kAmxFactorsBytes = 8;
 
 struct KernelPlan {
   /// The tile may be left out to plan packing, which does not depend on it.
@@ -96,7 +105,21 @@ struct KernelPlan {
   bool usesMatrixDot() const {
     return rowsPerStream() == 2 && tile.rows % 2 == 0;
   }
-  bool usesPairDot() const { return activations == Activations::BF16; }
+  bool usesPairDot() const {
+    return activations == Activations::BF16 && layout.scheme.isDense() &&
+           !isa.hasAmx;
+  }
+  bool hasAmxCopy() const {
+    return isa.hasAmx && activations != Activations::F32;
+  }
+  bool usesAmx() const {
+    return hasAmxCopy() && tile.staging == Staging::Panel &&
+           (tile.rows | tile.tail) % kAmxRows == 0;
+  }
+  /// Whether each lane of the weights holds bf16 for two k.
+  bool multipliesPairs() const {
+    return usesPairDot() || (usesAmx() && !isInteger);
+  }
   /// The steps that one instruction multiplies, and also the rows.
   int64_t span() const { return usesMatrixDot() ? 2 : 1; }
 
@@ -104,8 +127,9 @@ struct KernelPlan {
   /// channels: one for each slice or half of integers, or for each lane that a
   /// step's floats fill.
   int64_t parts() const {
-    return isInteger ? int64_t(slices.size()) * span()
-                     : kStepSize * valueBytes() / 4;
+    if (isInteger)
+      return int64_t(slices.size()) * span();
+    return multipliesPairs() ? kStepSize / 2 : kStepSize;
   }
 
   /// The bytes of a packed row that are loaded at once, for instructions to
@@ -133,6 +157,15 @@ struct KernelPlan {
   int64_t maxOutliers() const;
   /// A row's side buffer, in bytes from the start of row 0.
   int64_t locateSideBuffer(int64_t row) const;
+  struct AmxCopy {
+    int64_t blocks;
+    /// The size of one block's values, and of those that one instruction takes.
+    int64_t blockBytes, depthBytes;
+    /// Where the values start in the row, where the factors do, and their end.
+    int64_t values, factors, end;
+  };
+  /// It has no blocks unless hasAmxCopy().
+  AmxCopy amxCopy() const;
   int64_t packedRowBytes() const;
   /// Whether both plans can read one packed row, given that they have equal
   /// blocks.
@@ -142,6 +175,8 @@ struct KernelPlan {
   /// per vector of channels, then the weight vectors by step, part and channel.
   int64_t stagedHeaderBytes() const;
   int64_t stagedStepBytes() const;
+  /// The steps that a block of this size is padded to.
+  int64_t stagedSteps(int64_t blockSize) const;
   StreamSizes stagedSizes() const;
   int64_t stagedBytes() const;
   /// The scratch memory that another tile of the same kernel needs for staging.

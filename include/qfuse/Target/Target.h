@@ -55,7 +55,7 @@ struct DotInstruction {
 
   /// For `qfuse.matrix_dot`, which is generated only if there is one.
   StringRef matrixIntrinsic = {};
-  /// For `qfuse.pair_dot`. With one, dense bf16 layers round their inputs.
+  /// For `qfuse.pair_dot`.
   StringRef pairIntrinsic = {};
 
   int64_t sumBits() const { return products == 4 ? 32 : 16; }
@@ -89,11 +89,23 @@ struct InstructionSet {
   bool convertsF16 = false, shiftsBytes = false, fmaByLane = false;
   /// Whether one instruction takes some bits from each of two registers.
   bool mergesBits = false;
+  /// Whether panels can be multiplied with the `amx` dialect.
+  bool hasAmx = false;
+  /// The most that a staged panel may take, so that it stays in L2 beside the
+  /// activations.
+  int64_t panelBytes = 256 << 10;
   /// The inline assembly constraint that ties a vector to one register.
   StringRef pinConstraint;
 
-  /// Loop nests by rising row count, for any CPU.
-  ArrayRef<Tile> int8Tiles, f32Tiles;
+  /// Loop nests by rising row count, for any CPU. Without tiles of their own,
+  /// bf16 activations take those of f32.
+  ArrayRef<Tile> int8Tiles, f32Tiles, bf16Tiles = {};
+
+  /// Whether rounding a layer's inputs to bf16 lets it use faster instructions.
+  bool gainsFromBF16(const Scheme &scheme) const {
+    return hasAmx ? scheme.fitsBF16()
+                  : !dot.pairIntrinsic.empty() && scheme.isDenseBF16();
+  }
 
   bool runsOnHost() const;
 };

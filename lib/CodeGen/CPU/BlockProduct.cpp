@@ -2,7 +2,6 @@
 
 #include "qfuse/CodeGen/CPU/Kernels.h"
 
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "qfuse/CodeGen/CPU/BlockActivations.h"
 #include "qfuse/Dialect/Ops.h"
 
@@ -141,7 +140,7 @@ Values BlockProduct::integerDots() {
   if (together < slices)
     tile.unroll = std::min({tile.unroll, plan.runSteps / 2, weights.steps / 2});
 
-  Values dots(cells, b.splat(b.registerOf(b.getI32Type()), 0));
+  Values dots(cells, b.splat(b.dots(), 0));
   for (int64_t slice = 0; slice < slices; slice += together)
     for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
       addRun(run, slice, together, dots);
@@ -164,25 +163,18 @@ Values BlockProduct::floatDots() {
 }
 
 void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
-  Values scales, offsets;
-  for (int64_t column : llvm::seq(weights.columns)) {
-    scales.push_back(plan.layout.scheme.isDense() ? b.splat(b.floats(), 1)
-                                                  : weights.scale(column));
-    if (plan.hasOffsetTerm())
-      offsets.push_back(weights.offset(column));
-  }
+  SmallVector<Factors> columns;
+  for (int64_t column : llvm::seq(weights.columns))
+    columns.push_back(weights.factors(column));
   for (int64_t row : llvm::seq(tile.rows)) {
-    Value rowScale = plan.isInteger ? activations.scale(row) : nullptr;
-    Value rowSum = plan.hasOffsetTerm() ? activations.sum(row) : nullptr;
+    Factors own = {plan.isInteger ? activations.scale(row) : nullptr,
+                   plan.hasOffsetTerm() ? activations.sum(row) : nullptr};
     for (int64_t column : llvm::seq(weights.columns)) {
       int64_t cell = row * weights.columns + column;
       Address address = totals + cell * plan.vectorBytes();
-      Value total = b.load(b.floats(), address), scale = scales[column];
-      if (rowSum)
-        total = vector::FMAOp::create(b, offsets[column], rowSum, total);
-      if (rowScale)
-        scale = arith::MulFOp::create(b, scale, rowScale);
-      b.store(RescaleOp::create(b, total, dots[cell], scale), address);
+      b.store(b.addBlock(b.load(b.floats(), address), dots[cell],
+                         columns[column], own),
+              address);
     }
   }
 }

@@ -8,6 +8,11 @@
 using namespace mlir;
 using namespace qfuse;
 
+Factors BlockWeights::factors(int64_t column) {
+  return {plan.layout.scheme.isDense() ? b.splat(b.floats(), 1) : scale(column),
+          plan.hasOffsetTerm() ? offset(column) : nullptr};
+}
+
 void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
                                IndexBuilder::Values &carried,
                                function_ref<void(int64_t, Value)> body) {
@@ -143,7 +148,8 @@ Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
 Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
                             int64_t column) {
   const Scheme &scheme = plan.layout.scheme;
-  int64_t centre = plan.sliceCentre == 0 ? plan.centre : 0;
+  // AMX takes signed codes, and so needs no starts.
+  int64_t centre = plan.sliceCentre == 0 || plan.usesAmx() ? plan.centre : 0;
   if (scheme.table.isInteger())
     return b.createOrFold<arith::SubIOp>(loadCodes(step, slice, column),
                                          b.splat(b.bytes(), double(centre)));
@@ -187,9 +193,20 @@ Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
   return floatCodes[column].getPart(part);
 }
 
-Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
-  if (plan.usesPairDot())
+/// The values fit bf16, so each is the upper half of its f32.
+Value PackedWeights::pairPart(int64_t step, int64_t part, int64_t column) {
+  if (plan.layout.scheme.isDense())
     return loadPairs(step * kStepSize + 2 * part, column);
+  Value first = b.bitcast(floatPart(step, 2 * part, column), b.getI32Type());
+  Value second =
+      b.bitcast(floatPart(step, 2 * part + 1, column), b.getI32Type());
+  first = arith::ShRUIOp::create(b, first, b.splat(first.getType(), 16));
+  return b.bitcast(arith::OrIOp::create(b, first, second), b.getBF16Type());
+}
+
+Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
+  if (plan.multipliesPairs())
+    return pairPart(step, part, column);
   if (plan.layout.scheme.isDense())
     return loadFloats(current, step * kStepSize + part, column);
   if (!plan.isInteger)
@@ -352,6 +369,14 @@ void StagedWeights::fillFrom(BlockWeights &source) {
         b.store(source.operand(step, part, column), locate(step, part, column));
   });
   seek(nullptr);
+  // Stale bytes might be NaN, which the zeros that pad a row would not cancel.
+  if (plan.usesAmx())
+    b.repeat(
+        (plan.stagedSteps(steps * kStepSize) - steps) * plan.parts() * columns,
+        [&](Value line) {
+          b.store(b.splat(b.bytes(), 0),
+                  b.advance(locate(steps, 0, 0), line, plan.vectorBytes()));
+        });
   if (plan.layout.scheme.isDense())
     return;
   for (int64_t column : llvm::seq(columns)) {

@@ -3,6 +3,7 @@
 #include "qfuse/CodeGen/CPU/Kernels.h"
 #include "qfuse/CodeGen/Passes.h"
 
+#include "mlir/Dialect/AMX/AMXDialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

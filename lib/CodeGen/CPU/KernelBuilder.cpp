@@ -2,6 +2,7 @@
 
 #include "qfuse/CodeGen/CPU/KernelBuilder.h"
 
+#include "mlir/Dialect/AMX/AMXDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qfuse/Dialect/Ops.h"
@@ -14,7 +15,7 @@ VectorType KernelBuilder::registerOf(Type element) const {
 }
 
 VectorType KernelBuilder::operands() {
-  if (plan.usesPairDot())
+  if (plan.multipliesPairs())
     return registerOf(getBF16Type());
   return plan.isInteger ? bytes() : floats();
 }
@@ -94,11 +95,38 @@ Value KernelBuilder::magnitudeBits(Value floats) {
   return arith::AndIOp::create(*this, bits, splat(bits.getType(), INT32_MAX));
 }
 
+Value KernelBuilder::zeroAmx() {
+  return amx::TileZeroOp::create(
+      *this,
+      amx::TileType::get({kAmxRows, plan.isa.lanes}, dots().getElementType()));
+}
+
+Value KernelBuilder::loadAmx(Address first, int64_t rows, int64_t bytes,
+                             int64_t stride) {
+  VectorType row = vectorOf(bytes, operands().getElementType());
+  return amx::TileLoadOp::create(
+      *this,
+      amx::TileType::get({rows, row.getNumElements()}, row.getElementType()),
+      first.buffer, indexOf(first), index(stride));
+}
+
+void KernelBuilder::storeAmx(Value sums, Address first) {
+  amx::TileStoreOp::create(*this, first.buffer, indexOf(first), sums,
+                           index(plan.vectorBytes()));
+}
+
 Value KernelBuilder::dot(Value sums, Value codes, Value values) {
   return DotOp::create(*this, sums, codes, values, plan.isa.dot.isSigned);
 }
 
 Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
+  if (plan.usesAmx() && plan.isInteger)
+    return amx::TileMulIOp::create(*this, sums.getType(), values, weights, sums,
+                                   /*isZextLhs=*/false,
+                                   /*isZextRhs=*/plan.centre == 0);
+  if (plan.usesAmx())
+    return amx::TileMulFOp::create(*this, sums.getType(), values, weights,
+                                   sums);
   if (plan.usesPairDot())
     return PairDotOp::create(*this, sums, weights, values);
   if (!plan.isInteger)
@@ -106,6 +134,16 @@ Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
   if (plan.usesMatrixDot())
     return MatrixDotOp::create(*this, sums, weights, values);
   return dot(sums, weights, values);
+}
+
+Value KernelBuilder::addBlock(Value total, Value dots, Factors column,
+                              Factors row) {
+  if (row.offset)
+    total = vector::FMAOp::create(*this, column.offset, row.offset, total);
+  Value scale = row.scale
+                    ? arith::MulFOp::create(*this, column.scale, row.scale)
+                    : column.scale;
+  return RescaleOp::create(*this, total, dots, scale);
 }
 
 void KernelBuilder::forEachBlock(

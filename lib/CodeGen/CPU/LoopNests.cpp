@@ -38,6 +38,8 @@ private:
   void forEachRowTile(function_ref<void(Value row, int64_t rows)> body);
   void prefetchOutput(Value strip, Value row, int64_t rows);
   void prefetchNextPanel(Value strip, Value row, const BlockPosition &at);
+  void prefetchForAmx(Value strip, Value first, Value end, Value row,
+                      Value block);
   void storeTotals(Value strip, Address totals, Value row, Value rows);
 
   KernelBuilder &b;
@@ -118,6 +120,44 @@ void LoopNest::prefetchNextPanel(Value strip, Value row,
   });
 }
 
+/// AMX outruns L3. So during each block, the tile at `strip` of the panel from
+/// `first` to `end` asks for its share of the next rows, and for a row of its
+/// output. The last few tiles of rows also ask for the strips that take its
+/// place in the next panel.
+void LoopNest::prefetchForAmx(Value strip, Value first, Value end, Value row,
+                              Value block) {
+  KernelPlan::AmxCopy copy = plan.amxCopy();
+  int64_t rowBytes = plan.packedRowBytes(),
+          share = ceilDiv(tile.rows, tile.repeat);
+  Address next =
+      b.advance({run.packed}, b.add(row, b.index(tile.rows)), rowBytes);
+  next = b.advance(next, b.div(b.sub(strip, first), tile.strips),
+                   share * rowBytes);
+  Address values = b.advance(next + copy.values, block, copy.blockBytes);
+  for (int64_t own : llvm::seq(share))
+    for (int64_t byte = 0; byte < copy.blockBytes; byte += kCacheLineBytes)
+      b.prefetch(values + (own * rowBytes + byte), /*intoL1=*/false);
+  b.prefetch(b.advance(b.advance(next + copy.factors, block, kAmxFactorsBytes),
+                       b.rem(block, share), rowBytes),
+             /*intoL1=*/false);
+  prefetchOutput(strip, b.add(row, b.rem(block, tile.rows)), 1);
+
+  constexpr int64_t kShares = 4;
+  Value left = b.ceilDiv(b.sub(run.rows, row), tile.rows);
+  Value shares = b.min(b.ceilDiv(run.rows, tile.rows), b.index(kShares));
+  Value bytes = arith::DivUIOp::create(
+      b, b.index(ceilDiv(tile.strips * plan.layout.stripBytes(), copy.blocks)),
+      shares);
+  b.when(b.atMost(left, shares), [&] {
+    Address start = b.locateStrip(run.weights, b.add(strip, b.sub(end, first)));
+    Value done =
+        b.mul(b.add(b.mul(b.sub(shares, left), copy.blocks), block), bytes);
+    b.loop(done, b.add(done, bytes), kCacheLineBytes, [&](Value byte) {
+      b.prefetch(b.advance(start, byte, 1), /*intoL1=*/false);
+    });
+  });
+}
+
 void LoopNest::storeTotals(Value strip, Address totals, Value row, Value rows) {
   int64_t lanes = plan.isa.lanes;
   Value first = b.mul(strip, plan.layout.strip);
@@ -186,13 +226,33 @@ void LoopNest::stageBlocks() {
 void LoopNest::stagePanels() {
   int64_t width = tile.strips, panelWidth = tile.repeat * width;
   Address totals = b.allocateOnStack(tile.rows * totalsRowBytes);
+  Address ring = plan.usesAmx() ? allocateAmxRing(b) : Address();
   b.loop(run.firstStrip, run.endStrip, panelWidth, [&](Value first) {
     Value end = b.min(b.add(first, b.index(panelWidth)), run.endStrip);
+    auto locateStaged = [&](Value strip) {
+      return b.advance({run.scratch}, b.sub(strip, first),
+                       plan.stagedBytes() / width);
+    };
     auto getStaged = [&](Value strip, const BlockPosition &at) {
-      Address start = b.advance({run.scratch}, b.sub(strip, first),
-                                plan.stagedBytes() / width);
-      return StagedWeights(b, b.locateBlock(start, at, plan.stagedSizes()),
-                           at.size);
+      return StagedWeights(
+          b, b.locateBlock(locateStaged(strip), at, plan.stagedSizes()),
+          at.size);
+    };
+    auto multiply = [&](Value strip, Value row, int64_t rows) {
+      if (plan.usesAmx())
+        return buildAmxProduct(
+            b, locateStaged(strip),
+            b.advance({run.packed}, row, plan.packedRowBytes()), totals, ring,
+            rows, [&](Value block) {
+              prefetchForAmx(strip, first, end, row, block);
+            });
+      prefetchOutput(strip, row, rows);
+      b.forEachBlock([&](const BlockPosition &at) {
+        prefetchNextPanel(b.add(strip, b.sub(end, first)), row, at);
+        StagedWeights staged = getStaged(strip, at);
+        buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals,
+                          rows);
+      });
     };
 
     b.loop(first, end, width, [&](Value strip) {
@@ -205,14 +265,8 @@ void LoopNest::stagePanels() {
 
     forEachRowTile([&](Value row, int64_t rows) {
       b.loop(first, end, width, [&](Value strip) {
-        prefetchOutput(strip, row, rows);
         startTotals(strip, totals, row, rows);
-        b.forEachBlock([&](const BlockPosition &at) {
-          prefetchNextPanel(b.add(strip, b.sub(end, first)), row, at);
-          StagedWeights staged = getStaged(strip, at);
-          buildBlockProduct(b, staged, at.size, locateRecord(row, at), totals,
-                            rows);
-        });
+        multiply(strip, row, rows);
         storeTotals(strip, totals, row,
                     b.min(b.sub(run.rows, row), b.index(rows)));
       });

@@ -4,6 +4,8 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "qfuse/CodeGen/CPU/Definitions.h"
@@ -307,6 +309,8 @@ void LowerTiles::runOnOperation() {
     std::optional<CodeTarget> target = CodeTarget::of(function);
     if (!target)
       return signalPassFailure();
+    if (target->shape->hasAmx && target->isEmulated())
+      defineAmxOps(function);
     Lowering lowering(function, *target, symbols);
     function.walk([&](Operation *op) {
       lowering.setInsertionPoint(op);

@@ -31,8 +31,8 @@ public:
       : b(b), plan(plan), pack(pack), size(at.size),
         record(plan.record(at.size)),
         firstK(b.locateBlock({}, at, {0, [](int64_t size) { return size; }})),
-        target(b.locateBlock(b.locateRow(plan, packed, pack.slot), at,
-                             plan.activationSizes())) {}
+        row(b.locateRow(plan, packed, pack.slot)),
+        target(b.locateBlock(row, at, plan.activationSizes())), at(at) {}
 
   void copyFloats();
   /// Leaves out what exceeds `limit`, if that is not null. The result serves
@@ -48,6 +48,7 @@ private:
     return b.loadPieces(pack.input, pack.row, firstK, size, length);
   }
   void storeValues(ArrayRef<Value> pieces);
+  void storeAmxCopy(ArrayRef<Value> pieces, Factors factors);
   Value findLargest(ArrayRef<Value> pieces);
   Value addUp(ArrayRef<Value> pieces);
   Value storeStarts(ArrayRef<Value> pieces);
@@ -57,7 +58,8 @@ private:
   const PackOperands &pack;
   int64_t size;
   KernelPlan::Record record;
-  Address firstK, target;
+  Address firstK, row, target;
+  const BlockPosition &at;
 };
 
 } // namespace
@@ -85,19 +87,48 @@ void BlockPacker::storeValues(ArrayRef<Value> pieces) {
           k * valueBytes);
 }
 
+void BlockPacker::storeAmxCopy(ArrayRef<Value> pieces, Factors factors) {
+  if (!plan.hasAmxCopy())
+    return;
+  auto locate = [&](int64_t start, int64_t bytes) {
+    return b.locateBlock(row + start, at, {0, [=](int64_t) { return bytes; }});
+  };
+  KernelPlan::AmxCopy copy = plan.amxCopy();
+  Address values = locate(copy.values, copy.blockBytes);
+  auto type = cast<VectorType>(pieces.front().getType());
+  int64_t unit = bitsIn(type) / 8;
+  for (int64_t byte = 0; byte < copy.blockBytes; byte += unit) {
+    Value piece = byte / unit < std::ssize(pieces) ? pieces[byte / unit]
+                                                   : b.splat(type, 0);
+    b.store(b.slice(b.bitcast(piece, b.getI8Type()), 0,
+                    std::min(unit, copy.blockBytes - byte)),
+            values + byte);
+  }
+  Address both = locate(copy.factors, kAmxFactorsBytes);
+  if (factors.scale)
+    b.store(factors.scale, both);
+  if (factors.offset)
+    b.store(factors.offset, both + 4);
+}
+
 void BlockPacker::copyFloats() {
-  Values pieces = loadPieces(plan.isa.lanes);
-  auto halves = VectorType::get(plan.isa.lanes, b.getBF16Type());
-  if (plan.usesPairDot())
-    for (Value &piece : pieces)
-      piece =
-          b.bitcast(arith::TruncFOp::create(b, halves, piece), b.getI16Type());
-  storeValues(pieces);
-  if (plan.hasOffsetTerm())
-    store(vector::ReductionOp::create(b, vector::CombiningKind::ADD,
+  Values pieces = loadPieces(plan.isa.lanes), halves;
+  if (plan.activations == Activations::BF16)
+    for (Value &piece : pieces) {
+      Value half =
+          arith::TruncFOp::create(b, b.floats().clone(b.getBF16Type()), piece);
+      halves.push_back(b.bitcast(half, b.getI16Type()));
+      piece = arith::ExtFOp::create(b, b.floats(), half);
+    }
+  storeValues(plan.usesPairDot() ? halves : pieces);
+  Value sum;
+  if (plan.hasOffsetTerm()) {
+    sum = vector::ReductionOp::create(b, vector::CombiningKind::ADD,
                                       combine<arith::AddFOp>(b, pieces),
-                                      arith::FastMathFlags::reassoc),
-          record.sum);
+                                      arith::FastMathFlags::reassoc);
+    store(sum, record.sum);
+  }
+  storeAmxCopy(halves, {nullptr, sum});
 }
 
 /// The bits of the largest magnitude, so that a NaN reaches the block's scale.
@@ -189,7 +220,9 @@ void BlockPacker::storeRecord(const Quantized &block) {
   Value sum = arith::SIToFPOp::create(
       b, b.getF32Type(),
       plan.sliceCentre != 0 ? storeStarts(pieces) : addUp(pieces));
-  store(arith::MulFOp::create(b, scale, sum), record.sum);
+  sum = arith::MulFOp::create(b, scale, sum);
+  store(sum, record.sum);
+  storeAmxCopy(pieces, {scale, sum});
 }
 
 void qfuse::buildPackRow(KernelBuilder &b, PackOperands operands) {

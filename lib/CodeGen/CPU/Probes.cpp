@@ -2,6 +2,7 @@
 
 #include "qfuse/CodeGen/CPU/Probes.h"
 
+#include "mlir/Dialect/AMX/AMXDialect.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -48,8 +49,28 @@ static int64_t buildRead(KernelBuilder &b, Address buffer, Value count) {
   return kStreams * kCacheLineBytes;
 }
 
+static int64_t buildAmxPeak(KernelBuilder &b, Address buffer, Value count) {
+  constexpr int64_t kChains = 4, kProducts = 64;
+  b.loop(b.index(0), count, 1, [&](Value) {
+    Value weights = b.loadAmx(buffer, kAmxRows, kCacheLineBytes, 0);
+    Value values = b.loadAmx(buffer, kAmxRows, kCacheLineBytes, 0);
+    Values sums(kChains);
+    for (Value &sum : sums)
+      sum = b.zeroAmx();
+    for (int64_t index : llvm::seq(kProducts))
+      sums[index % kChains] =
+          b.multiplyAdd(sums[index % kChains], weights, values);
+    for (Value sum : sums)
+      b.storeAmx(sum, buffer + kCacheLineBytes);
+  });
+  return 2 * kProducts * kAmxRows * b.plan.isa.lanes *
+         b.operands().getNumElements();
+}
+
 static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
   const KernelPlan &plan = b.plan;
+  if (plan.usesAmx())
+    return buildAmxPeak(b, buffer, count);
   VectorType sums = plan.isInteger ? b.sums() : b.floats();
   VectorType operands = b.operands();
   int64_t chains = plan.isa.registers * 3 / 4 * bitsIn(operands) / bitsIn(sums);
@@ -72,14 +93,15 @@ static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
 ProbeFunction qfuse::buildProbe(ModuleOp module, const InstructionSet &isa,
                                 Probe probe) {
   module.getContext()
-      ->loadDialect<arith::ArithDialect, func::FuncDialect,
+      ->loadDialect<amx::AMXDialect, arith::ArithDialect, func::FuncDialect,
                     memref::MemRefDialect, scf::SCFDialect,
                     vector::VectorDialect>();
   Activations activations = Activations::F32;
   for (Activations other : {Activations::Int8, Activations::BF16})
     if (getPeakProbe(other) == probe)
       activations = other;
-  KernelPlan plan({}, activations, isa, {.rows = 2});
+  KernelPlan plan({}, activations, isa,
+                  {.rows = kAmxRows, .staging = Staging::Panel});
   KernelBuilder b(module.getLoc(), plan);
   std::string name =
       formatv("qfuse_probe{0}", module.getBody()->getOperations().size());

@@ -45,6 +45,20 @@ static constexpr Tile kGoldenCoveInt8[] = {
     kAvx512Int8[5],
 };
 
+// Every CPU with AMX has Golden Cove's cores or their heirs. The totals of 16
+// rows by one strip stay in registers. bf16 is rescaled half as often for each
+// load, so it is bound by loads, and shares each between two products. Vectors
+// are faster up to 24 rows of int8 and 8 of bf16.
+static constexpr Tile kAmxInt8[] = {
+    kGoldenCoveInt8[0], kGoldenCoveInt8[1], kGoldenCoveInt8[2], kGoldenCoveInt8[3],
+    {.rows = 8, .strips = 2, .repeat = 3, .unroll = 8, .prefetch = 4096, .l2Bits = 8},
+    {.rows = 16, .staging = Panel, .repeat = 4, .prefetch = 2048},
+};
+static constexpr Tile kAmxBF16[] = {
+    kAvx512F32[0], kAvx512F32[1], kAvx512F32[2],
+    {.rows = 32, .strips = 2, .staging = Panel, .repeat = 2, .prefetch = 2048, .tail = 16},
+};
+
 // vpaddw takes one cycle, so no row needs a second chain. The strips and the
 // prefetch follow Golden Cove's, and have not been swept on Skylake.
 static constexpr Tile kAvx512BwInt8[] = {
@@ -111,7 +125,7 @@ static constexpr Tile kBaseline[] = {
 
 // Generic CPU names, since tuning for a real one lets LLVM bunch up the
 // prefetches that the generator has spread out.
-static constexpr InstructionSet kX86InstructionSets[] = {
+static constexpr InstructionSet kAvx512 =
     {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4 | runtime::kX86Avx512Vnni,
      .lanes = 16, .registers = 32,
@@ -119,7 +133,23 @@ static constexpr InstructionSet kX86InstructionSets[] = {
              .accumulates = true},
      .permute = kAvx512Permute,
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
-     .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32},
+     .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32};
+
+static constexpr InstructionSet kAmx = [] {
+  InstructionSet isa = kAvx512;
+  isa.name = "x86-64-amx";
+  isa.features = "+avx512vnni,+amx-tile,+amx-int8,+amx-bf16";
+  isa.requiredFeatures |= runtime::kX86Amx;
+  isa.hasAmx = true;
+  isa.panelBytes = 1 << 20;
+  isa.int8Tiles = kAmxInt8;
+  isa.bf16Tiles = kAmxBF16;
+  return isa;
+}();
+
+static constexpr InstructionSet kX86InstructionSets[] = {
+    kAmx,
+    kAvx512,
     {.name = "x86-64-avx512bw", .cpu = "x86-64-v4",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4,
      .lanes = 16, .registers = 32,
@@ -157,7 +187,7 @@ static constexpr InstructionSet kX86InstructionSets[] = {
 // Zen 4 issues vdpbf16ps as fast as an FMA, for twice the products. In LLVM's
 // model of Sapphire Rapids it takes as long as two.
 static constexpr InstructionSet kAvx512Bf16 = [] {
-  InstructionSet isa = kX86InstructionSets[0];
+  InstructionSet isa = kAvx512;
   isa.name = "x86-64-avx512bf16";
   isa.features = "+avx512vnni,+avx512bf16";
   isa.requiredFeatures |= runtime::kX86Avx512Bf16;
@@ -167,9 +197,11 @@ static constexpr InstructionSet kAvx512Bf16 = [] {
 
 static constexpr CpuModel kX86Models[] = {
     {"alderlake", "x86-64-avxvnni"},
+    {"emeraldrapids", "x86-64-amx"},
     {"emeraldrapids", "x86-64-avx512", kGoldenCoveInt8},
     {"haswell", "x86-64-avx2"},
     {"icelake-server", "x86-64-avx512"},
+    {"sapphirerapids", "x86-64-amx"},
     {"sapphirerapids", "x86-64-avx512", kGoldenCoveInt8},
     {"skylake-avx512", "x86-64-avx512bw"},
     {"znver3", "x86-64-avx2", kZen3StreamedInt8, {}, kZen3StreamedWidths},

@@ -46,8 +46,6 @@ struct LegalizeActivations
 
 void LegalizeActivations::runOnOperation() {
   std::optional<Target> target = Target::find(getOperation());
-  bool hasPairDot = target && target->variants.size() == 1 &&
-                    !target->variants.front().dot.pairIntrinsic.empty();
   WalkResult result = getOperation().walk([&](MatmulOp matmul) -> WalkResult {
     WeightLayout layout = getLayout(matmul.getWeight().getType());
     if (layout.block == 0)
@@ -62,8 +60,10 @@ void LegalizeActivations::runOnOperation() {
              << (layout.fragments ? "a GPU takes f16 or bf16"
                                   : "a CPU takes int8 or f32")
              << " activations, not " << activations.getValue();
-    if (chosen == Activations::Int8 && hasPairDot &&
-        layout.scheme.isDenseBF16())
+    // An object's variants share their activations, so only a lone one rounds.
+    if (chosen == Activations::Int8 && !layout.scheme.fitsInt8() && target &&
+        target->variants.size() == 1 &&
+        target->variants.front().gainsFromBF16(layout.scheme))
       chosen = Activations::BF16;
     if (!cast<RankedTensorType>(matmul.getInput().getType()).getEncoding())
       packInput(matmul, layout, *chosen);

@@ -8,9 +8,6 @@
 using namespace mlir;
 using namespace qfuse;
 
-/// A staged panel should stay in L2, beside the activations.
-static constexpr int64_t kPanelBytes = 256 << 10;
-
 /// Fewer rows take less time than the threads take to meet.
 static constexpr int64_t kRowsPerTask = 8;
 
@@ -25,8 +22,8 @@ SmallVector<Tile> qfuse::getTiles(KernelOp kernel, const InstructionSet &isa) {
                                         kernel.getActivations(),
                                         plan.layout.scheme.bits));
   Tile &panel = tiles.back();
-  if (int64_t bytes = plan.scratchBytes(panel); bytes > kPanelBytes)
-    panel.repeat = std::max<int64_t>(1, panel.repeat * kPanelBytes / bytes);
+  if (int64_t bytes = plan.scratchBytes(panel); bytes > isa.panelBytes)
+    panel.repeat = std::max<int64_t>(1, panel.repeat * isa.panelBytes / bytes);
   return tiles;
 }
 

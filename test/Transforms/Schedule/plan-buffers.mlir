@@ -2,7 +2,7 @@
 // RUN:   --qfuse-generalize --qfuse-decompose --qfuse-simplify-formulas --qfuse-form-dispatches -o %t
 // RUN: qfuse-opt %t --qfuse-plan-buffers | FileCheck %s
 
-// CHECK:       qfuse.entry @mlp {{.*}}variants = [@"mlp.x86-64-avx512", {{.*}}@"mlp.x86-64-baseline"]
+// CHECK:       qfuse.entry @mlp {{.*}}variants = [@"mlp.x86-64-amx", {{.*}}@"mlp.x86-64-baseline"]
 
 // The norm's rows never leave their task.
 // CHECK-LABEL: func.func private @"mlp.x86-64-avx512"

@@ -3,7 +3,7 @@
 #layout = #qfuse.layout<scheme = <group = 64, scale = f16>, planes = [4], block = 64, strip = 16>
 module attributes {qfuse.target = "x86-64"} {
   qfuse.kernel @k int8 : tensor<?x2048x!quant.any<i4:f32>, #layout>
-  // CHECK: entries = [@"k.x86-64-avx512", @"k.x86-64-avx512bw", @"k.x86-64-avxvnni", @"k.x86-64-avx2", @"k.x86-64-baseline"]
+  // CHECK: entries = [@"k.x86-64-amx", @"k.x86-64-avx512", @"k.x86-64-avx512bw", @"k.x86-64-avxvnni", @"k.x86-64-avx2", @"k.x86-64-baseline"]
   qfuse.param @a.weight linear : tensor<99x2048x!quant.any<i4:f32>, #layout> {kernel = @k}
 }
 

@@ -26,6 +26,7 @@ public:
   /// The two factors in KernelPlan.h's formula.
   virtual Value scale(int64_t column) = 0;
   virtual Value offset(int64_t column) = 0;
+  Factors factors(int64_t column);
 
   /// Prefetches as much as the span from `step` on consumes.
   virtual void prefetch(int64_t step) {}
@@ -79,6 +80,7 @@ private:
   Value dequantize(Value codes, int64_t column);
   Value matrixHalf(int64_t step, int64_t half, int64_t column);
   Value floatPart(int64_t step, int64_t part, int64_t column);
+  Value pairPart(int64_t step, int64_t part, int64_t column);
   int64_t bytesPerStep() const;
   void prefetchAhead(Address address);
 
@@ -104,13 +106,13 @@ public:
   Value scale(int64_t column) override;
   Value offset(int64_t column) override;
 
+  Address locate(int64_t step, int64_t part, int64_t column) const;
   void fillFrom(BlockWeights &source);
 
 private:
   int64_t period() const override { return plan.span(); }
   void seek(Value skipped) override;
 
-  Address locate(int64_t step, int64_t part, int64_t column) const;
   Address locateScale(int64_t column) const;
   Address locateOffset(int64_t column) const;
 

@@ -4,6 +4,7 @@
 #define QFUSE_CODEGEN_CPU_DEFINITIONS_H
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Builders.h"
 
 namespace qfuse {
@@ -47,6 +48,10 @@ private:
   Value halfOf(Value vector, bool high, bool isSigned);
   Value extendF16Bits(Value bits, mlir::VectorType floats);
 };
+
+/// Rewrites the function's `amx` ops as loops of `qfuse.dot` and
+/// `qfuse.pair_dot`. No AMX register may be an argument of a block.
+void defineAmxOps(mlir::func::FuncOp function);
 
 } // namespace qfuse
 

@@ -17,6 +17,12 @@ struct BlockPosition {
   mlir::Value groupIteration, blockIteration;
 };
 
+/// A block's factors in KernelPlan.h's formula: a column's scale and offset, or
+/// a row's d and d * sum(a). Those that the plan does not need are null.
+struct Factors {
+  mlir::Value scale, offset;
+};
+
 class KernelBuilder : public MemoryBuilder {
 public:
   KernelBuilder(mlir::Location loc, const KernelPlan &plan)
@@ -32,6 +38,10 @@ public:
   mlir::VectorType operands();
   /// The type of `qfuse.dot`'s sums.
   mlir::VectorType sums();
+  /// A block's finished dot products, in i32 or f32.
+  mlir::VectorType dots() {
+    return plan.isInteger ? registerOf(getI32Type()) : floats();
+  }
 
   /// `count` elements from `first` on.
   Value slice(Value vector, int64_t first, int64_t count);
@@ -50,10 +60,19 @@ public:
   /// infinity and NaN on top.
   Value magnitudeBits(Value floats);
 
+  /// An AMX register of sums that are zero.
+  Value zeroAmx();
+  /// An AMX register of operands: `rows` of `bytes` each, `stride` apart.
+  Value loadAmx(Address first, int64_t rows, int64_t bytes, int64_t stride);
+  /// Stores an AMX register of sums, row after row.
+  void storeAmx(Value sums, Address first);
+
   /// Adds products to `sums` with the target's `qfuse.dot`.
   Value dot(Value sums, Value codes, Value values);
   /// Adds products to `sums` with the instruction that the plan chose.
   Value multiplyAdd(Value sums, Value weights, Value values);
+  /// Adds one block's dot products to a total, by KernelPlan.h's formula.
+  Value addBlock(Value total, Value dots, Factors column, Factors row);
 
   /// Builds `body` for all of K: once for each kind of block, in loops.
   void forEachBlock(function_ref<void(const BlockPosition &)> body);

@@ -55,6 +55,14 @@ void buildBlockProduct(KernelBuilder &b, BlockWeights &weights,
                        int64_t blockSize, Address record, Address totals,
                        int64_t rows);
 
+/// Like buildBlockProduct, with AMX and for all of K: `staged` is the tile's
+/// weights, and `packed` its first row. `meanwhile` is built for each block.
+void buildAmxProduct(KernelBuilder &b, Address staged, Address packed,
+                     Address totals, Address ring, int64_t rows,
+                     function_ref<void(mlir::Value block)> meanwhile);
+/// The `ring` for buildAmxProduct.
+Address allocateAmxRing(KernelBuilder &b);
+
 } // namespace qfuse
 
 #endif // QFUSE_CODEGEN_CPU_KERNELS_H
