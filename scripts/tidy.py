@@ -2,8 +2,9 @@
 
 usage: tidy.py BUILD_DIR FILE...
 
-Most of a run goes into MLIR's headers, so the files of a library, which the build can compile together,
-are checked together. They are joined into one real file, since some checks skip what is only included.
+Most of a run goes into MLIR's headers, so the files of a library, which the build can compile
+together, are checked together. They are joined into one real file, since some checks skip what is
+only included.
 """
 
 import bisect
