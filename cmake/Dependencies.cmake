@@ -26,6 +26,7 @@ if(NOT TARGET Boost::context)
 endif()
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 
 # The runtime is compiled to bitcode, which this LLVM must be able to read.
 find_program(QFUSE_CLANG NAMES clang-22 clang

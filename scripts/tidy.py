@@ -68,10 +68,13 @@ def find_unity_runs(build: Path) -> list[Run]:
 
 
 def main(build: Path, names: list[str]) -> int:
+    (vulkan,) = re.findall(r"VULKAN_INCLUDE_DIR:PATH=(.*)", (build / "CMakeCache.txt").read_text())
     own = {}
     for name in set(names) - UNCHECKED:
         pattern = next((pattern for pattern in FLAGS if re.fullmatch(pattern, name)), None)
-        own[ROOT / name] = ["--", *FLAGS[pattern]] if pattern else ["-p", str(build)]
+        own[ROOT / name] = (
+            ["--", *FLAGS[pattern], "-idirafter", vulkan] if pattern else ["-p", str(build)]
+        )
     runs = sorted(find_unity_runs(build), key=lambda run: -len(run.sources))
     # The example is built outside the tree, with the flags of any library.
     runs += [Run([ROOT / name], runs[0].flags) for name in names if name.startswith(PLUGIN)]

@@ -9,20 +9,24 @@ esac
 
 declare -A debian_packages=(
   [build]="ccache clang-22 cmake gcc libboost-context-dev liblld-22-dev libmlir-22-dev
-           libpcre2-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build
-           nlohmann-json3-dev python3 zlib1g-dev"
-  [test]="$cross_compiler libclang-rt-22-dev python3-numpy python3-venv qemu-user time"
+           libpcre2-dev libvulkan-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
+           ninja-build nlohmann-json3-dev python3 zlib1g-dev"
+  [test]="$cross_compiler libclang-rt-22-dev python3-numpy python3-venv qemu-user spirv-cross
+          time"
   [windows]="gcc-mingw-w64-x86-64-win32 wine wine64"
   [lint]="clang-format-22 clang-tidy-22 git python3-venv"
 )
 # The first group has all that configuring looks for.
 declare -A conda_packages=(
-  [build]="ccache clang=22.1 cmake gxx libboost-devel lit lld=22.1 llvmdev=22.1
-           mlir=22.1 ninja nlohmann_json numpy pcre2 python zlib zstd"
+  [build]="ccache clang=22.1 cmake gxx libboost-devel libvulkan-headers lit lld=22.1
+           llvmdev=22.1 mlir=22.1 ninja nlohmann_json numpy pcre2 python zlib zstd"
   [test]="time"
   [windows]=""
   [lint]="clang-format=22.1 clang-tools=22.1"
 )
+
+# Debian 12's lavapipe has no cooperative matrices, and ends long loops early.
+vulkan_packages=(libvulkan-loader mesa-lavapipe=26 spirv-tools vulkan-validation-layers)
 
 as_root() { if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi; }
 
@@ -43,8 +47,10 @@ install_debian() {
     --no-install-recommends "${missing[@]}" >&2 || die "apt-get failed"
 }
 
+# install_conda PREFIX PACKAGE...
 install_conda() {
-  local prefix=$build/conda package missing=() conda action=install
+  local prefix=$1 package missing=() conda action=install
+  shift
   for package in "$@"; do
     compgen -G "$prefix/conda-meta/${package%%=*}-[0-9]*.json" >/dev/null ||
       missing+=("$package")
@@ -76,7 +82,7 @@ set_up_toolchain() {
   elif [[ $choice == debian ]]; then
     die "cannot install Debian's packages: ${debian[*]}"
   else
-    install_conda "${conda[@]}"
+    install_conda "$build/conda" "${conda[@]}"
     llvm=$build/conda python=$build/conda/bin/python compilers=(gcc g++)
     toolchain_flags=(-DCMAKE_PREFIX_PATH="$llvm" -DCMAKE_BUILD_RPATH="$llvm/lib")
   fi
@@ -87,6 +93,15 @@ set_up_toolchain() {
     -DCMAKE_C_COMPILER="$llvm/bin/${compilers[0]}"
     -DCMAKE_CXX_COMPILER="$llvm/bin/${compilers[1]}"
     -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DQFUSE_WERROR="${CI:-OFF}")
+}
+
+# Without conda-forge the tests of Vulkan are skipped, which CI must not allow.
+set_up_vulkan() {
+  if command -v micromamba >/dev/null || command -v conda >/dev/null; then
+    install_conda "$build/vulkan" "${vulkan_packages[@]}"
+  elif [[ ${CI:-} == true && ! -d $build/vulkan ]]; then
+    die "the tests of Vulkan need micromamba or conda on PATH"
+  fi
 }
 
 # ensure_venv DIR REQUIREMENTS

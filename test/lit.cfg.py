@@ -83,6 +83,23 @@ for arch in ("aarch64", "x86_64"):
     offer(tools[0], has(*tools), " and ".join(tools))
 offer("tsan", has("clang") and has_tsan(), "clang with its ThreadSanitizer library")
 offer("wine", has("wine", "x86_64-w64-mingw32-gcc"), "what ./dev test-windows installs")
+vulkan = Path(lit_config.params.get("vulkan", "absent"))
+drivers = list(vulkan.glob("share/vulkan/icd.d/lvp_icd.*.json"))
+offer("vulkan", bool(drivers), "--param vulkan=PREFIX, with what ./dev test installs there")
+offer("spirv-cross", has("spirv-cross"), "spirv-cross")
+# Any message of the validation layers ends the process.
+lavapipe = {
+    "LD_LIBRARY_PATH": vulkan / "lib",
+    "MESA_SHADER_CACHE_DIR": Path(config.test_exec_root, "shaders"),
+    "VK_DRIVER_FILES": "".join(map(str, drivers)),
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_PATH": vulkan / "share/vulkan/explicit_layer.d",
+    "VK_LAYER_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK",
+    "VK_LAYER_REPORT_FLAGS": "error,warn",
+    "VK_LAYER_VALIDATE_SYNC": "1",
+}
+settings = " ".join(f"{name}={value}" for name, value in lavapipe.items())
+config.substitutions += [("%lavapipe", f"env {settings}"), ("%vulkan", str(vulkan))]
 offer("ptxas", has("ptxas"), "the CUDA toolkit's ptxas")
 cuda_include = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 config.substitutions.append(("%cuda-include", str(cuda_include)))

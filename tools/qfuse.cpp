@@ -5,6 +5,7 @@
 #include "qfuse/Commands/Commands.h"
 #include "qfuse/Driver/ImportFlags.h"
 #include "qfuse/Support/Text.h"
+#include "qfuse/Target/GPU/Gpu.h"
 #include "qfuse/Transforms/Passes.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
@@ -29,20 +30,23 @@ struct Flags {
                                   "reference, or a .qfw against its checksums"};
   cl::SubCommand bench{"bench",
                        "Time each kernel against the machine's limits"};
+  cl::SubCommand tune{"tune", "Find the fastest tiles for this machine's GPU"};
   cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
   cl::SubCommand quantize{"quantize", "Apply a config to a float checkpoint"};
   cl::SubCommand compare{
       "compare", "Show two checkpoints' or policies' bytes, errors and times"};
   cl::SubCommand models{"models", "List the presets for --model"};
 
-  cl::SubCommandGroup all{&plan,  &compile,    &pack,     &verify,
-                          &bench, &dequantize, &quantize, &compare};
+  cl::SubCommandGroup all{&plan,       &compile,  &pack,    &verify, &bench,
+                          &dequantize, &quantize, &compare, &tune};
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
-  cl::SubCommandGroup withOutput{&compile,  &pack,  &dequantize,
-                                 &quantize, &bench, &plan};
+  cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &quantize,
+                                 &bench,   &plan, &tune};
   cl::SubCommandGroup reporters{&plan, &bench, &compare};
   cl::SubCommandGroup timers{&bench, &compare};
-  cl::SubCommandGroup emulators{&compile, &verify, &bench};
+  cl::SubCommandGroup emulators{&compile, &verify, &bench, &tune};
+  cl::SubCommandGroup tuned{&compile, &verify, &bench};
+  cl::SubCommandGroup withDevice{&verify, &tune};
 
   ImportFlags input{all};
   cl::OptionCategory category{"Code and output"};
@@ -50,11 +54,11 @@ struct Flags {
 
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
-      cl::desc(
-          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
-          "x86-64-avx512bw, x86-64-avx512, or x86-64 for all five; "
-          "x86-64-avx512bf16, x86-64-amx; aarch64-neon, aarch64-dotprod, "
-          "aarch64-i8mm, or aarch64 for all three; cuda-sm80 or cuda-sm90")};
+      cl::desc("host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
+               "x86-64-avx512bw, x86-64-avx512, or x86-64 for all five; "
+               "x86-64-avx512bf16, x86-64-amx; aarch64-neon, aarch64-dotprod, "
+               "aarch64-i8mm, or aarch64 for all three; vulkan, cuda-sm80 or "
+               "cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),
       cl::desc("The CPU to choose tiles for, such as znver4 (default: for "
@@ -66,6 +70,15 @@ struct Flags {
   cl::opt<std::string> f32Tiles{"f32-tiles", cl::sub(all), under,
                                 cl::value_desc("tiles"),
                                 cl::desc("The same for f32 activations")};
+  cl::opt<std::string> tuning{
+      "tuning", cl::sub(tuned), under, cl::value_desc("file"),
+      cl::desc("Take a GPU's tiles from what qfuse tune wrote")};
+  cl::opt<unsigned> device{
+      "device", cl::sub(withDevice), under, cl::value_desc("number"),
+      cl::desc("The GPU to run on (default: a discrete one)")};
+  cl::opt<bool> sweep{
+      "sweep", cl::sub(bench), under,
+      cl::desc("Give a GPU's benchmark the candidates of qfuse tune too")};
   cl::opt<std::string> triple{
       "triple", cl::sub(all), under, cl::value_desc("triple"),
       cl::desc("The system, if not Linux: such as aarch64-linux-android, "
@@ -229,6 +242,7 @@ static Error readTimingFlags(const Flags &flags, Request &request) {
       flags.json,        flags.threads, {flags.rows.begin(), flags.rows.end()},
       flags.output,      flags.prompt,  flags.generated,
       flags.repetitions, flags.image};
+  bench.sweeps = flags.sweep;
   if (flags.bench &&
       (flags.output == "-" || (flags.json && !flags.output.empty())))
     return fail("-o must name a folder, and does not go with --json");
@@ -261,10 +275,11 @@ static Error readTimingFlags(const Flags &flags, Request &request) {
 /// Only these need a forward pass, so the others work whatever is wrong with
 /// it.
 static bool wantsForward(const Flags &flags, const ImportOptions &input) {
-  if (!flags.target.empty() && cantFail(Target::parse(flags.target)).gpu)
-    return false;
+  bool isForGpu = llvm::any_of(getGpuArchitectures(), [&](const auto &gpu) {
+    return gpu.name == flags.target;
+  });
   return (flags.compile && !flags.sample) ||
-         (flags.bench && flags.output.empty()) || flags.pack ||
+         (flags.bench && (flags.output.empty() || isForGpu)) || flags.pack ||
          (flags.plan && !input.outputs.empty());
 }
 
@@ -293,6 +308,9 @@ static Expected<Request> readFlags(const Flags &flags) {
   if (flags.activations.getNumOccurrences())
     request.code.activations = flags.activations;
   request.code.cacheBits = flags.cacheBits.getValue();
+  request.code.tuning = flags.tuning;
+  if (flags.device.getNumOccurrences())
+    request.verify.device = flags.device;
   if (flags.seed.getNumOccurrences())
     request.compile.randomSeed = flags.seed;
   if (!flags.stopAfter.empty() && !request.compile.stopAfter)
@@ -306,7 +324,7 @@ static Expected<Request> readFlags(const Flags &flags) {
       flags.plan || request.compile.stopAfter || flags.emit != Emit::Object;
   if (writesText && flags.output.empty())
     request.compile.output = "-";
-  if (((flags.compile || flags.dequantize) && !writesText &&
+  if (((flags.compile || flags.dequantize || flags.tune) && !writesText &&
        (flags.output.empty() || flags.output == "-")) ||
       (flags.pack && flags.output == "-"))
     return fail("-o must name the file to write");
@@ -348,7 +366,7 @@ static Error run(const Flags &flags, const Request &request,
   };
   if (!flags.quantize && !flags.bench) // Theirs is a folder.
     QFUSE_TRY(files.checkReplacing(writing.output));
-  if (flags.plan || flags.verify || flags.bench)
+  if (flags.plan || flags.verify || flags.bench || flags.tune)
     QFUSE_TRY(compilation->refuseBareGraph());
   if (flags.plan ? request.plan.html : writing.stopAfter != Stage::Import)
     QFUSE_TRY(compilation->requireLayers(command));
@@ -368,6 +386,9 @@ static Error run(const Flags &flags, const Request &request,
   if (flags.bench)
     return bench(*compilation, request.code, request.bench, llvm::outs(),
                  files);
+  if (flags.tune)
+    return tune(*compilation, request.code, request.verify.device,
+                writing.output, llvm::outs(), files);
   if (flags.quantize)
     return quantize(*compilation, writing.output, files);
   return dequantize(*compilation, writing.output, writing.randomSeed, files);

@@ -10,7 +10,6 @@ qfuse_library(CodeGen
   CPU/FloatBuilder.cpp
   CPU/FloatCodes.cpp
   CPU/FormulaLoops.cpp
-  CPU/FormulaOps.cpp
   CPU/GenerateForward.cpp
   CPU/GenerateKernels.cpp
   CPU/KernelBuilder.cpp
@@ -22,12 +21,27 @@ qfuse_library(CodeGen
   CPU/Probes.cpp
   CPU/Recurrence.cpp
   CPU/Sides.cpp
+  Common/FormulaOps.cpp
+  Common/MathBuilder.cpp
   Common/MemoryBuilder.cpp
+  GPU/AttentionJobs.cpp
+  GPU/CacheView.cpp
+  GPU/DeviceBuilder.cpp
+  GPU/ExpertJobs.cpp
+  GPU/Formulas.cpp
+  GPU/GenerateGpuKernels.cpp
+  GPU/LaneProduct.cpp
+  GPU/LaneWeights.cpp
+  GPU/MatmulJobs.cpp
+  GPU/Product.cpp
+  GPU/ProgramBuilder.cpp
+  GPU/RecurrentJobs.cpp
+  GPU/RowJobs.cpp
+  GPU/RowSides.cpp
   NVVM/ActivationTile.cpp
-  NVVM/GenerateGpuKernels.cpp
-  NVVM/GpuBuilder.cpp
-  NVVM/GpuNests.cpp
-  NVVM/GpuSides.cpp
+  NVVM/MmaBuilder.cpp
+  NVVM/MmaProduct.cpp
   NVVM/StepGroupProduct.cpp
   NVVM/WeightFragments.cpp
+  SPIRV/MatrixProduct.cpp
   LINKS QFuseTransforms)

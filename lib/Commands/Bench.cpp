@@ -161,19 +161,22 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
   Work image =
       Work::ofImage(*compilation.module,
                     tower ? chooseImageSide(tower.getTower(), options) : 0);
-  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
+  if (target.gpu && options.folder.empty())
+    return fail("a GPU is timed by a script\nnote: -o DIR writes it");
+  if (target.gpu)
+    return writeBenchBundle(compilation, code, options, token.weightBytes,
+                            files);
+  if (options.sweeps)
+    return fail("--sweep is for a GPU's --target");
+  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(const Platform *platform,
                Platform::of(*compilation.module, target));
-  if (code.emulate && !target.gpu)
+  if (code.emulate)
     return fail("emulated times would mean nothing; --emulate is only for "
                 "trying a GPU's benchmark");
   if (!options.folder.empty())
-    return (target.gpu ? writeBenchBundle : writeBenchProgram)(
-        compilation, target, *platform, options, files);
-  if (target.gpu)
-    return fail(
-        "a GPU's kernels are timed by a script\nnote: -o DIR writes it");
+    return writeBenchProgram(compilation, target, *platform, options, files);
   QFUSE_ASSIGN(const InstructionSet *isa,
                findHostVariant(*compilation.module, target));
   QFUSE_ASSIGN(Probes probes,

@@ -19,6 +19,7 @@ qfuse_library(Commands
   PlanJson.cpp
   PlanText.cpp
   Quantize.cpp
+  Tune.cpp
   Verify.cpp
   EmbeddedPages.cpp
   LINKS QFuseMeasure)

@@ -119,7 +119,8 @@ static Error writeObject(Compilation &compilation,
     QFUSE_ASSIGN(object,
                  linkSharedLibrary(object, platform, path::filename(output)));
   }
-  if (target.gpu && isEmulated(*compilation.module, target.name())) {
+  if (target.gpu && !target.gpu->isVulkan() &&
+      isEmulated(*compilation.module, target.name())) {
     QFUSE_TRY(writeSimulator(files, path::parent_path(output)));
     log.note("this object runs on the simulator beside it, whose folder must "
              "be on LD_LIBRARY_PATH");
@@ -153,12 +154,10 @@ static Error writeObject(Compilation &compilation,
   if (!leftOut.empty())
     log.note("no compiled layer uses " + summarizeNames(leftOut));
   if (!options.layersOnly && !compilation.hasForward())
-    log.note(
-        formatv("compiled the layers only: qfuse has no forward pass for {0}",
-                target.gpu ? "a GPU"
-                : options.sample || !compilation.options.only.empty()
-                    ? "part of a model"
-                    : "this model"));
+    log.note(formatv(
+        "compiled the layers only: qfuse has no forward pass for {0}",
+        options.sample || !compilation.options.only.empty() ? "part of a model"
+                                                            : "this model"));
   if (source)
     log.note(formatv("wrote {0} for {1}, {2} and {3} ({4})", output, code,
                      header, weights, size));
@@ -178,8 +177,8 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
   if (!options.depfile.empty()) {
     // Saved IR opens its checkpoint only when asked.
     QFUSE_TRY(compilation.getCheckpoint().takeError());
-    QFUSE_TRY(files.write(options.depfile,
-                          makeDepfile(compilation.options, options.output)));
+    QFUSE_TRY(files.write(options.depfile, makeDepfile(compilation.options,
+                                                       code, options.output)));
   }
   if (options.stopAfter) {
     QFUSE_TRY(compilation.runThrough(*options.stopAfter, code));

@@ -17,10 +17,11 @@ static std::string quoteForMake(StringRef path) {
   return quoted;
 }
 
-std::string qfuse::makeDepfile(const ImportOptions &options, StringRef output) {
+std::string qfuse::makeDepfile(const ImportOptions &options,
+                               const CodeOptions &code, StringRef output) {
   // A folder that was named is listed too: it changes when a file is added.
   std::set<std::string> paths = InputFile::listOpened();
-  paths.insert({options.input, options.modelConfig});
+  paths.insert({options.input, options.modelConfig, code.tuning});
   std::string rule = quoteForMake(output) + ":";
   for (const std::string &path : paths)
     if (fs::exists(path))

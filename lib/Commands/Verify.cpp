@@ -15,12 +15,6 @@ static constexpr int64_t kRowCounts[] = {1, 2, 3, 4, 5, 8, 9, 19, 41, 67};
 static constexpr int64_t kChannels = 192, kGpuChannels = 320,
                          kNarrowGpuChannels = 128;
 
-static double getLimit(Activations activations) {
-  if (activations == Activations::F32)
-    return 1e-5;
-  return activations == Activations::F16 ? 5e-3 : 1e-2;
-}
-
 /// Returns each variant's error.
 static Expected<std::vector<double>>
 measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
@@ -41,21 +35,6 @@ measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
     errors.push_back(trial.measure());
   }
   return errors;
-}
-
-/// Chooses the GPU or the simulator, and says which.
-static Error prepareGpu(Compilation &compilation, const GpuArchitecture &gpu) {
-  Expected<std::string> device = isEmulated(*compilation.module, gpu.name)
-                                     ? fail("as asked")
-                                     : findGpu(gpu);
-  if (device) {
-    compilation.log.note("running on " + *device);
-    return Error::success();
-  }
-  compilation.log.note("running in the simulator, not on a GPU: " +
-                       toString(device.takeError()));
-  setEmulated(*compilation.module, gpu.name);
-  return loadSimulator();
 }
 
 /// Marks for emulation the variants that nothing here can run, and says how
@@ -99,7 +78,7 @@ static Expected<int64_t> verifyLayers(Runner &runner,
     // Only sums of integers can overflow.
     bool hasExtremes =
         layer.scheme().fitsInt8() && layer.scheme().sides.rotation == 0;
-    double limit = getLimit(kernel.getActivations());
+    double limit = getErrorLimit(kernel.getActivations());
     QFUSE_ASSIGN(std::vector<double> errors,
                  measureLayer(runner, variants, layer, source, false));
     std::vector<double> extremes(variants.size());
@@ -108,7 +87,8 @@ static Expected<int64_t> verifyLayers(Runner &runner,
                                           makeExtremeRows, true));
     }
     for (auto [index, error, extreme] : llvm::enumerate(errors, extremes)) {
-      bool passes = error <= limit && extreme <= getLimit(Activations::F32);
+      bool passes =
+          error <= limit && extreme <= getErrorLimit(Activations::F32);
       misses += passes ? 0 : 1;
       worst = std::max({worst, error, extreme});
       rows[index * layers.size() + position] = {
@@ -178,13 +158,19 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
     compilation.log.note("verifying these kernels on Linux, not on " +
                          platform->triple);
   bool usesQemu = options.qemu || !target.family->isHost();
-  std::vector<RunVariant> variants = {{target.name()}};
+  std::vector<RunVariant> variants;
+  FoundGpu gpu;
+  if (options.device && !target.gpu)
+    return fail("--device is for a GPU's --target");
   if (target.gpu && usesQemu)
     return fail("--qemu is for a CPU's code; --emulate simulates a GPU's");
-  if (target.gpu)
-    QFUSE_TRY(prepareGpu(compilation, *target.gpu));
-  else
+  if (target.gpu) {
+    QFUSE_ASSIGN(gpu, prepareGpu(compilation, options.device));
+    for (const std::string &name : gpu.variants)
+      variants.push_back({name});
+  } else {
     variants = prepareVariants(compilation, target, usesQemu);
+  }
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm));
 
   QFUSE_ASSIGN(RowSource source, chooseWeights(compilation, std::nullopt));

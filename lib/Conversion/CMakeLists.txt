@@ -2,6 +2,9 @@ qfuse_library(Conversion
   Constants.cpp
   ExtractLayers.cpp
   ForwardToLinalg.cpp
+  KernelToSPIRV.cpp
+  LaunchToLLVM.cpp
+  LowerKernels.cpp
   MixersToLinalg.cpp
   QFuseToLLVM.cpp
   QFuseToLinalg.cpp

@@ -7,6 +7,7 @@
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/AMX/AMXDialect.h"
@@ -19,6 +20,7 @@
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
 #include "qfuse/ABI/Abi.h"
+#include "qfuse/Conversion/Kernels.h"
 #include "qfuse/Target/Target.h"
 
 namespace qfuse {
@@ -268,7 +270,7 @@ struct ConvertQFuseToLLVM
 void ConvertQFuseToLLVM::runOnOperation() {
   ModuleOp module = getOperation();
   for (auto function : module.getOps<func::FuncOp>())
-    if (failed(annotate(function)))
+    if (!Target::isGpu(module) && failed(annotate(function)))
       return signalPassFailure();
 
   LLVMTypeConverter types(&getContext());
@@ -279,19 +281,21 @@ void ConvertQFuseToLLVM::runOnOperation() {
   patterns
       .add<LowerRead<BindingOp>, LowerRead<SegmentOp>, LowerRead<RowStateOp>,
            LowerRead<PageOp>, LowerCheckWeights, LowerParallel>(types);
+  populateLaunchPatterns(types, patterns);
   vector::populateVectorMaskMaterializationPatterns(
       patterns, /*force32BitVectorIndices=*/true);
   vector::populateVectorBroadcastLoweringPatterns(patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
   populateAMXLegalizeForLLVMExportPatterns(types, patterns);
   arith::populateArithToLLVMConversionPatterns(types, patterns);
+  populateMathToLLVMConversionPatterns(types, patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
   populateFinalizeMemRefToLLVMConversionPatterns(types, patterns);
   populateFuncToLLVMConversionPatterns(types, patterns);
 
   LLVMConversionTarget target(getContext());
   target.addLegalOp<ModuleOp, ParamOp, ArrayOp, EntryOp, StateOp, KernelOp,
-                    LaunchOp, gpu::GPUModuleOp>();
+                    ProgramOp, gpu::GPUModuleOp>();
   target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
   if (failed(applyFullConversion(module, target, std::move(patterns))))
     signalPassFailure();

@@ -6,6 +6,7 @@ qfuse_library(Dialect
   FormulaAccess.cpp
   ForwardOps.cpp
   ModelOps.cpp
+  ProgramOps.cpp
   RowOps.cpp
   Rows.cpp
   ScheduleOps.cpp

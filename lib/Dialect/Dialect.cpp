@@ -149,17 +149,30 @@ LogicalResult TileAttr::verify(EmitError emitError, int64_t rows,
   return success();
 }
 
-LogicalResult WarpTileAttr::verify(EmitError emitError, int64_t rows,
-                                   int64_t strips, int64_t warps,
-                                   int64_t unroll, int64_t stages) {
+LogicalResult WarpTileAttr::verify(EmitError emitError, int64_t upTo,
+                                   Method method, int64_t rows, int64_t strips,
+                                   int64_t warps, int64_t unroll,
+                                   int64_t stages, int64_t spans) {
   auto isPowerIn = [](int64_t count, int64_t least, int64_t most) {
     return count >= least && count <= most && llvm::isPowerOf2_64(count);
   };
-  if (!isPowerIn(rows, stages ? 8 : 2, 128) || !isPowerIn(strips, 1, 32) ||
-      !isPowerIn(warps, 1, 32) || !isPowerIn(unroll, 1, 32)) // C1
-    return emitError() << "expected powers of two, in range";
-  if (stages != 0 && (stages < 2 || stages > 8)) // C2
-    return emitError() << "expected from 2 to 8 stages";
+  if (upTo < 0 || rows < 1 || rows > 128 || spans < 1 || spans > 64 ||
+      !isPowerIn(strips, 1, 32) || !isPowerIn(warps, 1, 32) ||
+      !isPowerIn(unroll, 1, 32) || strips * (stages ? warps : 1) > 16) // C1
+    return emitError() << "expected sizes in range, and powers of two";
+  bool fits = stages == 0 || stages == 1;
+  bool isMma = method == Method::Mma || method == Method::Wgmma;
+  if (isMma)
+    fits = isPowerIn(rows, stages ? 8 : 2, 128) &&
+           (stages == 0 || (stages >= 2 && stages <= 8));
+  if (method == Method::Wgmma)
+    fits &= stages != 0 && warps >= 4;
+  if (method == Method::Matrix8 || method == Method::Matrix16)
+    fits = rows == 64 && warps == 8 && strips == 1 && stages == 1;
+  if (!fits) // C2
+    return emitError() << "expected rows and stages that suit the method";
+  if (isMma && !isPowerIn(spans, 1, stages ? 1 : 8)) // C3
+    return emitError() << "expected a cluster of 1, 2, 4 or 8, and no stages";
   return success();
 }
 

@@ -132,11 +132,17 @@ void GroupedMatmulOp::removeStack(Value stack) {
 }
 
 int64_t GroupedMatmulOp::countExperts() {
-  return widthOf(findOwner(getExperts()).getDefiningOp<TopKOp>().getScores());
+  if (auto choice = findOwner(getExperts()).getDefiningOp<TopKOp>())
+    return widthOf(choice.getScores());
+  int64_t count = 0;
+  for (auto numbers : getNumbers().getAsRange<DenseI32ArrayAttr>())
+    count += numbers.size();
+  return count;
 }
 
 LogicalResult GroupedMatmulOp::verify() {
-  if (!findOwner(getExperts()).getDefiningOp<TopKOp>()) // C3
+  if (!isa_and_present<TopKOp, AttachOp>(
+          findOwner(getExperts()).getDefiningOp())) // C3
     return emitOpError() << "expected its experts from a qfuse.top_k";
   if (getStacks().size() != getNumbers().size()) // C1
     return emitOpError() << "expected the numbers of each stack";

@@ -250,7 +250,7 @@ LogicalResult PackActivationsOp::verify() {
     return emitOpError() << "expected float or int8 values in #qfuse.blocks";
   Blocking cut{blocks.getK(), blocks.getGroup(), blocks.getBlock()};
   int64_t padded = cut.paddedK(kStepSize);
-  if (isHalf(getActivations()) && getType().getDimSize(1) != padded)
+  if (!isInt8 && getType().getDimSize(1) == cut.paddedK(cut.block))
     padded = cut.paddedK(cut.block);
   ArrayRef<int64_t> shape = getInput().getType().getShape();
   if (blocks.getK() != shape[1] ||

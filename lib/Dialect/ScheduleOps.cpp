@@ -7,6 +7,11 @@
 using namespace mlir;
 using namespace qfuse;
 
+static bool areWarpTiles(Attribute attribute) {
+  auto tiles = dyn_cast<ArrayAttr>(attribute);
+  return tiles && llvm::all_of(tiles, llvm::IsaPred<WarpTileAttr>);
+}
+
 static bool areOrderedTiles(Attribute attribute, int64_t strip) {
   auto tiles = dyn_cast<ArrayAttr>(attribute);
   if (!tiles || tiles.empty() || !llvm::all_of(tiles, llvm::IsaPred<TileAttr>))
@@ -42,17 +47,21 @@ LogicalResult KernelOp::verify() {
                             "for a table that is not bytes";
   bool isPaired =
       layout.scheme.fitsBF16() && getActivations() == Activations::BF16;
-  if (layout.fragments != isHalf(getActivations()) && !isPaired) // C3
-    return emitOpError() << "expected 16-bit activations with fragments, and "
-                            "else only bf16 with values that fit it";
+  if (layout.fragments ? getActivations() == Activations::Int8
+                       : isHalf(getActivations()) && !isPaired) // C3
+    return emitOpError() << "expected floats with fragments, and else no "
+                            "16-bit floats but bf16, with values that fit it";
   if (DictionaryAttr lists = getTilesAttr())
-    for (NamedAttribute list : lists)
-      if (!areOrderedTiles(list.getValue(), layout.strip))
+    for (NamedAttribute list : lists) {
+      if (layout.fragments && !areWarpTiles(list.getValue()))
+        return emitOpError() << "expected warp tiles for a GPU";
+      if (!layout.fragments && !areOrderedTiles(list.getValue(), layout.strip))
         return emitOpError()
                << "expected tiles of at most " << kPanelChannels
                << " channels for ever more rows, up to 64. The last must stage "
                   "a panel, or repeat an even number of rows; before a panel, "
                   "so may one more";
+    }
   return success();
 }
 
@@ -63,13 +72,6 @@ static KernelOp findKernel(Op op, SymbolTableCollection &symbols) {
   if (!kernel)
     op.emitOpError() << op.getKernelAttr() << " is not a qfuse.kernel";
   return kernel;
-}
-
-LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  KernelOp kernel = findKernel(*this, symbols);
-  if (kernel && !getLayout(kernel.getType()).fragments) // C1
-    return emitOpError() << "expected a kernel whose layout is in fragments";
-  return success(kernel != nullptr);
 }
 
 LogicalResult PackRowOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -2,4 +2,5 @@ qfuse_library(Driver
   Compilation.cpp
   ImportFlags.cpp
   Plugins.cpp
+  Tuning.cpp
   LINKS QFuseEmit QFuseImport QFusePipelines)

@@ -5,6 +5,7 @@
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "qfuse/Driver/Tuning.h"
 #include "qfuse/Transforms/Forward.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -152,7 +153,7 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   if (!code.cpu.empty() && code.cpu != (cpu ? cpu.getValue() : "generic"))
     return fail("{0}: already legalized for another CPU", options.input);
   if (getStage() >= Stage::Schedule &&
-      !(code.int8Tiles + code.f32Tiles).empty())
+      !(code.int8Tiles + code.f32Tiles + code.tuning).empty())
     return fail("{0}: its tiles are already chosen", options.input);
   for (const runtime::PageGroup &group : StateOp::listGroups(*module))
     if (code.cacheBits != 0 && code.cacheBits != 8 * group.layout.elementBytes)
@@ -163,7 +164,8 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
     if (activations == Activations::BF16 && !Target::isGpu(*module))
       return code.activations.value_or(Activations::Int8) != Activations::Int8;
     return code.activations.value_or(activations) != activations &&
-           (isHalf(activations) || getScheme(weight).fitsInt8());
+           (Target::isGpu(*module) || isHalf(activations) ||
+            getScheme(weight).fitsInt8());
   };
   WalkResult result = (*module).walk([&](Operation *op) {
     auto kernel = dyn_cast<KernelOp>(op);
@@ -194,6 +196,15 @@ Error Compilation::addPasses(ArrayRef<ExtraPasses> passes) {
 
 Error Compilation::runThrough(Stage last, const CodeOptions &code) {
   QFUSE_TRY(checkOptions(code));
+  if (!code.tuning.empty() && getStage() < Stage::Layout &&
+      last >= Stage::Layout) {
+    CodeOptions untuned = code;
+    untuned.tuning = "";
+    QFUSE_TRY(runThrough(Stage::Layout, untuned));
+  }
+  if (!code.tuning.empty() && getStage() == Stage::Layout &&
+      last > Stage::Layout)
+    QFUSE_TRY(applyTuning(*module, code.tuning, log));
   Builder builder(&context);
   if (code.emulate)
     setEmulated(*module, getInstructionSetNames());
@@ -217,6 +228,10 @@ Error Compilation::runThrough(Stage last, const CodeOptions &code) {
     configurePasses(passes);
   if (failed(passes.run(*module)) || failed(verify(*module)))
     return takeDiagnostics();
+  if (std::optional<Target> target = Target::find(*module);
+      code.emulate && target && target->gpu && target->gpu->isVulkan())
+    return fail("--emulate is not for Vulkan\nnote: Mesa's lavapipe is a "
+                "driver that runs on the CPU");
   return Error::success();
 }
 

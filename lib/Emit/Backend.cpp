@@ -13,6 +13,8 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 
+#include <mutex>
+
 using namespace qfuse;
 
 namespace {
@@ -25,7 +27,7 @@ struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
   convertOperation(mlir::Operation *op, llvm::IRBuilderBase &,
                    mlir::LLVM::ModuleTranslation &) const final {
     return mlir::success(
-        mlir::isa<ParamOp, ArrayOp, EntryOp, StateOp, KernelOp>(op));
+        mlir::isa<ParamOp, ArrayOp, EntryOp, StateOp, KernelOp, ProgramOp>(op));
   }
 };
 
@@ -47,11 +49,14 @@ Error Backend::translate(mlir::Operation *module) {
 }
 
 Error Backend::setMachine(const llvm::Triple &triple, StringRef cpu,
-                          StringRef features) {
-  llvm::InitializeAllTargets();
-  llvm::InitializeAllTargetMCs();
-  llvm::InitializeAllAsmPrinters();
-  llvm::InitializeAllAsmParsers();
+                          StringRef features, llvm::CodeGenOptLevel level) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+    llvm::InitializeAllAsmParsers();
+  });
   std::string problem;
   const llvm::Target *target =
       llvm::TargetRegistry::lookupTarget(triple, problem);
@@ -61,8 +66,8 @@ Error Backend::setMachine(const llvm::Triple &triple, StringRef cpu,
   // Comments mark loops and spills. PTX has no spills, and ships as text.
   llvm::TargetOptions options;
   options.MCOptions.AsmVerbose = !triple.isNVPTX();
-  machine.reset(target->createTargetMachine(triple, cpu, features, options,
-                                            llvm::Reloc::PIC_));
+  machine.reset(target->createTargetMachine(
+      triple, cpu, features, options, llvm::Reloc::PIC_, std::nullopt, level));
   code->setTargetTriple(triple);
   code->setDataLayout(machine->createDataLayout());
   return Error::success();

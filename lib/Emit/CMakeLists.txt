@@ -2,6 +2,7 @@ qfuse_library(Emit
   Backend.cpp
   DeviceCode.cpp
   EntryTables.cpp
+  GpuTables.cpp
   Header.cpp
   Object.cpp
   SharedLibrary.cpp

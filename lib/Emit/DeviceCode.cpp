@@ -1,64 +1,115 @@
-//===- DeviceCode.cpp - From a gpu.module to PTX --------------------------===//
+//===- DeviceCode.cpp - From each gpu.module to PTX or SPIR-V -------------===//
 
 #include "qfuse/Emit/Backend.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "qfuse/Target/CUDA/GpuPlan.h"
-#include "llvm/ADT/StringSet.h"
+#include "mlir/Dialect/SPIRV/IR/SPIRVOps.h"
+#include "mlir/Target/SPIRV/Serialization.h"
+#include "qfuse/Target/GPU/GpuPlan.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/Support/Parallel.h"
 
 using namespace qfuse;
+using mlir::gpu::GPUModuleOp;
 
-/// The driver compiles all of the PTX when a model is opened.
-static Error keepLaunched(llvm::Module &code,
-                          const WeightsDirectory &directory) {
-  llvm::StringSet<> launched;
+static Expected<std::vector<GPUModuleOp>>
+findLaunched(mlir::ModuleOp module, const WeightsDirectory &directory) {
+  llvm::SetVector<ProgramOp> programs;
   for (const Layer &layer : directory.layers) {
-    QFUSE_ASSIGN(std::vector<LaunchOp> launches, layer.getLaunches());
-    for (LaunchOp launch : launches) {
-      if (!code.getFunction(launch.getSymName()))
-        return fail("the launch '{0}' has no function", launch.getSymName());
-      launched.insert(launch.getSymName());
-      launched.insert(getPreparationName(launch.getKernel()));
-    }
+    QFUSE_ASSIGN(std::vector<ProgramOp> own, layer.getPrograms());
+    programs.insert_range(own);
   }
-  for (llvm::Function &function : llvm::make_early_inc_range(code))
-    if (function.use_empty() && !launched.contains(function.getName()))
-      function.eraseFromParent();
-  return Error::success();
+  for (ProgramOp program : module.getOps<ProgramOp>())
+    if (!program.getKernel() && !module.getOps<EntryOp>().empty())
+      programs.insert(program);
+  mlir::SymbolTable symbols(module);
+  std::vector<GPUModuleOp> kernels;
+  for (ProgramOp program : programs)
+    for (size_t tile : llvm::seq(program.getTiles().size()))
+      if (!program.getGrids() ||
+          !kernels.emplace_back(
+              symbols.lookup<GPUModuleOp>(program.getModuleName(tile))))
+        return fail("the program '{0}' has no kernel for its tile {1}",
+                    program.getSymName(), tile);
+  return kernels;
 }
 
-static Expected<std::string> emitSimulated(Backend &backend,
-                                           const CpuFamily &host) {
-  const InstructionSet &isa = *llvm::find_if(
-      host.instructionSets, std::mem_fn(&InstructionSet::runsOnHost));
-  const Platform &platform = Platform::getLinux(host);
-  QFUSE_TRY(backend.setMachine(platform.getTriple(), isa.cpu));
-  QFUSE_TRY(rewriteForSimulator(*backend.code));
-  QFUSE_ASSIGN(std::string object, backend.emit(Emit::Object));
-  return linkSharedLibrary(object, platform, /*name=*/"");
+static Expected<std::string> emitSpirv(GPUModuleOp kernel, Emit form) {
+  auto modules = kernel.getOps<mlir::spirv::ModuleOp>();
+  if (!llvm::hasSingleElement(modules))
+    return fail("'{0}' must have one spirv.module", kernel.getName());
+  std::string text;
+  if (form != Emit::Object) {
+    llvm::raw_string_ostream out(text);
+    kernel->print(out, mlir::OpPrintingFlags().useLocalScope());
+    return text + "\n";
+  }
+  SmallVector<uint32_t> words;
+  mlir::spirv::SerializationOptions options;
+  options.emitSymbolName = false;
+  if (failed(mlir::spirv::serialize(*modules.begin(), words, options)))
+    return fail("cannot write '{0}' as SPIR-V", kernel.getName());
+  return text.assign(reinterpret_cast<const char *>(words.data()),
+                     words.size_in_bytes());
 }
 
-Expected<std::string> qfuse::emitDeviceCode(mlir::ModuleOp module,
-                                            const Target &target,
-                                            const WeightsDirectory &directory,
-                                            Emit form) {
-  auto devices = module.getOps<mlir::gpu::GPUModuleOp>();
-  if (!llvm::hasSingleElement(devices))
-    return fail("the IR must have one gpu.module");
-  Backend backend;
-  QFUSE_TRY(backend.translate(*devices.begin()));
+/// With `host`, an object for the simulator.
+static Expected<std::string> emitNvvm(Backend &backend,
+                                      const GpuArchitecture &gpu,
+                                      const CpuFamily *host, Emit form) {
+  bool hasWgmma = llvm::any_of(*backend.code, [](const llvm::Function &own) {
+    return own.getIntrinsicID() ==
+           llvm::Intrinsic::nvvm_fence_proxy_async_shared_cta;
+  });
   QFUSE_TRY(backend.setMachine(llvm::Triple("nvptx64-nvidia-cuda"),
-                               target.gpu->chip, target.gpu->features));
-  QFUSE_TRY(keepLaunched(*backend.code, directory));
-  // The one variable is dynamic shared memory, which PTX wants declared.
-  for (llvm::GlobalVariable &shared : backend.code->globals()) {
-    shared.setInitializer(nullptr);
-    shared.setLinkage(llvm::GlobalValue::ExternalLinkage);
-    shared.setAlignment(llvm::Align(kPieceBytes));
-  }
+                               hasWgmma ? kWgmmaChip : gpu.chip,
+                               hasWgmma ? kWgmmaFeatures : gpu.features));
   backend.optimize();
+  if (!host)
+    return backend.emit(form == Emit::Llvm ? Emit::Llvm : Emit::Assembly);
+  const InstructionSet &isa = *llvm::find_if(
+      host->instructionSets, std::mem_fn(&InstructionSet::runsOnHost));
+  // Calls of the simulator take most of its time, so optimizing would not pay.
+  QFUSE_TRY(backend.setMachine(Platform::getLinux(*host).getTriple(), isa.cpu,
+                               "", llvm::CodeGenOptLevel::None));
+  QFUSE_TRY(rewriteForSimulator(*backend.code));
+  return backend.emit(Emit::Object);
+}
 
-  if (form == Emit::Object && isEmulated(module, target.name()))
-    return emitSimulated(backend, *target.family);
-  return backend.emit(form == Emit::Llvm ? Emit::Llvm : Emit::Assembly);
+Expected<DeviceCode> qfuse::emitDeviceCode(mlir::ModuleOp module,
+                                           const Target &target,
+                                           const WeightsDirectory &directory,
+                                           Emit form) {
+  QFUSE_ASSIGN(std::vector<GPUModuleOp> kernels,
+               findLaunched(module, directory));
+  DeviceCode code;
+  if (target.gpu->isVulkan()) {
+    for (GPUModuleOp kernel : kernels) {
+      QFUSE_ASSIGN(code[kernel.getSymNameAttr()], emitSpirv(kernel, form));
+    }
+    return code;
+  }
+  bool isSimulated = form == Emit::Object && isEmulated(module, target.name());
+  std::vector<std::unique_ptr<Backend>> backends;
+  for (GPUModuleOp kernel : kernels) {
+    QFUSE_TRY(
+        backends.emplace_back(std::make_unique<Backend>())->translate(kernel));
+    code[kernel.getSymNameAttr()] = "";
+  }
+  QFUSE_TRY(llvm::parallelForEachError(
+      llvm::seq(kernels.size()), [&](size_t index) -> Error {
+        std::unique_ptr<Backend> backend = std::move(backends[index]);
+        QFUSE_ASSIGN((code.begin() + index)->second,
+                     emitNvvm(*backend, *target.gpu,
+                              isSimulated ? target.family : nullptr, form));
+        return Error::success();
+      }));
+  for (std::string &object : code.values()) {
+    if (!isSimulated)
+      break;
+    QFUSE_ASSIGN(object, linkSharedLibrary(
+                             object, Platform::getLinux(*target.family), ""));
+  }
+  return code;
 }

@@ -3,6 +3,7 @@
 #include "qfuse/Emit/TableBuilder.h"
 
 #include "qfuse/Dialect/Rows.h"
+#include "qfuse/Target/GPU/Gpu.h"
 
 using namespace qfuse;
 using llvm::Constant;
@@ -78,7 +79,7 @@ SmallVector<Constant *> qfuse::buildEntryTables(TableBuilder &b,
       language = b.global(describeLanguage(b, entry, number), "language");
     else if (entry.getTower())
       tower = b.global(describeTower(b, entry.getTower(), number), "tower");
-    else
+    else if (entry.getFunction() != kChooserName)
       graphs.push_back(describeGraph(b, entry, number));
     ++number;
   }

@@ -3,6 +3,7 @@
 #include "qfuse/Emit/Backend.h"
 
 #include "qfuse/Support/Embedded.h"
+#include "qfuse/Target/GPU/Gpu.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/Object/ObjectFile.h"
@@ -26,8 +27,10 @@ static Error setPlatform(Backend &backend, const Platform &platform) {
 
 static Error linkRuntime(llvm::Module &code, const Platform &platform,
                          const Target &target, StringRef name) {
-  StringRef bitcode = getRuntimeFile(
-      (platform.triple + (target.gpu ? "-cuda.bc" : "-cpu.bc")).str());
+  StringRef bitcode =
+      getRuntimeFile((platform.triple + "-" +
+                      (target.gpu ? target.gpu->getApi() : "cpu") + ".bc")
+                         .str());
   QFUSE_ASSIGN(std::unique_ptr<llvm::Module> runtime,
                llvm::parseBitcodeFile({bitcode, "runtime"}, code.getContext()));
   runtime->setTargetTriple(code.getTargetTriple()); // Clang respells some.
@@ -54,17 +57,15 @@ Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
                                        const WeightsDirectory &directory,
                                        StringRef name, Emit form) {
   Backend backend;
-  std::string image;
+  DeviceCode kernels;
   if (target.gpu) {
-    QFUSE_ASSIGN(image, emitDeviceCode(module, target, directory, form));
+    QFUSE_ASSIGN(kernels, emitDeviceCode(module, target, directory, form));
     if (form != Emit::Object)
-      return image;
-    backend.code = std::make_unique<llvm::Module>("qfuse", backend.context);
-  } else {
-    QFUSE_TRY(backend.translate(module));
+      return llvm::join(kernels.values(), "");
   }
+  QFUSE_TRY(backend.translate(module));
   QFUSE_TRY(setPlatform(backend, platform));
-  QFUSE_TRY(defineTables(*backend.code, module, target, directory, image));
+  QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels));
   QFUSE_TRY(linkRuntime(*backend.code, platform, target, name));
   backend.optimize();
   return backend.emit(form);

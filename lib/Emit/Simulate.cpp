@@ -8,9 +8,11 @@
 #include "qfuse/Emit/Backend.h"
 
 #include "qfuse/Simulator/Hooks.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/Support/Regex.h"
 
 using namespace qfuse;
 using llvm::Value;
@@ -25,6 +27,10 @@ static constexpr std::pair<StringRef, Instruction> kIntrinsics[] = {
     {"cp.async.commit.group", Instruction::CommitCopies},
     {"cp.async.wait.group", Instruction::WaitForCopies},
     {"barrier.cta.sync.aligned.all", Instruction::SyncBlock},
+    {"barrier.cluster.arrive", Instruction::ArriveInCluster},
+    {"barrier.cluster.wait", Instruction::SyncCluster},
+    {"mapa.shared.cluster", Instruction::MapToBlock},
+    {"fence.proxy.async.shared_cta", Instruction::FenceForWgmma},
     {"bar.warp.sync", Instruction::SyncWarp},
     {"shfl.sync.idx", Instruction::ShuffleIndex},
     {"shfl.sync.bfly", Instruction::ShuffleXor},
@@ -49,6 +55,7 @@ private:
   Value *callHook(Instruction instruction, ArrayRef<Value *> operands,
                   llvm::Type *result);
   Value *checkAccess(llvm::Instruction &access);
+  Expected<Value *> replaceWgmma(llvm::CallInst &call, StringRef text);
   Expected<Value *> replaceAssembly(llvm::CallInst &call, StringRef text);
   Expected<Value *> replaceIntrinsic(llvm::CallInst &call, StringRef name);
 
@@ -98,9 +105,41 @@ Value *Rewriter::checkAccess(llvm::Instruction &access) {
                   getPtrTy());
 }
 
+/// Takes one group of instructions, of which the first starts the sums.
+Expected<Value *> Rewriter::replaceWgmma(llvm::CallInst &call, StringRef text) {
+  auto *sums = llvm::cast<llvm::StructType>(call.getType());
+  llvm::Regex pattern(
+      R"(^wgmma.mma_async.sync.aligned.m64n([0-9]+)k16.f32.(b?f16).\2 )"
+      R"([{][^}]*[}], [{][$]([0-9]+)[^}]*[}], [$][0-9]+, ([01]), 1, 1, 0;$)");
+  StringRef lines = text;
+  if (!lines.consume_front("wgmma.fence.sync.aligned;\n") ||
+      !lines.consume_back("\nwgmma.commit_group.sync.aligned;\n"
+                          "wgmma.wait_group.sync.aligned 0;"))
+    return fail("the simulator needs a whole group of wgmma in '{0}'", text);
+  Value *result = llvm::PoisonValue::get(sums);
+  for (StringRef line : llvm::split(lines, '\n')) {
+    SmallVector<StringRef> fields;
+    if (!pattern.match(line, &fields))
+      return fail("the simulator does not know '{0}'", line);
+    SmallVector<Value *> operands = {getInt32(std::stoi(fields[1].str()))};
+    unsigned first = std::stoi(fields[3].str()) - sums->getNumElements();
+    for (unsigned next : llvm::seq(simulator::kWgmmaOperands - 1))
+      operands.push_back(call.getArgOperand(first + next));
+    for (unsigned sum : llvm::seq(sums->getNumElements()))
+      operands.push_back(fields[4] == "1" ? CreateExtractValue(result, sum)
+                                          : getInt32(0));
+    result = callHook(fields[2] == "f16" ? Instruction::WgmmaF16
+                                         : Instruction::WgmmaBf16,
+                      operands, sums);
+  }
+  return result;
+}
+
 /// lop3 looks up each bit of its three operands, the first highest, in a table.
 Expected<Value *> Rewriter::replaceAssembly(llvm::CallInst &call,
                                             StringRef text) {
+  if (text.starts_with("wgmma."))
+    return replaceWgmma(call, text);
   StringRef rest = text;
   unsigned table = 0;
   if (!rest.consume_front("lop3.b32 $0, $1, $2, $3, ") ||
@@ -161,12 +200,16 @@ Error Rewriter::rewrite(llvm::Instruction &instruction) {
 static void describeKernel(llvm::Function &kernel) {
   llvm::Module &code = *kernel.getParent();
   llvm::IRBuilder<> b(code.getContext());
-  // Without a bound, ptxas may take 255 registers, which leaves room for these.
-  int64_t maxThreads = 256;
-  kernel.getFnAttribute("nvvm.maxntid")
-      .getValueAsString()
-      .split(',')
-      .first.getAsInteger(10, maxThreads);
+  auto getSize = [&](StringRef attribute, int64_t size) {
+    kernel.getFnAttribute(attribute)
+        .getValueAsString()
+        .split(',')
+        .first.getAsInteger(10, size);
+    return b.getInt64(size);
+  };
+  // Without a bound, ptxas may take 255 registers, which leaves room for 256.
+  llvm::Constant *maxThreads = getSize("nvvm.maxntid", 256),
+                 *clusterSize = getSize("nvvm.cluster_dim", 1);
   std::string name = kernel.getName().str();
   kernel.setName(name + ".thread");
   kernel.setLinkage(llvm::GlobalValue::InternalLinkage);
@@ -186,7 +229,7 @@ static void describeKernel(llvm::Function &kernel) {
   b.CreateRetVoid();
 
   llvm::Constant *fields = llvm::ConstantStruct::getAnon(
-      {run, b.getInt64(kernel.arg_size()), b.getInt64(maxThreads)});
+      {run, b.getInt64(kernel.arg_size()), maxThreads, clusterSize});
   llvm::cast<llvm::GlobalVariable>(
       code.getOrInsertGlobal(name, fields->getType()))
       ->setInitializer(fields);

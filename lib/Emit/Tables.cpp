@@ -2,8 +2,6 @@
 
 #include "qfuse/Emit/TableBuilder.h"
 
-#include "qfuse/Simulator/Hooks.h"
-#include "qfuse/Target/CUDA/GpuPlan.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
@@ -30,60 +28,12 @@ static void addRuns(TableBuilder &b, const Layer &layer, int64_t kernel,
   }
 }
 
-static Error addLaunches(TableBuilder &b, const Layer &layer, KernelOp kernel,
-                         std::vector<Constant *> &launches) {
-  QFUSE_ASSIGN(std::vector<LaunchOp> ops, layer.getLaunches());
-  auto add = [&](StringRef function, const runtime::Launch &launch) {
-    launches.push_back(b.record(
-        {b.string(function), b.integer(launch.maxRows),
-         b.integer(launch.tileRows), b.integer(launch.tileChannels),
-         b.integer(launch.threads), b.integer(launch.sharedBytes),
-         b.integer(launch.inputAlignment), b.integer(launch.preparedChannels),
-         b.integer(launch.preparedBytes)}));
-  };
-  if (const Sides &sides = layer.scheme().sides; sides.preparesInput()) {
-    GpuPlan plan(layer.layout, kernel.getActivations(), kPreparationTile);
-    add(getPreparationName(kernel.getSymName()),
-        {.tileRows = plan.tile.rows,
-         .tileChannels = plan.tile.warps,
-         .threads = plan.threads(),
-         .sharedBytes = 4 * plan.spanSize(),
-         .inputAlignment = 2,
-         .preparedChannels = std::max<int64_t>(sides.rank, 1),
-         .preparedBytes = plan.preparedRowBytes() + 4 * sides.rank});
-  }
-  for (LaunchOp op : ops) {
-    GpuPlan plan(layer.layout, kernel.getActivations(),
-                 WarpTile::of(op.getTile()));
-    add(op.getSymName(),
-        {.maxRows = int64_t(op.getMaxRows().value_or(INT64_MAX)),
-         .tileRows = plan.tile.rows,
-         .tileChannels = plan.channels(),
-         .threads = plan.threads(),
-         .sharedBytes = plan.sharedBytes(),
-         .inputAlignment = alignsInput(layer.layout) ? kPieceBytes : 2});
-  }
-  return Error::success();
-}
-
-static Constant *buildGpuTables(TableBuilder &b, mlir::ModuleOp module,
-                                const GpuArchitecture &gpu, StringRef image,
-                                ArrayRef<Constant *> launches) {
-  StringRef driver = isEmulated(module, gpu.name) ? simulator::kLibraryName
-                                                  : runtime::kCudaDriver;
-  return b.global(
-      b.record({b.string(gpu.name), b.string(driver), b.string(image),
-                b.integer(gpu.capability), b.array(launches, "launches"),
-                b.integer(std::ssize(launches))}),
-      "gpu");
-}
-
 /// Entries have their weights' offsets built in.
 static Error checkEntries(mlir::ModuleOp module, const Target &target,
                           const WeightsDirectory &directory) {
   for (EntryOp entry : module.getOps<EntryOp>())
-    if (!entry.getVariants() ||
-        entry.getVariants()->size() != target.variants.size())
+    if (!entry.getVariants() || entry.getVariants()->size() !=
+                                    std::max<size_t>(target.variants.size(), 1))
       return fail("'{0}' has no entry point for {1}", entry.getFunction(),
                   target.name());
   auto arrays = module.getOps<ArrayOp>();
@@ -172,20 +122,22 @@ static Expected<Constant *> buildVariant(llvm::Module &code,
 
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
                           const Target &target,
-                          const WeightsDirectory &directory, StringRef image) {
+                          const WeightsDirectory &directory,
+                          const DeviceCode &deviceCode) {
   TableBuilder b(code);
   llvm::MapVector<mlir::ArrayAttr, int64_t> kernels;
-  std::vector<Constant *> runs, variants, launches;
+  std::vector<Constant *> runs, variants;
   for (Layer layer : directory.layers) {
     mlir::ArrayAttr entries = layer.param.getEntriesAttr();
     if (!entries || (!target.gpu && entries.size() != target.variants.size()))
       return fail("'{0}' has no entry point for {1}", layer.names.str(),
                   target.name());
     QFUSE_ASSIGN(KernelOp kernel, layer.getKernel());
-    auto [index, isNew] = kernels.try_emplace(
-        entries, target.gpu ? launches.size() : kernels.size());
-    if (isNew && target.gpu)
-      QFUSE_TRY(addLaunches(b, layer, kernel, launches));
+    auto [index, isNew] = kernels.try_emplace(entries, kernels.size());
+    if (isNew && target.gpu) {
+      QFUSE_ASSIGN(std::vector<ProgramOp> programs, layer.getPrograms());
+      index->second = programs.front().getFirstKernel();
+    }
     addRuns(b, layer, index->second, kernel.getActivations(), runs);
   }
   mlir::SymbolTable symbols(module);
@@ -197,16 +149,19 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
         buildVariant(code, symbols, llvm::to_vector(kernels.keys()), index));
   }
 
+  Constant *gpu = b.null();
+  if (target.gpu) {
+    QFUSE_ASSIGN(gpu, buildGpuTables(code, module, target, deviceCode));
+  }
+
   StringRef header(reinterpret_cast<const char *>(&directory.header),
                    sizeof(directory.header));
-  SmallVector<Constant *> fields = {
-      b.bytes(header),
-      b.array(runs, "runs"),
-      b.integer(std::ssize(runs)),
-      b.array(variants, "variants"),
-      b.integer(std::ssize(variants)),
-      target.gpu ? buildGpuTables(b, module, *target.gpu, image, launches)
-                 : b.null()};
+  SmallVector<Constant *> fields = {b.bytes(header),
+                                    b.array(runs, "runs"),
+                                    b.integer(std::ssize(runs)),
+                                    b.array(variants, "variants"),
+                                    b.integer(std::ssize(variants)),
+                                    gpu};
   llvm::append_range(fields, buildEntryTables(b, module));
   llvm::GlobalVariable *tables =
       b.global(b.record(fields), runtime::kTablesSymbol);

@@ -15,14 +15,14 @@ using namespace qfuse;
 
 namespace {
 
-struct Packing {
+struct PackingFormat {
   StringRef name;
   const Codec *codec;
 };
 
 } // namespace
 
-static constexpr Packing kPackings[] = {
+static constexpr PackingFormat kPackings[] = {
     {"auto_round:auto_gptq", &kGptqCodec},
     {"auto_round:gptq", &kGptqCodec},
     {"auto", &kGptqCodec},
@@ -162,10 +162,11 @@ QuantConfig qfuse::importAutoRound(Keys keys) {
   std::string dataType = keys.string("data_type", "int");
   std::string name = keys.refuseOtherThan(
       "packing_format",
-      llvm::map_to_vector(kPackings,
-                          [](const Packing &packing) { return packing.name; }));
+      llvm::map_to_vector(kPackings, [](const PackingFormat &packing) {
+        return packing.name;
+      }));
   config.codec = &kGptqCodec;
-  for (const Packing &packing : kPackings)
+  for (const PackingFormat &packing : kPackings)
     if (packing.name == name)
       config.codec = packing.codec;
   if (!keys.has("packing_format") && StringRef(dataType).contains("fp"))

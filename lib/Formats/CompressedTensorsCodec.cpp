@@ -15,15 +15,15 @@
 using namespace qfuse;
 namespace endian = llvm::support::endian;
 
-static constexpr int64_t kWordBits = 32;
+static constexpr int64_t kPackedWordBits = 32;
 
 static int64_t countWords(int64_t codes, int64_t bits) {
-  return llvm::divideCeilSigned(codes * bits, kWordBits);
+  return llvm::divideCeilSigned(codes * bits, kPackedWordBits);
 }
 
 /// Before version 0.18, no code crossed from one word into the next.
 static int64_t countOldWords(int64_t codes, int64_t bits) {
-  return llvm::divideCeilSigned(codes, kWordBits / bits);
+  return llvm::divideCeilSigned(codes, kPackedWordBits / bits);
 }
 
 static Expected<Matrix> locateWords(const Checkpoint &checkpoint,
@@ -103,10 +103,10 @@ static Expected<StoredLayer> describeCompressed(const Checkpoint &checkpoint,
 /// Unpacks one row of codes, or one column of zero points, from either layout.
 static Error unpackWords(const Tensor &tensor, ArrayRef<uint8_t> bytes,
                          int64_t bits, MutableArrayRef<uint8_t> codes) {
-  int64_t words = std::ssize(bytes) / 4, perWord = kWordBits / bits;
+  int64_t words = std::ssize(bytes) / 4, perWord = kPackedWordBits / bits;
   bool isStream = countWords(std::ssize(codes), bits) == words;
   bool isOld = countOldWords(std::ssize(codes), bits) == words;
-  if (isStream && (!isOld || kWordBits % bits == 0 || words == 1)) {
+  if (isStream && (!isOld || kPackedWordBits % bits == 0 || words == 1)) {
     unpackBitStream(bytes, bits, codes);
     return Error::success();
   }

@@ -1,4 +1,4 @@
-set(programs bench.c bench.h bench_cuda.py calls.c)
+set(programs bench.c bench.h bench_gpu.py calls.c)
 list(TRANSFORM programs PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/Programs/)
 qfuse_embed(EmbeddedPrograms.cpp getProgramFile ${programs}
   $<TARGET_FILE:qfuse-cuda-simulator>)
@@ -9,6 +9,7 @@ qfuse_library(Measure
   LoadedModel.cpp
   ModelImage.cpp
   QemuRunner.cpp
+  Sweep.cpp
   Timing.cpp
   Trial.cpp
   Work.cpp

@@ -47,6 +47,18 @@ Error LoadedModel::openForTiming(StringRef variant, int32_t threads) {
   return Error::success();
 }
 
+StringRef LoadedModel::getVariant() const {
+  return QFUSE_FIND(qfuse_model_variant)(model);
+}
+
+StringRef LoadedModel::getDevice() const {
+  return QFUSE_FIND(qfuse_model_device)(model);
+}
+
+Error LoadedModel::warmUp(int64_t rows) {
+  return check(QFUSE_FIND(qfuse_model_warm_up)(model, rows));
+}
+
 Error LoadedModel::linear(const std::string &layer, const float *x,
                           int64_t rows, float *y) {
   return check(runLinear(model, layer.c_str(), x, rows, y));

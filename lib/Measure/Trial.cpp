@@ -45,6 +45,12 @@ std::vector<double> qfuse::multiplyExactly(const WeightLayout &layout,
   return y;
 }
 
+double qfuse::getErrorLimit(Activations activations) {
+  if (activations == Activations::F32)
+    return 1e-5;
+  return activations == Activations::F16 ? 5e-3 : 1e-2;
+}
+
 Trial::Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
              bool isExtreme) {
   std::vector<float> inputs;

@@ -4,8 +4,6 @@
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
-#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
-#include "mlir/Conversion/NVGPUToNVVM/NVGPUToNVVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
@@ -19,9 +17,9 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SPIRV/IR/SPIRVDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -46,13 +44,6 @@ std::optional<Stage> qfuse::parseStage(StringRef name) {
   return std::nullopt;
 }
 
-static void lowerDevice(OpPassManager &passes) {
-  passes.addPass(createSCFToControlFlowPass());
-  passes.addPass(createConvertNVGPUToNVVMPass());
-  passes.addPass(createConvertGpuOpsToNVVMOps(
-      {.allowedDialects = {"arith", "cf", "vector"}}));
-}
-
 /// These find nothing to do a second time. Resolving and fusing start with them
 /// too, since a graph that was written by hand may skip the stages before.
 static void importGraphs(OpPassManager &passes) {
@@ -61,11 +52,13 @@ static void importGraphs(OpPassManager &passes) {
 }
 
 static void scheduleForward(OpPassManager &passes) {
+  passes.addPass(createAddChooserPass());
   passes.addPass(createMergeBlocksPass());
   passes.addPass(createGeneralizePass());
   passes.addPass(createDecomposePass());
   passes.addPass(createSimplifyFormulasPass());
   passes.addPass(createFormDispatchesPass());
+  passes.addPass(createFindProloguesPass());
   passes.addPass(createPlanBuffersPass());
   passes.addPass(createDistributePass());
 }
@@ -128,7 +121,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     break;
   case Stage::ToLlvm:
     passes.addNestedPass<func::FuncOp>(createSCFToControlFlowPass());
-    lowerDevice(passes.nest<gpu::GPUModuleOp>());
+    passes.addNestedPass<gpu::GPUModuleOp>(createLowerKernelsPass());
     passes.addPass(createConvertQFuseToLLVMPass());
     passes.addPass(createReconcileUnrealizedCastsPass());
     break;
@@ -190,7 +183,7 @@ void qfuse::registerDialects(DialectRegistry &registry) {
                   affine::AffineDialect, cf::ControlFlowDialect,
                   memref::MemRefDialect, quant::QuantDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect>();
-  registry.insert<amx::AMXDialect, gpu::GPUDialect, nvgpu::NVGPUDialect,
+  registry.insert<amx::AMXDialect, gpu::GPUDialect, spirv::SPIRVDialect,
                   NVVM::NVVMDialect>();
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);

@@ -29,6 +29,9 @@ static qfuse_status chooseVariant(const char *wanted, const Variant *&chosen) {
       return QFUSE_OK;
     least = chosen;
   }
+  if (!least && wanted && wanted[0] == ':')
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "a device was chosen, but this object is for a CPU");
   if (!least)
     return fail(QFUSE_INVALID_ARGUMENT, "this object has no variant '", wanted,
                 "'");
@@ -62,6 +65,38 @@ void closeBackend(Backend &backend) {
 
 const char *nameBackend(const Backend &backend) {
   return backend.variant->name;
+}
+
+const char *nameDevice(const Backend &) { return nullptr; }
+
+qfuse_status allocateContent(Backend &, int64_t count, int64_t unitBytes,
+                             Pages &content) {
+  content = allocatePages(count * unitBytes);
+  return content.data ? QFUSE_OK
+                      : fail(QFUSE_NO_RESOURCES, "no memory for a cache of ",
+                             Number(count * unitBytes).text(), " bytes");
+}
+
+void releaseContent(Backend &, Pages content) { releasePages(content); }
+
+qfuse_status copyContent(Backend &, uint8_t *to, const uint8_t *from,
+                         int64_t size) {
+  __builtin_memcpy(to, from, size);
+  return QFUSE_OK;
+}
+
+qfuse_status warmUp(Backend &backend, int64_t rows) {
+  const LayerIndex &index = backend.weights->index;
+  qfuse_status status = QFUSE_OK;
+  auto [k, n] = index.findWidest();
+  Pages memory = allocatePages(4 * rows * (k + n) + 1);
+  if (!memory.data)
+    return fail(QFUSE_NO_RESOURCES, "out of memory");
+  auto *x = reinterpret_cast<float *>(memory.data);
+  for (int64_t layer = 0; status == QFUSE_OK && layer < index.count; ++layer)
+    status = runLinear(backend, index.layers[layer], x, rows, x + rows * k);
+  releasePages(memory);
+  return status;
 }
 
 qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,

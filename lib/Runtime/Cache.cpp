@@ -4,8 +4,6 @@
 
 namespace qfuse::runtime {
 
-static constexpr int64_t kSystemPageBytes = 4096;
-
 void copyTokens(const PageGroup &group, uint8_t *to, const uint8_t *from,
                 int64_t count) {
   const CacheLayout &layout = group.layout;
@@ -26,12 +24,21 @@ void copyTokens(const PageGroup &group, uint8_t *to, const uint8_t *from,
   }
 }
 
+qfuse_status Cache::copyPage(int64_t group, uint8_t *to, const uint8_t *from,
+                             int64_t count) const {
+  const PageGroup &own = getLanguage().groups[group];
+  if (hasDevice())
+    return copyContent(*model->backend, to, from, own.pageBytes());
+  copyTokens(own, to, from, count);
+  return QFUSE_OK;
+}
+
 uint8_t *PagePool::take() {
   if (countFree() == 0)
     return nullptr;
   int64_t number = freedCount != 0 ? freed[--freedCount] : touched++;
   users[number] = 1;
-  return pages + number * pageBytes;
+  return pages.data + number * pageBytes;
 }
 
 void PagePool::release(const uint8_t *page) {
@@ -43,17 +50,20 @@ void PagePool::release(const uint8_t *page) {
 // Recurrent states
 //===----------------------------------------------------------------------===//
 
-static StateHeader &getHeader(uint8_t *state) {
-  return reinterpret_cast<StateHeader *>(state)[-1];
-}
-
 static bool addSpareState(Cache &cache) {
-  Pages memory = allocatePages(sizeof(StateHeader) + getLanguage().stateBytes);
-  if (!memory.data)
+  Pages memory = allocatePages(sizeof(State)), floats;
+  if (!memory.data) {
+    fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
     return false;
-  auto *header = reinterpret_cast<StateHeader *>(memory.data);
-  *header = {memory, cache.spare};
-  cache.spare = header;
+  }
+  if (allocateContent(*cache.model->backend, 1, getLanguage().stateBytes,
+                      floats)) {
+    releasePages(memory);
+    return false;
+  }
+  auto *state = reinterpret_cast<State *>(memory.data);
+  *state = {floats, memory, cache.spare};
+  cache.spare = state;
   ++cache.stateCount;
   return true;
 }
@@ -66,32 +76,47 @@ bool Cache::addContext() {
   return true;
 }
 
-uint8_t *Cache::takeState() {
+State *Cache::takeState() {
   if (!spare && !addSpareState(*this))
     return nullptr;
-  StateHeader *header = spare;
-  spare = header->nextSpare;
-  header->users = 1;
+  State *state = spare;
+  spare = state->nextSpare;
+  state->users = 1;
   ++usedStates;
-  return reinterpret_cast<uint8_t *>(header + 1);
-}
-
-uint8_t *Cache::shareState(uint8_t *state) {
-  if (state)
-    ++getHeader(state).users;
   return state;
 }
 
-void Cache::releaseState(uint8_t *state) {
-  if (!state || --getHeader(state).users != 0)
+State *Cache::shareState(State *state) {
+  if (state)
+    ++state->users;
+  return state;
+}
+
+void Cache::releaseState(State *state) {
+  if (!state || --state->users != 0)
     return;
-  getHeader(state).nextSpare = spare;
-  spare = &getHeader(state);
+  state->nextSpare = spare;
+  spare = state;
   --usedStates;
 }
 
-bool Cache::isShared(uint8_t *state) {
-  return state && getHeader(state).users > 1;
+bool Cache::isShared(const State *state) { return state && state->users > 1; }
+
+static qfuse_status makeZeros(Cache &cache) {
+  int64_t size = getLanguage().stateBytes;
+  cache.zeros = cache.takeState();
+  if (!cache.zeros)
+    return QFUSE_NO_RESOURCES;
+  // The host's new pages are zeros already.
+  if (!hasDevice())
+    return QFUSE_OK;
+  Pages zeros = allocatePages(size);
+  qfuse_status status =
+      zeros.data ? copyContent(*cache.model->backend, cache.zeros->floats.data,
+                               zeros.data, size)
+                 : fail(QFUSE_NO_RESOURCES, "out of memory");
+  releasePages(zeros);
+  return status;
 }
 
 //===----------------------------------------------------------------------===//
@@ -107,37 +132,34 @@ qfuse_status createCache(qfuse_model *model, int64_t maxTokens,
                 Number(kMaxTokens).text());
   const LanguageTables &tables = getLanguage();
   int64_t pages = countPages(maxTokens);
-  auto head = int64_t(sizeof(Cache) +
-                      tables.groupCount *
-                          (sizeof(PagePool) + 2 * sizeof(int32_t) * pages));
-  head += -head & (kSystemPageBytes - 1);
-  int64_t size = head;
-  for (int64_t group = 0; group < tables.groupCount; ++group)
-    size += pages * tables.groups[group].pageBytes();
-  Pages memory = allocatePages(size);
+  Pages memory = allocatePages(
+      sizeof(Cache) +
+      tables.groupCount * (sizeof(PagePool) + 2 * sizeof(int32_t) * pages));
   if (!memory.data)
-    return fail(QFUSE_NO_RESOURCES, "no memory for a cache of ",
-                Number(size).text(), " bytes");
+    return fail(QFUSE_NO_RESOURCES, "out of memory");
 
   auto *cache = reinterpret_cast<Cache *>(memory.data);
   *cache = {{model->functions}, memory, static_cast<Model *>(model), maxTokens};
   cache->users = 1;
   auto *counts =
       reinterpret_cast<int32_t *>(&cache->getPool(tables.groupCount));
-  uint8_t *next = memory.data + head;
-  for (int64_t group = 0; group < tables.groupCount; ++group) {
-    int64_t pageBytes = tables.groups[group].pageBytes();
-    cache->getPool(group) = {next, pageBytes, pages, counts, counts + pages};
+  qfuse_status status = QFUSE_OK;
+  for (int64_t group = 0; status == QFUSE_OK && group < tables.groupCount;
+       ++group) {
+    PagePool &pool = cache->getPool(group);
+    pool = {
+        {}, tables.groups[group].pageBytes(), pages, counts, counts + pages};
     counts += 2 * pages;
-    next += pages * pageBytes;
+    status = allocateContent(*cache->model->backend, pages, pool.pageBytes,
+                             pool.pages);
   }
-  cache->zeros = tables.stateBytes != 0 ? cache->takeState() : nullptr;
-  if (tables.stateBytes != 0 && !cache->zeros) {
-    releasePages(memory);
-    return fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
-  }
-  *result = cache;
-  return QFUSE_OK;
+  if (status == QFUSE_OK && tables.stateBytes != 0)
+    status = makeZeros(*cache);
+  if (status == QFUSE_OK)
+    *result = cache;
+  else
+    destroyCache(cache);
+  return status;
 }
 
 void destroyCache(qfuse_cache *handle) {
@@ -146,10 +168,14 @@ void destroyCache(qfuse_cache *handle) {
   if (__atomic_sub_fetch(&cache.users, 1, __ATOMIC_ACQ_REL) != 0)
     return;
   cache.releaseState(cache.zeros);
-  while (StateHeader *header = cache.spare) {
-    cache.spare = header->nextSpare;
-    releasePages(header->memory);
+  Backend &backend = *cache.model->backend;
+  while (State *state = cache.spare) {
+    cache.spare = state->nextSpare;
+    releaseContent(backend, state->floats);
+    releasePages(state->memory);
   }
+  for (int64_t group = 0; group < getLanguage().groupCount; ++group)
+    releaseContent(backend, cache.getPool(group).pages);
   releasePages(cache.memory);
 }
 

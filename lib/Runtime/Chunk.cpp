@@ -43,7 +43,8 @@ qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
     extents[rows] = context.extent;
     unmasked[rows] = context.visible[context.length + index];
     hasDeepstack[rows] = given.deepstack && tokens[rows] < 0;
-    if (given.logits && (given.all_logits || index + 1 == given.count))
+    if ((given.logits && given.all_logits) ||
+        ((given.logits || greedyTokens) && index + 1 == given.count))
       batch.wanted[wanted++] = int32_t(rows);
   }
   piece.wanted = wanted - piece.firstWanted;
@@ -92,8 +93,9 @@ bool Chunk::bindStaged(Pages &staging, Bindings &bindings) const {
     deep = piece->batch->deepstack ? tables.deepstack * width : deep;
     hidden = piece->batch->hidden ? tables.hiddenCount * width : hidden;
   }
-  size_t size =
-      4 * (wanted * tables.vocabulary + rows * (embedded + deep + hidden));
+  // A GPU picks the tokens itself.
+  int64_t logits = greedyTokens && hasDevice() ? 0 : wanted * tables.vocabulary;
+  size_t size = 4 * (logits + rows * (embedded + deep + hidden));
   if (size > staging.size) {
     releasePages(staging);
     staging = allocatePages(size);
@@ -102,13 +104,13 @@ bool Chunk::bindStaged(Pages &staging, Bindings &bindings) const {
   }
 
   auto *next = reinterpret_cast<float *>(staging.data);
-  bindings[kLogits].data = next;
-  next += wanted * tables.vocabulary;
+  bindings[kLogits].data = logits != 0 ? next : nullptr;
+  next += logits;
   auto gather = [&](Slot slot, const float *qfuse_batch::*field,
                     int64_t floats) {
     if (floats == 0)
       return;
-    bindings[slot] = {next, rows, 4 * floats};
+    bindings[slot] = makeInput(next, rows, 4 * floats);
     for (int64_t index = 0; index < pieceCount; ++index) {
       int64_t count = segments[index].rows * floats;
       if (const float *given = pieces[index].batch->*field)
@@ -121,23 +123,41 @@ bool Chunk::bindStaged(Pages &staging, Bindings &bindings) const {
   gather(kEmbeddings, &qfuse_batch::embeddings, embedded);
   gather(kDeepstack, &qfuse_batch::deepstack, deep);
   if (hidden != 0)
-    bindings[kHidden] = {next, rows, 4 * width, 4 * rows * width};
+    bindings[kHidden] = {
+        next, rows, 4 * width, 4 * rows * width, 0, 4 * rows * hidden};
   return true;
+}
+
+/// -1 unless all are finite.
+static int32_t findHighest(const float *logits, int64_t count) {
+  int32_t best = 0;
+  for (int32_t token = 1; token < count; ++token)
+    best = logits[token] > logits[best] ? token : best;
+  return areFinite(logits, count) ? best : -1;
 }
 
 bool Chunk::deliver(int64_t index, Bindings &bindings) const {
   const LanguageTables &tables = getLanguage();
   const Piece &piece = pieces[index];
   auto copy = [&](float *to, Slot slot, int64_t first, int64_t count) {
-    if (pieceCount > 1 && count != 0)
+    if (isStaged() && count != 0)
       __builtin_memcpy(to,
                        static_cast<const float *>(bindings[slot].data) + first,
                        4 * count);
     return areFinite(to, count);
   };
-  bool isFinite =
-      copy(findLogits(piece), kLogits, piece.firstWanted * tables.vocabulary,
-           piece.wanted * tables.vocabulary);
+  int64_t firstLogit = piece.firstWanted * tables.vocabulary;
+  bool isFinite = true;
+  if (!greedyTokens) {
+    isFinite = copy(findLogits(piece), kLogits, firstLogit,
+                    piece.wanted * tables.vocabulary);
+  } else if (piece.wanted != 0) {
+    const auto *logits = static_cast<const float *>(bindings[kLogits].data);
+    greedyTokens[piece.number] =
+        hasDevice() ? chosen[piece.firstWanted]
+                    : findHighest(logits + firstLogit, tables.vocabulary);
+    isFinite = greedyTokens[piece.number] >= 0;
+  }
   for (int64_t state = 0; piece.batch->hidden && state < tables.hiddenCount;
        ++state)
     isFinite &=
@@ -151,17 +171,21 @@ qfuse_status Chunk::run(Model &model, EntryCall call, int64_t &culprit) {
   if (rows == 0)
     return QFUSE_OK;
   Bindings bindings;
-  bindings[kTokens] = {tokens, rows, 4};
-  bindings[kEmbeddings] = bindings[kDeepstack] = {this + 1, rows, 0};
-  bindings[kCoordinates] = {coordinates, rows, 12};
-  bindings[kUnmasked] = {unmasked, rows, 1};
-  bindings[kBatch] = {&batch};
-  bindings[kExtent] = {extents, rows, 4};
+  bindings[kTokens] = makeInput(tokens, rows, 4);
+  bindings[kEmbeddings] = bindings[kDeepstack] = {
+      this + 1, rows, 0, 0, int64_t(countBytes() - sizeof(Chunk))};
+  bindings[kCoordinates] = makeInput(coordinates, rows, 12);
+  bindings[kUnmasked] = makeInput(unmasked, rows, 1);
+  bindings[kBatch] = {&batch, rows};
+  bindings[kExtent] = makeInput(extents, rows, 4);
   bindings[kWanted] = {nullptr, wanted};
-  bindings[kHasDeepstack] = {hasDeepstack, rows, 1};
-  bindings[kLogits] = {nullptr, wanted, 4 * getLanguage().vocabulary};
+  bindings[kHasDeepstack] = makeInput(hasDeepstack, rows, 1);
+  bindings[kLogits] = makeOutput(nullptr, wanted, 4 * getLanguage().vocabulary);
   bindings[kHidden] = {nullptr, rows};
-  if (pieceCount == 1)
+  call.chooses = greedyTokens && wanted != 0;
+  if (call.chooses)
+    bindings[kFirstTensor + 1] = makeOutput(chosen, wanted, 4);
+  if (!isStaged())
     bindInPlace(bindings);
   else if (!bindStaged(model.staging, bindings))
     return fail(QFUSE_NO_RESOURCES, call.caller, ": no memory for the results");
@@ -172,10 +196,14 @@ qfuse_status Chunk::run(Model &model, EntryCall call, int64_t &culprit) {
     if (deliver(index, bindings))
       continue;
     culprit = pieces[index].number;
-    status = fail(QFUSE_NOT_FINITE,
-                  "qfuse_eval: the results are not finite: an embedding is "
-                  "not, or a key or a value is beyond 65504, the most that the "
-                  "f16 cache holds");
+    status =
+        fail(QFUSE_NOT_FINITE,
+             "qfuse_eval: the results are not finite: an embedding is "
+             "not, or a key or a value is beyond 65504, the most that the "
+             "f16 cache holds",
+             hasDevice()
+                 ? "; or so is a layer's input, which --activations f32 allows"
+                 : "");
   }
   if (model.staging.size > kKeptStagingBytes) {
     releasePages(model.staging);

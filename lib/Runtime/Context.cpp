@@ -120,9 +120,11 @@ qfuse_status Context::reserve(int64_t end) {
       if (!own)
         return refuseFullCache(*cache);
       if (held) {
-        copyTokens(getLanguage().groups[group], own, held,
-                   reached % kPageTokens);
-        pool.release(held);
+        qfuse_status status =
+            cache->copyPage(group, own, held, reached % kPageTokens);
+        pool.release(status == QFUSE_OK ? held : own);
+        if (status != QFUSE_OK)
+          return status;
       }
       held = own;
       pageCount = page < pageCount ? pageCount : page + 1;
@@ -147,15 +149,15 @@ qfuse_status Context::advance(int64_t count, Batch::Row *rows) {
   if (qfuse_status status = reserve(reached + count))
     return status;
   for (Batch::Row *row = rows; row < rows + count; ++row) {
-    row->stateIn = latestState;
+    row->stateIn = latestState ? latestState->floats.data : nullptr;
     if (Cache::isShared(latestState)) {
-      uint8_t *own = cache->takeState();
+      State *own = cache->takeState();
       if (!own)
-        return fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
+        return QFUSE_NO_RESOURCES;
       cache->releaseState(latestState);
       latestState = own;
     }
-    row->stateOut = latestState;
+    row->stateOut = latestState ? latestState->floats.data : nullptr;
     if (Mark *mark = findMark(*this, ++reached))
       mark->state = Cache::shareState(latestState);
   }
@@ -208,21 +210,25 @@ qfuse_status Context::assign(const Sequence &from, bool shares) {
   if (!shares && !fitsCache(*this, from))
     return refuseFullCache(*cache);
   // The marks' states, and last the sequence's own.
-  uint8_t *states[kMaxMarks + 1];
+  State *states[kMaxMarks + 1];
   for (int64_t index = 0; index <= from.markCount; ++index) {
-    uint8_t *given =
+    State *given =
         index < from.markCount ? from.marks[index].state : from.state;
     if (shares || !given) {
       states[index] = Cache::shareState(given);
       continue;
     }
     states[index] = cache->takeState();
-    if (!states[index]) {
-      while (index-- > 0)
-        cache->releaseState(states[index]);
-      return fail(QFUSE_NO_RESOURCES, "no memory for a recurrent state");
-    }
-    __builtin_memcpy(states[index], given, getLanguage().stateBytes);
+    qfuse_status status =
+        states[index]
+            ? copyContent(*cache->model->backend, states[index]->floats.data,
+                          given->floats.data, getLanguage().stateBytes)
+            : QFUSE_NO_RESOURCES;
+    if (status == QFUSE_OK)
+      continue;
+    for (; index >= 0; --index)
+      cache->releaseState(states[index]);
+    return status;
   }
 
   truncate(0);
@@ -234,6 +240,7 @@ qfuse_status Context::assign(const Sequence &from, bool shares) {
     marks[markCount] = {from.marks[markCount].length, states[markCount]};
   __builtin_memcpy(following, from.following, 4 * length);
   __builtin_memcpy(visible, from.visible, length);
+  qfuse_status status = QFUSE_OK;
   for (pageCount = 0; pageCount < countPages(length); ++pageCount) {
     for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
       uint8_t *given = from.getPage(pageCount, group);
@@ -243,12 +250,14 @@ qfuse_status Context::assign(const Sequence &from, bool shares) {
       uint8_t *own = getPage(pageCount, group) = shares ? given : pool.take();
       if (shares)
         ++pool.usersOf(own);
-      else
-        copyTokens(getLanguage().groups[group], own, given,
-                   length - pageCount * kPageTokens);
+      else if (status == QFUSE_OK)
+        status = cache->copyPage(group, own, given,
+                                 length - pageCount * kPageTokens);
     }
   }
-  return QFUSE_OK;
+  if (status != QFUSE_OK)
+    truncate(0);
+  return status;
 }
 
 qfuse_status copyContext(qfuse_context *target, const qfuse_context *source) {
@@ -278,22 +287,23 @@ int64_t findReach(const qfuse_context *handle, int64_t length) {
   return best;
 }
 
-static qfuse_status checkReach(const Context &context, int64_t length) {
+static qfuse_status checkReach(const Context &context, int64_t length,
+                               const char *action) {
   if (length >= 0 && findReach(&context, length) == length)
     return QFUSE_OK;
   const char *reason = "";
   if (length >= 0 && length < context.length)
-    reason = context.state ? ": its recurrent state was not kept there, as "
-                             "qfuse_context_mark would have done"
+    reason = context.state ? ": its recurrent state is kept only where "
+                             "qfuse_context_mark was called at the time"
                            : ": qfuse_context_limit_rewind has given that up";
-  return fail(QFUSE_INVALID_ARGUMENT, "cannot rewind a context of ",
+  return fail(QFUSE_INVALID_ARGUMENT, "cannot ", action, " a context of ",
               Number(context.length).text(), " tokens to ",
               Number(length).text(), reason);
 }
 
 qfuse_status rewindContext(qfuse_context *handle, int64_t length) {
   auto &context = *static_cast<Context *>(handle);
-  if (qfuse_status status = checkReach(context, length))
+  if (qfuse_status status = checkReach(context, length, "rewind"))
     return status;
   Lock lock(context.cache->turn);
   context.truncate(length);
@@ -305,7 +315,8 @@ qfuse_status markContext(qfuse_context *handle, int64_t length) {
   if (length == 0 || findMark(context, length))
     return QFUSE_OK;
   if (length < context.length)
-    if (qfuse_status status = checkReach(context, length))
+    if (qfuse_status status =
+            checkReach(context, length, "mark a way back from"))
       return status;
   if (context.markCount == kMaxMarks)
     return fail(QFUSE_INVALID_ARGUMENT, "a context has at most ",
@@ -356,9 +367,11 @@ qfuse_status createSizedContext(qfuse_cache *handle, int64_t maxTokens,
       allocatePages(sizeof(Context) + kMaxMarks * sizeof(Sequence::Mark) +
                     entries * sizeof(uint8_t *) + slots * kSlotBytes);
   Lock lock(cache.turn);
-  if (!memory.data || !cache.addContext()) {
-    releasePages(memory);
+  if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "no memory for a context");
+  if (!cache.addContext()) {
+    releasePages(memory);
+    return QFUSE_NO_RESOURCES;
   }
   auto &context = *reinterpret_cast<Context *>(memory.data);
   context.functions = cache.functions;

@@ -102,19 +102,30 @@ const char *Writer::finish() {
   return problem ? problem : last;
 }
 
-/// `blank` has room for the largest page.
-static void writeSections(Writer &writer, const Context &context,
-                          uint8_t *blank) {
+/// `copy` has room for a state or the largest page, and `blank` for that page.
+static qfuse_status writeSections(Writer &writer, const Context &context,
+                                  uint8_t *copy, uint8_t *blank) {
   const LanguageTables &tables = getLanguage();
+  qfuse_status status = QFUSE_OK;
+  auto fetch = [&](const uint8_t *content, int64_t size) {
+    if (status == QFUSE_OK)
+      status = copyContent(*context.cache->model->backend, copy, content, size);
+    return copy;
+  };
+  auto putState = [&](const State *state) {
+    if (state)
+      writer.putSection(fetch(state->floats.data, tables.stateBytes),
+                        tables.stateBytes);
+  };
   FileHeader header = describe(context);
   writer.putSection(&header, sizeof(header));
   writer.putSection(context.following, 4 * context.length);
   writer.putSection(context.visible, context.length);
-  writer.putSection(context.state, tables.stateBytes);
+  putState(context.state);
   for (int64_t index = 0; index < context.markCount; ++index) {
     const Sequence::Mark &mark = context.marks[index];
     writer.putSection(&mark.length, sizeof(mark.length));
-    writer.putSection(mark.state, mark.state ? tables.stateBytes : 0);
+    putState(mark.state);
   }
   for (int64_t page = 0; page < countPages(context.length); ++page) {
     for (int64_t group = 0; group < tables.groupCount; ++group) {
@@ -123,11 +134,13 @@ static void writeSections(Writer &writer, const Context &context,
       // The rest of a last page may hold another sequence's tokens.
       int64_t bytes = tables.groups[group].pageBytes();
       __builtin_memset(blank, 0, bytes);
-      copyTokens(tables.groups[group], blank, context.getPage(page, group),
+      copyTokens(tables.groups[group], blank,
+                 fetch(context.getPage(page, group), bytes),
                  context.length - page * kPageTokens);
       writer.putSection(blank, bytes);
     }
   }
+  return status;
 }
 
 static bool mayReplace(const char *path) {
@@ -148,28 +161,31 @@ qfuse_status saveContext(const qfuse_context *handle, const char *path) {
   Number process(getProcessId()), address(reinterpret_cast<intptr_t>(&process));
   const char *parts[] = {path, ".", process.text(), "-", address.text()};
   int64_t pageBytes = countTokenBytes() * kPageTokens;
-  Pages memory = allocatePages(kChecksumPieceBytes + pageBytes +
+  int64_t copyBytes = pageBytes + getLanguage().stateBytes;
+  Pages memory = allocatePages(kChecksumPieceBytes + copyBytes + pageBytes +
                                __builtin_strlen(path) + 2 * sizeof(Number));
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
-  uint8_t *blank = memory.data + kChecksumPieceBytes;
+  uint8_t *copy = memory.data + kChecksumPieceBytes, *blank = copy + copyBytes;
   char *temporary = reinterpret_cast<char *>(blank + pageBytes);
   for (char *end = temporary; const char *part : parts)
     while (*part)
       *end++ = *part++;
 
   File file = 0;
+  qfuse_status status = QFUSE_OK;
   const char *problem = createFile(temporary, file);
   if (!problem) {
     Writer writer(file, memory.data);
-    writeSections(writer, context, blank);
+    status = writeSections(writer, context, copy, blank);
     problem = writer.finish();
-    problem = problem ? problem : renameFile(temporary, path);
-    if (problem)
+    if (!problem && status == QFUSE_OK)
+      problem = renameFile(temporary, path);
+    if (problem || status != QFUSE_OK)
       removeFile(temporary);
   }
   releasePages(memory);
-  return problem ? fail(QFUSE_CANNOT_WRITE, path, ": ", problem) : QFUSE_OK;
+  return problem ? fail(QFUSE_CANNOT_WRITE, path, ": ", problem) : status;
 }
 
 //===----------------------------------------------------------------------===//
@@ -192,7 +208,8 @@ static const char *findProblem(Pages file, const FileHeader &own) {
       header.length > kMaxTokens || uint64_t(header.markCount) > kMaxMarks)
     return "damaged or truncated";
   if (__builtin_memcmp(header.model, own.model, sizeof(own.model)) != 0)
-    return "saved with another model, or with other weights";
+    return "saved with another model, other weights or another kind of "
+           "--target";
   if (header.tokenBytes != own.tokenBytes ||
       header.stateBytes != own.stateBytes)
     return "saved with another --cache-type";
@@ -201,7 +218,7 @@ static const char *findProblem(Pages file, const FileHeader &own) {
 
 /// Points `sequence`, which has its lengths and empty arrays, into the file.
 /// Returns whether the sections end where the file does.
-static bool readSections(Pages file, Sequence &sequence) {
+static bool readSections(Pages file, Sequence &sequence, State *states) {
   const LanguageTables &tables = getLanguage();
   int64_t at = padSection(sizeof(FileHeader)),
           end = int64_t(file.size - sizeof(uint64_t));
@@ -210,15 +227,21 @@ static bool readSections(Pages file, Sequence &sequence) {
     return size == 0 ? nullptr
                      : file.data + (at <= end ? at - padSection(size) : 0);
   };
+  auto takeState = [&]() -> State * {
+    if (tables.stateBytes == 0)
+      return nullptr;
+    states->floats.data = take(tables.stateBytes);
+    return states++;
+  };
   sequence.following = reinterpret_cast<int32_t *>(take(4 * sequence.length));
   sequence.visible = take(sequence.length);
-  sequence.state = take(tables.stateBytes);
+  sequence.state = takeState();
   for (int64_t index = 0; index < sequence.markCount; ++index) {
     int64_t length = *reinterpret_cast<int64_t *>(take(sizeof(int64_t)));
     if (length < 1)
       return false;
-    sequence.marks[index] = {
-        length, take(length <= sequence.length ? tables.stateBytes : 0)};
+    sequence.marks[index] = {length,
+                             length <= sequence.length ? takeState() : nullptr};
   }
   for (int64_t page = 0; page < countPages(sequence.length); ++page)
     for (int64_t group = 0; group < tables.groupCount; ++group)
@@ -232,16 +255,17 @@ static qfuse_status loadFrom(Pages file, Context &context, const char *path) {
     return fail(QFUSE_BAD_CONTEXT_FILE, path, ": ", problem);
   const auto &header = *reinterpret_cast<FileHeader *>(file.data);
   Pages arrays = allocatePages(
-      kMaxMarks * sizeof(Sequence::Mark) +
+      (kMaxMarks + 1) * sizeof(State) + kMaxMarks * sizeof(Sequence::Mark) +
       countPages(header.length) * getLanguage().groupCount * sizeof(uint8_t *));
   if (!arrays.data)
     return fail(QFUSE_NO_RESOURCES, "out of memory");
   Sequence sequence = {header.length, header.floor};
-  sequence.marks = reinterpret_cast<Sequence::Mark *>(arrays.data);
+  auto *states = reinterpret_cast<State *>(arrays.data);
+  sequence.marks = reinterpret_cast<Sequence::Mark *>(states + kMaxMarks + 1);
   sequence.markCount = header.markCount;
   sequence.pages = reinterpret_cast<uint8_t **>(sequence.marks + kMaxMarks);
   qfuse_status status =
-      readSections(file, sequence)
+      readSections(file, sequence, states)
           ? context.assign(sequence, /*shares=*/false)
           : fail(QFUSE_BAD_CONTEXT_FILE, path, ": damaged or truncated");
   releasePages(arrays);

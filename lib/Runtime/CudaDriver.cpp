@@ -2,27 +2,24 @@
 
 #include "qfuse/Runtime/CudaDriver.h"
 
-extern "C" {
-void *dlopen(const char *name, int flags);
-void *dlsym(void *library, const char *name);
-char *dlerror();
-}
+#include "qfuse/Runtime/System.h"
 
 using namespace qfuse::runtime;
 
 qfuse_status CudaDriver::load(const char *name) {
-  constexpr int kBindNow = 2;
-  void *library = dlopen(name, kBindNow);
-  if (!library)
-    return fail(QFUSE_NO_DEVICE, "cannot load the CUDA driver: ", dlerror());
+  void *library = nullptr;
+  if (const char *problem = openLibrary(name, library))
+    return fail(QFUSE_NO_DEVICE, "cannot load the CUDA driver: ", problem);
   const char *missing = nullptr;
   auto find = [&]<typename Function>(Function &function, const char *symbol) {
-    function = reinterpret_cast<Function>(dlsym(library, symbol));
+    function = reinterpret_cast<Function>(findSymbol(library, symbol));
     missing = function ? missing : symbol;
   };
   find(init, "cuInit");
+  find(getVersion, "cuDriverGetVersion");
   find(getErrorString, "cuGetErrorString");
   find(getDevice, "cuDeviceGet");
+  find(getName, "cuDeviceGetName");
   find(getAttribute, "cuDeviceGetAttribute");
   find(retainPrimaryContext, "cuDevicePrimaryCtxRetain");
   find(releasePrimaryContext, "cuDevicePrimaryCtxRelease_v2");
@@ -39,8 +36,19 @@ qfuse_status CudaDriver::load(const char *name) {
   find(free, "cuMemFree_v2");
   find(allocateInStream, "cuMemAllocAsync");
   find(freeInStream, "cuMemFreeAsync");
-  find(copyToDevice, "cuMemcpyHtoD_v2");
-  find(copyToHost, "cuMemcpyDtoH_v2");
+  find(allocateOnHost, "cuMemAllocHost_v2");
+  find(freeOnHost, "cuMemFreeHost");
+  find(measureMemory, "cuMemGetInfo_v2");
+  find(copy, "cuMemcpyAsync");
+  find(createStream, "cuStreamCreate");
+  find(destroyStream, "cuStreamDestroy_v2");
+  find(awaitStream, "cuStreamSynchronize");
+  find(beginCapture, "cuStreamBeginCapture_v2");
+  find(endCapture, "cuStreamEndCapture");
+  find(instantiate, "cuGraphInstantiateWithFlags");
+  find(destroyGraph, "cuGraphDestroy");
+  find(destroyInstance, "cuGraphExecDestroy");
+  find(launchGraph, "cuGraphLaunch");
   find(launch, "cuLaunchKernel");
   if (missing)
     return fail(QFUSE_NO_DEVICE, "the CUDA driver is too old: it lacks ",

@@ -8,8 +8,8 @@ namespace qfuse::runtime {
 /// int32.
 static constexpr int32_t kMaxCoordinate = 1 << 30;
 
-static qfuse_status checkBatch(const Context &context,
-                               const qfuse_batch &batch) {
+static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
+                               bool isGreedy) {
   const LanguageTables &tables = getLanguage();
   const char *problem = nullptr;
   if (batch.size < sizeof(qfuse_batch))
@@ -21,7 +21,9 @@ static qfuse_status checkBatch(const Context &context,
     problem = "a negative count, or neither tokens nor embeddings";
   else if (batch.count == 0 && batch.logits && !batch.all_logits)
     problem = "with no tokens there is no last one to give logits for";
-  else if (batch.logits && !tables.hasLogits)
+  else if (isGreedy && (batch.count == 0 || batch.logits))
+    problem = "a greedy batch must have tokens, and ask for no logits";
+  else if ((batch.logits || isGreedy) && !tables.hasLogits)
     problem = "this object gives no logits; compile with --outputs logits";
   else if (batch.hidden && tables.hiddenCount == 0)
     problem =
@@ -89,6 +91,8 @@ struct Call {
   qfuse_context *const *contexts;
   const qfuse_batch *batches;
   int64_t count;
+  /// For `qfuse_eval_greedy`.
+  int32_t *tokens = nullptr;
   /// How many contexts have begun, and whose error ended the call, if anyone's.
   int64_t begun = 0, culprit = -1;
 };
@@ -102,7 +106,7 @@ qfuse_status Call::begin() {
       return fail(QFUSE_INVALID_ARGUMENT,
                   "the context is null, or not of the first one's model");
     Context &context = getContext(culprit);
-    if (qfuse_status status = checkBatch(context, batches[culprit]))
+    if (qfuse_status status = checkBatch(context, batches[culprit], tokens))
       return status;
     placeTokens(context, batches[culprit]);
     ++begun;
@@ -127,7 +131,7 @@ qfuse_status Call::run() {
   auto &chunk = *reinterpret_cast<Chunk *>(model.chunk.data);
   for (int64_t index = 0; index < count;) {
     Lock lock(model.turn);
-    for (chunk.clear(); index < count && !chunk.isFull();) {
+    for (chunk.clear(tokens); index < count && !chunk.isFull();) {
       Context &context = getContext(index);
       if (context.reached == context.goal)
         ++index;
@@ -159,15 +163,25 @@ qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch) {
   return evaluateAll(call);
 }
 
-qfuse_status evaluateMany(qfuse_context *const *contexts,
-                          const qfuse_batch *batches, int64_t count) {
-  Call call{"qfuse_eval_many", contexts, batches, count};
+static qfuse_status evaluateSeveral(Call call) {
   qfuse_status status = evaluateAll(call);
   if (call.culprit < 0)
     return status;
   // The message may be its own first part, since each byte stays in its place.
   return fail(status, qfuse_last_error(), " (in sequence ",
               Number(call.culprit).text(), ")");
+}
+
+qfuse_status evaluateMany(qfuse_context *const *contexts,
+                          const qfuse_batch *batches, int64_t count) {
+  return evaluateSeveral({"qfuse_eval_many", contexts, batches, count});
+}
+
+qfuse_status evaluateGreedily(qfuse_context *const *contexts,
+                              const qfuse_batch *batches, int64_t count,
+                              int32_t *tokens) {
+  return evaluateSeveral(
+      {"qfuse_eval_greedy", contexts, batches, count, tokens});
 }
 
 } // namespace qfuse::runtime

@@ -111,7 +111,8 @@ qfuse_status qfuse::runtime::runGraph(qfuse_model *model, const char *name,
                   "qfuse_run: ", isInput ? "inputs[" : "outputs[",
                   Number(isInput ? position : position - inputCount).text(),
                   "] is null, or not aligned to its elements");
-    bindings[kFirstTensor + position] = {data, own, tensor.rowBytes};
+    bindings[kFirstTensor + position] =
+        (isInput ? makeInput : makeOutput)(data, own, tensor.rowBytes);
     for (int32_t other = 0; !isInput && other < position; ++other)
       if (overlap(bindings[kFirstTensor + other],
                   bindings[kFirstTensor + position]))

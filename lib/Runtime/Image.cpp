@@ -76,24 +76,27 @@ qfuse_status qfuse::runtime::encodeImage(qfuse_model *model,
   }
   for (int64_t index = 3 * patches; index < 3 * rows; ++index)
     coordinates[index] = -1;
-  int64_t rowBytes = 4 * tables.embeddingSize;
+  int64_t rowBytes = 4 * tables.embeddingSize,
+          results = patches / (merge * merge);
   Bindings bindings;
-  bindings[kTokens] = {tokens, rows, 4};
-  bindings[kCoordinates] = {coordinates, rows, 12};
-  bindings[kPixels] = {image->pixels, image->height, 12 * image->width};
+  bindings[kTokens] = makeInput(tokens, rows, 4);
+  bindings[kCoordinates] = makeInput(coordinates, rows, 12);
+  bindings[kPixels] =
+      makeInput(image->pixels, image->height, 12 * image->width);
   bindings[kPatchRows] = {nullptr, image->height / tables.patchSize};
   bindings[kPatchColumns] = {nullptr, columns};
-  bindings[kEmbeddings] = {image->embeddings, 0, rowBytes};
+  bindings[kEmbeddings] = makeOutput(image->embeddings, results, rowBytes);
   // A token's deepstack embeddings lie side by side, as a batch takes them.
-  bindings[kDeepstack] = {image->deepstack, 0,
-                          image->deepstack ? tables.deepstack * rowBytes : 0,
-                          rowBytes};
+  bindings[kDeepstack] =
+      makeOutput(image->deepstack, results,
+                 image->deepstack ? tables.deepstack * rowBytes : 0);
+  bindings[kDeepstack].next = rowBytes;
   qfuse_status status = runEntry(*static_cast<Model *>(model)->backend,
                                  {"qfuse_encode_image", tables.entry, rows,
                                   image->cancel, image->cancel_context},
                                  bindings);
   releasePages(memory);
-  int64_t size = patches / (merge * merge) * tables.embeddingSize;
+  int64_t size = results * tables.embeddingSize;
   if (status == QFUSE_OK &&
       !(areFinite(image->embeddings, size) &&
         areFinite(image->deepstack, size * tables.deepstack)))

@@ -116,6 +116,17 @@ static const char *nameVariant(const qfuse_model *model) {
   return nameBackend(*static_cast<const Model *>(model)->backend);
 }
 
+static const char *nameModelDevice(const qfuse_model *model) {
+  return nameDevice(*static_cast<const Model *>(model)->backend);
+}
+
+static qfuse_status warmUpModel(qfuse_model *model, int64_t rows) {
+  if (rows < 1 || rows > kChunkRows)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_model_warm_up: the rows must be from 1 to 512");
+  return warmUp(*static_cast<Model *>(model)->backend, rows);
+}
+
 qfuse_status qfuse::runtime::requireLanguage() {
   if (qfuse_tables.language)
     return QFUSE_OK;
@@ -187,7 +198,10 @@ static constexpr Functions kFunctions = {
     limitRewind,
     findReach,
     saveContext,
-    loadContext};
+    loadContext,
+    evaluateGreedily,
+    nameModelDevice,
+    warmUpModel};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

@@ -11,6 +11,9 @@
 extern "C" {
 int open(const char *path, int flags, ...);
 int close(int descriptor);
+char *dlerror();
+void *dlopen(const char *name, int flags);
+void *dlsym(void *library, const char *name);
 int getpid();
 long read(int descriptor, void *bytes, size_t size);
 long write(int descriptor, const void *bytes, size_t size);
@@ -40,6 +43,16 @@ static Pages map(size_t size, int protection, int flags, int descriptor) {
   if (reinterpret_cast<intptr_t>(data) == -1)
     return {};
   return {static_cast<uint8_t *>(data), size};
+}
+
+const char *openLibrary(const char *name, void *&library) {
+  constexpr int kBindNow = 2;
+  library = dlopen(name, kBindNow);
+  return library ? nullptr : dlerror();
+}
+
+void *findSymbol(void *library, const char *name) {
+  return dlsym(library, name);
 }
 
 Pages allocatePages(size_t size) {

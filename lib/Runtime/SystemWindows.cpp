@@ -26,7 +26,9 @@ Handle GetCurrentProcess();
 uint32_t GetCurrentProcessId();
 int GetFileSizeEx(Handle file, uint64_t *size);
 uint32_t GetLastError();
+void *GetProcAddress(void *library, const char *name);
 int GetProcessAffinityMask(Handle process, uint64_t *own, uint64_t *system);
+void *LoadLibraryExA(const char *name, Handle file, uint32_t flags);
 void *MapViewOfFile(Handle mapping, uint32_t access, uint32_t offsetHigh,
                     uint32_t offsetLow, size_t size);
 int MoveFileExW(const char16_t *from, const char16_t *to, uint32_t flags);
@@ -68,6 +70,17 @@ Pages allocatePages(size_t size) { return map(kNoFile, size); }
 void releasePages(Pages pages) {
   if (pages.data)
     UnmapViewOfFile(pages.data);
+}
+
+const char *openLibrary(const char *name, void *&library) {
+  // The program's folder and the system's, but not the current one.
+  constexpr uint32_t kSearchDefaultFolders = 0x1000;
+  library = LoadLibraryExA(name, 0, kSearchDefaultFolders);
+  return library ? nullptr : "Windows does not find it";
+}
+
+void *findSymbol(void *library, const char *name) {
+  return GetProcAddress(library, name);
 }
 
 static const char *describeLastError() {

@@ -8,7 +8,7 @@ using namespace qfuse::runtime;
 /// calls.
 template <typename Handle>
 static bool hasApi2(const Handle *handle) {
-  return handle->functions->size > offsetof(Functions, load);
+  return handle->functions->size > offsetof(Functions, warmUp);
 }
 
 /// The first checks of a call of QFUSE_API_2.
@@ -261,6 +261,30 @@ extern "C" {
           checkCall(__func__, contexts ? contexts[0] : nullptr, batches))
     return status;
   return contexts[0]->functions->evalMany(contexts, batches, count);
+}
+
+[[gnu::weak]] qfuse_status qfuse_eval_greedy(qfuse_context *const *contexts,
+                                             const qfuse_batch *batches,
+                                             int64_t count, int32_t *tokens) {
+  if (count <= 0)
+    return count == 0 ? QFUSE_OK
+                      : fail(QFUSE_INVALID_ARGUMENT,
+                             "qfuse_eval_greedy: a negative count");
+  if (qfuse_status status = checkCall(
+          __func__, contexts ? contexts[0] : nullptr, batches && tokens))
+    return status;
+  return contexts[0]->functions->evalGreedy(contexts, batches, count, tokens);
+}
+
+[[gnu::weak]] const char *qfuse_model_device(const qfuse_model *model) {
+  return model && hasApi2(model) ? model->functions->device(model) : nullptr;
+}
+
+[[gnu::weak]] qfuse_status qfuse_model_warm_up(qfuse_model *model,
+                                               int64_t rows) {
+  if (qfuse_status status = checkCall(__func__, model))
+    return status;
+  return model->functions->warmUp(model, rows);
 }
 
 [[gnu::weak]] qfuse_status qfuse_context_mark(qfuse_context *context,

@@ -1,7 +1,7 @@
 //===- Driver.cpp - A stand-in for the CUDA driver ------------------------===//
 //
 // One GPU of compute capability 9.0, with as much of the driver's API as the
-// runtime and the benchmark use. Work runs at once, unless its stream is being
+// runtime and its callers use. Work runs at once, unless its stream is being
 // captured. It keeps the rules that a program could break unnoticed: a context
 // must be current, a function launches only in its own, large shared memory
 // must be asked for, and a capture forbids allocating, copying and waiting.
@@ -15,8 +15,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstring>
+#include <functional>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -48,11 +48,16 @@ struct Module {
   void *library;
   std::list<Function> functions;
 };
-using Graph = std::vector<Launch>;
+using Graph = std::vector<std::function<Result()>>;
 struct Stream {
   Graph *capture = nullptr;
 };
-using Event = std::chrono::steady_clock::time_point;
+
+struct Counts {
+  uint64_t launches, graphs, allocations;
+  /// Of the allocation that was used most.
+  uint64_t bytes;
+};
 
 } // namespace
 
@@ -60,8 +65,10 @@ static constexpr unsigned kMaxSharedBytes = 99 << 10;
 
 static std::mutex mutex;
 static GlobalMemory memory;
+static std::map<uint64_t, std::vector<uint8_t>> pinned;
 static Context primaryContext;
 static int captures;
+static Counts counts;
 static thread_local std::vector<Context *> contexts;
 static thread_local std::string lastProblem;
 
@@ -96,8 +103,31 @@ static Result copy(void *to, const void *from, size_t size) {
 }
 
 static Result run(const Launch &launch) {
+  ++counts.launches;
   std::string fault = runLaunch(launch, memory);
   return fault.empty() ? Success : refuse(IllegalAddress, fault);
+}
+
+/// Runs `work` at once, or adds it to the stream's capture.
+static Result enqueue(Stream *stream, std::function<Result()> work) {
+  if (stream && stream->capture) {
+    stream->capture->push_back(std::move(work));
+    return Success;
+  }
+  if (!stream && captures > 0)
+    return refuse(CaptureUnsupported,
+                  "the default stream would wait for a capture");
+  return work();
+}
+
+/// Of the device's memory, or else of the host's that the driver gave out.
+static uint8_t *findAny(uint64_t address, size_t size) {
+  auto after = pinned.upper_bound(address);
+  if (after != pinned.begin())
+    if (auto &[start, bytes] = *std::prev(after);
+        address - start + size <= bytes.size())
+      return bytes.data() + (address - start);
+  return memory.find(address, size);
 }
 
 template <typename T>
@@ -110,7 +140,18 @@ static Result give(T *place, T value) {
 #pragma GCC visibility push(default)
 extern "C" {
 
+/// Not the driver's: gives the counts since its last call.
+void qfuse_simulator_count(Counts *since) {
+  std::scoped_lock lock(mutex);
+  *since = std::exchange(counts, {});
+  if (memory.traffic)
+    for (auto [allocation, bytes] : *memory.traffic)
+      since->bytes = std::max(since->bytes, bytes);
+  memory.traffic.emplace();
+}
+
 Result cuInit(unsigned) { return Success; }
+Result cuDriverGetVersion(int *version) { return give(version, 12000); }
 Result cuGetErrorString(Result, const char **text) {
   return give(text, lastProblem.c_str());
 }
@@ -120,7 +161,7 @@ Result cuDeviceGet(int *device, int ordinal) {
                       : refuse(InvalidDevice, "there is one device");
 }
 Result cuDeviceGetName(char *name, int size, int) {
-  snprintf(name, size, "qfuse's simulator");
+  snprintf(name, size, "qfuse's simulator (software)");
   return Success;
 }
 Result cuDeviceGetAttribute(int *value, int attribute, int) {
@@ -209,12 +250,37 @@ Result cuFuncSetAttribute(Function *function, int attribute, int value) {
 }
 
 Result cuMemAlloc_v2(uint64_t *address, size_t size) {
-  return synchronously([&] { return give(address, memory.allocate(size)); });
+  return synchronously([&] {
+    ++counts.allocations;
+    return give(address, memory.allocate(size));
+  });
 }
 Result cuMemFree_v2(uint64_t address) {
   return synchronously([&] {
     return memory.free(address) ? Success
                                 : refuse(InvalidValue, "that is no allocation");
+  });
+}
+Result cuMemAllocHost_v2(void **address, size_t size) {
+  return synchronously([&] {
+    std::vector<uint8_t> bytes(size, 0xff);
+    *address = bytes.data();
+    pinned[reinterpret_cast<uintptr_t>(*address)] = std::move(bytes);
+    return Success;
+  });
+}
+Result cuMemFreeHost(void *address) {
+  return synchronously([&] {
+    return pinned.erase(reinterpret_cast<uintptr_t>(address))
+               ? Success
+               : refuse(InvalidValue, "that is no allocation");
+  });
+}
+Result cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, Stream *stream) {
+  return inContext([&] {
+    return enqueue(stream, [=] {
+      return copy(findAny(to, size), findAny(from, size), size);
+    });
   });
 }
 Result cuMemAllocAsync(uint64_t *address, size_t size, Stream *) {
@@ -238,11 +304,6 @@ Result cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) {
 Result cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
   return synchronously([&] { return copy(to, memory.find(from, size), size); });
 }
-Result cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream *) {
-  return synchronously([&] {
-    return copy(memory.find(to, size), memory.find(from, size), size);
-  });
-}
 
 Result cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
                       unsigned gridZ, unsigned blockX, unsigned blockY,
@@ -252,28 +313,26 @@ Result cuLaunchKernel(Function *function, unsigned gridX, unsigned gridY,
     const Kernel &kernel = *function->kernel;
     if (function->context != contexts.back())
       return refuse(InvalidContext, "the function is of another context");
-    if (gridX == 0 || gridY * gridZ * blockY * blockZ != 1 ||
-        blockX % 32 != 0 || blockX > kernel.maxThreads ||
-        sharedBytes > function->maxSharedBytes)
+    if (gridX == 0 || gridX % kernel.clusterSize != 0 ||
+        gridY * gridZ * blockY * blockZ != 1 || blockX % 32 != 0 ||
+        blockX > kernel.maxThreads || sharedBytes > function->maxSharedBytes)
       return refuse(InvalidValue,
                     "the grid, the block or its shared memory is out of range");
     Launch launch{&kernel, gridX, blockX, sharedBytes};
     for (void *argument : std::span(arguments, kernel.arguments))
       std::memcpy(&launch.arguments.emplace_back(), argument, sizeof(uint64_t));
-    if (stream && stream->capture) {
-      stream->capture->push_back(launch);
-      return Success;
-    }
-    if (!stream && captures > 0)
-      return refuse(CaptureUnsupported,
-                    "the default stream would wait for a capture");
-    return run(launch);
+    return enqueue(stream, [launch] { return run(launch); });
   });
 }
 
 Result cuStreamCreate(Stream **stream, unsigned) {
   return give(stream, new Stream);
 }
+Result cuStreamDestroy_v2(Stream *stream) {
+  delete stream;
+  return Success;
+}
+Result cuStreamSynchronize(Stream *) { return cuCtxSynchronize(); }
 Result cuStreamBeginCapture_v2(Stream *stream, int) {
   return inContext([&] {
     ++captures;
@@ -287,24 +346,21 @@ Result cuStreamEndCapture(Stream *stream, Graph **graph) {
   });
 }
 Result cuGraphInstantiateWithFlags(Graph **ready, Graph *graph, uint64_t) {
-  return give(ready, graph);
+  return give(ready, new Graph(*graph));
 }
+Result cuGraphDestroy(Graph *graph) {
+  delete graph;
+  return Success;
+}
+Result cuGraphExecDestroy(Graph *graph) { return cuGraphDestroy(graph); }
 Result cuGraphLaunch(Graph *graph, Stream *) {
   return synchronously([&] {
-    for (const Launch &launch : *graph)
-      if (Result result = run(launch))
+    ++counts.graphs;
+    for (const auto &work : *graph)
+      if (Result result = work())
         return result;
     return Success;
   });
-}
-
-Result cuEventCreate(Event **event, unsigned) { return give(event, new Event); }
-Result cuEventRecord(Event *event, Stream *) {
-  return give(event, Event::clock::now());
-}
-Result cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
-  return give(milliseconds,
-              std::chrono::duration<float, std::milli>(*end - *start).count());
 }
 }
 #pragma GCC visibility pop

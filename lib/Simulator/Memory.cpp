@@ -5,7 +5,6 @@
 using namespace qfuse::simulator;
 
 uint64_t GlobalMemory::allocate(size_t size) {
-  constexpr uint64_t kSpacing = uint64_t(1) << 40;
   allocations[next += kSpacing].assign(size, 0xff);
   return next;
 }

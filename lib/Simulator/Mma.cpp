@@ -3,6 +3,7 @@
 #include "qfuse/Simulator/Device.h"
 #include "qfuse/Simulator/Fragments.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -54,4 +55,38 @@ void qfuse::simulator::multiplyMatrices(std::span<uint64_t *const, 32> lanes,
       lanes[lane][value] = std::bit_cast<uint32_t>(c[row][column]);
     }
   }
+}
+
+// From the PTX manual's "Shared Memory Matrix Layout", for B with k innermost.
+// Registers of A and of each eight columns of D are as those of mma.sync.
+std::string qfuse::simulator::multiplyByDescriptor(
+    std::span<uint64_t *const, 32> lanes, bool isBf16,
+    const std::function<uint16_t(uint64_t)> &read) {
+  uint64_t columns = lanes[0][0], descriptor = lanes[0][kWgmmaOperands - 1];
+  uint64_t start = (descriptor & 0x3fff) << 4,
+           stride = (descriptor >> 32 & 0x3fff) << 4;
+  if (descriptor >> 46 != 1 << 16 || start % 1024 >= 128)
+    return "gave wgmma no aligned matrix with a swizzle of 128 bytes";
+  uint64_t operands[32][10], sums[32][kMaxValues];
+  uint64_t *pointers[32];
+  for (uint64_t tile = 0; tile < columns / 8; ++tile) {
+    for (int lane = 0; lane < 32; ++lane) {
+      uint64_t *own = pointers[lane] = operands[lane];
+      std::copy_n(lanes[lane] + 1, 4, own);
+      own[4] = own[5] = 0;
+      for (int value = 0; value < 4; ++value) {
+        auto [k, column] = locateInB(lane, value);
+        uint64_t address = start + tile * stride + 128 * column + 2 * k;
+        own[4 + value / 2] |= uint64_t(read(address ^ (address >> 3 & 0x70)))
+                              << value % 2 * 16;
+      }
+      std::copy_n(lanes[lane] + kWgmmaOperands + 4 * tile, 4, own + 6);
+    }
+    multiplyMatrices(pointers, isBf16);
+    for (int lane = 0; lane < 32; ++lane)
+      std::copy_n(operands[lane], 4, sums[lane] + 4 * tile);
+  }
+  for (int lane = 0; lane < 32; ++lane)
+    std::copy_n(sums[lane], columns / 2, lanes[lane]);
+  return "";
 }

@@ -7,7 +7,8 @@
 //   blocks, and the last in odd ones.
 // - An asynchronous copy spoils its target at once, and lands only when its
 //   thread waits for it.
-// - Shared memory starts as NaN.
+// - Shared memory starts as NaN, and goes when its block ends.
+// - A block runs ahead of its cluster until a barrier of the cluster stops it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,7 +20,9 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <set>
 #include <sstream>
+#include <utility>
 
 using namespace qfuse::simulator;
 namespace context = boost::context;
@@ -45,6 +48,8 @@ struct Thread {
   uint64_t *values = nullptr;
   std::deque<Copy> copies;
   uint64_t groups = 0;
+  /// Whether copies have landed that wgmma may not see yet.
+  bool lacksFence = false;
 };
 
 /// A stack that its fiber does not own.
@@ -59,18 +64,22 @@ struct BorrowedStack {
 
 class ThreadBlock {
 public:
-  ThreadBlock(const Launch &launch, GlobalMemory &memory)
-      : launch(launch), memory(memory), threads(launch.threads),
+  ThreadBlock(const Launch &launch, GlobalMemory &memory,
+              std::deque<ThreadBlock> &cluster)
+      : launch(launch), memory(memory), cluster(cluster),
+        threads(launch.threads),
         stacks(new char[launch.threads * kStackBytes]) {}
 
-  void run(unsigned blockId);
+  void start(unsigned blockId);
+  /// Runs it up to a barrier of the cluster or its end, and returns which.
+  Instruction run();
+  void finish();
   /// On the running thread's fiber.
   void execute(Instruction instruction, uint64_t *values);
 
   std::string fault;
 
 private:
-  void startThreads();
   Instruction runWarp(unsigned warp);
   void executeTogether(Instruction instruction,
                        std::span<uint64_t *const, kLanes> lanes);
@@ -81,9 +90,11 @@ private:
 
   const Launch &launch;
   GlobalMemory &memory;
+  std::deque<ThreadBlock> &cluster;
   std::vector<Thread> threads;
   std::unique_ptr<char[]> stacks;
   std::vector<uint8_t> shared;
+  std::set<uint64_t> sectors;
   unsigned id = 0, running = 0;
 };
 
@@ -100,18 +111,26 @@ void ThreadBlock::fail(const std::string &problem) {
 /// Null after a fault.
 uint8_t *ThreadBlock::access(uint64_t address, uint64_t space, uint64_t size,
                              uint64_t alignment) {
-  uint64_t offset = address - kSharedBase;
+  uint64_t rank = space == kClusterSpace ? address >> 32 : 0,
+           offset = address - (rank << 32) - kSharedBase;
+  std::span bytes = space == kClusterSpace && rank < cluster.size()
+                        ? cluster[rank].shared
+                        : shared;
   uint8_t *found = nullptr;
   if (space == kGlobalSpace)
     found = memory.find(address, size);
-  else if (space == kSharedSpace && offset < shared.size() &&
-           size <= shared.size() - offset)
-    found = &shared[offset];
+  else if (rank < cluster.size() && offset < bytes.size() &&
+           size <= bytes.size() - offset)
+    found = &bytes[offset];
+  if (space == kGlobalSpace && memory.traffic &&
+      sectors.insert(address / GlobalMemory::kSectorBytes).second)
+    (*memory.traffic)[address / GlobalMemory::kSpacing] +=
+        GlobalMemory::kSectorBytes;
   if (found && address % alignment == 0)
     return found;
   std::ostringstream text;
   text << "accessed " << size << " bytes of "
-       << (space == kSharedSpace ? "shared" : "global") << " memory "
+       << (space == kGlobalSpace ? "global" : "shared") << " memory "
        << (found ? "misaligned" : "out of bounds") << ", at 0x" << std::hex
        << address;
   fail(text.str());
@@ -123,6 +142,7 @@ void ThreadBlock::landCopies(Thread &thread, uint64_t pending) {
          thread.copies.front().group + pending < thread.groups;
        thread.copies.pop_front()) {
     const Copy &copy = thread.copies.front();
+    thread.lacksFence = true;
     std::fill(std::copy_n(copy.from, copy.bytes, copy.to), copy.to + kCopyBytes,
               0);
   }
@@ -158,6 +178,14 @@ void ThreadBlock::execute(Instruction instruction, uint64_t *values) {
   case Instruction::WaitForCopies:
     landCopies(thread, values[0]);
     break;
+  case Instruction::MapToBlock:
+    values[0] |= values[1] << 32;
+    break;
+  case Instruction::FenceForWgmma:
+    thread.lacksFence = false;
+    break;
+  case Instruction::ArriveInCluster:
+    break;
   default:
     isAlone = false;
   }
@@ -172,6 +200,19 @@ void ThreadBlock::executeTogether(Instruction instruction,
                                   std::span<uint64_t *const, kLanes> lanes) {
   if (instruction == Instruction::MmaF16 || instruction == Instruction::MmaBf16)
     return multiplyMatrices(lanes, instruction == Instruction::MmaBf16);
+
+  if (bool isBf16 = instruction == Instruction::WgmmaBf16;
+      isBf16 || instruction == Instruction::WgmmaF16) {
+    std::string problem =
+        multiplyByDescriptor(lanes, isBf16, [&](uint64_t address) {
+          const uint8_t *bytes = access(address, kSharedSpace, 2, 2);
+          return uint16_t(bytes ? bytes[0] | bytes[1] << 8 : 0);
+        });
+    if (threads[running].lacksFence)
+      problem = "ran wgmma with no fence after its copies";
+    if (!problem.empty())
+      fail(problem);
+  }
 
   if (instruction == Instruction::LoadMatrices) {
     std::array<const uint8_t *, kLanes> rows;
@@ -219,6 +260,7 @@ Instruction ThreadBlock::runWarp(unsigned warp) {
         return Instruction::Exit;
     }
     if (first.waitsAt == Instruction::SyncBlock ||
+        first.waitsAt == Instruction::SyncCluster ||
         first.waitsAt == Instruction::Exit)
       return first.waitsAt;
     executeTogether(first.waitsAt, lanes);
@@ -227,7 +269,10 @@ Instruction ThreadBlock::runWarp(unsigned warp) {
   }
 }
 
-void ThreadBlock::startThreads() {
+void ThreadBlock::start(unsigned blockId) {
+  id = blockId;
+  sectors.clear();
+  shared.assign(launch.sharedBytes, 0xff);
   for (size_t index = 0; index < threads.size(); ++index) {
     Thread &thread = threads[index];
     thread.copies.clear();
@@ -242,19 +287,23 @@ void ThreadBlock::startThreads() {
   }
 }
 
-void ThreadBlock::run(unsigned blockId) {
-  id = blockId;
-  shared.assign(launch.sharedBytes, 0xff);
-  startThreads();
+Instruction ThreadBlock::run() {
+  currentBlock = this;
   unsigned warps = launch.threads / kLanes;
-  for (unsigned waiting = warps; waiting > 0 && fault.empty();) {
-    waiting = 0;
-    for (unsigned turn = 0; turn < warps && fault.empty(); ++turn)
-      waiting +=
-          runWarp(id % 2 ? warps - 1 - turn : turn) == Instruction::SyncBlock;
-    if (waiting != 0 && waiting != warps)
-      fail("is in a block of which only some warps reach a barrier");
+  Instruction reached = Instruction::SyncBlock;
+  while (reached == Instruction::SyncBlock && fault.empty()) {
+    for (unsigned turn = 0; turn < warps && fault.empty(); ++turn) {
+      Instruction own = runWarp(id % 2 ? warps - 1 - turn : turn);
+      if (std::exchange(reached, own) != own && turn != 0)
+        fail("is in a block of which only some warps reach a barrier");
+    }
   }
+  if (reached == Instruction::Exit)
+    shared.clear();
+  return reached;
+}
+
+void ThreadBlock::finish() {
   // Destroying an unfinished fiber would unwind it, which a kernel cannot take.
   for (Thread &thread : threads)
     std::construct_at(&thread.other);
@@ -266,10 +315,25 @@ void qfuse::simulator::execute(uint32_t instruction, uint64_t *values) {
 
 std::string qfuse::simulator::runLaunch(const Launch &launch,
                                         GlobalMemory &memory) {
-  ThreadBlock block(launch, memory);
-  currentBlock = &block;
-  for (unsigned id = 0; id < launch.blocks && block.fault.empty(); ++id)
-    block.run(id);
+  std::deque<ThreadBlock> cluster;
+  while (std::ssize(cluster) < launch.kernel->clusterSize)
+    cluster.emplace_back(launch, memory, cluster);
+  std::string fault;
+  for (unsigned id = 0; id < launch.blocks && fault.empty();) {
+    for (ThreadBlock &block : cluster)
+      block.start(id++);
+    for (size_t waiting = 1; waiting != 0 && fault.empty();) {
+      waiting = 0;
+      for (ThreadBlock &block : cluster) {
+        waiting += fault.empty() && block.run() == Instruction::SyncCluster;
+        fault += block.fault;
+      }
+      if (fault.empty() && waiting % cluster.size() != 0)
+        fault = "only some blocks of a cluster reach its barrier";
+    }
+    for (ThreadBlock &block : cluster)
+      block.finish();
+  }
   currentBlock = nullptr;
-  return block.fault;
+  return fault;
 }

@@ -1,7 +1,7 @@
 qfuse_library(Target
   AArch64/AArch64.cpp
-  CUDA/Cuda.cpp
-  CUDA/GpuPlan.cpp
+  GPU/Gpu.cpp
+  GPU/GpuPlan.cpp
   KernelPlan.cpp
   Platform.cpp
   Target.cpp

@@ -2,6 +2,7 @@
 
 #include "qfuse/Target/Platform.h"
 
+#include "qfuse/Target/GPU/Gpu.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace qfuse;
@@ -98,7 +99,7 @@ bool Platform::isHost() const {
 }
 
 Error Platform::check(const Target &target) const {
-  if (target.gpu && this != &getLinux(getFamily()))
+  if (target.gpu && !target.gpu->isVulkan() && this != &getLinux(getFamily()))
     return fail("{0} objects are for Linux, and not for {1}", target.name(),
                 triple);
   if (target.gpu || target.family == &getFamily())
@@ -112,5 +113,5 @@ std::string Platform::getLinkLine(StringRef inputs,
                                   const Target &target) const {
   // Before glibc 2.34, dlopen was in a library of its own.
   return llvm::join_items(' ', compiler, inputs, linkFlags) +
-         (target.gpu ? " -ldl" : "");
+         (target.gpu && getTriple().isOSLinux() ? " -ldl" : "");
 }

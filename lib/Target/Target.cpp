@@ -3,7 +3,7 @@
 #include "qfuse/Target/Target.h"
 
 #include "qfuse/ABI/Cpu.h"
-#include "qfuse/Target/CUDA/Cuda.h"
+#include "qfuse/Target/GPU/Gpu.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
@@ -24,7 +24,7 @@ SmallVector<StringRef> qfuse::getInstructionSetNames() {
   for (const CpuFamily *family : getCpuFamilies())
     for (const InstructionSet &isa : family->allSets())
       names.push_back(isa.name);
-  for (const GpuArchitecture &gpu : getCudaArchitectures())
+  for (const GpuArchitecture &gpu : getGpuArchitectures())
     names.push_back(gpu.name);
   return names;
 }
@@ -65,7 +65,7 @@ Expected<Target> Target::parse(StringRef name) {
       known.push_back(isa.name);
     }
   }
-  for (const GpuArchitecture &gpu : getCudaArchitectures()) {
+  for (const GpuArchitecture &gpu : getGpuArchitectures()) {
     if (name == gpu.name)
       return Target{
           *llvm::find_if(getCpuFamilies(), std::mem_fn(&CpuFamily::isHost)),

@@ -27,16 +27,22 @@ qfuse_library(Transforms
   Resolve/ResolveWidths.cpp
   Resolve/Rules.cpp
   Resolve/SelectLayers.cpp
+  Schedule/AddChooser.cpp
   Schedule/ChooseTiles.cpp
   Schedule/Decompose.cpp
   Schedule/Distribute.cpp
   Schedule/ExpertTasks.cpp
+  Schedule/FindPrologues.cpp
   Schedule/FormDispatches.cpp
   Schedule/Generalize.cpp
+  Schedule/GpuTiles.cpp
+  Schedule/GpuWork.cpp
   Schedule/Kernels.cpp
+  Schedule/Launches.cpp
   Schedule/MatmulTasks.cpp
   Schedule/MergeBlocks.cpp
   Schedule/OutlineTasks.cpp
+  Schedule/Outliner.cpp
   Schedule/PlanBuffers.cpp
   Schedule/RowTasks.cpp
   Schedule/Schedulable.cpp

@@ -22,22 +22,24 @@ Expected<KernelOp> Layer::getKernel() const {
   return fail("'{0}' has no kernel", names.str());
 }
 
-Expected<std::vector<LaunchOp>> Layer::getLaunches() const {
+Expected<std::vector<ProgramOp>> Layer::getPrograms() const {
   ParamOp op = param;
   auto module = op->getParentOfType<mlir::ModuleOp>();
-  std::vector<LaunchOp> launches;
+  std::vector<ProgramOp> programs;
   if (mlir::ArrayAttr entries = op.getEntriesAttr())
     for (auto entry : entries.getAsRange<mlir::FlatSymbolRefAttr>())
-      launches.push_back(module.lookupSymbol<LaunchOp>(entry));
-  auto isOwn = [&](LaunchOp launch) {
-    return launch && launch.getKernel() == op.getKernel();
+      programs.push_back(module.lookupSymbol<ProgramOp>(entry));
+  auto isOwn = [&](ProgramOp program) {
+    return program && program.getKernel() == op.getKernel() &&
+           (program.getJob() == Job::Multiply) == (program == programs.back());
   };
-  if (launches.empty() || !llvm::all_of(launches, isOwn) ||
-      launches.back().getMaxRows())
-    return fail(
-        "'{0}' needs launches of its kernel, the last for any row count",
-        names.str());
-  return launches;
+  if (programs.size() != 1U + scheme().sides.preparesInput() ||
+      !llvm::all_of(programs, isOwn) ||
+      programs.back().getFirstKernel() !=
+          programs.front().getFirstKernel() + std::ssize(programs) - 1)
+    return fail("'{0}' needs its kernel's programs, one after the other",
+                names.str());
+  return programs;
 }
 
 Layer Layer::sample(int64_t channels) const {

@@ -2,7 +2,7 @@
 
 from .capi import Error, ImageFeatures, Layer, Model, Status, Tower
 from .compiler import Compiled, CompilerWarning, Options, compile, opt
-from .contexts import Cache, Context, Output, eval_many
+from .contexts import Cache, Context, Output, eval_greedy, eval_many
 from .encoding import Encoder, Encoding
 from .entries import Entry, Tensor
 from .hub import find_checkpoint
@@ -29,6 +29,7 @@ __all__ = [
     "Tensor",
     "Tower",
     "compile",
+    "eval_greedy",
     "eval_many",
     "find_checkpoint",
     "load",

@@ -24,7 +24,7 @@ _DOWNLOADS: dict[str, list[str]] = {
     "config": WANTED,
     "model-config": ["config.json"],
     "reference": WANTED,
-    **{flag: [] for flag in ("depfile", "for", "layer", "name", "o", "only", "set")},
+    **{flag: [] for flag in ("depfile", "for", "layer", "name", "o", "only", "set", "tuning")},
 }
 
 

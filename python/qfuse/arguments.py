@@ -41,7 +41,7 @@ def _like(key: str, convert: Callable[[str], object]) -> Callable[[str], object]
 _count = _like("max_length", int)
 
 
-def _seed(text: str) -> int:
+def _index(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"'{text}' is not an integer of 0 or more")
     return int(text)
@@ -64,7 +64,10 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a folder, or an id on the Hugging Face Hub")
     add("--threads", type=_count, default=0, help="default: one for each CPU")
-    add("--activations", choices=["int8", "f32"], default="int8")
+    add("--target", help="host (default), vulkan, cuda-sm80 or cuda-sm90")
+    add("--device", type=_index, help="the GPU's number; default: a discrete one")
+    add("--tuning", type=Path, metavar="FILE", help="the tiles that qfuse tune chose")
+    add("--activations", choices=["int8", "f32", "f16", "bf16"], help="default: int8; a GPU's f16")
     add("--cache-type", choices=["f16", "int8"], help="of keys and values; default: f16")
     add("--config", help="a quantization config, for a float checkpoint")
     add("--set", action="append", metavar="PATTERN=...", help="override it")
@@ -88,7 +91,7 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
         ("repetition_penalty", float, "1 is off"),
     ):
         group.add_argument("--" + key.replace("_", "-"), type=_like(key, convert), help=hint)
-    group.add_argument("--seed", type=_seed)
+    group.add_argument("--seed", type=_index)
 
 
 def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:

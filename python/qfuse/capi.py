@@ -7,6 +7,7 @@ import functools
 import math
 import os
 import re
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int64, c_void_p
@@ -56,13 +57,17 @@ class Error(Exception):
         self.status = status
 
 
-def release_with(owner: object, release: Callable[[c_void_p], object], handle: c_void_p) -> None:
-    def release_once() -> None:
+def release_with(
+    owner: object, release: Callable[[c_void_p], object], handle: c_void_p, *needed: object
+) -> None:
+    """What is `needed` lives until then, even if it is garbage in the same cycle as the owner."""
+
+    def release_once(*_needed: object) -> None:
         # A `__del__` in the same cycle may still call the owner, and the C API refuses NULL.
         released, handle.value = c_void_p(handle.value), None
         release(released)
 
-    finalizer: Any = weakref.finalize(owner, release_once)
+    finalizer: Any = weakref.finalize(owner, release_once, *needed)
     finalizer.atexit = False  # Another thread may then still be inside a call.
 
 
@@ -141,8 +146,10 @@ class Model:
         variant: str | None = None,
         *,
         name: str | None = None,
+        device: int | None = None,
     ) -> None:
-        """Takes NAME.so, beside which NAME.qfw lies. `name` is that of `--name`, if it had one."""
+        """Takes NAME.so, beside which NAME.qfw lies. `name` is that of `--name`, if it had one.
+        `device` is a GPU's number."""
         if ctypes.c_int32(threads).value != threads:
             raise Error(f"'threads' cannot be {threads}")
         path = Path(library).resolve()
@@ -158,6 +165,7 @@ class Model:
         self._library.qfuse_context_bytes.restype = c_int64
         self._handle = c_void_p()
         options = structs.Options(ctypes.sizeof(structs.Options), threads)
+        variant = variant if device is None else f"{variant or ''}:{device}"
         options.variant = variant.encode() if variant else None
         symbol = re.sub(rb"\W|^(?=\d)", b"_", os.fsencode(name or path.stem)).decode() + "_module"
         if not (module := getattr(self._library, symbol, None)):
@@ -167,6 +175,11 @@ class Model:
         release_with(self, self._library.qfuse_model_close, self._handle)
 
         self.variant: str = self._library.qfuse_model_variant(self._handle).decode()
+        self.device = self._name_device()
+        if self.device and self.device.endswith(" (software)"):
+            warnings.warn(
+                f"{self.device} is no GPU, and far slower than --target host", stacklevel=2
+            )
 
         tower = structs.TowerInfo(ctypes.sizeof(structs.TowerInfo))
         self.tower: Tower | None = None
@@ -195,6 +208,12 @@ class Model:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a qfuse.Model lives in one process; load it again in the other")
+
+    def _name_device(self) -> str | None:
+        if not (name := getattr(self._library, "qfuse_model_device", None)):
+            return None  # An earlier release compiled it.
+        name.restype = c_char_p
+        return (name(self._handle) or b"").decode(errors="replace") or None
 
     def _check(self, status: int) -> None:
         if status:
@@ -231,6 +250,10 @@ class Model:
         count = c_int64(math.prod(shape[:-1]))
         self._call("qfuse_linear", self._handle, os.fsencode(layer), rows.ctypes, count, y.ctypes)
         return y
+
+    def warm_up(self, rows: int = 1) -> None:
+        """Runs each layer once, to check its weights and have a GPU's driver build its kernel."""
+        self._call("qfuse_model_warm_up", self._handle, c_int64(rows))
 
     def _describe_tensor(self, index: int, position: int) -> Tensor:
         info = structs.TensorInfo(ctypes.sizeof(structs.TensorInfo))

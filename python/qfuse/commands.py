@@ -49,7 +49,7 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
 
 def _open_model(folder: Path, options: argparse.Namespace, head: int | None = None) -> Model:
     """Or the prediction head of that number."""
-    names = ("threads", "activations", "cache_type", "config", "set")
+    names = ("threads", "device", "target", "tuning", "activations", "cache_type", "config", "set")
     flags = {name: getattr(options, name) for name in names}
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None

@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     cache_type: Literal["f16", "int8"] | None
     int8_tiles: str | None
     f32_tiles: str | None
+    tuning: Source | None
 
 
 def find_tool(name: str = "qfuse") -> Path:

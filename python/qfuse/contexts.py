@@ -44,7 +44,9 @@ def _convert(name: str, values: Array, dtype: type, shape: tuple[int, ...]) -> N
 class _Request:
     """A `qfuse_batch`, with the arrays that it points to."""
 
-    def __init__(self, model: Model, all_logits: bool = False, **given: Array | None) -> None:
+    def __init__(
+        self, model: Model, all_logits: bool, wants_logits: bool = True, /, **given: Array | None
+    ) -> None:
         first = "embeddings" if given.get("tokens") is None else "tokens"
         count = len(np.atleast_1d(view_array(first, given.get(first))))
         kinds: dict[str, tuple[type, tuple[int, ...]]] = {
@@ -57,7 +59,7 @@ class _Request:
         }
         if unknown := given.keys() - kinds.keys():
             raise Error(f"'{min(unknown)}' is no input; those are {', '.join(kinds)}")
-        rows = (count if all_logits else 1) if model.has_logits else 0
+        rows = (count if all_logits else 1) if model.has_logits and wants_logits else 0
         logits = np.empty((rows, model.vocabulary_size), np.float32)
         hidden = np.empty((len(model.hidden_states), count, model.hidden_size), np.float32)
         arrays = {k: _convert(k, v, *kinds[k]) for k, v in given.items() if v is not None}
@@ -84,7 +86,7 @@ class Cache:
         self.model, self.max_tokens = model, max_tokens
         self._handle = c_void_p()
         model._call("qfuse_cache_create", model._handle, _count(max_tokens), byref(self._handle))
-        release_with(self, model._library.qfuse_cache_destroy, self._handle)
+        release_with(self, model._library.qfuse_cache_destroy, self._handle, model)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a qfuse.Cache can be neither copied nor pickled")
@@ -115,7 +117,7 @@ class Context:
         self._lock, self._is_busy = threading.RLock(), False
         create = "qfuse_context_create_sized" if cache else "qfuse_context_create"
         model._call(create, (cache or model)._handle, _count(max_tokens), byref(self._handle))
-        release_with(self, model._library.qfuse_context_destroy, self._handle)
+        release_with(self, model._library.qfuse_context_destroy, self._handle, model)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a qfuse.Context is copied with 'copy_from', and cannot be pickled")
@@ -216,29 +218,46 @@ def _take_turns(contexts: Iterable[Context]) -> Iterator[None]:
         yield
 
 
+Sequences = Iterable[tuple[Context, Array | Mapping[str, Any]]]
+
+
+def _evaluate(
+    sequences: Sequences, all_logits: bool, is_greedy: bool, cancel: Cancel | None
+) -> tuple[list[Output], list[int]]:
+    contexts, requests = [], []
+    for context, given in sequences:
+        inputs = dict(given) if isinstance(given, Mapping) else {"tokens": given}
+        wants_all = inputs.pop("all_logits", all_logits)
+        contexts.append(context)
+        requests.append(_Request(context.model, bool(wants_all), not is_greedy, **inputs))
+    if len(set(map(id, contexts))) < len(contexts):
+        raise Error("a context can be in a call just once")
+    if not contexts:
+        return [], []
+    count, model = len(contexts), contexts[0].model
+    handles = (c_void_p * count)(*(context._handle for context in contexts))
+    batches = (structs.Batch * count)(*(request.batch for request in requests))
+    chosen = (ctypes.c_int32 * count)()
+    with _take_turns(contexts), asking(cancel) as batches[0].cancel:
+        for context, request in zip(contexts, requests, strict=True):
+            request.check_positions(context)
+        if is_greedy:
+            model._call("qfuse_eval_greedy", handles, batches, c_int64(count), chosen)
+        else:
+            model._call("qfuse_eval_many", handles, batches, c_int64(count))
+    return [request.output for request in requests], list(chosen)
+
+
 def eval_many(
-    sequences: Iterable[tuple[Context, Array | Mapping[str, Any]]],
-    *,
-    all_logits: bool = False,
-    cancel: Cancel | None = None,
+    sequences: Sequences, *, all_logits: bool = False, cancel: Cancel | None = None
 ) -> list[Output]:
     """Appends to each context its tokens, or what a mapping of `Context.eval`'s arguments gives.
 
     It reads the weights once for all. After an error, every context is as it was.
     """
-    contexts, requests = [], []
-    for context, given in sequences:
-        inputs = given if isinstance(given, Mapping) else {"tokens": given}
-        contexts.append(context)
-        requests.append(_Request(context.model, **{"all_logits": all_logits, **inputs}))
-    if len(set(map(id, contexts))) < len(contexts):
-        raise Error("a context can be in a call just once")
-    if not contexts:
-        return []
-    handles = (c_void_p * len(contexts))(*(context._handle for context in contexts))
-    batches = (structs.Batch * len(requests))(*(request.batch for request in requests))
-    with _take_turns(contexts), asking(cancel) as batches[0].cancel:
-        for context, request in zip(contexts, requests, strict=True):
-            request.check_positions(context)
-        contexts[0].model._call("qfuse_eval_many", handles, batches, c_int64(len(contexts)))
-    return [request.output for request in requests]
+    return _evaluate(sequences, all_logits, False, cancel)[0]
+
+
+def eval_greedy(sequences: Sequences, *, cancel: Cancel | None = None) -> list[int]:
+    """As `eval_many`, but returns the likeliest token to follow each, so a GPU keeps the logits."""
+    return _evaluate(sequences, False, True, cancel)[1]

@@ -67,25 +67,30 @@ class Generator:
         """Whether the last answer ended for lack of room."""
         return self.ended_by == _FULL
 
-    def _step(self, token: int, wanted: int) -> Floats:
-        start = time.perf_counter()
+    def _list_banned(self, made: int) -> list[int]:
+        first = self._suppressed_first if made == 0 else ()
+        return [*self._suppressed, *first, *(self.stop_tokens if made < self._min_tokens else ())]
+
+    def _sample(self, logits: Floats, made: int) -> int:
+        logits[[token for token in self._list_banned(made) if token < len(logits)]] = -np.inf
+        return self.sampler(logits, self._held)
+
+    def _step(self, token: int, made: int, wanted: int) -> int:
+        """Appends `token`, and chooses the next."""
+        start, history = time.perf_counter(), self._history
+        logits = None
         if self.speculator:
             logits = self.speculator.step(token, wanted)
+        elif self.context.model.device and self.sampler.is_greedy and not self._list_banned(made):
+            chosen = history.append_greedily(token)
         else:
-            logits = self._history.append({"tokens": [token]}).logits[0]
+            logits = history.append({"tokens": [token]}).logits[0]
         self._held.append(token)
+        if logits is not None:
+            chosen = self._sample(logits, made)
         self.decoding.tokens += 1
         self.decoding.seconds += time.perf_counter() - start
-        return logits
-
-    def _sample(self, logits: Floats, made: int, speed: Speed) -> int:
-        start, banned = time.perf_counter(), [*self._suppressed]
-        banned += self._suppressed_first if made == 0 else ()
-        banned += self.stop_tokens if made < self._min_tokens else ()
-        logits[[token for token in banned if token < len(logits)]] = -np.inf
-        token = self.sampler(logits, self._held)
-        speed.seconds += time.perf_counter() - start
-        return token
+        return chosen
 
     def _read(self, prompt: Prompt, unshared: int | None, ends: Collection[int]) -> Floats:
         start, history, identities = time.perf_counter(), self._history, prompt.identify()
@@ -134,7 +139,7 @@ class Generator:
             self.prefill, self.decoding = Speed(), Speed()
             if self.speculator:
                 self.speculator.acceptance = Acceptance()
-        token = self._sample(self._read(prompt, unshared, ends), made, self.prefill)
+        token = self._sample(self._read(prompt, unshared, ends), made)
         while token not in self.stop_tokens:
             yield token
             if (made := made + 1) >= max_tokens:
@@ -143,7 +148,7 @@ class Generator:
             if len(self._held) == self.limit:
                 self.ended_by = _FULL
                 return
-            token = self._sample(self._step(token, max_tokens - made), made, self.decoding)
+            token = self._step(token, made, max_tokens - made)
         self.ended_by = "a stop token"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .capi import Model
-from .contexts import Context, Output
+from .contexts import Context, Output, eval_greedy
 
 FIRST_CONTEXT = 16384
 # A mark holds a recurrent state, or a window of each sliding layer. A turn of a chat and the
@@ -59,10 +59,9 @@ class History:
             if end <= past:
                 self.context.mark(end)
 
-    def append(self, inputs: dict[str, Any], unsure: int = 0, all_logits: bool = False) -> Output:
-        """The next rewind may take back any number of the last `unsure` tokens."""
+    def _make_room(self, count: int, unsure: int) -> None:
         start, model = len(self), self.context.model
-        end = start + len(inputs["tokens"])
+        end = start + count
         if self.context.max_tokens < min(end, self.limit):
             larger = Context(model, min(2 * end, self.limit))
             larger.copy_from(self.context)
@@ -72,4 +71,13 @@ class History:
         self._passing += passing
         for length in [*passing, *(kept for kept in self._kept if start < kept <= end)]:
             self.context.mark(length)
+
+    def append(self, inputs: dict[str, Any], unsure: int = 0, all_logits: bool = False) -> Output:
+        """The next rewind may take back any number of the last `unsure` tokens."""
+        self._make_room(len(inputs["tokens"]), unsure)
         return self.context.eval(**inputs, all_logits=all_logits)
+
+    def append_greedily(self, token: int) -> int:
+        """Returns the likeliest token to follow."""
+        self._make_room(1, 0)
+        return eval_greedy([(self.context, [token])])[0]

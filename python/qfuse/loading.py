@@ -44,10 +44,10 @@ class Record:
 class CachedModel(Model):
     """`shards` are the safetensors files that the compiler read."""
 
-    def __init__(self, entry: Path, record: Record, threads: int) -> None:
+    def __init__(self, entry: Path, record: Record, threads: int, device: int | None) -> None:
         self._entry = entry
         self.shards = [Path(name) for name in record.stamps if name.endswith(".safetensors")]
-        super().__init__(entry / _LIBRARY, threads)
+        super().__init__(entry / _LIBRARY, threads, device=device)
 
     def _check(self, status: int) -> None:
         try:
@@ -80,7 +80,7 @@ def _read_depfile(file: Path) -> list[Path]:
     return [Path(re.sub(r"\\([ #])|\$(\$)", r"\1\2", name)) for name in names]
 
 
-def _reuse(entry: Path, threads: int) -> CachedModel | None:
+def _reuse(entry: Path, threads: int, device: int | None) -> CachedModel | None:
     """None if the entry is missing, stale or damaged."""
     if not (record := Record.read(entry)):
         return None
@@ -99,7 +99,7 @@ def _reuse(entry: Path, threads: int) -> CachedModel | None:
             if stamps != record.stamps:
                 replace(record, stamps=stamps).write(entry)
         try:
-            model = CachedModel(entry, record, threads)
+            model = CachedModel(entry, record, threads, device)
         except Error as error:
             if error.status in (Status.CANNOT_READ, Status.BAD_WEIGHTS):
                 return None
@@ -109,15 +109,21 @@ def _reuse(entry: Path, threads: int) -> CachedModel | None:
     return model
 
 
-def load_checkpoint(source: Source, threads: int, options: Options) -> CachedModel:
+def load_checkpoint(
+    source: Source, threads: int, options: Options, device: int | None = None
+) -> CachedModel:
+    if device is not None and not options.get("target"):
+        raise Error("a device needs a GPU's target, such as --target vulkan")
     path, options = _settle(locate(source)), locate_options(options)
     if config := options.get("config"):
         options["config"] = _settle(config)
     if model_config := options.get("model_config"):
         options["model_config"] = _settle(model_config)
+    if tuning := options.get("tuning"):
+        options["tuning"] = _settle(tuning)
     arguments = [str(path), *spell(**dict(sorted(options.items())))]
     entry, limit_bytes = cache.find_root() / _name_entry(arguments), cache.find_limit_bytes()
-    if model := _reuse(entry, threads):
+    if model := _reuse(entry, threads, device):
         return model
 
     print(f"compiling {path} into {entry}", file=sys.stderr)
@@ -136,15 +142,17 @@ def load_checkpoint(source: Source, threads: int, options: Options) -> CachedMod
             cache.remove(entry)
             made.rename(entry)
             cache.trim(limit_bytes, kept=entry)
-            return CachedModel(entry, record, threads)
+            return CachedModel(entry, record, threads, device)
 
 
-def load(source: Source, *, threads: int = 0, **options: Unpack[Options]) -> Model:
+def load(
+    source: Source, *, threads: int = 0, device: int | None = None, **options: Unpack[Options]
+) -> Model:
     """Opens a checkpoint or a Hub id, or a library that `compile` wrote."""
     if Path(source).suffix == ".so":
         if options:
             raise Error(f"{source} is compiled already, too late for '{min(options)}'")
-        return Model(source, threads)
+        return Model(source, threads, device=device)
     if Path(source).suffix in (".mlir", ".mlirbc"):
         raise Error(f"{source} is MLIR: compile it to a .so, and load that")
-    return load_checkpoint(source, threads, options)
+    return load_checkpoint(source, threads, options, device)

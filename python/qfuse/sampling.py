@@ -23,6 +23,11 @@ class Sampler:
         self.repetition_penalty, self.min_p = repetition_penalty, min_p
         self._random = np.random.default_rng(seed)
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it takes the highest logit as it is, which a subclass may not."""
+        return type(self) is Sampler and self.temperature == 0 and self.repetition_penalty == 1
+
     def __call__(self, logits: Floats, seen: Sequence[int] = ()) -> int:
         """Negative numbers in `seen` stand for images, and are not penalized."""
         if (penalty := self.repetition_penalty) != 1:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import compile_decoder, rng, scratch
+from harness import GPU, choose_targets, compile_decoder, rng, scratch
 
 np.seterr(all="ignore")
 EXACT = {
@@ -58,15 +58,17 @@ source.write_text(
     )
 )
 
-special = [0, 1, -1, 0.5, -0.5, 2.5, -3, 0.49999997, 88.5, 90, -100, 1e-40, 1e6, -1e6]
+special = [0, 1, -1, 0.5, -0.5, 2.5, -3, 0.49999997, 88.5, 90, -100, 1e6, -1e6]
+special += [1e-40] * (GPU != "vulkan")  # Vulkan lets a device take subnormals for zero.
 special += [np.inf, -np.inf, np.nan]
 x = rng.normal(size=(60, 37)) * np.geomspace(1e-6, 30, 60)[:, None]
 x[0, : len(special)] = special
 x = x.astype(np.float32)
 y = np.where(np.arange(37) % 2, rng.integers(-3, 4, x.shape), rng.normal(size=x.shape))
 y = y.astype(np.float32)
+x[1, :2], y[1, :2] = -np.inf, (-0.25, 0.25)
 
-for target in ("host", sys.argv[2]):
+for target in choose_targets("host", sys.argv[2]):
     model = compile_decoder(source, f"--target={target}")
     imports = subprocess.check_output(["llvm-nm", "-Du", model.path], text=True).split()
     assert not [name for name in imports if name.startswith(("__ext", "__trunc", *model.entries))]

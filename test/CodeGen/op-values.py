@@ -8,11 +8,11 @@ import sys
 
 import numpy as np
 from graphs import constant, run_reference, type_of
-from harness import compile_decoder, rng, scratch
+from harness import choose_targets, compile_decoder, rng, scratch
 from qfuse import Context
 
 ROWS = 6
-TARGETS = ("host", sys.argv[2])
+TARGETS = choose_targets("host", sys.argv[2])
 functions, cases = [], {}
 
 

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 from graphs import constant, resources, type_of
-from harness import compile_decoder, distance, failure, rng, scratch
+from harness import choose_targets, compile_decoder, distance, failure, rng, scratch
 
 ROW_COUNTS = (0, 2, 14, 1100)
 slide = np.lib.stride_tricks.sliding_window_view
@@ -247,7 +247,7 @@ for name, (body, types, _) in CASES.items():
 source = scratch / "graphs.mlir"
 source.write_text(text + resources({"up.weight": up, "down": down, "bias": bias}))
 
-for target in ("host", sys.argv[2]):
+for target in choose_targets("host", sys.argv[2]):
     model = compile_decoder(source, f"--target={target}", "--activations=f32")
     assert {"up", "down", "quantized", "rounded_weight", "regrouped"} < model.layers.keys()
     assert model.layers["rounded_weight"].bits == 4 and model.layers["up"].bits == 0

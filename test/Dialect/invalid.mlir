@@ -230,21 +230,51 @@ func.func @pair_dot_c1(%s: vector<8xf32>, %w: vector<8xbf16>) {
 
 // -----
 
-// expected-error @+1 {{16-bit activations with fragments, and else only bf16 with values that fit it}}
+// expected-error @+1 {{floats with fragments, and else no 16-bit floats but bf16}}
 qfuse.kernel @kernel_c3 f16 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
 
 // -----
 
 qfuse.kernel @cpu f32 : tensor<?x64xf16, #qfuse.layout<block = 64, strip = 16>>
 // expected-error @+1 {{whose layout is in fragments}}
-qfuse.launch @launch_c1 of @cpu tile <rows = 8, warps = 4>
+qfuse.program @program_c1 multiply of @cpu tiles [#qfuse.warp_tile<rows = 8, warps = 4>]
 
 // -----
 
-// expected-error @+1 {{expected powers of two, in range}}
-#warp_tile_c1 = #qfuse.warp_tile<rows = 2, warps = 4, stages = 2>
+// expected-error @+1 {{expected a region, a kernel}}
+qfuse.program @program_c1 rows tiles [#qfuse.warp_tile<rows = 1, warps = 8>]
 
 // -----
 
-// expected-error @+1 {{expected from 2 to 8 stages}}
-#warp_tile_c2 = #qfuse.warp_tile<rows = 8, warps = 4, stages = 1>
+// expected-error @+1 {{ops that suit the job}}
+qfuse.program @program_c2 attend tiles [#qfuse.warp_tile<rows = 1, warps = 8>] {
+^bb0(%rows: i64, %columns: i64):
+}
+
+// -----
+
+// expected-error @+1 {{a last tile for any device and any rows}}
+qfuse.program @program_c3 rows tiles [#qfuse.warp_tile<method = bytes, rows = 1, warps = 8>]
+
+// -----
+
+func.func @launch_c1(%pool: !qfuse.pool, %one: i64) {
+  // expected-error @+1 {{a program that takes so many words}}
+  qfuse.launch @absent(%one, %one) on %pool : i64, i64
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected sizes in range, and powers of two}}
+#warp_tile_c1 = #qfuse.warp_tile<rows = 2, warps = 3>
+
+// -----
+
+// expected-error @+1 {{expected a cluster of 1, 2, 4 or 8, and no stages}}
+#warp_tile_c3 = #qfuse.warp_tile<method = mma, rows = 8, warps = 4, stages = 2, spans = 2>
+
+// -----
+
+// expected-error @+1 {{expected rows and stages that suit the method}}
+#warp_tile_c2 = #qfuse.warp_tile<method = mma, rows = 8, warps = 4, stages = 1>

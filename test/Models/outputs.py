@@ -62,6 +62,5 @@ for flags, status, message in (
     (["--outputs=hidden:4"], 1, "has the hidden states 0 to 3, and not 4"),
     (["--outputs=hidden"], 2, "expected a list such as"),
     (["--outputs=logits", "--only=mlp"], 1, "--outputs needs a forward pass"),
-    (["--outputs=logits", "--target=cuda-sm80"], 1, "--outputs needs a forward pass"),
 ):
     assert message in qfuse("compile", folder, *flags, "-o", scratch / "a.o", status=status).stderr

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from decoders import VOCABULARY, save_decoder
-from harness import compile_decoder, distance, failure, qfuse, scratch
-from qfuse import Context, Error, Model, Status
+from harness import GPU, compile_decoder, distance, failure, qfuse, scratch
+from qfuse import Context, Error, Model, Status, eval_greedy
 
 folder = save_decoder(scratch / "model", "qwen2")
 model = compile_decoder(folder, "--activations=f32", "--outputs=logits,hidden:2", threads=3)
@@ -34,6 +34,10 @@ def check_fails(status, message, call):
     else:
         raise AssertionError(message)
 
+
+model.warm_up(3)
+chosen = eval_greedy([(Context(model, 9), tokens[:count]) for count in (5, 1)])
+assert chosen == list(whole.logits[[4, 0]].argmax(axis=1))
 
 # Every tile of rows, and calls that end on and beside a block and a chunk.
 context = Context(model, 1100)
@@ -73,8 +77,8 @@ check(small, 140)
 polls = itertools.count()
 Context(model, 600).eval(tokens[:600], cancel=lambda: next(polls) < 0)
 total = next(polls)
-assert total > 2 * 3 * 5
-for limit in (0, 7, total - 1):
+assert total >= 2 if GPU else total > 2 * 3 * 5  # A GPU is asked between submissions.
+for limit in (0, total // 4, total - 1):
     polls = itertools.count()
     stop = lambda polls=polls, limit=limit: next(polls) == limit  # noqa: E731
     check_fails(

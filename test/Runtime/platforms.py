@@ -87,6 +87,19 @@ for triple, (form, link_line, allowed) in SYSTEMS.items():
         qfuse("compile", *INPUT, f"--triple={triple}", "-o", second)
         link_for_apple(triple.split("-")[0])
 
+# Vulkan's objects need the system's loader of libraries besides.
+for triple, driver, loading in (
+    ("aarch64-linux-android", "libvulkan.so", "dlerror dlopen dlsym"),
+    ("arm64-apple-macos", "libMoltenVK.dylib", "dlerror dlopen dlsym"),
+    ("x86_64-w64-mingw32", "vulkan-1.dll", "GetProcAddress LoadLibraryExA"),
+):
+    qfuse("compile", *INPUT, f"--triple={triple}", "--target=vulkan", "-o", second)
+    form, _, allowed = SYSTEMS[triple]
+    assert f"file format {form}" in run("llvm-objdump", "-h", second)
+    needed = run("llvm-nm", "--undefined-only", "--format=just-symbols", second).split()
+    extra = {name.removeprefix("_" * ("apple" in triple)) for name in needed} - {*allowed.split()}
+    assert extra == {*loading.split()} and f"{driver}\0".encode() in second.read_bytes(), extra
+
 # Weights move between the families, through another layout.
 qfuse("compile", *INPUT, "--target=aarch64-neon", "--random-weights=1", "-o", second)
 qfuse("pack", first.with_suffix(".qfw"), "--for", second, "-o", scratch / "again.qfw")

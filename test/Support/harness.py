@@ -4,10 +4,12 @@ import ctypes
 import itertools
 import json
 import mmap
+import os
 import shutil
 import struct
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,10 @@ from qfuse import Model as Decoder
 CPU_LIMITS = {"int8": 1e-2, "f32": 1e-5}
 LIMITS = CPU_LIMITS | {"f16": 5e-3, "bf16": 1e-2}
 HOST = set(Path("/proc/cpuinfo").read_text().split())
+# With this target, a test for CPUs runs its models on lavapipe or in the simulator.
+GPU = os.environ.get("QFUSE_TEST_GPU")
+GPU_FLAGS = [f"--target={GPU}", *["--emulate"] * (GPU != "vulkan")] if GPU else []
+warnings.filterwarnings("ignore", r".* \(software\) is no GPU")
 libc = ctypes.CDLL(None)
 libraries = itertools.count()
 rng = np.random.default_rng(1)
@@ -65,10 +71,17 @@ def find_tensor(tensors, layer, suffix=".weight"):
 def compile_decoder(*arguments, threads=2):
     """A model with its forward pass."""
     path = scratch / f"decoder{next(libraries)}.so"
-    log = qfuse("compile", *arguments, "-o", path).stderr
+    own = [word for word in arguments if not (GPU and str(word).startswith("--target="))]
+    log = qfuse("compile", *own, *GPU_FLAGS, "-o", path).stderr
+    if SIMULATOR.exists():
+        ctypes.CDLL(str(SIMULATOR))
     model = Decoder(path, threads)
     model.path, model.log = path, log
     return model
+
+
+def choose_targets(*names):
+    return [GPU] if GPU else names
 
 
 def target_flags(name):

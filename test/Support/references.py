@@ -17,7 +17,6 @@ import os
 from pathlib import Path
 
 import numpy as np
-from harness import distance
 from qfuse import Context, Error, Status
 
 INPUTS = Path(os.environ.get("QFUSE_REFERENCES", Path(__file__).parents[1] / "Models" / "Inputs"))
@@ -28,8 +27,7 @@ LIMIT = 5e-3
 def worst_row(found, expected):
     """NaN if any row has one."""
     assert found.shape == expected.shape, (found.shape, expected.shape)
-    rows = (array.reshape(-1, array.shape[-1]) for array in (found, expected))
-    return np.max(list(map(distance, *rows)))
+    return np.max(np.linalg.norm(found - expected, axis=-1) / np.linalg.norm(expected, axis=-1))
 
 
 class Case:
@@ -92,8 +90,11 @@ class Case:
             assert np.isfinite(found).all(), name
             yield name, found[:, expected[f"{name}.mask"].argmax() :], expected[f"{name}.hidden"]
 
+    def measure(self, model):
+        return {name: float(worst_row(*pair)) for name, *pair in self.results(model)}
+
     def check(self, model):
-        errors = {name: worst_row(found, wanted) for name, found, wanted in self.results(model)}
+        errors = self.measure(model)
         print(f"{self.name}: {show(errors)}", flush=True)
         assert errors and all(error <= LIMIT for error in errors.values()), self.name
 

@@ -86,6 +86,9 @@ struct Buffer {
   int64_t stride;
   /// Where several outputs share a port, the bytes from one to the next.
   int64_t next;
+  /// What a GPU must copy to the device before the call, and back after it. An
+  /// output with no `data` stays on the device.
+  int64_t readBytes, writtenBytes;
 };
 
 /// From kTokens to kHidden, these are the ports that `qfuse.entry` describes.
@@ -113,7 +116,7 @@ enum Slot : uint8_t {
 
 struct Bindings {
   Buffer &operator[](int64_t slot) { return buffers[slot]; }
-  Buffer buffers[kSlotCount];
+  Buffer buffers[kSlotCount] = {};
 };
 
 /// A variant of a `qfuse.entry`.
@@ -129,6 +132,14 @@ constexpr char kParallelForSymbol[] = "qfuse_run_parallel";
 /// void (Pool *, const uint8_t *weights), for `qfuse.check_weights`.
 constexpr char kCheckWeightsSymbol[] = "qfuse_check_weights";
 
+/// void (Pool *, int64_t kernel, const uint64_t *words, int64_t count), for
+/// `qfuse.launch`. `kernel` is the number of the program's first.
+constexpr char kLaunchSymbol[] = "qfuse_launch";
+
+/// uint8_t *(Pool *, const uint8_t *bytes, int64_t size), for
+/// `qfuse.on_device`.
+constexpr char kOnDeviceSymbol[] = "qfuse_on_device";
+
 // The compiler writes the tables below as constants. Each field takes 8 bytes,
 // so that it need not know about padding.
 
@@ -140,7 +151,7 @@ struct LayerRun {
   int64_t n, k, bits, group;
   /// Of the first layer's weights, and from each to the next.
   int64_t offset, stride;
-  /// An index into each variant's `linears`, or of a GPU's first launch.
+  /// An index into each variant's `linears`, or of a GPU's first kernel.
   int64_t kernel;
   const char *activations;
 };
@@ -161,25 +172,73 @@ struct Variant {
   const EntryCode *entries;
 };
 
-/// A kernel's launches follow each other, and the last takes any row count.
-/// Before them may be one for no rows, which prepares the input of the others.
-struct Launch {
-  const char *function;
-  int64_t maxRows, tileRows, tileChannels, threads, sharedBytes, inputAlignment;
-  /// For that one: what it takes for N, and the bytes that it writes per row.
-  int64_t preparedChannels, preparedBytes;
+/// What only some GPUs have.
+enum DeviceFeature : uint8_t {
+  kByteDots = 1,
+  kMatrices8 = 2,
+  kMatrices16 = 4,
+  kDoubles = 8,
+  kWarpgroups = 16
+};
+
+struct VulkanVariant {
+  const char *name;
+  int64_t feature;
+};
+/// Best first.
+constexpr VulkanVariant kVulkanVariants[] = {{"vulkan-matrix16", kMatrices16},
+                                             {"vulkan-matrix8", kMatrices8},
+                                             {"vulkan-dot", kByteDots},
+                                             {"vulkan-baseline", 0}};
+
+/// The variant that leaves out `wgmma`.
+constexpr char kCudaBaseline[] = "cuda-baseline";
+
+/// Ends the name of a device that is really a CPU.
+constexpr char kSoftwareSuffix[] = " (software)";
+
+/// A device of Vulkan's must allow workgroups of so many threads.
+constexpr int64_t kVulkanThreads = 256;
+/// Vulkan passes so many words as push constants. Of more, it passes the
+/// address.
+constexpr int64_t kPushedWords = 16;
+/// Vulkan allows few workgroups along one axis, so it gets lines of so many.
+constexpr int64_t kWorkgroupsPerLine = 1 << 15;
+
+/// One tile of a `qfuse.program`. A program's follow each other, and a launch
+/// takes the first that allows its rows and needs no feature that is missing.
+struct DeviceKernel {
+  const char *name;
+  /// PTX or SPIR-V; null if nothing launches it.
+  const char *code;
+  int64_t codeBytes, features, maxRows, tileRows, tileColumns, threads,
+      sharedBytes;
+  /// The workgroups for each tile.
+  int64_t clusterSize;
+  /// For a layer's kernel, the alignment of its input; else 0.
+  int64_t inputAlignment;
+  /// For a kernel that prepares a layer's input: its columns, and the bytes
+  /// that it writes per row. The layer's other kernels follow it.
+  int64_t preparedColumns, preparedBytes;
 };
 
 constexpr char kCudaDriver[] = "libcuda.so.1";
 
 struct GpuTables {
   const char *name;
-  /// The library to load, and what it loads as a module.
-  const char *driver, *image;
-  /// 10 * major + minor.
+  /// The library to load.
+  const char *driver;
+  /// For CUDA, 10 * major + minor.
   int64_t capability;
-  const Launch *launches;
-  int64_t launchCount;
+  const DeviceKernel *kernels;
+  int64_t kernelCount;
+  /// The features that no device may lack.
+  int64_t requiredFeatures;
+  /// By the number of each entry.
+  const EntryCode *entries;
+  /// The entry that gives each row of logits its highest, or -1 if they are not
+  /// finite. It is a graph of one input and one output.
+  int64_t chooser;
 };
 
 /// Each of these three starts with the number of its entry.

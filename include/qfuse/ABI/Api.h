@@ -31,9 +31,9 @@ typedef enum qfuse_status {
   QFUSE_BAD_WEIGHTS = 3,     /* Damaged, or packed for another object. */
   QFUSE_UNSUPPORTED_CPU = 4, /* The object has no code that this CPU runs. */
   QFUSE_NO_SUCH_LAYER = 5,
-  QFUSE_NO_RESOURCES = 6, /* Memory or a thread could not be had. */
-  QFUSE_NO_DEVICE = 7,    /* The CUDA driver or a GPU is missing or too old. */
-  QFUSE_DEVICE_ERROR = 8, /* The CUDA driver reported a failure. */
+  QFUSE_NO_RESOURCES = 6,    /* Memory or a thread could not be had. */
+  QFUSE_NO_DEVICE = 7,       /* A GPU or its driver is missing or too old. */
+  QFUSE_DEVICE_ERROR = 8,    /* The GPU's driver reported a failure. */
   QFUSE_NO_FORWARD_PASS = 9, /* No language model, or no vision tower. */
   QFUSE_CONTEXT_FULL = 10,
   QFUSE_CANCELLED = 11,
@@ -55,7 +55,8 @@ typedef struct qfuse_options {
   /* If set, the model starts no threads and runs its work through this. */
   qfuse_parallel_for parallel_for;
   void *parallel_for_context;
-  /* An instruction set, such as "x86-64-avx2"; NULL is the best that runs. */
+  /* An instruction set, such as "x86-64-avx2"; NULL is the best that runs. A
+   * GPU's may end in a device's number: "vulkan:1" or "cuda:0". */
   const char *variant;
 } qfuse_options;
 
@@ -156,8 +157,9 @@ static inline qfuse_options qfuse_default_options(void) {
 }
 
 /* Maps the weights from a UTF-8 path. `options` may be NULL. On failure
- * `*model` is NULL. A GPU's model lives in this thread's current CUDA context,
- * which must outlive it, or else in the first GPU's primary one. */
+ * `*model` is NULL. With no device named, a CUDA model lives in this thread's
+ * current context, which must outlive it, or else in the first GPU's primary
+ * one. */
 qfuse_status qfuse_model_open(const qfuse_module *module,
                               const char *weights_path,
                               const qfuse_options *options,
@@ -180,7 +182,7 @@ void qfuse_model_close(qfuse_model *model);
 qfuse_status qfuse_linear(qfuse_model *model, const char *layer, const float *x,
                           int64_t rows, float *y);
 
-/* The same for a GPU's model, on device memory that holds the layer's type of
+/* The same for a CUDA model, on device memory that holds the layer's type of
  * activations. It only enqueues one kernel on `stream`, a CUstream or
  * cudaStream_t, so it can be captured in a graph, and calls do not take turns.
  * If K is a multiple of 8, `x` must be aligned to 16 bytes. */
@@ -277,7 +279,8 @@ typedef struct qfuse_cache_info {
  * NULL. Its contexts may be used from different threads. */
 qfuse_status qfuse_cache_create(qfuse_model *model, int64_t max_tokens,
                                 qfuse_cache **cache);
-/* Accepts NULL. The memory goes with the cache's last context. */
+/* Accepts NULL. The memory goes with the cache's last context, which must be
+ * before the model is closed. */
 void qfuse_cache_destroy(qfuse_cache *cache);
 qfuse_status qfuse_cache_describe(qfuse_cache *cache, qfuse_cache_info *info);
 
@@ -293,6 +296,20 @@ qfuse_status qfuse_context_create_sized(qfuse_cache *cache, int64_t max_tokens,
  * After any error, every context is as it was. */
 qfuse_status qfuse_eval_many(qfuse_context *const *contexts,
                              const qfuse_batch *batches, int64_t count);
+
+/* The same, and tokens[i] gets the likeliest token to follow batches[i], which
+ * must not be empty or ask for logits. A GPU then copies no logits back. */
+qfuse_status qfuse_eval_greedy(qfuse_context *const *contexts,
+                               const qfuse_batch *batches, int64_t count,
+                               int32_t *tokens);
+
+/* The GPU's name, which ends in " (software)" if a CPU stands in for one; NULL
+ * for a CPU's model. */
+const char *qfuse_model_device(const qfuse_model *model);
+
+/* Runs each layer once on so many rows, from 1 to 512, for no result. That
+ * checks all weights, and has a GPU's driver build the layers' kernels. */
+qfuse_status qfuse_model_warm_up(qfuse_model *model, int64_t rows);
 
 /* Keeps what the context needs to be rewound to `length`, which it has now or
  * will reach later. A mark lasts until it is unmarked or rewound past, and a

@@ -33,16 +33,17 @@ def GenerateForwardPass : Pass<"qfuse-generate-forward", "::mlir::ModuleOp"> {
 }
 
 def GenerateGpuKernelsPass : Pass<"qfuse-generate-gpu-kernels", "::mlir::ModuleOp"> {
-  let summary = "Generate the function behind each `qfuse.launch`";
+  let summary = "Generate a kernel for each tile of each `qfuse.program`";
   let description = [{
-    Builds one `gpu.module` with a function of each launch's name, from `gpu`,
-    `nvgpu` and `nvvm`. It takes the layer's weights, the input and the output
-    as bytes; the rows; N; and whether the output is f32.
+    A kernel is a `gpu.module` with one function, which takes the program's
+    words and gives its shared memory in `qfuse.scratch`. It is the same for any
+    GPU, from `scf`, `arith` and the device ops. Only a product names the
+    instructions of its method: `nvvm` for `mma`, and `spirv` for matrices.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::nvgpu::NVGPUDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::math::MathDialect",
     "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"];
+    "::mlir::spirv::SPIRVDialect", "::mlir::vector::VectorDialect"];
 }
 
 def LowerTilesPass : Pass<"qfuse-lower-tiles", "::mlir::ModuleOp"> {

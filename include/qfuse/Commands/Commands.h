@@ -42,8 +42,9 @@ struct CompileOptions {
 Error compile(Compilation &compilation, const CodeOptions &code,
               const CompileOptions &options, OutputFiles &files);
 
-/// The Make rule for `output`, from what has been read so far.
-std::string makeDepfile(const ImportOptions &options, StringRef output);
+/// The Make rule for `output`, from what has been read so far and the tuning.
+std::string makeDepfile(const ImportOptions &options, const CodeOptions &code,
+                        StringRef output);
 
 struct PackOptions {
   std::string object;
@@ -74,6 +75,8 @@ Error compare(const ImportOptions &input, const CodeOptions &code,
 struct VerifyOptions {
   /// Use qemu even for the host's own family.
   bool qemu = false;
+  /// A GPU's number.
+  std::optional<int64_t> device;
 };
 Error verify(Compilation &compilation, const CodeOptions &code,
              const VerifyOptions &options, raw_ostream &out);
@@ -82,6 +85,11 @@ Error verifyDigests(ArrayRef<Digest> digests, const Checkpoint &checkpoint,
                     Log &log, raw_ostream &out);
 /// What it does with a weights file.
 Error verifyWeights(StringRef path, raw_ostream &out);
+
+/// Times the candidate tiles of each kernel on a GPU, and writes the winners.
+Error tune(Compilation &compilation, const CodeOptions &code,
+           std::optional<int64_t> device, StringRef output, raw_ostream &out,
+           OutputFiles &files);
 
 struct BenchOptions {
   bool json = false;
@@ -96,6 +104,8 @@ struct BenchOptions {
   std::vector<int64_t> depths = {0, 4096};
   /// Decoding is timed for each of these numbers of sequences.
   std::vector<int64_t> sequences = {1};
+  /// Whether a GPU's benchmark also has the candidates of `qfuse tune`.
+  bool sweeps = false;
 };
 Error bench(Compilation &compilation, const CodeOptions &code,
             const BenchOptions &options, raw_ostream &out, OutputFiles &files);
@@ -109,13 +119,13 @@ int64_t chooseImageSide(TowerAttr tower, const BenchOptions &options);
 void printModelBench(const Json &results, raw_ostream &out);
 void printTowerBench(const Json &result, raw_ostream &out);
 
-/// These write a benchmark for another machine, from lowered IR: a C program
-/// for a CPU, and a Python script for a GPU.
+/// These write a benchmark for another machine: a C program for a CPU, from
+/// lowered IR, and a Python script for a GPU.
 Error writeBenchProgram(Compilation &compilation, const Target &target,
                         const Platform &platform, const BenchOptions &options,
                         OutputFiles &files);
-Error writeBenchBundle(Compilation &compilation, const Target &target,
-                       const Platform &platform, const BenchOptions &options,
+Error writeBenchBundle(Compilation &compilation, const CodeOptions &code,
+                       const BenchOptions &options, double tokenBytes,
                        OutputFiles &files);
 
 /// The layers' own weights, or random ones if there is a seed; null if neither.

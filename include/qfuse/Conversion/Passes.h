@@ -3,6 +3,7 @@
 #ifndef QFUSE_CONVERSION_PASSES_H
 #define QFUSE_CONVERSION_PASSES_H
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Pass/Pass.h"
 #include "qfuse/Dialect/Ops.h"
 

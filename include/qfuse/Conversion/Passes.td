@@ -35,10 +35,22 @@ def ConvertQFuseToLinalgPass : Pass<"convert-qfuse-to-linalg", "::mlir::ModuleOp
     "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
+def LowerKernelsPass : Pass<"qfuse-lower-kernels", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Lower a GPU's kernel to NVVM, or for Vulkan to SPIR-V";
+  let description = [{
+    This lowers the device ops, and leaves the rest to upstream's patterns. For
+    SPIR-V it also gives a loop that runs no times its results, and rounds to
+    f16 in the same way on every device.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::cf::ControlFlowDialect",
+    "::mlir::scf::SCFDialect", "::mlir::spirv::SPIRVDialect"];
+}
+
 def ConvertQFuseToLLVMPass : Pass<"convert-qfuse-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Lower generated code to the LLVM dialect";
   let description = [{
-    `qfuse.parallel` becomes a call of the runtime, entry points get a C
+    `qfuse.parallel` and `qfuse.launch` become calls of the runtime, entry points get a C
     interface, and functions get their instruction set's features. The
     ops that only declare, such as `qfuse.param`, stay for the driver.
   }];

@@ -183,22 +183,50 @@ def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
 }
 
 def QFuse_WarpTileAttr : QFuse_Attr<"WarpTile", "warp_tile"> {
-  let summary = "The shape of one GPU kernel's thread block";
+  let summary = "The shape of a GPU's workgroup";
   let description = [{
-    Each of a block's `warps` keeps `rows` x `strips` totals in registers.
+    A "warp" is 32 consecutive threads, whatever the device's subgroups are. The
+    tile is for launches of `up_to` so many rows, or with 0 for any. Attention
+    takes `rows`, and cuts their pages into `spans`. In a product, each of the
+    `warps` keeps the totals of `rows` x `strips`.
 
     - Without `stages`, all warps have the same strips and split K. Each loads
-      `unroll` step groups of weights at a time, straight into registers.
-    - With `stages`, each warp has its own strips and all of K. Weights and
-      activations pass through that many buffers in shared memory.
+      `unroll` step groups of weights at a time, straight into registers. With
+      `mma`, a cluster of `spans` workgroups splits K further.
+    - With `stages`, each warp has its own strips and all of K.
 
-    (C1) `rows` is a power of two from 2 to 128, and with stages from 8.
-         `strips`, `warps` and `unroll` are powers of two up to 32.
-    (C2) There are no stages, or from 2 to 8.
+    | Method | Multiplies with | Stages |
+    |---|---|---|
+    | `floats` | Fused multiply-adds of f32 | 0 or 1 |
+    | `bytes` | Integer dot products, against inputs of two bytes | 0 or 1 |
+    | `matrix8`, `matrix16` | Vulkan's cooperative matrices of f16, of that side | 1 |
+    | `mma` | NVIDIA's `mma.sync` | 0, or from 2 to 8 buffers in shared memory |
+    | `wgmma` | That of sm_90a, which four warps run together | From 2 to 8 |
+
+    (C1) `rows` is from 1 to 128, `spans` to 64, and `strips`, `warps` and
+         `unroll` are powers of two up to 32. A workgroup has at most 16 strips.
+    (C2) The stages suit the method. For `mma`, `rows` is a power of two from 2,
+         and with stages from 8; `wgmma` also takes at least four warps. Matrices
+         take 64 rows, and 8 warps of a strip.
+    (C3) A cluster has 1, 2, 4 or 8 workgroups, and no stages.
   }];
-  let parameters = (ins "int64_t":$rows, QFuse_Int<1>:$strips, "int64_t":$warps,
-                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$stages);
+  let parameters = (ins QFuse_Int<0>:$up_to,
+                        DefaultValuedParameter<"::qfuse::Method",
+                            "::qfuse::Method::Floats">:$method,
+                        "int64_t":$rows, QFuse_Int<1>:$strips, "int64_t":$warps,
+                        QFuse_Int<1>:$unroll, QFuse_Int<0>:$stages,
+                        QFuse_Int<1>:$spans);
   let genVerifyDecl = 1;
+}
+
+def QFuse_GridAttr : QFuse_Attr<"Grid", "grid"> {
+  let summary = "What the runtime needs to launch one tile of a program";
+  let description = [{
+    A workgroup takes so many `rows` and `columns`, and `shared` bytes. The
+    device must have the `features`, which are bits of `runtime::DeviceFeature`.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, QFuse_Int<0>:$shared,
+                        QFuse_Int<0>:$features);
 }
 
 def QFuse_LanguageAttr : QFuse_Attr<"Language", "language"> {

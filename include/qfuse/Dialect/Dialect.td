@@ -41,7 +41,8 @@ def QFuse_Dialect : Dialect {
     Before scheduling, a public function is a layer, which `qfuse_linear` calls.
     A private one is a "forward function": that of a `qfuse.entry`, or one that
     it calls. Such a function's argument is `qfuse.stored` if it lies in the
-    weights file, and an op's `qfuse.places` say where its results go.
+    weights file, and an op's `qfuse.places` say where its results go. A
+    dispatch is a `qfuse.prologue` if a GPU runs one row of it within the next.
   }];
   let discardableAttrs = (ins
     "::mlir::StringAttr":$stage,
@@ -59,6 +60,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,
     "::mlir::UnitAttr":$stored,
+    "::mlir::UnitAttr":$prologue,
     "::mlir::ArrayAttr":$places,
     "::mlir::IntegerAttr":$workspace,
     "::mlir::IntegerAttr":$scratch

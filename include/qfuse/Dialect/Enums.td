@@ -46,6 +46,31 @@ def QFuse_Split : QFuse_OpEnum<"Split", "how work is cut into tasks", [
   I32EnumAttrCase<"Own", 2, "own">
 ]>;
 
+// `qfuse.program` describes these.
+def QFuse_Job : QFuse_OpEnum<"Job", "what a GPU's program does", [
+  I32EnumAttrCase<"Rows", 0, "rows">,
+  I32EnumAttrCase<"Prepare", 1, "prepare">,
+  I32EnumAttrCase<"Multiply", 2, "multiply">,
+  I32EnumAttrCase<"Attend", 3, "attend">,
+  I32EnumAttrCase<"Join", 4, "join">,
+  I32EnumAttrCase<"Convolve", 5, "convolve">,
+  I32EnumAttrCase<"Recur", 6, "recur">,
+  I32EnumAttrCase<"Sort", 7, "sort">,
+  I32EnumAttrCase<"Gather", 8, "gather">,
+  I32EnumAttrCase<"Choices", 9, "choices">,
+  I32EnumAttrCase<"Experts", 10, "experts">
+]>;
+
+// `#qfuse.warp_tile` describes these.
+def QFuse_Method : QFuse_OpEnum<"Method", "how a GPU multiplies", [
+  I32EnumAttrCase<"Floats", 0, "floats">,
+  I32EnumAttrCase<"Bytes", 1, "bytes">,
+  I32EnumAttrCase<"Matrix8", 2, "matrix8">,
+  I32EnumAttrCase<"Matrix16", 3, "matrix16">,
+  I32EnumAttrCase<"Mma", 4, "mma">,
+  I32EnumAttrCase<"Wgmma", 5, "wgmma">
+]>;
+
 def QFuse_Memory : QFuse_OpEnum<"Memory", "where a value is kept", [
   I32EnumAttrCase<"Workspace", 0, "workspace">,
   I32EnumAttrCase<"Scratch", 1, "scratch">,

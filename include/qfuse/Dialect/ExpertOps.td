@@ -79,7 +79,8 @@ def QFuse_GroupedMatmulOp
     (C1) The stacks are weights of N x K, and have each number from 0 on once.
     (C2) A row of the input is K wide or has pieces of K, and the result's
          pieces are N wide.
-    (C3) `experts` is the `qfuse.top_k` of one score for each member.
+    (C3) `experts` is the `qfuse.top_k` of one score for each member, or in a
+         GPU's program is attached.
   }];
   let arguments = (ins QFuse_Rows:$input, QFuse_RowsOf<I32>:$experts,
                        Variadic<AnyRankedTensor>:$stacks,

@@ -101,7 +101,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `values` | For a weight from the IR itself: its `floats`, or its `codes`, `scales` and `offsets`; and its `bias` |
     | `expands` | The stored type, whose codes are too wide for a kernel and are packed as f32 |
     | `choice`, `reason` | What the rules decided, and which |
-    | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's launches |
+    | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's programs |
     | `offset` | Where a forward pass finds it in the weights file's data |
 
         qfuse.param @"experts.{0..287}.up_proj.weight" linear
@@ -236,7 +236,7 @@ def QFuse_PackActivationsOp
   let description = [{
     For int8, each block of each row is scaled so that its largest magnitude
     becomes 127, and rounded to nearest. A CPU pads to whole steps. A GPU takes
-    f16 or bf16, and pads to whole blocks as it loads. If a weight's sides work
+    floats, and pads to whole blocks as it loads. If a weight's sides work
     on the input, the packing is `for` that weight alone, and does that work
     first.
 

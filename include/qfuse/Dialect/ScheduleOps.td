@@ -15,14 +15,15 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
     A kernel is specialised to everything about a weight but its N. It is
     `narrow` if it serves layers with too few channels to fill a GPU. On a CPU,
     `tiles` lists for each instruction set its loop nests, by rising row count.
+    On a GPU it may list warp tiles, in the place of the target's.
 
         qfuse.kernel @u4_g64_bias_f16_k2048 int8
             : tensor<?x2048x!quant.any<u4:f32>, #qfuse.layout<...>>
 
     (C1) `type` is a weight with a complete layout.
     (C2) Only a weight whose values are bytes takes int8 activations.
-    (C3) A layout in fragments takes 16-bit floats. Of the others, only a weight
-         of bf16 or of narrower floats may take bf16.
+    (C3) A layout in fragments takes floats. Of the others, none takes f16, and
+         only a weight of bf16 or of narrower floats may take bf16.
     (C4) In each list, tiles take ever more rows, up to 64, and none is wider
          than a panel. The last takes any number, so it stages a panel or
          nothing.
@@ -36,26 +37,6 @@ def QFuse_KernelOp : QFuse_Op<"kernel", [InModule, Symbol]> {
     $sym_name `` $activations (`narrow` $narrow^)? `:` $type attr-dict
   }];
   let hasVerifier = 1;
-}
-
-def QFuse_LaunchOp : QFuse_Op<"launch", [InModule, Symbol, UsesSymbols]> {
-  let summary = "One GPU function of a kernel, and when it is launched";
-  let description = [{
-    A call takes the first of its layer's `entries` that allows its row count,
-    and launches one block for each tile of rows and channels. If the weight's
-    sides work on the input, the function `KERNEL_prepare` runs first.
-
-        qfuse.launch @u4_k2048_rows8 of @u4_k2048 tile <rows = 8, warps = 8>
-            up_to 8
-
-    (C1) `kernel` names a kernel whose layout is in fragments.
-  }];
-  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefAttr:$kernel,
-                       QFuse_WarpTileAttr:$tile,
-                       OptionalAttr<I64Attr>:$max_rows);
-  let assemblyFormat = [{
-    $sym_name `of` $kernel `tile` $tile (`up_to` $max_rows^)? attr-dict
-  }];
 }
 
 def QFuse_PackRowOp

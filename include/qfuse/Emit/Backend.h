@@ -4,6 +4,7 @@
 #define QFUSE_EMIT_BACKEND_H
 
 #include "qfuse/Emit/Object.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -12,8 +13,9 @@ namespace qfuse {
 class Backend {
 public:
   /// Makes `code` for this machine, in place of any other that it was for.
-  Error setMachine(const llvm::Triple &triple, StringRef cpu,
-                   StringRef features = "");
+  Error
+  setMachine(const llvm::Triple &triple, StringRef cpu, StringRef features = "",
+             llvm::CodeGenOptLevel level = llvm::CodeGenOptLevel::Default);
 
   /// Takes a module or a `gpu.module`. The machine must be set afterwards.
   Error translate(mlir::Operation *module);
@@ -28,21 +30,23 @@ private:
   std::unique_ptr<llvm::TargetMachine> machine;
 };
 
-/// The GPU functions that `directory`'s layers launch: as PTX, as LLVM IR, or
-/// for `Emit::Object` as the image that the driver loads.
-Expected<std::string> emitDeviceCode(mlir::ModuleOp module,
-                                     const Target &target,
-                                     const WeightsDirectory &directory,
-                                     Emit form);
+/// By the name of each `gpu.module`, in their order.
+using DeviceCode = llvm::MapVector<mlir::StringAttr, std::string>;
+
+/// The kernels that the entries and `directory`'s layers launch: as text, or
+/// for `Emit::Object` as what the driver loads.
+Expected<DeviceCode> emitDeviceCode(mlir::ModuleOp module, const Target &target,
+                                    const WeightsDirectory &directory,
+                                    Emit form);
 
 /// Rewrites NVVM IR as Simulator/Hooks.h describes, for the host to compile.
 Error rewriteForSimulator(llvm::Module &code);
 
-/// Defines runtime::kTablesSymbol in `code`. For a CPU, that was translated
-/// from `module`; a GPU's code is `image`.
+/// Defines runtime::kTablesSymbol in `code`, which was translated from
+/// `module`.
 Error defineTables(llvm::Module &code, mlir::ModuleOp module,
                    const Target &target, const WeightsDirectory &directory,
-                   StringRef image);
+                   const DeviceCode &kernels);
 
 } // namespace qfuse
 

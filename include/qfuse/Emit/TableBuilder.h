@@ -67,6 +67,12 @@ private:
 SmallVector<llvm::Constant *> buildEntryTables(TableBuilder &b,
                                                mlir::ModuleOp module);
 
+/// The address of a runtime::GpuTables.
+Expected<llvm::Constant *> buildGpuTables(llvm::Module &code,
+                                          mlir::ModuleOp module,
+                                          const Target &target,
+                                          const DeviceCode &kernels);
+
 } // namespace qfuse
 
 #endif // QFUSE_EMIT_TABLEBUILDER_H

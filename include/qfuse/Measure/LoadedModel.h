@@ -21,6 +21,10 @@ public:
   /// be timed as a part of its first use.
   Error openForTiming(StringRef variant, int32_t threads);
 
+  StringRef getVariant() const;
+  StringRef getDevice() const;
+
+  Error warmUp(int64_t rows);
   Error linear(const std::string &layer, const float *x, int64_t rows,
                float *y);
 

@@ -11,6 +11,9 @@ namespace qfuse {
 std::vector<double> multiplyExactly(const WeightLayout &layout,
                                     const Rows &rows, ArrayRef<float> x);
 
+/// The relative error that rounding the inputs to that type may cause.
+double getErrorLimit(Activations activations);
+
 /// Calls of a layer, with their results in float64.
 struct Trial {
   Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,

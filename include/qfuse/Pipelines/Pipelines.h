@@ -43,6 +43,8 @@ struct CodeOptions {
   std::string cpu = {}, int8Tiles = {}, f32Tiles = {};
   /// Of each key and value; 0 for the module's.
   int64_t cacheBits = 0;
+  /// The path of a file from `qfuse tune`, which the driver applies.
+  std::string tuning = {};
 };
 
 /// Appends a stage's passes. Those of import are for a user's own MLIR.

@@ -1,6 +1,6 @@
 //===- Backend.h - What runs a model's layers -----------------------------===//
 //
-// Each object has one file that implements this: for the CPU, or for CUDA.
+// Each object has one file that implements this: for the CPU, or for GPUs.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,12 +23,26 @@ qfuse_status openBackend(const qfuse_options &options, Weights &weights,
 void closeBackend(Backend &backend);
 
 const char *nameBackend(const Backend &backend);
+/// Null for a CPU.
+const char *nameDevice(const Backend &backend);
+inline bool hasDevice() { return qfuse_tables.gpu != nullptr; }
+
+qfuse_status warmUp(Backend &backend, int64_t rows);
 
 qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
                        const float *x, int64_t rows, float *y);
 qfuse_status runLinearOnDevice(Backend &backend, const LayerIndex::Layer &layer,
                                const void *x, int64_t rows, void *y,
                                void *stream);
+
+/// Memory for `count` pages or states, of any content. On a GPU its addresses
+/// are not the host's, so only entries and `copyContent` may use them.
+qfuse_status allocateContent(Backend &backend, int64_t count, int64_t unitBytes,
+                             Pages &content);
+void releaseContent(Backend &backend, Pages content);
+/// Each side is one unit of such memory, or the host's.
+qfuse_status copyContent(Backend &backend, uint8_t *to, const uint8_t *from,
+                         int64_t size);
 
 /// One call of a `qfuse.entry`.
 struct EntryCall {
@@ -38,7 +52,17 @@ struct EntryCall {
   int64_t entry, rows;
   int (*cancel)(void *context) = nullptr;
   void *cancelContext = nullptr;
+  /// On a GPU: whether `GpuTables::chooser` follows, from the logits to the
+  /// second tensor's slot.
+  bool chooses = false;
 };
+
+inline Buffer makeInput(const void *data, int64_t rows, int64_t stride) {
+  return {data, rows, stride, 0, rows * stride, 0};
+}
+inline Buffer makeOutput(const void *data, int64_t rows, int64_t stride) {
+  return {data, rows, stride, 0, 0, rows * stride};
+}
 
 /// Binds the weights and the workspace; the caller has bound all else.
 qfuse_status runEntry(Backend &backend, const EntryCall &call,

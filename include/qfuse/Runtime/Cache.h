@@ -13,7 +13,8 @@ inline int64_t countPages(int64_t tokens) {
   return (tokens + kPageTokens - 1) / kPageTokens;
 }
 
-/// Copies the first `count` tokens of a page, and nothing of the others.
+/// Copies the first `count` tokens of a page in the host's memory, and nothing
+/// of the others.
 void copyTokens(const PageGroup &group, uint8_t *to, const uint8_t *from,
                 int64_t count);
 
@@ -23,20 +24,20 @@ struct PagePool {
   uint8_t *take();
   void release(const uint8_t *page);
   int32_t &usersOf(const uint8_t *page) const {
-    return users[(page - pages) / pageBytes];
+    return users[(page - pages.data) / pageBytes];
   }
   int64_t countFree() const { return capacity - touched + freedCount; }
 
-  uint8_t *pages;
+  Pages pages;
   int64_t pageBytes, capacity;
   int32_t *users, *freed;
   int64_t touched, freedCount;
 };
 
-/// Precedes the floats of a recurrent state, in pages of its own.
-struct alignas(64) StateHeader {
-  Pages memory;
-  StateHeader *nextSpare;
+/// A recurrent state. One of a cache lives in pages of its own.
+struct State {
+  Pages floats, memory;
+  State *nextSpare;
   int64_t users;
 };
 
@@ -49,12 +50,18 @@ struct Cache : qfuse_cache {
 
   /// Adds a context, with the two states that let it run without allocating.
   bool addContext();
-  /// A state of any content; null if there is no memory for it.
-  uint8_t *takeState();
+  /// A state of any content. If there is no memory for it, this sets the last
+  /// error and gives null.
+  State *takeState();
   /// These accept null, which is the state of a model that is not recurrent.
-  static uint8_t *shareState(uint8_t *state);
-  void releaseState(uint8_t *state);
-  static bool isShared(uint8_t *state);
+  static State *shareState(State *state);
+  void releaseState(State *state);
+  static bool isShared(const State *state);
+
+  /// Copies at least the first `count` tokens of a page, which may be the
+  /// host's.
+  qfuse_status copyPage(int64_t group, uint8_t *to, const uint8_t *from,
+                        int64_t count) const;
 
   Pages memory;
   Model *model;
@@ -63,8 +70,7 @@ struct Cache : qfuse_cache {
   /// Its contexts, and its handle until that is destroyed.
   int64_t users;
   /// The state of no tokens, which the cache itself holds and nobody writes.
-  uint8_t *zeros;
-  StateHeader *spare;
+  State *zeros, *spare;
   int64_t stateCount, usedStates;
 };
 

@@ -17,7 +17,11 @@ class Chunk {
 public:
   static size_t countBytes();
 
-  void clear() { rows = pieceCount = wanted = batch.longest = 0; }
+  /// Unless it is null, `tokens` gets each batch's likeliest next one.
+  void clear(int32_t *tokens) {
+    rows = pieceCount = wanted = batch.longest = 0;
+    greedyTokens = tokens;
+  }
   bool isFull() const { return rows == kChunkRows; }
   /// Takes as many of the tokens that the context has not reached as fit.
   /// `number` is the batch's in its call.
@@ -36,6 +40,9 @@ private:
     int64_t firstWanted, wanted;
   };
 
+  bool isStaged() const {
+    return pieceCount > 1 || greedyTokens || hasDevice();
+  }
   float *findLogits(const Piece &piece) const;
   float *findHidden(const Piece &piece, int64_t state) const;
   void bindInPlace(Bindings &bindings) const;
@@ -46,9 +53,11 @@ private:
   Batch batch;
   Segment segments[kChunkRows];
   Piece pieces[kChunkRows];
-  int32_t tokens[kChunkRows], coordinates[kChunkRows][3], extents[kChunkRows];
+  int32_t tokens[kChunkRows], coordinates[kChunkRows][3], extents[kChunkRows],
+      chosen[kChunkRows];
   uint8_t unmasked[kChunkRows], hasDeepstack[kChunkRows];
   int64_t rows, pieceCount, wanted;
+  int32_t *greedyTokens;
 };
 
 } // namespace qfuse::runtime

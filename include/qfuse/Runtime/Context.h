@@ -29,11 +29,11 @@ struct Sequence {
   int32_t *following;
   /// As in a `Segment`. A page that is not needed is null.
   uint8_t *visible, **pages;
-  uint8_t *state;
+  State *state;
   /// In no order. A mark has its state once the sequence has reached it.
   struct Mark {
     int64_t length;
-    uint8_t *state;
+    State *state;
   } *marks;
   int64_t markCount;
 };
@@ -52,7 +52,7 @@ struct Context : qfuse_context, Sequence {
 
   qfuse_status checkRoom(int64_t used, int64_t more) const;
   /// Takes on `from`, whose pages it shares if they are of its own cache. If
-  /// that fails, nothing has changed.
+  /// that fails, nothing has changed, unless a GPU has failed too.
   qfuse_status assign(const Sequence &from, bool shares);
   /// These need the cache's turn.
   void truncate(int64_t newLength);
@@ -67,7 +67,7 @@ struct Context : qfuse_context, Sequence {
   /// During a call: how far it has got and where it ends, and its latest state.
   bool isInCall;
   int64_t reached, goal;
-  uint8_t *latestState;
+  State *latestState;
   /// One more than the call's highest coordinate.
   int32_t extent;
 

@@ -17,8 +17,10 @@ struct CudaDriver {
   qfuse_status check(int result, const char *doing) const;
 
   int (*init)(unsigned flags);
+  int (*getVersion)(int *version);
   int (*getErrorString)(int result, const char **text);
   int (*getDevice)(int *device, int ordinal);
+  int (*getName)(char *name, int size, int device);
   int (*getAttribute)(int *value, int attribute, int device);
   int (*retainPrimaryContext)(void **context, int device);
   int (*releasePrimaryContext)(int device);
@@ -35,8 +37,19 @@ struct CudaDriver {
   int (*free)(uint64_t address);
   int (*allocateInStream)(uint64_t *address, size_t size, void *stream);
   int (*freeInStream)(uint64_t address, void *stream);
-  int (*copyToDevice)(uint64_t to, const void *from, size_t size);
-  int (*copyToHost)(void *to, uint64_t from, size_t size);
+  int (*allocateOnHost)(void **address, size_t size);
+  int (*freeOnHost)(void *address);
+  int (*measureMemory)(size_t *free, size_t *total);
+  int (*copy)(uint64_t to, uint64_t from, size_t size, void *stream);
+  int (*createStream)(void **stream, unsigned flags);
+  int (*destroyStream)(void *stream);
+  int (*awaitStream)(void *stream);
+  int (*beginCapture)(void *stream, int mode);
+  int (*endCapture)(void *stream, void **graph);
+  int (*instantiate)(void **ready, void *graph, uint64_t flags);
+  int (*destroyGraph)(void *graph);
+  int (*destroyInstance)(void *ready);
+  int (*launchGraph)(void *ready, void *stream);
   int (*launch)(void *function, unsigned gridX, unsigned gridY, unsigned gridZ,
                 unsigned blockX, unsigned blockY, unsigned blockZ,
                 unsigned sharedBytes, void *stream, void **arguments,
@@ -44,6 +57,7 @@ struct CudaDriver {
 
   static constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
   static constexpr int kMaxDynamicSharedBytes = 8;
+  static constexpr int kNonBlockingStream = 1, kCaptureInThisThread = 1;
 };
 
 } // namespace qfuse::runtime

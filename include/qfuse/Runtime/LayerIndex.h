@@ -23,6 +23,18 @@ public:
 
   const Layer *find(const char *name) const { return *findSlot(name); }
 
+  /// The largest of each among all layers.
+  struct Shape {
+    int64_t k, n;
+  };
+  Shape findWidest() const {
+    Shape most = {};
+    for (const Layer *layer = layers; layer < layers + count; ++layer)
+      most = {layer->run->k > most.k ? layer->run->k : most.k,
+              layer->run->n > most.n ? layer->run->n : most.n};
+    return most;
+  }
+
   Layer *layers = nullptr;
   int64_t count = 0;
 

@@ -63,6 +63,9 @@ qfuse_status loadContext(qfuse_context *context, const char *path);
 qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch);
 qfuse_status evaluateMany(qfuse_context *const *contexts,
                           const qfuse_batch *batches, int64_t count);
+qfuse_status evaluateGreedily(qfuse_context *const *contexts,
+                              const qfuse_batch *batches, int64_t count,
+                              int32_t *tokens);
 
 // And in Image.cpp.
 qfuse_status describeTower(const qfuse_model *model, qfuse_tower_info *info);

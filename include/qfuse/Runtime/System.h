@@ -40,6 +40,11 @@ const char *closeFile(File file);
 const char *renameFile(const char *from, const char *to);
 void removeFile(const char *path);
 
+/// Loads a shared library for the rest of the process. Returns null, or why
+/// that failed. Only a GPU's object uses these two.
+const char *openLibrary(const char *name, void *&library);
+void *findSymbol(void *library, const char *name);
+
 struct Thread {
   void (*main)(void *argument);
   void *argument;

@@ -53,6 +53,9 @@ struct Functions {
   decltype(&qfuse_context_reach) reach;
   decltype(&qfuse_context_save) save;
   decltype(&qfuse_context_load) load;
+  decltype(&qfuse_eval_greedy) evalGreedy;
+  decltype(&qfuse_model_device) device;
+  decltype(&qfuse_model_warm_up) warmUp;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.

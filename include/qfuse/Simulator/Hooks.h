@@ -27,7 +27,12 @@ enum class Instruction : uint8_t {
   CopyAsync,
   CommitCopies,
   WaitForCopies,
+  /// A shared address and a rank, to that block's address in kClusterSpace.
+  MapToBlock,
+  ArriveInCluster,
+  FenceForWgmma,
   // A warp does the rest together.
+  SyncCluster,
   SyncBlock,
   SyncWarp,
   ShuffleIndex,
@@ -35,12 +40,15 @@ enum class Instruction : uint8_t {
   LoadMatrices,
   MmaF16,
   MmaBf16,
+  /// N, four registers of A, the descriptor of B, and then N / 2 sums.
+  WgmmaF16,
+  WgmmaBf16,
   /// Not a hook: the function has returned.
   Exit,
 };
-constexpr int kMaxValues = 10;
+constexpr int kWgmmaOperands = 6, kMaxValues = kWgmmaOperands + 64;
 
-constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3, kClusterSpace = 7;
 /// Where dynamic shared memory starts.
 constexpr uint64_t kSharedBase = 0x10000;
 
@@ -51,7 +59,7 @@ constexpr char kHookSymbol[] = "qfuse_hook";
 /// The library exports one under each kernel's name.
 struct Kernel {
   void (*run)(const uint64_t *arguments);
-  int64_t arguments, maxThreads;
+  int64_t arguments, maxThreads, clusterSize;
 };
 
 } // namespace qfuse::simulator

@@ -11,7 +11,7 @@
 
 namespace qfuse {
 
-/// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc" or "TRIPLE-cuda.bc".
+/// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc", or with cuda or vulkan.
 std::string_view getRuntimeFile(std::string_view name);
 
 /// A source file from Measure/Programs, or the simulator's library.

@@ -144,7 +144,7 @@ def SetTargetPass : QFuse_Pass<"set-target"> {
   let description = [{
     Sets `qfuse.target`. Without the option it keeps the module's. Failing that
     it takes the host's, or for another system's `qfuse.triple` all variants of
-    that family. For a GPU it drops the forward pass.
+    that family.
 
     It sets `qfuse.cpu` likewise, to the host's only if that is the target. A
     `cpu` brings its best instruction set as the default.
@@ -310,6 +310,27 @@ def FormDispatchesPass : QFuse_Pass<"form-dispatches"> {
   }];
 }
 
+def FindProloguesPass : QFuse_Pass<"find-prologues"> {
+  let summary = "Let a GPU run one row of a dispatch within the next";
+  let description = [{
+    A launch costs about as much as a small matmul. So a cheap dispatch of rows
+    is marked as a `qfuse.prologue` if only the next one reads it, and that has
+    matmuls or attention. For one row, each workgroup of the latter then
+    computes what it needs of the former: a norm and its packing, or RoPE and
+    its own head's write to the cache. Does nothing for a CPU.
+  }];
+}
+
+def AddChooserPass : QFuse_Pass<"add-chooser"> {
+  let summary = "Add the entry that picks a token on a GPU";
+  let description = [{
+    The entry gives each row of logits the column of its highest, or -1 if any
+    is not finite. So `qfuse_eval_greedy` need not copy the logits from the
+    device. Does nothing for a CPU, or without logits.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::func::FuncDialect"];
+}
+
 def PlanBuffersPass : QFuse_Pass<"plan-buffers"> {
   let summary = "Give every value a place, for each instruction set";
   let description = [{
@@ -325,10 +346,13 @@ def PlanBuffersPass : QFuse_Pass<"plan-buffers"> {
 }
 
 def DistributePass : QFuse_Pass<"distribute"> {
-  let summary = "Turn each dispatch into an scf.forall";
+  let summary = "Turn each dispatch into an scf.forall, or into launches";
   let description = [{
     Afterwards no tensor is left. An entry's variants take the pool and the
     bindings, a formula is a `qfuse.slice`, and a kernel op is its tasks' ops.
+
+    For a GPU, the tensors' ops move into `qfuse.program`s instead, and the
+    functions are host code that picks among them by the rows and launches them.
   }];
   let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::func::FuncDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
@@ -348,10 +372,10 @@ def ScheduleKernelsPass : QFuse_Pass<"schedule-kernels"> {
 }
 
 def ScheduleLaunchesPass : QFuse_Pass<"schedule-launches"> {
-  let summary = "Declare a GPU kernel's launches, by row count";
+  let summary = "Declare the programs that run a GPU's layers";
   let description = [{
-    Replaces the layers' functions by `qfuse.launch` ops. Their tiles are the
-    target's, cut down until the weights fit the registers and shared memory.
+    Replaces the layers' functions by `qfuse.program`s. Their tiles are the
+    kernel's, cut down until the weights fit the registers and shared memory.
     Does nothing for a CPU, as `--qfuse-schedule-kernels` does for a GPU.
   }];
 }

@@ -26,8 +26,8 @@ struct Layer {
   /// Fails before the layout stage.
   Expected<KernelOp> getKernel() const;
 
-  /// A GPU's. Fails unless they cover every row count.
-  Expected<std::vector<LaunchOp>> getLaunches() const;
+  /// A GPU's: any that prepares the input, and then the one that multiplies.
+  Expected<std::vector<ProgramOp>> getPrograms() const;
 
   /// Its first member alone, with N cut to about `channels`. The cut keeps a
   /// ragged last panel as it is.

@@ -4,20 +4,12 @@
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace qfuse;
 using runtime::kPageTokens;
 
-/// From here on, f16 rounds to infinity.
-static constexpr double kF16Limit = 65520;
 /// Adding this leaves a small float's nearest integer in its low bits.
 static constexpr double kRounder = 3 << 22;
-
-int64_t qfuse::countTurned(const runtime::CacheLayout &layout) {
-  return layout.hasScales() ? std::gcd(layout.headSize, 64) : 1;
-}
 
 Value qfuse::turn(FloatBuilder &b, Value vector) {
   auto type = cast<VectorType>(vector.getType());

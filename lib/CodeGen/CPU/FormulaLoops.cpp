@@ -31,7 +31,6 @@ public:
 
 private:
   Spacing getSpacing(OpOperand &operand, unsigned loop);
-  Operation *findCombiner();
   std::optional<unsigned> chooseVectorLoop();
   void assignDepths();
 
@@ -71,6 +70,15 @@ private:
 };
 
 } // namespace
+
+static Value buildOnVectors(FloatBuilder &b, Operation *op,
+                            ArrayRef<Value> operands) {
+  int64_t count = operands.empty() ? 1 : widthOf(operands.front());
+  return buildFormulaOp(b, op, operands, [&](Type element) {
+    return VectorType::get(count,
+                           isHalfFloat(element) ? b.getF32Type() : element);
+  });
+}
 
 //===----------------------------------------------------------------------===//
 // Ordering the loops
@@ -132,20 +140,6 @@ Spacing FormulaNest::getSpacing(OpOperand &operand, unsigned loop) {
              : Spacing::Adjacent;
 }
 
-/// The op by which the only result takes in each term, if lanes can do that
-/// apart and be joined afterwards.
-Operation *FormulaNest::findCombiner() {
-  Value total = op.getRegionOutputArgs().front();
-  if (op.getNumDpsInits() != 1 || !total.hasOneUse() ||
-      isHalfFloat(total.getType()))
-    return nullptr;
-  Operation *combiner = *total.user_begin();
-  return linalg::getCombinerOpKind(combiner) && combiner->hasOneUse() &&
-                 isa<linalg::YieldOp>(*combiner->user_begin())
-             ? combiner
-             : nullptr;
-}
-
 /// The loop along which the fewest operands need gathering. Of those, the one
 /// that best fills a register, and then the last.
 std::optional<unsigned> FormulaNest::chooseVectorLoop() {
@@ -154,7 +148,7 @@ std::optional<unsigned> FormulaNest::chooseVectorLoop() {
   AffineMap written = op.getIndexingMapsArray().back();
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
     if (counters[loop] || ShapedType::isDynamic(sizes[loop]) ||
-        !(written.isFunctionOfDim(loop) || findCombiner()))
+        !(written.isFunctionOfDim(loop) || findCombiner(op)))
       continue;
     int64_t gathered =
         llvm::count_if(op->getOpOperands(), [&](OpOperand &operand) {
@@ -374,7 +368,7 @@ void FormulaNest::runLoop(unsigned loop, Values &carried,
 // Each lane keeps a total of its own. The order of a sum thus depends on the
 // instruction set, but never on the rows or the threads.
 Value FormulaNest::foldLanes(size_t depth, Value total) {
-  Operation *combiner = findCombiner();
+  Operation *combiner = findCombiner(op);
   Value term = combiner->getOperand(combiner->getOperand(0) ==
                                     op.getRegionOutputArgs().front());
   auto combine = [&](Value x, Value y) {

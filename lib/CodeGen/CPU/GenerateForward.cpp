@@ -39,6 +39,8 @@ struct GenerateForward : qfuse::impl::GenerateForwardPassBase<GenerateForward> {
 } // namespace
 
 void GenerateForward::runOnOperation() {
+  if (Target::isGpu(getOperation()))
+    return;
   SymbolTable symbols(getOperation());
   llvm::DenseMap<std::tuple<const InstructionSet *, Attribute, Type>,
                  func::FuncOp>

@@ -304,6 +304,8 @@ struct LowerTiles : qfuse::impl::LowerTilesPassBase<LowerTiles> {
 } // namespace
 
 void LowerTiles::runOnOperation() {
+  if (Target::isGpu(getOperation()))
+    return;
   SymbolTable symbols(getOperation());
   for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
     std::optional<CodeTarget> target = CodeTarget::of(function);

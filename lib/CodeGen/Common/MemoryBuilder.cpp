@@ -29,6 +29,8 @@ Value MemoryBuilder::splat(Type type, double value) {
 }
 
 Value MemoryBuilder::bitcast(Value vector, Type element) {
+  if (!isa<VectorType>(vector.getType()))
+    return createOrFold<arith::BitcastOp>(element, vector);
   int64_t size = bitsIn(cast<VectorType>(vector.getType())) / 8;
   VectorType type = vectorOf(size, element);
   if (type == vector.getType())

@@ -1,9 +1,6 @@
 //===- ActivationTile.cpp - Rows through shared memory --------------------===//
 
-#include "qfuse/CodeGen/NVVM/GpuKernels.h"
-
-#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/CodeGen/NVVM/StepGroupProduct.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -18,44 +15,23 @@ Address ActivationTile::locate(Address stepGroup, Value row, Value piece) {
 }
 
 void ActivationTile::copyPiece(Address to, Value row, Value paddedK) {
-  const FragmentLayout &fragments = plan.fragments;
-  Blocking cut = fragments.cut;
-  // The piece starts at `k`, and from `end` on it is padding.
-  Value k = paddedK, end = b.index(cut.k);
-  if (fragments.paddedGroup != cut.group && cut.group != cut.k) {
-    Value start = b.mul(b.div(paddedK, fragments.paddedGroup), cut.group);
-    k = b.add(start, b.rem(paddedK, fragments.paddedGroup));
-    end = b.min(end, b.add(start, b.index(cut.group)));
+  if (!product.locateInput || !alignsInput(plan.layout)) {
+    Values x = product.readInputs(row, paddedK, kPieceSize), pairs;
+    for (int64_t first = 0; first < kPieceSize; first += 2)
+      pairs.push_back(b.packPair(x[first], x[first + 1], plan.input.floats));
+    return b.put(pairs, to);
   }
-  Address line =
-      b.advance({input}, b.min(b.add(firstRow, row), lastRow), 2 * cut.k);
-  auto select = [&](Value condition, Value yes, Value no) -> Value {
-    return arith::SelectOp::create(b, condition, yes, no);
-  };
-
-  if (alignsInput(plan.layout)) {
-    Value from = k, bytes;
-    // Warps that split K may overrun the last step group.
-    if (cut.k != roundUp(fragments.stepGroups, plan.tile.unroll) *
-                     kFragmentStepGroupSize) {
-      Value isInside = b.less(k, end);
-      from = select(isInside, k, b.index(0));
-      bytes = select(isInside, b.index(kPieceBytes), b.index(0));
-    }
-    return b.copyAsync(to, b.advance(line, from, 2), bytes,
-                       /*isReused=*/!plan.isStaged());
+  auto [k, end] = product.findK(paddedK);
+  Value bytes;
+  // Warps that split K may overrun the last step group.
+  if (plan.layout.k != roundUp(plan.fragments.stepGroups, plan.tile.unroll) *
+                           kFragmentStepGroupSize) {
+    Value isInside = b.less(k, end);
+    k = b.select(isInside, k, b.index(0));
+    bytes = b.select(isInside, b.word(kPieceBytes), b.word(0));
   }
-
-  Values values;
-  for (int64_t next : llvm::seq(kPieceSize)) {
-    Value at = b.add(k, b.index(next)), isInside = b.less(at, end);
-    Value value =
-        b.loadElements(1, b.getI16Type(),
-                       b.advance(line, select(isInside, at, b.index(0)), 2))
-            .front();
-    values.push_back(select(isInside, value, b.splat(b.getI16Type(), 0)));
-  }
-  b.storeElements(values, to);
+  m.copyAsync(to, b.advance(product.locateInput(product.clampRow(row)), k, 2),
+              bytes, /*isReused=*/!plan.isStaged());
 }
 
 void ActivationTile::copy(Address to, Value first, int64_t count, Value thread,
@@ -91,19 +67,15 @@ Values ActivationTile::load(Address stepGroup, int64_t rowTile) {
   for (int64_t first = 0; first < kPieces; first += kMatrices) {
     Address from =
         locate(rows, row, b.add(b.div(b.lane, kMmaRows), b.index(first)));
-    Value matrices = nvgpu::LdMatrixOp::create(
-        b, VectorType::get({kMatrices, 4}, b.getI8Type()), from.buffer,
-        b.indexOf(from), /*transpose=*/false, kMatrices);
-    for (int64_t matrix : llvm::seq(kMatrices))
-      pairs.push_back(b.asPair(vector::ExtractOp::create(b, matrices, matrix)));
+    pairs.append(m.loadMatrices(from));
   }
-  if (plan.input == plan.operands)
+  if (plan.input.floats == plan.operands)
     return pairs;
   for (Value &pair : pairs) {
     Value wide = arith::ExtFOp::create(b, VectorType::get(2, b.getF32Type()),
-                                       b.asFloats(pair, plan.input));
-    pair = b.asPair(arith::TruncFOp::create(
-        b, VectorType::get(2, b.typeOf(plan.operands)), wide));
+                                       m.asFloats(pair, plan.input.floats));
+    pair = m.asPair(arith::TruncFOp::create(
+        b, VectorType::get(2, m.typeOf(plan.operands)), wide));
   }
   return pairs;
 }

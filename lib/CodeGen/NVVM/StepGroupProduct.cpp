@@ -1,13 +1,11 @@
 //===- StepGroupProduct.cpp - One step group against a tile of rows -------===//
 
-#include "qfuse/CodeGen/NVVM/GpuKernels.h"
-
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "qfuse/CodeGen/NVVM/StepGroupProduct.h"
 
 using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
-using Quad = GpuBuilder::Quad;
+using Quad = MmaBuilder::Quad;
 
 namespace {
 
@@ -21,73 +19,92 @@ struct RowOperands {
 } // namespace
 
 /// Adds one block's products to `sums`.
-static Quad multiplyBlock(GpuBuilder &b, int64_t block,
+static Quad multiplyBlock(MmaBuilder &m, int64_t block,
                           function_ref<ArrayRef<Quad>(int64_t step)> weights,
                           ArrayRef<Value> pairs, Quad sums) {
-  int64_t steps = b.plan.layout.block / kMmaDepth;
+  int64_t steps = m.plan.layout.block / kMmaDepth;
   for (int64_t step : llvm::seq(block * steps, (block + 1) * steps))
     for (Quad term : weights(step))
-      sums = b.mma(term, pairs.slice(2 * step, 2), sums);
+      sums = m.mma(term, pairs.slice(2 * step, 2), sums);
   return sums;
 }
 
 static Quad quadOf(Value value) { return {value, value, value, value}; }
 
-static RowOperands loadRows(GpuBuilder &b, ActivationTile &tile,
+static RowOperands loadRows(MmaBuilder &m, ActivationTile &tile,
                             Address stepGroup, int64_t rowTile) {
   RowOperands rows{tile.load(stepGroup, rowTile), {}};
-  if (!b.plan.hasOffsetTerm())
+  if (!m.plan.hasOffsetTerm())
     return rows;
-  Quad ones = quadOf(b.pairOf(1));
-  for (int64_t block : llvm::seq(b.plan.blocksPerStepGroup()))
+  Quad ones = quadOf(m.pairOf(1));
+  for (int64_t block : llvm::seq(m.plan.blocksPerStepGroup()))
     rows.sums.push_back(multiplyBlock(
-        b, block, [&](int64_t) { return ArrayRef<Quad>(ones); }, rows.pairs,
-        quadOf(b.zero())));
+        m, block, [&](int64_t) { return ArrayRef<Quad>(ones); }, rows.pairs,
+        quadOf(m.b.real(0))));
   return rows;
 }
 
 // Sum 2c + r of a lane belongs to its channel c and its row r.
-static void addProducts(GpuBuilder &b, WeightFragments &weights,
+static void addProducts(MmaBuilder &m, WeightFragments &weights,
                         const RowOperands &rows,
                         MutableArrayRef<Value> totals) {
   auto operands = [&](int64_t step) { return weights.operands(step); };
-  // math.fma would become a call of libdevice.
-  auto fma = [&](Value x, Value y, Value z) -> Value {
-    return LLVM::FMAOp::create(b, x, y, z);
-  };
-  for (int64_t block : llvm::seq(b.plan.blocksPerStepGroup())) {
-    if (b.plan.layout.scheme.isDense()) {
-      llvm::copy(multiplyBlock(b, block, operands, rows.pairs,
+  for (int64_t block : llvm::seq(m.plan.blocksPerStepGroup())) {
+    if (m.plan.layout.scheme.isDense()) {
+      llvm::copy(multiplyBlock(m, block, operands, rows.pairs,
                                {totals[0], totals[1], totals[2], totals[3]}),
                  totals.begin());
       continue;
     }
-    Quad dots = multiplyBlock(b, block, operands, rows.pairs, quadOf(b.zero()));
+    Quad dots =
+        multiplyBlock(m, block, operands, rows.pairs, quadOf(m.b.real(0)));
     for (auto [index, total] : llvm::enumerate(totals)) {
       int64_t channel = int64_t(index) / 2;
-      if (b.plan.hasOffsetTerm())
-        total = fma(weights.offset(block, channel), rows.sums[block][index % 2],
-                    total);
-      total = fma(weights.scale(block, channel), dots[index], total);
+      if (m.plan.hasOffsetTerm())
+        total = m.b.fma(weights.offset(block, channel),
+                        rows.sums[block][index % 2], total);
+      total = m.b.fma(weights.scale(block, channel), dots[index], total);
     }
   }
 }
 
-void qfuse::buildStepGroupProduct(GpuBuilder &b,
+static void addWithWgmma(MmaBuilder &m, WeightFragments &weights,
+                         Address stepGroup, MutableArrayRef<Value> totals) {
+  int64_t steps = m.plan.layout.block / kMmaDepth;
+  for (int64_t block : llvm::seq(m.plan.blocksPerStepGroup())) {
+    SmallVector<std::pair<Quad, int64_t>> operands;
+    for (int64_t step : llvm::seq(block * steps, (block + 1) * steps))
+      for (Quad term : weights.operands(step))
+        operands.emplace_back(term, step);
+    Values dots = m.wgmma(operands, stepGroup);
+    for (auto [index, total] : llvm::enumerate(totals))
+      total = m.b.fma(weights.scale(block, int64_t(index) / 2 % 2), dots[index],
+                      total);
+  }
+}
+
+void qfuse::buildStepGroupProduct(MmaBuilder &m,
                                   MutableArrayRef<WeightFragments> strips,
                                   ActivationTile &tile, Address stepGroup,
                                   MutableArrayRef<Value> totals) {
-  int64_t rowTiles = b.plan.rowTiles(), count = std::ssize(strips);
-  std::vector<std::optional<RowOperands>> rows(rowTiles);
+  int64_t rowTiles = m.plan.rowTiles(), count = std::ssize(strips);
+  if (m.plan.tile.method == Method::Wgmma) {
+    for (auto [strip, weights] : llvm::enumerate(strips))
+      addWithWgmma(m, weights, stepGroup,
+                   totals.slice(4 * strip * rowTiles, 4 * rowTiles));
+    return;
+  }
+  SmallVector<RowOperands, 0> rows;
   // The inner loop's operands stay in registers, so the dimension with fewer of
   // them goes inside.
   bool rowsAreInner = rowTiles < 2 * count;
   for (int64_t turn : llvm::seq(rowTiles * count)) {
     int64_t strip = rowsAreInner ? turn / rowTiles : turn % count;
     int64_t rowTile = rowsAreInner ? turn % rowTiles : turn / count;
-    if (!rows[rowTile])
-      rows[rowTile] = loadRows(b, tile, stepGroup, rowTile);
-    addProducts(b, strips[strip], *rows[rowTile],
+    // The next rows are on their way while these are multiplied.
+    while (std::ssize(rows) < std::min(rowTile + 2, rowTiles))
+      rows.push_back(loadRows(m, tile, stepGroup, std::ssize(rows)));
+    addProducts(m, strips[strip], rows[rowTile],
                 totals.slice(4 * (strip * rowTiles + rowTile), 4));
   }
 }

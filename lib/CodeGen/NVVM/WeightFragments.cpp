@@ -8,8 +8,8 @@
 
 #include "qfuse/CodeGen/NVVM/WeightFragments.h"
 
-#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "qfuse/CodeGen/GPU/LaneWeights.h"
 
 using namespace mlir;
 using namespace qfuse;
@@ -17,56 +17,41 @@ using Values = IndexBuilder::Values;
 
 static constexpr uint32_t kBothHalves = 0x00010001;
 
-Values WeightFragments::loadWords(GpuBuilder &b, Address stepGroup) {
-  Values words;
-  for (FragmentLayout::Load load : b.plan.fragments.loads)
-    words.append(b.loadElements(
-        load.count, b.getI32Type(),
-        b.advance(stepGroup + load.offset, b.lane, 4 * load.count)));
-  return words;
-}
-
-Values WeightFragments::loadFactors(GpuBuilder &b, Address strip,
+Values WeightFragments::loadFactors(MmaBuilder &m, Address strip,
                                     Value stepGroup) {
-  const WeightLayout &layout = b.plan.layout;
-  const FragmentLayout &fragments = b.plan.fragments;
-  int64_t size = 2 * bytesOf(layout.scheme.floats),
-          blocks = b.plan.blocksPerStepGroup();
-  Address own =
-      b.advance(strip + fragments.factorsOffset, b.div(b.lane, 4), size);
+  DeviceBuilder &b = m.b;
+  const WeightLayout &layout = m.plan.layout;
   Values factors;
-  for (int64_t block : llvm::seq(blocks)) {
-    Value group = b.div(b.add(b.mul(stepGroup, blocks), b.index(block)),
-                        fragments.paddedGroup / layout.block);
+  for (int64_t block : llvm::seq(m.plan.blocksPerStepGroup())) {
+    Address own =
+        LaneWeights::locateFactors(b, m.plan, strip, stepGroup, b.lane, block);
     if (layout.scheme.table.kind == Table::Codebook) {
-      factors.push_back(
-          b.indexOf(b.advance(own, group, fragments.factorsBytes)));
+      factors.push_back(b.indexOf(own));
       continue;
     }
-    for (int64_t at = 0; at < fragments.factorsBytes;
+    for (int64_t at = 0; at < m.plan.fragments.factorsBytes;
          at += layout.floatsBytes())
-      factors.push_back(
-          b.load(b.vectorOf(size, b.typeOf(layout.scheme.floats)),
-                 b.advance(own + at, group, fragments.factorsBytes),
-                 llvm::Align(size)));
+      factors.append(b.getMany(bytesOf(layout.scheme.floats) / 2,
+                               b.getI32Type(), own + at, /*isConstant=*/true));
   }
   return factors;
 }
 
 Value WeightFragments::getFactor(int64_t block, int64_t which,
                                  int64_t channel) {
-  int64_t perBlock = std::ssize(factors) / plan.blocksPerStepGroup();
-  Value stored =
-      vector::ExtractOp::create(b, factors[block * perBlock + which], channel);
-  if (stored.getType().isF32())
-    return stored;
-  return arith::ExtFOp::create(b, b.getF32Type(), stored);
+  int64_t first = block * std::ssize(factors) / plan.blocksPerStepGroup();
+  FloatKind kind = plan.layout.scheme.floats;
+  if (kind == FloatKind::F32)
+    return b.bitcast(factors[first + 2 * which + channel], b.getF32Type());
+  return b.unpackPair(factors[first + which], kind)[channel];
 }
 
 Value WeightFragments::scale(int64_t block, int64_t channel) {
-  if (plan.layout.scheme.table.kind == Table::Codebook)
-    return b.splat(b.getF32Type(), 1);
-  return getFactor(block, 0, channel);
+  const Scheme &scheme = plan.layout.scheme;
+  if (scheme.isDense() || scheme.table.kind == Table::Codebook)
+    return b.real(1);
+  return b.createOrFold<arith::MulFOp>(getFactor(block, 0, channel),
+                                       b.real(m.tableUnit));
 }
 
 Value WeightFragments::offset(int64_t block, int64_t channel) {
@@ -80,11 +65,11 @@ Value WeightFragments::offset(int64_t block, int64_t channel) {
 Value WeightFragments::getCentre(int64_t block, int64_t channel, float added) {
   const Scheme &scheme = plan.layout.scheme;
   if (scheme.offset != OffsetKind::Zero)
-    return b.pairOf(float(scheme.symmetricZero()) + added);
-  Type narrow = b.typeOf(plan.operands);
+    return m.pairOf(float(scheme.symmetricZero()) + added);
+  Type narrow = m.typeOf(plan.operands);
   Value sum = arith::AddFOp::create(b, getFactor(block, 1, channel),
                                     b.splat(b.getF32Type(), added));
-  return b.asPair(vector::BroadcastOp::create(
+  return m.asPair(vector::BroadcastOp::create(
       b, b.vectorOf(4, narrow), arith::TruncFOp::create(b, narrow, sum)));
 }
 
@@ -95,7 +80,7 @@ Value WeightFragments::insertField(FragmentLayout::Field field, int64_t place,
   int64_t distance = field.shift - place;
   bits = distance >= 0 ? b.createOrFold<arith::ShRUIOp>(bits, b.word(distance))
                        : b.createOrFold<arith::ShLIOp>(bits, b.word(-distance));
-  return b.maskAndOr(bits, (((1 << field.width) - 1) << place) * kBothHalves,
+  return m.maskAndOr(bits, (((1 << field.width) - 1) << place) * kBothHalves,
                      floats);
 }
 
@@ -116,12 +101,12 @@ Value WeightFragments::centredCodes(int64_t pair) {
   // takes a float of its own, and the high one counts in sixteens.
   if (bits > mantissa) {
     auto [word, shift, width] = fields.front();
-    Value low = insertField({word, shift, 4}, 0, b.pairOf(power(0)));
-    Value high = insertField({word, shift + 4, 4}, 0, b.pairOf(power(-4)));
-    Value code = b.applyToPairs<arith::AddFOp>(
-        b.applyToPairs<arith::SubFOp>(high, b.pairOf(power(-4) + power(0))),
+    Value low = insertField({word, shift, 4}, 0, m.pairOf(power(0)));
+    Value high = insertField({word, shift + 4, 4}, 0, m.pairOf(power(-4)));
+    Value code = m.applyToPairs<arith::AddFOp>(
+        m.applyToPairs<arith::SubFOp>(high, m.pairOf(power(-4) + power(0))),
         low);
-    return b.applyToPairs<arith::SubFOp>(code, getCentre(block, pair % 2, 0));
+    return m.applyToPairs<arith::SubFOp>(code, getCentre(block, pair % 2, 0));
   }
 
   // A code that is within the mantissa already needs no shift of its own.
@@ -129,12 +114,12 @@ Value WeightFragments::centredCodes(int64_t pair) {
   if (place + bits > mantissa)
     place = 0;
   float added = power(place);
-  Value floats = b.pairOf(added);
+  Value floats = m.pairOf(added);
   for (FragmentLayout::Field field : fields) {
     floats = insertField(field, place, floats);
     place += field.width;
   }
-  return b.applyToPairs<arith::SubFOp>(floats,
+  return m.applyToPairs<arith::SubFOp>(floats,
                                        getCentre(block, pair % 2, added));
 }
 
@@ -152,8 +137,8 @@ Value WeightFragments::smallFloats(int64_t pair) {
       floats = insertField(field, place, floats);
     place += field.width;
   }
-  return b.applyToPairs<arith::MulFOp>(
-      floats, b.pairOf(float(table.carrierUnit(plan.operands))));
+  return m.applyToPairs<arith::MulFOp>(
+      floats, m.pairOf(float(table.carrierUnit(plan.operands))));
 }
 
 /// The pair's two values in f32, from the warp's lanes or from a codebook.
@@ -166,20 +151,36 @@ Value WeightFragments::lookUp(int64_t pair) {
   Values values = {arith::AndIOp::create(b, codes, b.word(UINT16_MAX)),
                    arith::ShRUIOp::create(b, codes, b.word(16))};
   for (Value &value : values) {
-    if (b.tableEntry) {
-      value = gpu::ShuffleOp::create(b, b.tableEntry, value, b.word(kWarpLanes),
-                                     gpu::ShuffleMode::IDX)
-                  .getShuffleResult();
+    if (m.tableEntry) {
+      value = m.shuffle(m.tableEntry, value);
       continue;
     }
     Address entry =
-        b.advance({b.weights, factors[blockOf(pair)], pair % 2 * 4},
+        b.advance({strip.buffer, factors[blockOf(pair)],
+                   pair % 2 * bytesOf(plan.layout.scheme.floats)},
                   arith::IndexCastUIOp::create(b, b.getIndexType(), value),
                   plan.layout.floatsBytes());
-    value = b.loadElements(1, b.getF32Type(), entry).front();
+    value =
+        b.getFloats(1, plan.layout.scheme.floats, entry, /*isConstant=*/true)
+            .front();
   }
   return vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()),
                                         values);
+}
+
+/// A shuffle ignores all but five bits of its lane, and the table repeats in
+/// those. So a code needs no mask, and two more instructions sort the terms.
+Values WeightFragments::lookUpTerms(int64_t pair) {
+  FragmentLayout::Field field = plan.fragments.fields(pair).front();
+  auto find = [&](int64_t half) {
+    Value code = b.shift(words[field.word], field.shift + 16 * half);
+    return m.asFloats(m.shuffle(m.tableEntry, code), FloatKind::F16);
+  };
+  Value first = find(0), second = find(1);
+  return llvm::map_to_vector(llvm::seq<int64_t>(2), [&](int64_t term) {
+    return m.asPair(
+        vector::ShuffleOp::create(b, first, second, ArrayRef{term, term + 2}));
+  });
 }
 
 /// Each term is the upper 16 bits of what the earlier ones leave.
@@ -187,13 +188,13 @@ Values WeightFragments::splitIntoTerms(Value floats, int64_t count) {
   Values terms;
   for (; count > 0; --count) {
     Value halves = b.bitcast(floats, b.getI16Type());
-    terms.push_back(b.asPair(
+    terms.push_back(m.asPair(
         vector::ShuffleOp::create(b, halves, halves, ArrayRef<int64_t>{1, 3})));
     if (count > 1)
       floats = arith::SubFOp::create(
           b, floats,
           arith::ExtFOp::create(b, floats.getType(),
-                                b.asFloats(terms.back(), FloatKind::BF16)));
+                                m.asFloats(terms.back(), FloatKind::BF16)));
   }
   return terms;
 }
@@ -208,12 +209,12 @@ Values WeightFragments::denseTerms(int64_t pair) {
   auto wide = VectorType::get(2, b.getF32Type());
   Value rest;
   if (stored == FloatKind::F16)
-    rest = arith::ExtFOp::create(b, wide, b.asFloats(first, stored));
+    rest = arith::ExtFOp::create(b, wide, m.asFloats(first, stored));
   else
     rest = b.bitcast(
         vector::InterleaveOp::create(
-            b, b.bitcast(b.asFloats(first, FloatKind::BF16), b.getI16Type()),
-            b.bitcast(b.asFloats(words[fields.back().word], FloatKind::BF16),
+            b, b.bitcast(m.asFloats(first, FloatKind::BF16), b.getI16Type()),
+            b.bitcast(m.asFloats(words[fields.back().word], FloatKind::BF16),
                       b.getI16Type())),
         b.getF32Type());
   return splitIntoTerms(rest, stored == FloatKind::F16 ? 2 : 3);
@@ -227,10 +228,11 @@ Values WeightFragments::getTerms(int64_t pair) {
     return {centredCodes(pair)};
   if (scheme.table.kind == Table::Floats)
     return {smallFloats(pair)};
-  return splitIntoTerms(lookUp(pair), 3);
+  return plan.splitsTable() ? lookUpTerms(pair)
+                            : splitIntoTerms(lookUp(pair), 3);
 }
 
-ArrayRef<GpuBuilder::Quad> WeightFragments::operands(int64_t step) {
+ArrayRef<MmaBuilder::Quad> WeightFragments::operands(int64_t step) {
   SmallVector<Quad, 1> &quads = built[step];
   if (!quads.empty())
     return quads;

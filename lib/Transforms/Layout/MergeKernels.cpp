@@ -7,7 +7,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "qfuse/Target/CUDA/Cuda.h"
+#include "qfuse/Target/GPU/Gpu.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_MERGEKERNELSPASS

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Quant/IR/QuantTypes.h"
 #include "mlir/IR/Builders.h"
+#include "qfuse/Target/GPU/Gpu.h"
 #include "qfuse/Target/Target.h"
 
 namespace qfuse {
@@ -55,10 +56,15 @@ void LegalizeActivations::runOnOperation() {
     StringRef byDefault = layout.fragments ? "f16" : "int8";
     std::optional<Activations> chosen = symbolizeActivations(
         activations.empty() ? byDefault : StringRef(activations));
-    if (!chosen || isHalf(*chosen) != layout.fragments)
+    bool isVulkan = target && target->gpu && target->gpu->isVulkan();
+    if (!chosen ||
+        (layout.fragments ? chosen == Activations::Int8 ||
+                                (isVulkan && chosen == Activations::BF16)
+                          : isHalf(*chosen)))
       return emitError(matmul.getLoc())
-             << (layout.fragments ? "a GPU takes f16 or bf16"
-                                  : "a CPU takes int8 or f32")
+             << (isVulkan           ? "Vulkan takes f16 or f32"
+                 : layout.fragments ? "CUDA takes f16, bf16 or f32"
+                                    : "a CPU takes int8 or f32")
              << " activations, not " << activations.getValue();
     // An object's variants share their activations, so only a lone one rounds.
     if (chosen == Activations::Int8 && !layout.scheme.fitsInt8() && target &&

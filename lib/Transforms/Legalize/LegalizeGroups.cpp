@@ -3,7 +3,7 @@
 #include "qfuse/Transforms/Params.h"
 #include "qfuse/Transforms/Passes.h"
 
-#include "qfuse/Target/CUDA/GpuPlan.h"
+#include "qfuse/Target/GPU/GpuPlan.h"
 #include "qfuse/Target/Target.h"
 
 namespace qfuse {

@@ -1,6 +1,5 @@
 //===- SetTarget.cpp - Say what to generate code for ----------------------===//
 
-#include "qfuse/Transforms/Forward.h"
 #include "qfuse/Transforms/Passes.h"
 
 #include "qfuse/Target/Platform.h"
@@ -48,8 +47,6 @@ static Error setTarget(ModuleOp module, StringRef name, StringRef cpu) {
   // "host" must not mean another machine later.
   getDialect(module).getTargetAttrHelper().setAttr(
       module, StringAttr::get(module.getContext(), target.name()));
-  if (target.gpu)
-    dropForward(module);
   return Platform::of(module, target).takeError();
 }
 

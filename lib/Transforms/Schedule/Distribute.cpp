@@ -9,13 +9,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Schedule/Launches.h"
 #include "qfuse/Transforms/Schedule/Schedulable.h"
 #include "qfuse/Transforms/Schedule/TaskBuilder.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "qfuse/ABI/Abi.h"
-#include "llvm/ADT/EquivalenceClasses.h"
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace qfuse {
@@ -32,7 +31,8 @@ public:
   /// `entry` is null for a function that others call.
   Distributor(func::FuncOp source, EntryOp entry, const KernelTable &kernels,
               SymbolTable &symbols)
-      : b(source.getLoc(), kernels, symbols), source(source), entry(entry) {}
+      : b(source.getLoc(), kernels, symbols), launcher(b, source),
+        source(source), entry(entry) {}
 
   /// Returns a function of the same name, in no module.
   func::FuncOp build();
@@ -46,10 +46,12 @@ private:
   void placeAtOffset(Value value, Value offset);
   void buildRows(DispatchOp dispatch);
   void buildPanels(DispatchOp dispatch);
+  void buildDispatch(DispatchOp dispatch);
   void buildCall(func::CallOp call);
   void copyResults();
 
   TaskBuilder b;
+  Launcher launcher;
   func::FuncOp source, function;
   EntryOp entry;
   /// Of what lies in the weights file or in a context.
@@ -87,12 +89,14 @@ void Distributor::placeAtOffset(Value value, Value offset) {
     b.places[value] = {offset};
     return;
   }
-  Place &place = b.places[value] = {
-      b.viewBytes(b.bind(runtime::kWeights).getBytes(), offset)};
+  Place &place = b.places[value] = {b.viewOnDevice(
+      b.viewBytes(b.bind(runtime::kWeights).getBytes(), offset))};
   if (std::optional<RowShape> shape = RowShape::of(value))
     place = {place.bytes, b.index(shape->rows), b.index(4 * shape->width)};
-  // A grouped matmul checks just the experts that are chosen.
-  if (llvm::none_of(value.getUsers(), llvm::IsaPred<GroupedMatmulOp>))
+  // A GPU's weights were checked when they were copied, and a grouped matmul
+  // checks just the experts that are chosen.
+  if (b.kernels.isa &&
+      llvm::none_of(value.getUsers(), llvm::IsaPred<GroupedMatmulOp>))
     CheckWeightsOp::create(b, b.pool, place.bytes);
 }
 
@@ -184,6 +188,10 @@ void Distributor::copyResults() {
                     getElementBytes(result.get().getType());
     // A stride of 0 says that the caller does not want this result.
     Value rows = b.select(b.less(b.index(0), to.stride), from.rows, b.index(0));
+    if (!b.kernels.isa) {
+      launcher.copy(result.get(), {to.bytes, rows, to.stride});
+      continue;
+    }
     forEachRow(b, rows, [&](Value row) {
       auto viewRow = [&](const Place &place) {
         return b.view(place.bytes, b.mul(row, place.stride), bytes,
@@ -218,35 +226,35 @@ void Distributor::buildRows(DispatchOp dispatch) {
   });
 }
 
-// A "chain" is the ops that read each other's panels, such as the matmuls of a
-// gated activation and its formula. Chains take the loop's iterations in turn.
+// Chains take the loop's iterations in turn.
 void Distributor::buildPanels(DispatchOp dispatch) {
   auto ops = llvm::to_vector_of<Operation *>(dispatch.getOps<Dispatchable>());
-  llvm::EquivalenceClasses<Operation *> links;
-  for (Operation *op : ops) {
-    links.insert(op);
-    for (Value input : getInputs(op))
-      if (Operation *maker = findOwner(input).getDefiningOp();
-          llvm::is_contained(ops, maker))
-        links.unionSets(maker, op);
-  }
-  llvm::MapVector<Operation *, SmallVector<Operation *>> chains;
-  for (Operation *op : ops)
-    chains[links.getLeaderValue(op)].push_back(op);
+  SmallVector<SmallVector<Operation *>> chains = findChains(ops);
   SmallVector<int64_t> starts;
   int64_t total = 0;
-  for (Operation *leader : chains.keys())
+  for (ArrayRef<Operation *> chain : chains)
     starts.push_back(std::exchange(
-        total, total + ceilDiv(widthOf(leader->getResult(0)), kPanelChannels)));
+        total,
+        total + ceilDiv(widthOf(chain.front()->getResult(0)), kPanelChannels)));
 
   Value rows = b.countRows(*RowCount::ofWork(ops.front()));
   Value count = b.select(b.less(b.index(0), rows), b.index(total), b.index(0));
   b.parallelLoop(count, [&](Value iteration) {
     b.switchOn(iteration, starts, [&](size_t chain, Value panel) {
-      for (Operation *op : chains.getArrayRef()[chain].second)
+      for (Operation *op : chains[chain])
         buildShare(b, op, Split::Panels, panel);
     });
   });
+}
+
+void Distributor::buildDispatch(DispatchOp dispatch) {
+  if (dispatch.getSplit() != Split::Own)
+    return dispatch.getSplit() == Split::Rows ? buildRows(dispatch)
+                                              : buildPanels(dispatch);
+  llvm::TypeSwitch<Operation *>(*dispatch.getOps<Dispatchable>().begin())
+      .Case<AttentionOp, ConvolveOp, DeltaRuleOp, GroupedMatmulOp>(
+          [&](auto kernelOp) { buildLoops(b, kernelOp); })
+      .DefaultUnreachable("an op that splits in its own way must have loops");
 }
 
 func::FuncOp Distributor::build() {
@@ -268,18 +276,8 @@ func::FuncOp Distributor::build() {
       placeAtOffset(op.getResult(0), b.index(*findOffset(&op, b.symbols)));
     if (auto call = dyn_cast<func::CallOp>(op))
       buildCall(call);
-    auto dispatch = dyn_cast<DispatchOp>(op);
-    if (!dispatch)
-      continue;
-    if (dispatch.getSplit() != Split::Own) {
-      dispatch.getSplit() == Split::Rows ? buildRows(dispatch)
-                                         : buildPanels(dispatch);
-      continue;
-    }
-    llvm::TypeSwitch<Operation *>(*dispatch.getOps<Dispatchable>().begin())
-        .Case<AttentionOp, ConvolveOp, DeltaRuleOp, GroupedMatmulOp>(
-            [&](auto kernelOp) { buildLoops(b, kernelOp); })
-        .DefaultUnreachable("an op that splits in its own way must have loops");
+    if (auto dispatch = dyn_cast<DispatchOp>(op))
+      b.kernels.isa ? buildDispatch(dispatch) : launcher.launch(dispatch);
   }
   copyResults();
   func::ReturnOp::create(b);
@@ -316,7 +314,8 @@ static bool isPlanned(Operation *op, const KernelTable &kernels) {
              return place.getOffset() <
                     op->getParentOfType<func::FuncOp>().getNumResults();
            return place && (place.getMemory() == Memory::Workspace ||
-                            (dispatch && dispatch.getSplit() == Split::Rows));
+                            (kernels.isa && dispatch &&
+                             dispatch.getSplit() == Split::Rows));
          });
 }
 
@@ -362,10 +361,13 @@ static LogicalResult distribute(ModuleOp module) {
   // The checks and the builders read callees, so all are built before any goes.
   SmallVector<std::pair<func::FuncOp, OwningOpRef<func::FuncOp>>> built;
   for (func::FuncOp source : getForwardFunctions(module)) {
-    std::optional<CodeTarget> target = CodeTarget::of(source);
-    if (!target)
-      return failure();
-    KernelTable kernels(module, *target->shape);
+    std::optional<CodeTarget> target;
+    if (!Target::isGpu(module)) {
+      target = CodeTarget::of(source);
+      if (!target)
+        return failure();
+    }
+    KernelTable kernels(module, target ? target->shape : nullptr);
     if (failed(checkPlanned(source, kernels, symbols)))
       return failure();
     EntryOp entry = entries.lookup(SymbolRefAttr::get(source));

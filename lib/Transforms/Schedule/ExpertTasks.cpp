@@ -67,7 +67,7 @@ Grouping::Grouping(TaskBuilder &b, GroupedMatmulOp op)
     stacks.push_back(
         {kernel, b.locate(stack).bytes, getLayout(stack.getType()).bytes(n)});
     stagingBytes =
-        std::max(stagingBytes, getStagingBytes(kernel, b.kernels.isa));
+        std::max(stagingBytes, getStagingBytes(kernel, *b.kernels.isa));
   }
   if (stacks.size() > 1)
     directory = buildDirectory();
@@ -186,7 +186,7 @@ void Grouping::multiply() {
       WeightLayout layout = getLayout(kernel.getType());
       weights = b.viewBytes(
           weights, b.mul(b.div(first, layout.strip), layout.stripBytes()));
-      runStrips(b, kernel, b.kernels.isa,
+      runStrips(b, kernel, *b.kernels.isa,
                 {weights, zero, b.ceilDiv(channels, layout.strip), inputs, rows,
                  into, zero});
     });

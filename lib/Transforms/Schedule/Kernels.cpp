@@ -9,7 +9,7 @@
 using namespace mlir;
 using namespace qfuse;
 
-KernelTable::KernelTable(ModuleOp module, const InstructionSet &isa)
+KernelTable::KernelTable(ModuleOp module, const InstructionSet *isa)
     : isa(isa) {
   for (KernelOp kernel : module.getOps<KernelOp>())
     kernels.try_emplace(kernel.getType(), kernel);
@@ -35,8 +35,9 @@ LogicalResult KernelTable::check(Operation *function) const {
           table.getEncoding() || !table.getElementType().isF32())
         weights = {embed.getWeight()};
     for (Value weight : weights)
-      if (!find(weight) || getLayout(weight.getType()).fragments)
-        return op->emitOpError("has no kernel for a CPU; run --qfuse-layout");
+      if (!find(weight) || getLayout(weight.getType()).fragments != !isa)
+        return op->emitOpError(
+            "has no kernel for this target; run --qfuse-layout");
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
@@ -52,7 +53,7 @@ SmallVector<KernelOp, 1> KernelTable::findPackings(PackActivationsOp op) const {
              [](KernelOp a, KernelOp b) { return a.getName() < b.getName(); });
   for (KernelOp kernel : all) {
     if (llvm::none_of(packings, [&](KernelOp other) {
-          return getPlan(other).packsLike(getPlan(kernel));
+          return !isa || getPlan(other).packsLike(getPlan(kernel));
         }))
       packings.push_back(kernel);
   }

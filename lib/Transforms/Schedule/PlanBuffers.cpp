@@ -1,6 +1,7 @@
 //===- PlanBuffers.cpp - A place for every value --------------------------===//
 
 #include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Schedule/GpuWork.h"
 #include "qfuse/Transforms/Schedule/Kernels.h"
 #include "qfuse/Transforms/Schedule/Schedulable.h"
 #include "qfuse/Transforms/Schedule/SpanMemory.h"
@@ -131,15 +132,17 @@ void Planner::findBuffers(ArrayRef<Port> outputs) {
       heirs[donor] = formula.getResult(0);
   });
   for (Operation &own : function.front()) {
+    // A prologue's inputs are still read while the next dispatch writes.
+    Operation *reader = isPrologue(&own) ? findNextDispatch(&own) : &own;
     for (Operation *op : getWorkers(&own)) {
       for (Value result : op->getResults()) {
         Buffer &buffer = buffers[findLastWriter(result)];
         buffer.first = buffer.first ? buffer.first : &own;
-        buffer.last = &own;
+        buffer.last = reader;
       }
       for (Value input : getInputs(op))
         if (Buffer *buffer = findBuffer(input))
-          buffer->last = &own;
+          buffer->last = reader;
     }
   }
   Operation *end = function.front().getTerminator();
@@ -192,7 +195,8 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
   int64_t rows = RowCount::of(value)->getCapacity();
   if (auto pack = dyn_cast<PackActivationsOp>(op)) {
     for (KernelOp kernel : kernels.findPackings(pack)) {
-      int64_t stride = kernels.getPlan(kernel).packedRowBytes();
+      int64_t stride = kernels.isa ? kernels.getPlan(kernel).packedRowBytes()
+                                   : getPackedRow(pack).bytes;
       // The last tile may have any height, and reads all of its rows.
       place(Memory::Workspace, workspace.take((rows + kMaxTileRows) * stride),
             stride);
@@ -201,7 +205,7 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
   }
   int64_t stride = chooseStride(value);
   auto dispatch = dyn_cast<DispatchOp>(buffer.first);
-  if (buffer.last == buffer.first && dispatch &&
+  if (kernels.isa && buffer.last == buffer.first && dispatch &&
       dispatch.getSplit() == Split::Rows)
     place(Memory::Scratch, scratch.take(stride));
   else
@@ -211,9 +215,11 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
 /// The workspace that an op needs only while it runs.
 int64_t Planner::countOwnBytes(Operation *op) {
   if (auto grouped = dyn_cast<GroupedMatmulOp>(op))
-    return ExpertMemory(grouped, kernels).getBytes();
+    return kernels.isa ? ExpertMemory(grouped, kernels).getBytes()
+                       : ExpertWork(grouped).getBytes();
   if (auto attention = dyn_cast<AttentionOp>(op))
-    return SpanMemory(attention).getBytes();
+    return kernels.isa ? SpanMemory(attention).getBytes()
+                       : AttentionWork(attention).getBytes();
   Operation *callee = symbols.lookup(cast<func::CallOp>(op).getCallee());
   return getDialect(op).getWorkspaceAttrHelper().getAttr(callee).getInt();
 }
@@ -259,7 +265,7 @@ void Planner::plan(ArrayRef<Port> outputs) {
 /// A planned copy of `function`, which calls planned copies in turn. `variants`
 /// has a null for one that is still under way.
 static func::FuncOp
-planVariant(func::FuncOp function, ArrayRef<Port> outputs,
+planVariant(func::FuncOp function, StringRef name, ArrayRef<Port> outputs,
             const KernelTable &kernels, SymbolTable &symbols,
             llvm::DenseMap<Operation *, func::FuncOp> &variants) {
   if (!variants.try_emplace(function).second) {
@@ -270,14 +276,14 @@ planVariant(func::FuncOp function, ArrayRef<Port> outputs,
   if (failed(kernels.check(function)))
     return nullptr;
   func::FuncOp variant = function.clone();
-  variant.setName((function.getName() + "." + kernels.isa.name).str());
+  variant.setName((function.getName() + "." + name).str());
   getDialect(function).getIsaAttrHelper().setAttr(
-      variant, StringAttr::get(function.getContext(), kernels.isa.name));
+      variant, StringAttr::get(function.getContext(), name));
   symbols.insert(variant, function->getIterator());
   for (func::CallOp call : variant.getOps<func::CallOp>()) {
     func::FuncOp callee =
-        planVariant(symbols.lookup<func::FuncOp>(call.getCallee()), {}, kernels,
-                    symbols, variants);
+        planVariant(symbols.lookup<func::FuncOp>(call.getCallee()), name, {},
+                    kernels, symbols, variants);
     if (!callee)
       return nullptr;
     call.setCallee(callee.getName());
@@ -311,16 +317,19 @@ static LogicalResult planEntries(ModuleOp module) {
     if (auto left = function.getOps<Dispatchable>(); !left.empty())
       return (*left.begin())
           ->emitOpError("is in no dispatch; run --qfuse-form-dispatches");
+  auto sets = llvm::to_vector(llvm::make_pointer_range(target->variants));
+  if (target->gpu)
+    sets.push_back(nullptr);
   for (EntryOp entry : module.getOps<EntryOp>()) {
     auto function = symbols.lookup<func::FuncOp>(entry.getFunction());
-    if (!function || target->gpu)
-      return entry.emitOpError("needs its function, and a CPU as the target");
+    if (!function)
+      return entry.emitOpError("needs its function");
     SmallVector<Attribute> names;
-    for (const InstructionSet &isa : target->variants) {
+    for (const InstructionSet *isa : sets) {
       llvm::DenseMap<Operation *, func::FuncOp> variants;
-      func::FuncOp variant =
-          planVariant(function, entry.getOutputs(), KernelTable(module, isa),
-                      symbols, variants);
+      func::FuncOp variant = planVariant(
+          function, isa ? isa->name : target->name(), entry.getOutputs(),
+          KernelTable(module, isa), symbols, variants);
       if (!variant)
         return failure();
       names.push_back(SymbolRefAttr::get(variant));

@@ -136,43 +136,39 @@ void qfuse::buildTask(TaskBuilder &b, EmbedOp op, Value row) {
   });
 }
 
-// Each column has a distinct integer "rank", which has its score above and its
-// place below. So NaN cannot confuse the search, and each round just takes the
-// highest rank under the last.
-void qfuse::buildTask(TaskBuilder &b, TopKOp op, Value row) {
+Value qfuse::buildRank(IndexBuilder &b, Value score, Value place) {
   Type i32 = b.getI32Type(), i64 = b.getI64Type();
   auto integer = [&](Type type, int64_t value) {
     return b.constant(b.getIntegerAttr(type, value));
   };
+  // Adding 0 turns -0 into 0, which it equals.
+  score = arith::AddFOp::create(b, score, b.constant(b.getF32FloatAttr(0)));
+  Value bits = arith::BitcastOp::create(b, i32, score);
+  // Negative floats are in the opposite order of their bits.
+  Value flipped = arith::XOrIOp::create(b, bits, integer(i32, INT32_MAX));
+  bits = b.select(b.less(bits, integer(i32, 0)), flipped, bits);
+  Value above = arith::ShLIOp::create(b, arith::ExtSIOp::create(b, i64, bits),
+                                      integer(i64, 32));
+  return b.add(above, arith::IndexCastOp::create(b, i64, place));
+}
+
+void qfuse::buildTask(TaskBuilder &b, TopKOp op, Value row) {
   Value scores = b.viewRow(op.getScores(), row), into = b.viewRow(op, row);
   Value last = b.index(widthOf(scores) - 1);
-  auto getRank = [&](Value column) -> Value {
-    // Adding 0 turns -0 into 0, which it equals.
-    Value score =
-        arith::AddFOp::create(b, memref::LoadOp::create(b, scores, column),
-                              b.constant(b.getF32FloatAttr(0)));
-    Value bits = arith::BitcastOp::create(b, i32, score);
-    // Negative floats are in the opposite order of their bits.
-    Value flipped = arith::XOrIOp::create(b, bits, integer(i32, INT32_MAX));
-    bits = b.select(b.less(bits, integer(i32, 0)), flipped, bits);
-    Value above = arith::ShLIOp::create(b, arith::ExtSIOp::create(b, i64, bits),
-                                        integer(i64, 32));
-    return b.add(above,
-                 arith::IndexCastOp::create(b, i64, b.sub(last, column)));
-  };
-
-  Value lowest = integer(i64, INT64_MIN);
-  IndexBuilder::Values bound = {integer(i64, INT64_MAX)};
+  Value lowest = b.constant(b.getI64IntegerAttr(INT64_MIN));
+  IndexBuilder::Values bound = {b.constant(b.getI64IntegerAttr(INT64_MAX))};
   b.loop(b.index(0), b.index(widthOf(op)), 1, bound, [&](Value round) {
     IndexBuilder::Values best = {lowest};
     b.loop(b.index(0), b.index(widthOf(scores)), 1, best, [&](Value column) {
-      Value rank = getRank(column);
+      Value score = memref::LoadOp::create(b, scores, column);
+      Value rank = buildRank(b, score, b.sub(last, column));
       best[0] = arith::MaxSIOp::create(
           b, best[0], b.select(b.less(rank, bound[0]), rank, lowest));
     });
     bound[0] = best[0];
     Value place = arith::IndexCastOp::create(
-        b, b.getIndexType(), arith::TruncIOp::create(b, i32, best[0]));
+        b, b.getIndexType(),
+        arith::TruncIOp::create(b, b.getI32Type(), best[0]));
     b.storeIndex(b.sub(last, place), into, round);
   });
 }
@@ -195,8 +191,8 @@ void qfuse::buildTask(TaskBuilder &b, PackActivationsOp op, Value row) {
   Value weights = op.getWeight() ? b.locate(op.getWeight()).bytes : nullptr;
 
   // The last row fills the last tile, so that no stale bytes are multiplied.
-  Value slots =
-            countSlots(b, getTiles(kernels.front(), b.kernels.isa), input.rows),
+  Value slots = countSlots(b, getTiles(kernels.front(), *b.kernels.isa),
+                           input.rows),
         next = b.add(row, b.index(1));
   Value end = b.select(b.less(next, input.rows), next, slots);
   b.loop(row, end, 1, [&](Value slot) {
@@ -213,8 +209,8 @@ void qfuse::buildTask(TaskBuilder &b, MatmulOp op, Value panel) {
   Value first = b.mul(panel, kPanelChannels);
   Value end =
       b.min(b.add(first, b.index(kPanelChannels)), b.index(widthOf(op)));
-  b.needScratch(getStagingBytes(kernel, b.kernels.isa));
-  runStrips(b, kernel, b.kernels.isa,
+  b.needScratch(getStagingBytes(kernel, *b.kernels.isa));
+  runStrips(b, kernel, *b.kernels.isa,
             {b.locate(op.getWeight()).bytes, b.div(first, strip),
              b.ceilDiv(end, strip), b.locatePacking(op.getInput(), kernel),
              b.countRows(*RowCount::ofWork(op)), b.viewMatrix(op), b.index(0)});

@@ -23,6 +23,13 @@ bool qfuse::isFree(Operation *op) {
                      op->getResult(0).getType().isIntOrIndexOrFloat());
 }
 
+DispatchOp qfuse::findNextDispatch(Operation *op) {
+  do
+    op = op->getNextNode();
+  while (op && !isa<DispatchOp>(op));
+  return cast_if_present<DispatchOp>(op);
+}
+
 static InFlightDiagnostic refuse(Operation *op) {
   return emitError(op->getLoc()) << "'" << op->getName() << "' ";
 }

@@ -1,10 +1,7 @@
-//===- ScheduleLaunches.cpp - Choose a GPU's tiles ------------------------===//
+//===- ScheduleLaunches.cpp - The programs behind a GPU's layers ----------===//
 
 #include "qfuse/Transforms/Passes.h"
-#include "qfuse/Transforms/Schedule/MatmulTasks.h"
-
-#include "mlir/IR/Builders.h"
-#include "qfuse/Target/CUDA/GpuPlan.h"
+#include "qfuse/Transforms/Schedule/Launches.h"
 
 namespace qfuse {
 #define GEN_PASS_DEF_SCHEDULELAUNCHESPASS
@@ -14,21 +11,19 @@ namespace qfuse {
 using namespace mlir;
 using namespace qfuse;
 
-static SmallVector<Operation *> buildLaunches(const GpuArchitecture &gpu,
-                                              KernelOp kernel) {
-  OpBuilder builder(kernel.getContext());
-  SmallVector<Operation *> launches;
-  for (auto [maxRows, tile] : kernel.getNarrow() ? gpu.narrow : gpu.wide) {
-    GpuPlan plan(getLayout(kernel.getType()), kernel.getActivations(), tile);
-    plan.fit(gpu.sharedBytes);
-    std::string name = (kernel.getSymName() + "_rows").str() +
-                       (maxRows ? std::to_string(maxRows) : "_any");
-    launches.push_back(LaunchOp::create(
-        builder, kernel.getLoc(), name, kernel.getSymName(),
-        plan.tile.getAttr(builder.getContext()),
-        maxRows ? builder.getI64IntegerAttr(maxRows) : nullptr));
-  }
-  return launches;
+static SmallVector<Operation *> buildPrograms(KernelOp kernel) {
+  SmallVector<Operation *> programs;
+  auto add = [&](Job job, ArrayRef<WarpTile> tiles) {
+    ProgramOp program = createProgram(
+        kernel.getLoc(), stringifyJob(job) + "_" + kernel.getSymName(), job,
+        tiles);
+    program.setKernel(kernel.getSymName());
+    programs.push_back(program);
+  };
+  if (getScheme(kernel.getType()).sides.preparesInput())
+    add(Job::Prepare, kPlainTile);
+  add(Job::Multiply, fitTiles(kernel));
+  return programs;
 }
 
 namespace {
@@ -41,10 +36,7 @@ struct ScheduleLaunches
 
 void ScheduleLaunches::runOnOperation() {
   std::optional<Target> target = Target::of(getOperation());
-  auto build = [&](KernelOp kernel) {
-    return buildLaunches(*target->gpu, kernel);
-  };
-  if (!target ||
-      (target->gpu && failed(replaceLayers(getOperation(), *target, build))))
+  if (!target || (target->gpu && failed(replaceLayers(getOperation(), *target,
+                                                      buildPrograms))))
     signalPassFailure();
 }

@@ -61,6 +61,10 @@ Value TaskBuilder::viewConstant(ElementsAttr elements) {
                                 memref::GetGlobalOp::create(*this, type, name));
 }
 
+Value TaskBuilder::viewOnDevice(Value bytes) {
+  return kernels.isa ? bytes : OnDeviceOp::create(*this, pool, bytes);
+}
+
 Value TaskBuilder::locatePlanned(Operation *op, size_t position) {
   PlaceAttr place = getPlace(op, position);
   switch (place.getMemory()) {
@@ -94,7 +98,8 @@ Place TaskBuilder::locateResult(OpResult value) {
   RowShape shape = *RowShape::of(value);
   Value dense = index(shape.width * getElementBytes(value.getType()));
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
-    return {viewConstant(cast<ElementsAttr>(constant.getValue())), rows, dense};
+    return {viewOnDevice(viewConstant(cast<ElementsAttr>(constant.getValue()))),
+            rows, dense};
   if (isView(op)) {
     Place source = locate(op->getOperand(0));
     bool isScratch = getConstantIntValue(source.stride) == 0;

@@ -1,4 +1,5 @@
-/* A CUDA driver whose GPU has no memory. It prints the module that it is given.
+/* A CUDA driver whose GPU has no memory. It prints each module that it is
+ * given. The test defines its other functions, which all succeed.
  */
 
 #include <stdio.h>
@@ -11,28 +12,11 @@
 #endif
 
 /* NOLINTBEGIN(readability-identifier-naming): the driver's names. */
-#define RETURNS(function, result)                                              \
-  int function(void) { return result; }
-RETURNS(cuInit, INIT)
-RETURNS(cuDeviceGet, 0)
-RETURNS(cuDevicePrimaryCtxRetain, 0)
-RETURNS(cuDevicePrimaryCtxRelease_v2, 0)
-RETURNS(cuCtxGetCurrent, 0)
-RETURNS(cuCtxGetDevice, 0)
-RETURNS(cuCtxPushCurrent_v2, 0)
-RETURNS(cuCtxPopCurrent_v2, 0)
-RETURNS(cuCtxSynchronize, 0)
-RETURNS(cuModuleUnload, 0)
-RETURNS(cuModuleGetFunction, 0)
-RETURNS(cuFuncSetAttribute, 0)
-RETURNS(cuMemAlloc_v2, 2)
-RETURNS(cuMemFree_v2, 1)
-RETURNS(cuMemAllocAsync, 2)
-RETURNS(cuMemFreeAsync, 1)
-RETURNS(cuMemcpyHtoD_v2, 1)
-RETURNS(cuMemcpyDtoH_v2, 1)
-RETURNS(cuLaunchKernel, 1)
-
+int cuInit(void) { return INIT; }
+int cuDriverGetVersion(int *version) {
+  *version = 12000;
+  return 0;
+}
 int cuGetErrorString(int result, const char **text) {
   *text = "the mock's error";
   return 0;
@@ -42,6 +26,11 @@ int cuDeviceGetName(char *name, int size) {
 }
 int cuDeviceGetAttribute(int *value, int attribute) {
   *value = attribute == 75 ? MAJOR : 0;
+  return 0;
+}
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+  *free = 0;
+  *total = 1000;
   return 0;
 }
 int cuModuleLoadData(void **module, const char *image) {

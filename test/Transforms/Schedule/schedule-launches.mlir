@@ -7,13 +7,14 @@ module attributes {qfuse.target = "cuda-sm80"} {
   qfuse.kernel @u4 f16 : tensor<?x4096x!quant.any<u4:f32>, #codes>
   qfuse.kernel @dense bf16 narrow : tensor<?x4096xf32, #dense>
 
-  // CHECK: qfuse.param @a.weight {{.*}}entries = [@u4_rows2, @u4_rows8, @u4_rows32, @u4_rows128, @u4_rows_any]
+  // CHECK: qfuse.param @a.weight {{.*}}entries = [@multiply_u4]
   qfuse.param @a.weight linear : tensor<8192x4096x!quant.any<u4:f32>, #codes> {kernel = @u4}
   qfuse.param @b.weight linear : tensor<100x4096xf32, #dense> {kernel = @dense}
 
-  // CHECK: qfuse.launch @u4_rows2 of @u4 tile <rows = 2, warps = 8, unroll = 4> up_to 2
-  // CHECK: qfuse.launch @u4_rows_any of @u4 tile <rows = 64, strips = 2, warps = 8, stages = 4>{{$}}
+  // CHECK: qfuse.program @multiply_u4 multiply of @u4 tiles
+  // CHECK-SAME: <up_to = 2, method = mma, rows = 2, warps = 8, unroll = 4>
+  // CHECK-SAME: <method = mma, rows = 64, strips = 2, warps = 8, stages = 4>]
 
   // Registers hold only one step group of f32 weights.
-  // CHECK: qfuse.launch @dense_rows2 of @dense tile <rows = 2, warps = 8> up_to 2
+  // CHECK: qfuse.program @multiply_dense {{.*}}<up_to = 2, method = mma, rows = 2, warps = 8>
 }

@@ -9,7 +9,8 @@
 
 namespace qfuse {
 
-/// A place in a `memref<?xi8>`: `offset`, which may be null, plus `bytes`.
+/// A place in a `memref<?xi8>`: `offset`, which may be null, plus `bytes`. On a
+/// GPU the buffer is an address, or null for shared memory.
 /// Keeping the constant apart lets it become an instruction's displacement.
 struct Address {
   mlir::Value buffer, offset = nullptr;

@@ -3,7 +3,7 @@
 #ifndef QFUSE_CODEGEN_NVVM_WEIGHTFRAGMENTS_H
 #define QFUSE_CODEGEN_NVVM_WEIGHTFRAGMENTS_H
 
-#include "qfuse/CodeGen/NVVM/GpuBuilder.h"
+#include "qfuse/CodeGen/NVVM/MmaBuilder.h"
 
 namespace qfuse {
 
@@ -12,16 +12,16 @@ class WeightFragments {
 public:
   using Value = mlir::Value;
   using Values = IndexBuilder::Values;
-  using Quad = GpuBuilder::Quad;
+  using Quad = MmaBuilder::Quad;
 
-  /// Loads the lane's words of a step group, from global or shared memory.
-  static Values loadWords(GpuBuilder &b, Address stepGroup);
   /// The scales and offsets of a step group's blocks, as they are stored; or
-  /// where in the weights their codebooks are.
-  static Values loadFactors(GpuBuilder &b, Address strip, Value stepGroup);
+  /// where in the strip their codebooks are.
+  static Values loadFactors(MmaBuilder &m, Address strip, Value stepGroup);
 
-  WeightFragments(GpuBuilder &b, ArrayRef<Value> words, ArrayRef<Value> factors)
-      : b(b), plan(b.plan), words(words), factors(factors) {}
+  WeightFragments(MmaBuilder &m, Address strip, ArrayRef<Value> words,
+                  ArrayRef<Value> factors)
+      : m(m), b(m.b), plan(m.plan), strip(strip), words(words),
+        factors(factors) {}
 
   /// One operand of mma.sync, or one for each bf16 term of the values.
   ArrayRef<Quad> operands(int64_t step);
@@ -38,13 +38,16 @@ private:
   Value centredCodes(int64_t pair);
   Value smallFloats(int64_t pair);
   Value lookUp(int64_t pair);
+  Values lookUpTerms(int64_t pair);
   Values splitIntoTerms(Value floats, int64_t count);
   Values denseTerms(int64_t pair);
   Values getTerms(int64_t pair);
   int64_t blockOf(int64_t pair) const;
 
-  GpuBuilder &b;
+  MmaBuilder &m;
+  DeviceBuilder &b;
   const GpuPlan &plan;
+  Address strip;
   Values words, factors;
   std::array<SmallVector<Quad, 1>, kFragmentSteps> built;
 };

@@ -12,20 +12,22 @@ namespace qfuse {
 /// by a weight's type and not by its parameter.
 class KernelTable {
 public:
-  KernelTable(mlir::ModuleOp module, const InstructionSet &isa);
+  /// `isa` is null for a GPU.
+  KernelTable(mlir::ModuleOp module, const InstructionSet *isa);
 
   /// Refuses a function with a weight for which `find` would give null.
   mlir::LogicalResult check(mlir::Operation *function) const;
 
   KernelOp find(mlir::Value weight) const;
   KernelPlan getPlan(KernelOp kernel) const {
-    return {getLayout(kernel.getType()), kernel.getActivations(), isa};
+    return {getLayout(kernel.getType()), kernel.getActivations(), *isa};
   }
 
-  /// One kernel for each form in which the matmuls read the packed rows.
+  /// One kernel for each form in which the matmuls read the packed rows. A GPU
+  /// has one form.
   SmallVector<KernelOp, 1> findPackings(PackActivationsOp op) const;
 
-  const InstructionSet &isa;
+  const InstructionSet *isa;
 
 private:
   llvm::DenseMap<mlir::Type, KernelOp> kernels;

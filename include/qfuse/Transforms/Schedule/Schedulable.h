@@ -20,6 +20,16 @@ inline bool needsOwnMemory(mlir::Operation *op) {
   return isa<mlir::func::CallOp, AttentionOp, GroupedMatmulOp>(op);
 }
 
+/// Null after the function's last.
+DispatchOp findNextDispatch(mlir::Operation *op);
+
+/// Whether `--qfuse-find-prologues` has joined a dispatch to the next.
+inline bool isPrologue(mlir::Operation *op) {
+  return isa<DispatchOp>(op) &&
+         getDialect(op).getPrologueAttrHelper().isAttrPresent(op) &&
+         findNextDispatch(op);
+}
+
 } // namespace qfuse
 
 #endif // QFUSE_TRANSFORMS_SCHEDULE_SCHEDULABLE_H

@@ -28,6 +28,8 @@ public:
   Place locate(Value value);
   /// The memory that the plan gives as an op's place `position`.
   Value locatePlanned(mlir::Operation *op, size_t position);
+  /// On a GPU, the device's copy of weights or of a constant.
+  Value viewOnDevice(Value bytes);
   /// The packed rows as `kernel` reads them.
   Value locatePacking(Value packed, KernelOp kernel);
   /// A scalar that the function takes, or a `!qfuse.batch`'s bytes.
@@ -81,6 +83,11 @@ void buildLoops(TaskBuilder &b, AttentionOp op);
 void buildLoops(TaskBuilder &b, ConvolveOp op);
 void buildLoops(TaskBuilder &b, DeltaRuleOp op);
 void buildLoops(TaskBuilder &b, GroupedMatmulOp op);
+
+/// An integer that orders scores, and equal ones by their `place` from the end.
+/// So NaN cannot confuse a `qfuse.top_k`, each round of which takes the highest
+/// rank under the last.
+mlir::Value buildRank(IndexBuilder &b, mlir::Value score, mlir::Value place);
 
 } // namespace qfuse
 

@@ -1,0 +1,49 @@
+//===- Sequence.h - What a row sees of its batch ----------------*- C++ -*-===//
+
+#ifndef QFUSE_CODEGEN_GPU_SEQUENCE_H
+#define QFUSE_CODEGEN_GPU_SEQUENCE_H
+
+#include "qfuse/CodeGen/GPU/ProgramBuilder.h"
+
+namespace qfuse {
+
+/// A row's `runtime::Batch::Row`.
+Address locateBatchRow(ProgramBuilder &b, mlir::Value batch, mlir::Value row);
+
+/// A row's segment, and its pages of one cache. A local cache is one segment,
+/// with no past.
+class CacheView {
+public:
+  using Value = mlir::Value;
+
+  CacheView(ProgramBuilder &b, Value cache, Value batch, Value row);
+
+  Address locatePiece(Value page, Value head);
+  /// Whether the token in that slot is no padding.
+  Value isVisible(Value slot);
+  /// The slots from the first that the row sees to the last that `count` rows
+  /// from it on do.
+  std::pair<Value, Value> findSeen(Value count);
+
+  CacheType type;
+  runtime::CacheLayout layout;
+  Value firstRow, rows, slot;
+
+private:
+  ProgramBuilder &b;
+  Value start, pages, visible;
+  int64_t stride = 0, group = 0;
+};
+
+/// Rounds `count` heads of one row into their page.
+void appendHeads(ProgramBuilder &b, WriteCacheOp op, mlir::Value row,
+                 mlir::Value firstHead, int64_t count);
+
+/// The transform that `countTurned` describes, on floats in shared memory.
+/// Barriers must come before, and do follow.
+void turnFloats(DeviceBuilder &b, Address floats, int64_t size,
+                const runtime::CacheLayout &layout);
+
+} // namespace qfuse
+
+#endif // QFUSE_CODEGEN_GPU_SEQUENCE_H
