@@ -1,14 +1,11 @@
 """Times a whole model beside llama.cpp, in one process and in turns.
 
-Both have one published model's shape, and random weights of one width in every layer and in the
-tied embedding. qfuse's are in symmetric groups of 32 with f16 scales. At 4 bits that is
-llama.cpp's Q4_0, and at 6 it takes 6.5 bits per weight to Q6_K's 6.56.
-Both map their files and keep an f16 cache.
+Both run the same GGUF file, which they map, and keep an f16 cache. With no file given, it writes
+one of a published model's shape, with random weights of one type.
 """
 
 import argparse
 import importlib
-import json
 import logging
 import os
 import statistics
@@ -31,12 +28,9 @@ PROMPT, GENERATED = 512, 128
 # Several sequences each start from a prompt of their own, and decode so many tokens.
 OWN_PROMPT, OWN_GENERATED = 16, 16
 ALONE = "qfuse, one sequence"
-TOKENS = np.random.default_rng(0).integers(0, 49152, 1 << 17, np.int32)
-# For each width: the type, where a block has its f16 scale, and that scale's range.
-TYPES = {
-    4: (gguf.GGMLQuantizationType.Q4_0, slice(0, 2), 4e-3),
-    6: (gguf.GGMLQuantizationType.Q6_K, slice(208, 210), 1.3e-5),
-}
+TOKENS = np.random.default_rng(0).integers(0, 32000, 1 << 17, np.int32)
+# For each type: where a block has its f16 scale, and that scale's range.
+TYPES = {"Q4_0": (slice(0, 2), 4e-3), "Q6_K": (slice(208, 210), 1.3e-5)}
 
 
 class Shape(NamedTuple):
@@ -48,7 +42,7 @@ class Shape(NamedTuple):
 SHAPES = {"llama-3.2-1b": Shape(128256, 16, 8), "smollm2-1.7b": Shape(49152, 24, 32)}
 
 
-def write_gguf(path: Path, shape: Shape, bits: int) -> None:
+def write_gguf(path: Path, shape: Shape, type_name: str) -> None:
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     writer.add_context_length(len(TOKENS))
     writer.add_embedding_length(HIDDEN)
@@ -62,7 +56,7 @@ def write_gguf(path: Path, shape: Shape, bits: int) -> None:
     writer.add_tokenizer_model("none")
 
     def add(name: str, n: int, k: int) -> None:
-        kind, place, limit = TYPES[bits]
+        kind, (place, limit) = gguf.GGMLQuantizationType[type_name], TYPES[type_name]
         weights, size = gguf.GGML_QUANT_SIZES[kind]
         blocks = random.integers(0, 256, (n, k // weights, size), np.uint8)
         scales = random.uniform(-limit, limit, (n, k // weights, 1)).astype(np.float16)
@@ -85,29 +79,9 @@ def write_gguf(path: Path, shape: Shape, bits: int) -> None:
     writer.close()
 
 
-def compile_model(compiler: str, library: Path, shape: Shape, bits: int, isa: str) -> None:
-    config = library.with_name("config.json")
-    keys = {
-        "model_type": "llama",
-        "hidden_size": HIDDEN,
-        "intermediate_size": MLP,
-        "num_attention_heads": HEADS,
-        "num_key_value_heads": shape.key_heads,
-        "num_hidden_layers": shape.blocks,
-        "vocab_size": shape.vocabulary,
-        "max_position_embeddings": len(TOKENS),
-        "tie_word_embeddings": True,
-        "quantization": {"bits": bits, "group_size": 32},
-    }
-    config.write_text(json.dumps(keys))
-    flags = [
-        "--set=.=offset:none",
-        "--scale-type=f16",
-        "--random-weights=0",
-        f"--target={host.qfuse_target(isa)}",
-    ]
-    start = time.perf_counter()
-    subprocess.check_call([compiler, "compile", config, *flags, "-o", library])
+def compile_model(compiler: str, file: Path, library: Path, isa: str) -> None:
+    start, target = time.perf_counter(), f"--target={host.qfuse_target(isa)}"
+    subprocess.check_call([compiler, "compile", file, target, "-o", library])
     print(f"compiled in {time.perf_counter() - start:.1f} s")
 
 
@@ -202,8 +176,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compiler")
     parser.add_argument("folder", type=Path, help="for up to 2 GB of weights")
-    parser.add_argument("--shape", choices=SHAPES, default="llama-3.2-1b")
-    parser.add_argument("--bits", type=int, choices=TYPES, default=4)
+    parser.add_argument("file", type=Path, nargs="?", metavar="FILE.gguf")
+    parser.add_argument("--shape", choices=SHAPES, default="llama-3.2-1b", help="with no file")
+    parser.add_argument("--type", choices=TYPES, default="Q4_0", help="with no file")
     parser.add_argument(
         "--isa", choices=["host", *host.ISAS], default="host", help="of both engines"
     )
@@ -213,13 +188,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    library, rival = options.folder / "model.so", options.folder / "model.gguf"
+    library, file = options.folder / "model.so", options.file or options.folder / "model.gguf"
     ll = import_llama(options.isa)
-    compile_model(options.compiler, library, SHAPES[options.shape], options.bits, options.isa)
-    write_gguf(rival, SHAPES[options.shape], options.bits)
+    if not options.file:
+        write_gguf(file, SHAPES[options.shape], options.type)
+    compile_model(options.compiler, file, library, options.isa)
     os.sync()
     ll.llama_backend_init()
-    model = ll.llama_model_load_from_file(os.fsencode(rival), ll.llama_model_default_params())
+    model = ll.llama_model_load_from_file(os.fsencode(file), ll.llama_model_default_params())
 
     for threads in options.threads:
         start = time.perf_counter()

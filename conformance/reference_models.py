@@ -15,7 +15,8 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import torch
-from families import heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families import converted, heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families.converted import convert
 from families.running import Results
 
 # Each writes a checkpoint into a new folder, and may use the working directory as it likes.
@@ -36,8 +37,21 @@ CASES: dict[str, Callable[[Path], Results]] = {
     "qwen3-vl-tower": qwen3_vl.tower_alone,
     "internvl-int8": internvl.int8,
     "internvl-rms-tower": internvl.rms_tower,
+    "gguf-llama": convert(converted.llama, "LlamaForCausalLM"),
+    "gguf-qwen3": convert(converted.qwen3, "Qwen3ForCausalLM"),
+    "gguf-qwen3-moe": convert(converted.qwen3_moe, "Qwen3MoeForCausalLM"),
+    "gguf-qwen3-vl": convert(converted.qwen3_with_tower, "Qwen3VLForConditionalGeneration"),
+    "gguf-qwen3.5": convert(
+        converted.qwen35_with_tower, "Qwen3_5ForConditionalGeneration", "--no-nextn"
+    ),
+    "gguf-qwen3.5-moe": convert(
+        qwen35.fused_experts, "Qwen3_5MoeForCausalLM", "--no-nextn", "--fuse-gate-up-exps"
+    ),
+    "gguf-step3.5-mtp": convert(converted.step_with_heads, "Step3p5ForCausalLM"),
+    "gguf-qwen3.5-mtp": convert(heads.qwen_dense, "Qwen3_5ForConditionalGeneration"),
+    "gguf-internvl": convert(internvl.floats, "InternVLChatModel"),
 }
-KEPT_FILES = ("config.json", "*quant*_config.json", "*.safetensors")
+KEPT_FILES = ("config.json", "*quant*_config.json", "*.safetensors", "*.gguf")
 
 
 def produce(name: str, folder: Path) -> None:

@@ -6,6 +6,7 @@ usage: fuzz.py BIN_DIR OUT_DIR [SECONDS [TARGET...]]
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -26,6 +27,12 @@ def make_seeds(target: str, tools: Path, out: Path) -> Iterator[bytes]:
             # With no architecture, a change to one tensor gets as far as its codec.
             settings = {key: value for key, value in config.items() if "quant" in key}
             yield json.dumps(settings).encode() + b"\0" + file.read_bytes()
+    elif target == "gguf":
+        yield from map(Path.read_bytes, sorted(ROOT.glob("test/*/Inputs/**/*.gguf")))
+        for kind in range(44):
+            # One layer of each type, whose blocks fit these bytes.
+            header = b"GGUF" + struct.pack("<I3Q", 3, 1, 0, 8) + b"a.weight"
+            yield header + struct.pack("<I2QIQ", 2, 256, 2, kind, 0) + bytes(range(1, 60)) * 40
     else:
         for machine in ("x86-64-baseline", "aarch64-neon", "cuda-sm80"):
             for scheme in SCHEMES[: 1 if machine.startswith("cuda") else None]:
@@ -65,7 +72,7 @@ def main(tools: str, out: str, seconds: str = "600", *targets: str) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(
             lambda target: fuzz(target, Path(tools), Path(out), seconds),
-            targets or ("config", "safetensors", "weights"),
+            targets or ("config", "gguf", "safetensors", "weights"),
         )
     sys.exit(not all(results))
 

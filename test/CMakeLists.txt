@@ -6,7 +6,7 @@ add_executable(qfuse-test-fragments Simulator/Fragments.cpp)
 target_link_libraries(qfuse-test-fragments PRIVATE MLIR LLVM)
 
 # These need libFuzzer, which only the sanitized build asks for.
-foreach(fuzzer Config Safetensors Weights)
+foreach(fuzzer Config Gguf Safetensors Weights)
   string(TOLOWER qfuse-fuzz-${fuzzer} name)
   add_executable(${name} Fuzz/${fuzzer}.cpp)
   target_link_libraries(${name} PRIVATE QFuseDriver)

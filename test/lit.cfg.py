@@ -77,6 +77,7 @@ offer(
     can_import("huggingface_hub, jinja2, numpy, tokenizers", full_python),
     "--param python=PATH, with scripts/python-requirements.txt",
 )
+offer("gguf", can_import("gguf, tokenizers", full_python), "the same as for tokenizers")
 offer("torch", can_import("diffusers, sdnq", full_python), "what ./dev conformance installs")
 for arch in ("aarch64", "x86_64"):
     tools = [f"qemu-{arch}", f"{arch}-linux-gnu-gcc"]

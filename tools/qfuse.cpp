@@ -35,6 +35,7 @@ struct Flags {
   cl::SubCommand quantize{"quantize", "Apply a config to a float checkpoint"};
   cl::SubCommand compare{
       "compare", "Show two checkpoints' or policies' bytes, errors and times"};
+  cl::SubCommand metadata{"metadata", "Print the keys of a GGUF file as JSON"};
   cl::SubCommand models{"models", "List the presets for --model"};
 
   cl::SubCommandGroup all{&plan,       &compile,  &pack,    &verify, &bench,
@@ -177,6 +178,8 @@ struct Flags {
   // LLVM's own -h would also answer to --html, as to a group of letters.
   cl::opt<bool> letterH{"h", cl::sub(cl::SubCommand::getAll()),
                         cl::ReallyHidden};
+  cl::opt<std::string> file{cl::Positional, cl::Required, cl::sub(metadata),
+                            cl::desc("FILE")};
   cl::opt<std::string> other{cl::Positional, cl::Required, cl::sub(compare),
                              cl::desc("OTHER")};
   cl::opt<std::string> reference{
@@ -394,6 +397,14 @@ static Error run(const Flags &flags, const Request &request,
   return dequantize(*compilation, writing.output, writing.randomSeed, files);
 }
 
+static Error printMetadata(StringRef path) {
+  QFUSE_ASSIGN(GgufFile file, readGguf(path));
+  llvm::outs() << file.keys.dump(1, ' ', /*ensure_ascii=*/true,
+                                 SortedJson::error_handler_t::replace)
+               << "\n";
+  return Error::success();
+}
+
 /// The command as a shell would take it again.
 static std::string quoteCommand(ArrayRef<char *> arguments) {
   SmallVector<std::string> words;
@@ -448,6 +459,8 @@ int main(int argc, char **argv) {
   if (Error error = refuseLlvmFlags())
     return report(std::move(error), kExitBadUsage);
 
+  if (flags.metadata)
+    return report(printMetadata(flags.file));
   if (flags.models) {
     TextTable table({"preset", "model"});
     for (const Preset &preset : getPresets())

@@ -8,6 +8,7 @@ import argparse
 import ctypes
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -81,6 +82,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.model:
         check_model(options.model, options.json)
+    for archive in HERE.glob("*.tar.gz"):
+        if not (HERE / archive.name.removesuffix(".tar.gz")).exists():
+            shutil.unpack_archive(archive, HERE)
     folders, end = sorted(HERE.glob("*/timing")), time.monotonic() + options.seconds
     report: dict[str, Any] = {}
 

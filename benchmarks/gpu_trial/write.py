@@ -71,6 +71,9 @@ def compile_for(target: str, folder: Path, models: list[str], is_rehearsal: bool
     timing = SMALL_TIMING if is_rehearsal else [*TIMING, "--sweep"]
     shape = f"--model-config={folder / 'llama.json'}"
     qfuse("bench", policy, shape, *flags, *timing, "-o", own / "timing")
+    # The objects are much alike, and shrink to a third.
+    shutil.make_archive(str(own), "gztar", folder, target)
+    shutil.rmtree(own)
 
 
 def main() -> None:

@@ -140,6 +140,13 @@ def _run_tower(model: Any, side: int) -> tuple[Any, Results]:
     return pixels, results
 
 
+def _run_whole(model: Any, side: int) -> Results:
+    pixels, results = _run_tower(model, side)
+    tokens = np.insert(draw_tokens(40), 6, [_IMAGE] * 2 * (side // _PATCH // 2) ** 2)
+    logits = model(torch.tensor(tokens)[None], pixel_values=pixels).logits[0]
+    return results | keep_logits(np.where(tokens == _IMAGE, -1, tokens), logits) | {"shown": [0, 1]}
+
+
 def int8(checkpoint: Path) -> Results:
     """No package writes `pytorch_int8`, so NumPy rounds each row to its greatest value."""
     keys = {"norm_type": "layer_norm", "qkv_bias": True, "qk_normalization": False}
@@ -161,11 +168,17 @@ def int8(checkpoint: Path) -> Results:
     settings |= {"n_linear_quantized": len(layers), "int8_layers": layers}
     (checkpoint / "quant_config.json").write_text(json.dumps(settings, indent=1) + "\n")
 
-    model = _build(config, tower, text)
-    pixels, results = _run_tower(model, 60)
-    tokens = np.insert(draw_tokens(40), 6, [_IMAGE] * 50)
-    logits = model(torch.tensor(tokens)[None], pixel_values=pixels).logits[0]
-    return results | keep_logits(np.where(tokens == _IMAGE, -1, tokens), logits) | {"shown": [0, 1]}
+    return _run_whole(_build(config, tower, text), 60)
+
+
+def floats(checkpoint: Path) -> Results:
+    keys = {"norm_type": "layer_norm", "qkv_bias": True, "qk_normalization": False}
+    config = _config(36, hidden_size=16, layer_norm_eps=0.02, num_hidden_layers=4, **keys)
+    tower, text = _draw_tower(config["vision_config"]), _draw_text()
+    config["llm_config"] = _TEXT | {"architectures": ["InternLM2ForCausalLM"]}
+    config["vision_config"]["architectures"] = ["InternVisionModel"]
+    save(checkpoint, config, rename(text, {"^": "language_model."}) | tower)
+    return _run_whole(_build(config, tower, text), 36)
 
 
 def rms_tower(checkpoint: Path) -> Results:

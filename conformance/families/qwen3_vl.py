@@ -28,7 +28,7 @@ _TEXT = COMMON | {
 }
 
 
-def _config(tower: Config) -> Config:
+def whole_config(tower: Config) -> Config:
     return MARKERS | {
         "architectures": ["Qwen3VLForConditionalGeneration"],
         "model_type": "qwen3_vl",
@@ -40,7 +40,9 @@ def _config(tower: Config) -> Config:
 
 def by_sdnq(checkpoint: Path) -> Results:
     """The tower's heads have 20 values, and its MLP's width is no multiple of the group size."""
-    config = _config(tower_config("qwen3_vl", 40, 2, 136, depth=3, deepstack_visual_indexes=[0, 1]))
+    config = whole_config(
+        tower_config("qwen3_vl", 40, 2, 136, depth=3, deepstack_visual_indexes=[0, 1])
+    )
     model = build(Qwen3VLForConditionalGeneration, config)
     floats = draw_weights(shapes_of(model))
     settings = SDNQConfig(weights_dtype="uint4", group_size=64, minimum_allowed_numel=0)
@@ -54,7 +56,9 @@ def by_sdnq(checkpoint: Path) -> Results:
 
 def tower_alone(checkpoint: Path) -> Results:
     """8 bits by an allow-list, under the names and in the layout of mlx-vlm."""
-    config = _config(tower_config("qwen3_vl", 64, 8, 40, depth=2, deepstack_visual_indexes=[0]))
+    config = whole_config(
+        tower_config("qwen3_vl", 64, 8, 40, depth=2, deepstack_visual_indexes=[0])
+    )
     tower = build(Qwen3VLForConditionalGeneration, config).model.visual
     floats = draw_weights(shapes_of(tower))
     stored = {name: mx.array(t.float().numpy()).astype(mx.bfloat16) for name, t in floats.items()}

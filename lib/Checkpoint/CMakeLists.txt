@@ -2,6 +2,7 @@ qfuse_library(Checkpoint
   Checkpoint.cpp
   Document.cpp
   Foreign.cpp
+  Gguf.cpp
   Json.cpp
   Keys.cpp
   Safetensors.cpp

@@ -46,12 +46,53 @@ Error Checkpoint::add(std::vector<Tensor> more) {
   return Error::success();
 }
 
+Error Checkpoint::addGguf() {
+  QFUSE_ASSIGN(GgufFile file, readGguf(path));
+  for (const auto &entry : file.keys.items())
+    if (entry.key().starts_with("prism.hadamard."))
+      return fail("{0}: '{1}' asks for a rotation of the activations, which "
+                  "qfuse does not read from GGUF",
+                  path, entry.key());
+  // GGUF drops axes of 1, which tell a convolution from a layer and a layer
+  // from an array.
+  for (Tensor &tensor : file.tensors) {
+    if (tensor.name.ends_with(".ssm_conv1d.weight") && tensor.shape.size() == 2)
+      tensor.shape.insert(tensor.shape.begin() + 1, 1);
+    if ((tensor.name.ends_with(".ffn_gate_inp_shexp.weight") ||
+         tensor.name.ends_with(".attn_gate.weight")) &&
+        tensor.shape.size() == 1)
+      tensor.shape.insert(tensor.shape.begin(), 1);
+  }
+  metadata = std::make_shared<const SortedJson>(std::move(file.keys));
+  return add(std::move(file.tensors));
+}
+
+Error Checkpoint::addTower(StringRef file) {
+  QFUSE_ASSIGN(GgufFile tower, readGguf(file));
+  if (!tower.keys.contains("clip.vision.block_count"))
+    return fail("{0}: --mmproj takes a vision tower, and this file holds none",
+                file);
+  SortedJson keys = *metadata;
+  for (const auto &entry : tower.keys.items())
+    if (entry.key().starts_with("clip."))
+      keys[entry.key()] = entry.value();
+  metadata = std::make_shared<const SortedJson>(std::move(keys));
+  // The second frame's convolution needs a name that is a module's.
+  for (Tensor &tensor : tower.tensors)
+    if (tensor.name == "v.patch_embd.weight.1")
+      tensor.name = "v.patch_embd_1.weight";
+  return add(std::move(tower.tensors));
+}
+
 Expected<Checkpoint> Checkpoint::open(StringRef path) {
   Checkpoint checkpoint{path.str(), {}};
   if (fs::is_directory(path)) {
     QFUSE_TRY(refuseForeignFolder(path));
     QFUSE_TRY(checkpoint.addShards());
+  } else if (isGguf(path)) {
+    QFUSE_TRY(checkpoint.addGguf());
   } else {
+    QFUSE_TRY(refuseDownloadOf(path));
     QFUSE_ASSIGN(std::vector<Tensor> tensors, readSafetensors(path));
     QFUSE_TRY(checkpoint.add(std::move(tensors)));
   }

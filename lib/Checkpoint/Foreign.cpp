@@ -11,7 +11,7 @@ static constexpr StringLiteral kPickle =
     "a pickle, which qfuse never opens, since that can run code\nnote: convert "
     "it to safetensors where you trust it";
 static constexpr StringLiteral kGguf =
-    "a GGUF file, and qfuse reads safetensors";
+    "a GGUF file\nnote: name it as the input";
 static constexpr StringLiteral kAdapter =
     "an adapter, which qfuse does not apply\nnote: merge it into its base "
     "model, and compile that";
@@ -47,6 +47,24 @@ Error qfuse::refuseForeignFile(const InputFile &file) {
                       : fail("{0}: this is {1}", file.path, kind);
 }
 
+/// aria2 gives a file its full size and name from the start.
+static constexpr StringRef kUnfinishedEndings[] = {
+    "aria2", "crdownload", "incomplete", "part", "partial"};
+
+static Error refuseUnfinished(StringRef sign) {
+  return fail("{0}: a download is unfinished\nnote: finish it, or delete "
+              "this file if it is left over",
+              sign);
+}
+
+Error qfuse::refuseDownloadOf(StringRef path) {
+  for (StringRef ending : kUnfinishedEndings)
+    if (std::string sign = (path + "." + ending).str();
+        llvm::sys::fs::exists(sign))
+      return refuseUnfinished(sign);
+  return Error::success();
+}
+
 Error qfuse::refuseForeignFolder(StringRef folder) {
   QFUSE_ASSIGN(std::vector<std::string> files, listFiles(folder, ""));
   bool hasSafetensors = llvm::any_of(
@@ -54,13 +72,9 @@ Error qfuse::refuseForeignFolder(StringRef folder) {
   for (StringRef file : files) {
     StringRef name = llvm::sys::path::filename(file);
     auto [stem, ending] = name.rsplit('.');
-    // aria2 gives a file its full size and name from the start.
     if (stem.contains(".safetensors") &&
-        llvm::is_contained(
-            {"aria2", "crdownload", "incomplete", "part", "partial"}, ending))
-      return fail("{0}: a download is unfinished\nnote: finish it, or delete "
-                  "this file if it is left over",
-                  file);
+        llvm::is_contained(kUnfinishedEndings, ending))
+      return refuseUnfinished(file);
     // As PEFT, mlx-lm and diffusers name theirs.
     if (llvm::is_contained({"bin", "safetensors"}, ending) &&
         llvm::is_contained(
@@ -69,10 +83,12 @@ Error qfuse::refuseForeignFolder(StringRef folder) {
     bool isPickle =
         llvm::is_contained({"bin", "ckpt", "pkl", "pt", "pth"}, ending) &&
         stem != "training_args";
-    if (!hasSafetensors && (isPickle || ending == "gguf"))
+    if (!hasSafetensors && ending == "gguf")
+      return fail("{0}: this is {1}", file, kGguf);
+    if (!hasSafetensors && isPickle)
       return fail("{0}: this is {1}\nnote: name a config file to plan or "
                   "compile with no weights",
-                  file, isPickle ? kPickle : kGguf);
+                  file, kPickle);
   }
   return Error::success();
 }

@@ -138,6 +138,22 @@ std::optional<int32_t> Tokenizer::findId(StringRef text) {
                   text));
 }
 
+std::vector<int32_t> qfuse::findStopTokens(const SortedJson &metadata) {
+  Tokens tokens;
+  for (StringRef kind : {"eos", "eot", "eom"})
+    if (const SortedJson &id =
+            get(metadata, ("tokenizer.ggml." + kind + "_token_id").str());
+        id.is_number_integer() && id >= 0 && id <= INT32_MAX)
+      tokens.insert(id.get<int32_t>());
+  std::string chat = getText(get(metadata, "tokenizer.chat_template"));
+  const SortedJson &words = get(metadata, "tokenizer.ggml.tokens");
+  for (StringRef end : kEndsOfTurns)
+    if (auto word = llvm::find(words, SortedJson(end.str()));
+        word != words.end() && StringRef(chat).contains(end))
+      tokens.insert(int32_t(word - words.begin()));
+  return tokens.takeVector();
+}
+
 Expected<std::vector<int32_t>>
 qfuse::readStopTokens(const Document &model, ArrayRef<std::string> folders,
                       Log &log) {

@@ -109,8 +109,9 @@ bool Shard::isUnfinishedEnd(Zeros zeros) const {
 /// In a sparse matrix, zeros start anywhere.
 Expected<bool> Shard::followsZeros(int64_t byte) const {
   const Tensor &tensor = find(byte);
-  int64_t count = std::min(byte - startOf(tensor),
-                           std::max(kPageBytes, 2 * rowBytesOf(tensor)));
+  // GGUF has padding between its tensors.
+  int64_t count = std::clamp<int64_t>(
+      byte - startOf(tensor), 0, std::max(kPageBytes, 2 * rowBytesOf(tensor)));
   QFUSE_ASSIGN(std::string bytes, file().readString(byte - count, count));
   return StringRef(bytes).contains(std::string(kSampleBytes / 2, '\0'));
 }

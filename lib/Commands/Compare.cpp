@@ -190,7 +190,8 @@ static void printReport(const Json &report, raw_ostream &out) {
 
 static bool isConfigFile(StringRef path) {
   return !llvm::sys::fs::is_directory(path) &&
-         !path.ends_with(".safetensors") && !path.ends_with(".mlir");
+         !path.ends_with(".safetensors") && !isGguf(path) &&
+         !path.ends_with(".mlir");
 }
 
 Error qfuse::compare(const ImportOptions &given, const CodeOptions &code,

@@ -150,7 +150,8 @@ static Error writeObject(Compilation &compilation,
   if (checkpoint)
     for (const Tensor *tensor : findOtherTensors(
              *checkpoint, compilation.getLayers(), directory.arrays))
-      leftOut.push_back(tensor->name);
+      if (tensor->name != kRopeDivisorsTensor)
+        leftOut.push_back(tensor->name);
   if (!leftOut.empty())
     log.note("no compiled layer uses " + summarizeNames(leftOut));
   if (!options.layersOnly && !compilation.hasForward())

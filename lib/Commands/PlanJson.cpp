@@ -23,6 +23,8 @@ static Json toJson(const PlannedLayer &layer) {
           {"float_type_assumed", layer.isAssumed},
           {"bias", layer.bias},
           {"table", isDense ? Json() : Json(scheme.table.name())},
+          {"span", scheme.levels.span},
+          {"inner_bits", scheme.levels.bits},
           {"factor", scheme.sides.factor},
           {"order", scheme.sides.order},
           {"gains", scheme.sides.gains},

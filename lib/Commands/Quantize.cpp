@@ -97,7 +97,13 @@ Error qfuse::quantize(Compilation &compilation, StringRef folder,
       output.addCopy(tensor);
   QFUSE_TRY(rounding.codec->record(written));
 
-  QFUSE_ASSIGN(FolderContents contents, readCompanions(home, compilation.log));
+  FolderContents contents;
+  if (checkpoint->metadata) {
+    compilation.log.warning("the result keeps GGUF's names, which only qfuse "
+                            "reads there, and has no tokenizer");
+  } else {
+    QFUSE_ASSIGN(contents, readCompanions(home, compilation.log));
+  }
   for (const auto &file : written.files.items())
     contents[file.key()] = file.value().dump(2) + "\n";
   QFUSE_ASSIGN(output.metadata, replaceFolder(folder, contents, files));

@@ -106,8 +106,9 @@ static LogicalResult lowerRotate(RotateOp op, PatternRewriter &rewriter) {
     Term size = n[op.getHeadSizeAttr().getInt()],
          h = n[widthOf(op.getRotation()) / 2];
     Term i = n % size % h;
-    Term x = m.in(op.getInput(), n - n % size + i);
-    Term y = m.in(op.getInput(), n - n % size + h + i);
+    Term first = n - n % size + (op.getInterleaved() ? i + i : i);
+    Term x = m.in(op.getInput(), first);
+    Term y = m.in(op.getInput(), first + (op.getInterleaved() ? n[1] : h));
     Term cos = m.in(op.getRotation(), i), sin = m.in(op.getRotation(), h + i);
     Term turned = (n % size < h).choose(x * cos - y * sin, x * sin + y * cos);
     return (n % size < h + h).choose(turned, m.in(op.getInput(), n));

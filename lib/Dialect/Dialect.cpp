@@ -104,11 +104,14 @@ static bool isDimension(int64_t size) {
 }
 
 LogicalResult SchemeAttr::verify(EmitError emitError, int64_t group, OffsetKind,
-                                 Type scale, StringRef table, SidesAttr) {
+                                 Type scale, StringRef table, SidesAttr,
+                                 int64_t, int64_t) {
   if (group != kPerChannel && !isDimension(group)) // C1
     return emitError() << "expected a positive group size, got " << group;
-  if (!getFloatKind(scale)) // C2
-    return emitError() << "expected f16, bf16 or f32 scales, got " << scale;
+  if (!getScaleKind(scale)) // C2
+    return emitError()
+           << "expected f8E8M0FNU, f8E4M3FN, f16, bf16 or f32 scales, got "
+           << scale;
   if (!table.empty() && !Table::parse(table)) // C3
     return emitError() << "expected a known table, got '" << table << "'";
   return success();
@@ -124,8 +127,9 @@ LogicalResult BlocksAttr::verify(EmitError emitError, int64_t k, int64_t group,
 LogicalResult StoredAttr::verify(EmitError emitError, int64_t bits, int64_t k,
                                  int64_t groups, int64_t group, OffsetKind,
                                  Type type, int64_t, StringRef, StringRef,
-                                 StringRef table, bool, SidesAttr) {
-  if (!getFloatKind(type) || bits < 0 || bits > kMaxStoredBits ||
+                                 StringRef table, bool, SidesAttr, int64_t,
+                                 int64_t) {
+  if (!getScaleKind(type) || bits < 0 || bits > kMaxStoredBits ||
       (!table.empty() && !Table::parse(table)) || !isDimension(k) ||
       !isDimension(groups) || group < kPerChannel) // C1
     return emitError()

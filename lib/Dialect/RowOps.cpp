@@ -58,6 +58,7 @@ LogicalResult RotateOp::verify() {
   auto size = int64_t(getHeadSize());
   return verifyRows(*this, width,
                     divides(2, turned) && turned <= size &&
+                        (!getInterleaved() || turned == size) &&
                         divides(size, width),
                     "rows of whole heads, of which an even part turns");
 }

@@ -14,6 +14,10 @@ FloatType qfuse::getFloatType(MLIRContext *context, FloatKind kind) {
   Builder builder(context);
   if (kind == FloatKind::F32)
     return builder.getF32Type();
+  if (kind == FloatKind::E8M0)
+    return builder.getF8E8M0Type();
+  if (kind == FloatKind::E4M3)
+    return builder.getType<Float8E4M3FNType>();
   return kind == FloatKind::F16 ? builder.getF16Type() : builder.getBF16Type();
 }
 
@@ -24,9 +28,16 @@ std::optional<FloatKind> qfuse::getFloatKind(Type type) {
   return std::nullopt;
 }
 
+std::optional<FloatKind> qfuse::getScaleKind(Type type) {
+  for (FloatKind kind : {FloatKind::E8M0, FloatKind::E4M3})
+    if (type == getFloatType(type.getContext(), kind))
+      return kind;
+  return getFloatKind(type);
+}
+
 /// For a type that a verifier has already accepted.
 static FloatKind getVerifiedKind(Type type) {
-  return getFloatKind(type).value_or(FloatKind::F32);
+  return getScaleKind(type).value_or(FloatKind::F32);
 }
 
 std::string qfuse::spell(const Table &table) {
@@ -65,8 +76,8 @@ RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
   return RankedTensorType::get(
       {n, k}, codes,
       SchemeAttr::get(context, scheme.group, scheme.offset, floats,
-                      spell(scheme.table),
-                      getSidesAttr(context, scheme.sides)));
+                      spell(scheme.table), getSidesAttr(context, scheme.sides),
+                      scheme.levels.span, scheme.levels.bits));
 }
 
 RankedTensorType qfuse::getWeightType(MLIRContext *context, int64_t n,
@@ -130,7 +141,8 @@ WeightLayout qfuse::getLayout(Type weight) {
                      scheme.getOffset(),
                      getVerifiedKind(scheme.getScale()),
                      getTable(scheme.getTable()),
-                     getSides(scheme.getSides())};
+                     getSides(scheme.getSides()),
+                     {scheme.getSpan(), scheme.getInnerBits()}};
   } else {
     result.scheme.floats = getVerifiedKind(tensor.getElementType());
   }
@@ -151,13 +163,18 @@ StoredAttr qfuse::getStoredAttr(MLIRContext *context, const Reading &reading) {
                          scheme.isDense() ? 0 : scheme.group, scheme.offset,
                          getFloatType(context, scheme.floats), reading.bytes,
                          reading.lacks, reading.lacksOrder, spell(scheme.table),
-                         reading.isOpen, getSidesAttr(context, scheme.sides));
+                         reading.isOpen, getSidesAttr(context, scheme.sides),
+                         scheme.levels.span, scheme.levels.bits);
 }
 
 Reading qfuse::getReading(StoredAttr stored) {
-  return {{stored.getBits(), stored.getBits() ? stored.getGroup() : kPerChannel,
-           stored.getOffset(), getVerifiedKind(stored.getType()),
-           getTable(stored.getTable()), getSides(stored.getSides())},
+  return {{stored.getBits(),
+           stored.getBits() ? stored.getGroup() : kPerChannel,
+           stored.getOffset(),
+           getVerifiedKind(stored.getType()),
+           getTable(stored.getTable()),
+           getSides(stored.getSides()),
+           {stored.getSpan(), stored.getInnerBits()}},
           stored.getK(),
           stored.getGroups(),
           stored.getBytes(),

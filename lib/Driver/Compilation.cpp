@@ -102,11 +102,13 @@ Error Compilation::parse() {
     return takeDiagnostics();
 
   if (!options.layers.empty() || !options.modelConfig.empty() ||
-      options.denseType || !options.outputs.empty() ||
+      !options.mmproj.empty() || options.denseType ||
+      !options.outputs.empty() ||
       !(options.model.empty() || options.model == "auto"))
     return fail(
         "{0}: MLIR has its own shapes, types and outputs, so it takes none of "
-        "--layer, --model, --model-config, --dense-type and --outputs",
+        "--layer, --model, --model-config, --mmproj, --dense-type and "
+        "--outputs",
         options.input);
   // Only what qfuse has written names its stage.
   if (!getDialect(*module).getStageAttrHelper().isAttrPresent(*module)) {

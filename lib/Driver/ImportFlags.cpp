@@ -25,6 +25,7 @@ Expected<ImportOptions> ImportFlags::get() const {
   QFUSE_ASSIGN(options.scaleType, parseType(scaleType));
   QFUSE_ASSIGN(options.denseType, parseType(denseType));
   options.outputs = outputs;
+  options.mmproj = mmproj;
   options.layersOnly = layersOnly;
   if (layersOnly && !outputs.empty())
     return fail("--outputs does not go with --layers-only");

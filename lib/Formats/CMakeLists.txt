@@ -11,6 +11,9 @@ qfuse_library(Formats
   Dense.cpp
   Fp8.cpp
   Fused.cpp
+  Gguf.cpp
+  GgufBlocks.cpp
+  GgufGrids.cpp
   Gptq.cpp
   GptqCodec.cpp
   Int8.cpp

@@ -68,7 +68,7 @@ static constexpr const Codec *kCodecs[] = {
     &kFp8InverseCodec,    &kMxfp4Codec,
     &kModelOptCodec,      &kBareCodec,
     &kChannelsFirstCodec, &kChannelsLastCodec,
-    &kTransposedCodec};
+    &kTransposedCodec,    &kGgufCodec};
 
 const Codec *qfuse::findCodec(StringRef name) {
   for (const Codec *codec : kCodecs)

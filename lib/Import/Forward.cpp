@@ -69,8 +69,10 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
   ChosenForward chosen{architecture, outputs};
   if (outputs.image && !flag.empty() &&
       !architecture.submodels.back().forward.isTower())
-    return fail("--outputs image: {0} has no vision tower",
-                architecture.source);
+    return fail(
+        "--outputs image: {0} has no vision tower{1}", architecture.source,
+        checkpoint && checkpoint->metadata ? "\nnote: --mmproj names its file"
+                                           : "");
 
   for (auto [index, submodel] : llvm::enumerate(architecture.submodels)) {
     const ForwardPass &pass = submodel.forward;
@@ -88,6 +90,14 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
       continue;
     }
 
+    // The converter also reorders rows and shifts norms, which only its own
+    // description of the model undoes.
+    if (spelling->second.rename != submodel.spellings.front().rename)
+      return fail(
+          "{0}: it does not describe the tensors as llama.cpp's converter "
+          "leaves them\nnote: leave out --model-config",
+          architecture.source);
+
     std::vector<std::string> unneeded;
     for (const DeclaredLayer &layer : submodel.layers)
       if (!isWanted ||
@@ -99,12 +109,13 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
     for (const std::string &name : unneeded)
       if (inventory.layers.erase(name))
         inventory.others.insert(name);
-    if (isWanted && pass.isTower())
-      inventory.addConvolution(spelling->second.apply(pass.patches),
-                               pass.patchesShape, checkpoint,
+    if (!isWanted)
+      continue;
+    for (auto [frame, name] : llvm::enumerate(pass.patches))
+      inventory.addConvolution(spelling->second.apply(name), pass.patchesShape,
+                               /*hasBias=*/frame == 0, checkpoint,
                                architecture.source);
-    if (isWanted)
-      chosen.submodels.emplace_back(index, spelling->second);
+    chosen.submodels.emplace_back(index, spelling->second);
   }
   return chosen.submodels.empty() ? std::nullopt
                                   : std::optional(std::move(chosen));

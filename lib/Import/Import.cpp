@@ -141,12 +141,11 @@ void qfuse::skipUnfitLayers(Imported &imported, Log &log) {
 /// No config speaks of a tower's convolution, though its patterns may match it.
 static void skipPatches(const ChosenForward &forward, QuantConfig &config) {
   for (auto [index, spelling] : forward.submodels)
-    if (const ForwardPass &pass = forward.architecture.submodels[index].forward;
-        pass.isTower())
+    for (StringRef name : forward.architecture.submodels[index].forward.patches)
       config.rules.insert(config.rules.begin(),
                           {.action = RuleAction::Skip,
                            .origin = "the tower's convolution",
-                           .name = spelling.apply(pass.patches)});
+                           .name = spelling.apply(name)});
 }
 
 static Error takeInventory(Imported &imported, const ImportOptions &options,
@@ -213,12 +212,13 @@ static Error addStopTokens(ChosenForward &forward,
                            Log &log) {
   const Architecture &architecture = forward.architecture;
   std::vector<std::string> folders;
-  if (checkpoint)
+  if (checkpoint && !checkpoint->metadata)
     folders.push_back(checkpoint->getFolder());
   if (StringRef home = architecture.source;
       home.consume_back("config.json") &&
       (home.empty() || home.ends_with("/")) &&
-      !(checkpoint && llvm::sys::fs::equivalent(home + ".", folders.front())))
+      (folders.empty() ||
+       !llvm::sys::fs::equivalent(home + ".", folders.front())))
     folders.push_back(home.empty() ? "." : home.drop_back().str());
   return readStopTokens({architecture.source, *architecture.config}, folders,
                         log)
@@ -265,6 +265,15 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     QFUSE_ASSIGN(config, importConfig(*sources.quantization, sources.format,
                                       ledger, log));
     llvm::append_range(imported.keys, ledger.uses);
+  }
+  if (imported.checkpoint && imported.checkpoint->metadata) {
+    QuantConfig own = importGguf(*imported.checkpoint, log);
+    if (sources.quantization && own.codec)
+      return fail("{0}: it is quantized already, and qfuse never quantizes "
+                  "again\nnote: leave out --config",
+                  options.input);
+    if (!sources.quantization)
+      config = std::move(own);
   }
 
   QFUSE_ASSIGN(

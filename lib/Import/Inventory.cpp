@@ -13,8 +13,9 @@ LayerKind Inventory::guessKind(StringRef name) {
   bool isEmbedding =
       last.starts_with("embed_tokens") || last.ends_with("embedding") ||
       last.ends_with("embeddings") ||
-      llvm::is_contained(
-          {"pos_embed", "embed_positions", "shared", "wte", "wpe"}, last);
+      llvm::is_contained({"pos_embed", "token_embd", "position_embd",
+                          "embed_positions", "shared", "wte", "wpe"},
+                         last);
   return isEmbedding ? LayerKind::Embedding : LayerKind::Linear;
 }
 

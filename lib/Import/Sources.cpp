@@ -143,7 +143,21 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
   Sources sources;
   StringRef input = options.input;
   bool isFolder = fs::is_directory(input);
-  if (isFolder || input.ends_with(".safetensors")) {
+  if (!options.mmproj.empty() && !isGguf(input))
+    return fail("{0}: --mmproj goes with a GGUF file", input);
+  if (input.ends_with(".qfw"))
+    return fail(
+        "{0}: this is a weights file\nnote: its compiled object opens it, "
+        "and 'qfuse pack' packs it for another",
+        input);
+  if (isGguf(input)) {
+    if (!options.format.empty() && options.config.empty())
+      return fail("{0}: it has no config for --format to read", input);
+    QFUSE_ASSIGN(sources.checkpoint, Checkpoint::open(input));
+    if (!options.mmproj.empty())
+      QFUSE_TRY(sources.checkpoint->addTower(options.mmproj));
+    QFUSE_ASSIGN(sources.model, describeGgufModel(*sources.checkpoint));
+  } else if (isFolder || input.ends_with(".safetensors")) {
     QFUSE_ASSIGN(Checkpoint checkpoint, Checkpoint::open(input));
     if (isFolder && checkpoint.tensors.empty())
       QFUSE_TRY(refusePipeline(input));
@@ -177,7 +191,8 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
       sources.model && !rankConfig(sources.quantization->root) &&
       isKnownArchitecture(sources.model->root))
     sources.quantization.reset();
-  if (!sources.quantization && sources.checkpoint) {
+  if (!sources.quantization && sources.checkpoint &&
+      !sources.checkpoint->metadata) {
     QFUSE_ASSIGN(sources.quantization, inferComfyUiConfig(*sources.checkpoint));
   }
   sources.format = options.format;

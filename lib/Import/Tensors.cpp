@@ -26,7 +26,7 @@ using Parts = std::map<StringRef, const Tensor *>;
 static const Codec *classify(StringRef module, const Parts &parts,
                              const Codec *quantized) {
   // Any other weight with three axes is a convolution.
-  bool holdsExperts = module.contains("experts") ||
+  bool holdsExperts = module.contains("experts") || module.ends_with("_exps") ||
                       module.contains("switch_mlp") || module.contains(".moe.");
   bool hasMatrix = llvm::any_of(
       parts, [](const auto &part) { return part.second->shape.size() >= 2; });
@@ -197,27 +197,31 @@ void Inventory::addBareLayer(const std::string &name,
 }
 
 void Inventory::addConvolution(const std::string &name, const Shape &shape,
-                               const Checkpoint *checkpoint, StringRef source) {
+                               bool hasBias, const Checkpoint *checkpoint,
+                               StringRef source) {
   bool isQuantized = layers.contains(name);
   Layer &layer =
       layers[name] = {{.kind = LayerKind::Convolution,
                        .n = shape[0],
                        .k = llvm::product_of(llvm::drop_begin(shape)),
-                       .bias = true}};
+                       .bias = hasBias}};
   auto describeTensors = [&]() -> Error {
     QFUSE_ASSIGN(Tensor weight, checkpoint->get(name, "weight"));
     if (isQuantized)
       return weight.reject(
           "is quantized, which a vision tower's convolution must not be");
-    QFUSE_ASSIGN(Tensor bias, checkpoint->get(name, "bias"));
+    Parts parts = {{"weight", &weight}};
+    if (hasBias) {
+      QFUSE_TRY(checkpoint->get(name, "bias").takeError());
+      parts["bias"] = checkpoint->find(getTensorName(name, "bias"));
+    }
     Shape channelsLast = shape;
     std::rotate(&channelsLast[1], &channelsLast[2], channelsLast.end());
     if (weight.shape != channelsLast)
       QFUSE_TRY(weight.expectShape(shape, "as " + source + " implies"));
     layer.codec =
         weight.shape == shape ? &kChannelsFirstCodec : &kChannelsLastCodec;
-    return describe(*checkpoint, name, {{"weight", &weight}, {"bias", &bias}},
-                    {}, layer);
+    return describe(*checkpoint, name, parts, {}, layer);
   };
   if (checkpoint)
     layer.problem = toString(describeTensors());

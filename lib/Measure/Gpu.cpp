@@ -75,7 +75,7 @@ std::vector<Layer> qfuse::chooseLayersToTune(ArrayRef<Layer> layers) {
                           .first->second;
         total(layer) > total(best))
       best = layer;
-  return chooseLayersForGpu(llvm::to_vector(heaviest.values()));
+  return chooseLayersForGpu(llvm::to_vector<0>(heaviest.values()));
 }
 
 Layer qfuse::repeatForGpu(const Layer &layer, bool isSoftware) {

@@ -92,6 +92,12 @@ Expected<Rows> qfuse::makeExtremeRows(const Layer &layer, size_t, int64_t first,
             .offsets = std::vector<float>(
                 tiles, scheme.offset == OffsetKind::Zero ? 1 : -1),
             .bias = std::vector<float>(count)};
+  // Inner integers may have no sign, so the outer floats take it.
+  if (scheme.levels) {
+    rows.offsets.assign(tiles, 1);
+    rows.outerScales.assign(count * layer.layout.spanCount(), 1);
+    rows.outerOffsets.assign(rows.outerScales.size(), -1);
+  }
   // A float's largest code has no sign.
   int most = (1 << scheme.bits) - 1,
       other = scheme.table.hasSign ? most / 2 : 0;

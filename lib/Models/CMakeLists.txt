@@ -1,6 +1,8 @@
 qfuse_library(Models
   Decoder.cpp
   Experts.cpp
+  GgufConfig.cpp
+  GgufNames.cpp
   Graph.cpp
   InternLm2.cpp
   InternVl.cpp

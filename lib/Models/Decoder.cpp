@@ -19,7 +19,14 @@ Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
                         {"model.", "model.language_model."}}}},
       hidden(config.dimension("hidden_size")),
       blocks(config.integer("num_hidden_layers", 1, kMaxRepeats)),
-      defaultMaxPositions(defaultMaxPositions) {}
+      defaultMaxPositions(defaultMaxPositions) {
+  // GGUF numbers its prediction heads as further blocks.
+  if (!isGguf)
+    return;
+  for (int64_t head :
+       llvm::seq(config.integer("num_nextn_predict_layers", 0, kMaxRepeats, 0)))
+    submodel.spares.push_back(formatv("blk.{0}.", blocks + head));
+}
 
 static int64_t readMaxPositions(Keys config, int64_t byDefault) {
   return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
@@ -73,7 +80,7 @@ Decoder::Heads Decoder::readHeads(std::optional<int64_t> defaultSize) {
 }
 
 Step Decoder::norm(const std::string &name, int64_t size) {
-  return rmsNorm(name, size, epsilon, hasGainsLessOne);
+  return rmsNorm(name, size, epsilon, hasGainsLessOne && !isGguf);
 }
 
 void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
@@ -128,9 +135,9 @@ Decoder::Attend Decoder::attend(const Attention &attention) {
                       attention.readRope ? attention.readRope() : rope);
     std::optional<int64_t> window =
         attention.readWindow ? attention.readWindow() : std::nullopt;
-    queries = graph.rotate(queries, rotation, size);
-    return graph.attend(queries, graph.rotate(keys, rotation, size), values,
-                        size, name, window);
+    queries = graph.rotate(queries, rotation, size, attention.isInterleaved);
+    keys = graph.rotate(keys, rotation, size, attention.isInterleaved);
+    return graph.attend(queries, keys, values, size, name, window);
   };
 }
 

@@ -10,7 +10,7 @@ using mlir::Value;
 Experts::Naming Experts::findNaming(const Submodel &submodel,
                                     const Storage &storage) const {
   if (storage.expectsMlxNames ||
-      storage.hasTensorUnder(submodel, prefix + "switch_mlp."))
+      storage.hasTensorUnder(submodel, prefix + "switch_mlp.up_proj"))
     return Mlx;
   if (storage.hasTensorUnder(submodel, prefix + "experts.gate_up_proj"))
     return Fused;

@@ -171,8 +171,9 @@ Value Graph::rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
   return result;
 }
 
-Value Graph::rotate(Value x, Value rotation, int64_t headSize) {
-  return row<RotateOp>(x.getType(), x, rotation, headSize);
+Value Graph::rotate(Value x, Value rotation, int64_t headSize,
+                    bool isInterleaved) {
+  return row<RotateOp>(x.getType(), x, rotation, headSize, isInterleaved);
 }
 
 Value Graph::columns(Value x, int64_t first, int64_t count, int64_t period) {

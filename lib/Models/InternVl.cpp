@@ -19,7 +19,8 @@ static Step addInternBlock(Tower &tower, const std::string &block) {
                  : tower.layerNorm(name, hidden, epsilon);
   };
   Tower::Attention options{.headsKey = "num_attention_heads",
-                           .inputBias = config.boolean("qkv_bias", false)};
+                           .inputBias = config.boolean("qkv_bias", false),
+                           .isSplit = tower.isGguf};
   if (config.boolean("qk_normalization", false)) {
     options.queryNorm = tower.rmsNorm(block + "attn.q_norm", hidden, epsilon);
     options.keyNorm = tower.rmsNorm(block + "attn.k_norm", hidden, epsilon);
@@ -121,7 +122,8 @@ std::vector<Submodel> qfuse::declareInternVl(Keys config,
       "model_type", {"internlm2", "llama", "qwen2", "qwen3"});
   std::vector<Submodel> submodels =
       (type == "internlm2" ? declareInternLm2 : declareLlama)(text, storage);
-  submodels.front().spellings = {{"", "language_model."}, {"", ""}};
+  if (!submodels.front().spellings.front().rename)
+    submodels.front().spellings = {{"", "language_model."}, {"", ""}};
   checkOuterKeys(submodels.front(), config, text);
   // The tower reads these, or they are for preparing images and prompts.
   config.provenance({"downsample_ratio", "force_image_size", "ps_version",

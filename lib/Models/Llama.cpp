@@ -45,7 +45,8 @@ void qfuse::addLlamaBlocks(Decoder &decoder, StringRef type,
                                                  : std::nullopt),
       .inputBias = bias || type == "qwen2",
       .outputBias = bias && type != "qwen2",
-      .hasNorms = type.starts_with("qwen3")};
+      .hasNorms = type.starts_with("qwen3"),
+      .isInterleaved = decoder.isGguf && !type.starts_with("qwen")};
   decoder.forEachBlock([&](const std::string &block, int64_t index) {
     attention.readWindow =
         std::bind_front(readWindow, config, type.str(), index, decoder.blocks);

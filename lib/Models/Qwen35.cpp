@@ -12,16 +12,49 @@ using namespace qfuse;
 using mlir::Value;
 
 /// How much of a head's state outlasts a token. A share under e^-60 is 0, so
-/// that the state's floats stay normal.
-static Value buildDecays(Graph &graph, Value steps, Value logRates) {
-  return graph.map({steps, logRates}, [](ArrayRef<Scalar> x) {
+/// that the state's floats stay normal. GGUF stores each rate negated, and
+/// others its logarithm.
+static Value buildDecays(Graph &graph, Value steps, Value rates, bool isGguf) {
+  return graph.map({steps, rates}, [&](ArrayRef<Scalar> x) {
     Scalar softplus = max(x[0], 0) + log(exp(-abs(x[0])) + 1);
-    Scalar time = exp(min(x[1], 60)) * softplus;
+    Scalar time = (isGguf ? -x[1] : exp(min(x[1], 60))) * softplus;
     return select(60 < time, 0, exp(-time));
   });
 }
 
-static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
+/// All of a row, so many times over.
+static Value tile(Graph &graph, Value x, int64_t count) {
+  Formula formula(graph, x, {count, widthOf(x)});
+  auto [m, copy, column] = formula.getLoops<3>();
+  return formula.give(formula.read(x, {m, column}));
+}
+
+using Projections = std::function<std::pair<Value, Value>(Graph &, Value)>;
+
+/// Two layers of one input. Newer GGUF files have one for both, whose name ends
+/// in both of theirs.
+static Projections addProjections(Decoder &decoder, const std::string &prefix,
+                                  std::pair<std::string, int64_t> first,
+                                  std::pair<std::string, int64_t> second,
+                                  const Storage &storage) {
+  std::string both = prefix + first.first + second.first;
+  if (decoder.isGguf && storage.hasTensorUnder(decoder.submodel, both))
+    return [=, step = decoder.linear(both, first.second + second.second,
+                                     decoder.hidden)](Graph &graph, Value x) {
+      Value all = step(graph, x), start = graph.columns(all, 0, first.second);
+      return std::pair(start, graph.columns(all, first.second, second.second));
+    };
+  Step one = decoder.linear(prefix + first.first, first.second, decoder.hidden);
+  Step other =
+      decoder.linear(prefix + second.first, second.second, decoder.hidden);
+  return [=](Graph &graph, Value x) {
+    Value start = one(graph, x);
+    return std::pair(start, other(graph, x));
+  };
+}
+
+static Step addDeltaNet(Decoder &decoder, const std::string &prefix,
+                        const Storage &storage) {
   Keys config = decoder.config;
   int64_t heads = config.integer("linear_num_value_heads", 1, kMaxRepeats);
   int64_t keyHeads = config.integer("linear_num_key_heads", 1, kMaxRepeats);
@@ -33,22 +66,23 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
   int64_t keySize = config.dimension("linear_key_head_dim"),
           keys = keyHeads * keySize;
 
-  Step qkv =
-      decoder.linear(prefix + "in_proj_qkv", 2 * keys + values, decoder.hidden);
-  Step z = decoder.linear(prefix + "in_proj_z", values, decoder.hidden);
-  Step a = decoder.linear(prefix + "in_proj_a", heads, decoder.hidden);
-  Step b = decoder.linear(prefix + "in_proj_b", heads, decoder.hidden);
+  Projections inputs =
+      addProjections(decoder, prefix + "in_proj_", {"qkv", 2 * keys + values},
+                     {"z", values}, storage);
+  Projections controls = addProjections(decoder, prefix + "in_proj_",
+                                        {"b", heads}, {"a", heads}, storage);
   Step output = decoder.linear(prefix + "out_proj", decoder.hidden, values);
   Step norm = decoder.rmsNorm(prefix + "norm", valueSize, decoder.epsilon);
   decoder.submodel.other(prefix, {"conv1d"});
   decoder.reserve({"output_gate_type"});
 
-  return [=](Graph &graph, Value x) mutable {
+  return [=, isGguf = decoder.isGguf](Graph &graph, Value x) mutable {
     config.refuseOtherThan("output_gate_type", {"swish", "silu"});
     int64_t taps = config.integer("linear_conv_kernel_dim", 1, kMaxTaps, 4);
     x = graph.row<MaskOp>(x.getType(), x, graph.input(Port::Unmasked));
-    Value mixed = qkv(graph, x), gates = z(graph, x), steps = a(graph, x);
-    Value rates = graph.activate(Activation::Sigmoid, b(graph, x));
+    auto [mixed, gates] = inputs(graph, x);
+    auto [rates, steps] = controls(graph, x);
+    rates = graph.activate(Activation::Sigmoid, rates);
 
     int64_t width = widthOf(mixed);
     Value batch = graph.input(Port::Batch);
@@ -61,9 +95,14 @@ static Step addDeltaNet(Decoder &decoder, const std::string &prefix) {
     mixed = graph.activate(readActivation(config), mixed);
     steps = graph.add(steps, graph.array(prefix + "dt_bias", heads));
     Value decays =
-        buildDecays(graph, steps, graph.array(prefix + "A_log", heads));
+        buildDecays(graph, steps, graph.array(prefix + "A_log", heads), isGguf);
     Value q = graph.columns(mixed, 0, keys),
           k = graph.columns(mixed, keys, keys);
+    // In GGUF the value heads take the key heads in turn, and not in runs.
+    if (isGguf && heads != keyHeads) {
+      q = tile(graph, q, heads / keyHeads);
+      k = tile(graph, k, heads / keyHeads);
+    }
     Value v = graph.columns(mixed, 2 * keys, values);
     Value y = DeltaRuleOp::create(
         graph, q, k, v, decays, rates,
@@ -119,25 +158,38 @@ static void addFeedForward(Decoder &decoder, const std::string &block,
                            {decoder.config.dimension("intermediate_size")}));
 }
 
+static std::array<StringRef, 2> nameNorms(const Decoder &decoder) {
+  return {"input_layernorm",
+          decoder.isGguf ? "post_attention_norm" : "post_attention_layernorm"};
+}
+
 /// `decoder` has the model's settings and no modules yet.
 static std::vector<Submodel>
 declareQwenHead(Decoder decoder, const Decoder::Attention &attention,
                 bool hasExperts, bool isTied, int64_t index,
                 const Storage &storage) {
   decoder.config.refuse("mtp_use_dedicated_embeddings", "it");
-  if (!decoder.addHeadEnds({.blockPrefix = "mtp.layers.",
-                            .block = index,
-                            .embeddingNorm = "mtp.pre_fc_norm_embedding",
-                            .stateNorm = "mtp.pre_fc_norm_hidden",
-                            .projection = "mtp.fc",
-                            .finalNorm = "mtp.norm"},
-                           isTied, storage))
+  Decoder::PredictionHead head{.blockPrefix = "mtp.layers.",
+                               .block = index,
+                               .embeddingNorm = "mtp.pre_fc_norm_embedding",
+                               .stateNorm = "mtp.pre_fc_norm_hidden",
+                               .projection = "mtp.fc",
+                               .finalNorm = "mtp.norm"};
+  if (decoder.isGguf) {
+    std::string first = formatv("model.layers.{0}.", decoder.blocks);
+    head = {"model.layers.",   decoder.blocks + index,
+            first + "enorm",   first + "hnorm",
+            first + "eh_proj", first + "shared_head.norm"};
+  }
+  if (!decoder.addHeadEnds(head, isTied, storage))
     return {};
-  decoder.forEachBlock([&](const std::string &block, int64_t) {
-    decoder.addResidual(block + "self_attn",
-                        decoder.addAttention(block, attention));
-    addFeedForward(decoder, block, hasExperts, storage);
-  });
+  decoder.forEachBlock(
+      [&](const std::string &block, int64_t) {
+        decoder.addResidual(block + "self_attn",
+                            decoder.addAttention(block, attention));
+        addFeedForward(decoder, block, hasExperts, storage);
+      },
+      nameNorms(decoder));
   return {decoder.finish()};
 }
 
@@ -154,7 +206,7 @@ static void declareText(const Storage &storage, bool hasExperts,
   if (config.boolean("attn_output_gate", true))
     attention.gates = Decoder::Attention::PerValue;
   std::vector<std::string> types = readBlockTypes(decoder);
-  decoder.submodel.spares = {"mtp."};
+  decoder.submodel.spares.emplace_back("mtp.");
   config.refuse("mlp_only_layers", "it in this architecture");
   decoder.reserve({"intermediate_size", "linear_conv_kernel_dim",
                    "linear_num_key_heads", "linear_num_value_heads",
@@ -165,15 +217,18 @@ static void declareText(const Storage &storage, bool hasExperts,
       std::bind_front(declareQwenHead, decoder, attention, hasExperts, isTied);
 
   decoder.addEnds(isTied);
-  decoder.forEachBlock([&](const std::string &block, int64_t index) {
-    if (types[index] == "full_attention")
-      decoder.addResidual(block + "self_attn",
-                          decoder.addAttention(block, attention));
-    else
-      decoder.addResidual(block + "linear_attn",
-                          addDeltaNet(decoder, block + "linear_attn."));
-    addFeedForward(decoder, block, hasExperts, storage);
-  });
+  decoder.forEachBlock(
+      [&](const std::string &block, int64_t index) {
+        if (types[index] == "full_attention")
+          decoder.addResidual(block + "self_attn",
+                              decoder.addAttention(block, attention));
+        else
+          decoder.addResidual(
+              block + "linear_attn",
+              addDeltaNet(decoder, block + "linear_attn.", storage));
+        addFeedForward(decoder, block, hasExperts, storage);
+      },
+      nameNorms(decoder));
 }
 
 std::vector<Submodel> qfuse::declareQwen35(Keys config,

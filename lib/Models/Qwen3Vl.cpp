@@ -80,10 +80,12 @@ static Submodel declareTower(Keys config, const std::vector<int64_t> &taps) {
   int64_t side = config.integer("spatial_merge_size", 1, kMaxRepeats, 2);
   int64_t merged = side * side * tower.hidden;
   Step last = addMerger(tower, "merger", merged, /*isLast=*/true);
-  for (size_t tap : llvm::seq(taps.size()))
-    mergers.push_back(
-        addMerger(tower, formatv("deepstack_merger_list.{0}", tap), merged,
-                  /*isLast=*/false));
+  for (auto [tap, block] : llvm::enumerate(taps))
+    mergers.push_back(addMerger(tower,
+                                formatv("deepstack_merger_list.{0}",
+                                        tower.isGguf ? block : int64_t(tap)),
+                                merged,
+                                /*isLast=*/false));
 
   tower.submodel.forward
       .build = [=, patchSize = tower.patchSize](

@@ -43,6 +43,7 @@ struct Rope {
       frequency *=
           std::lerp(1 / factor, 1.0, std::clamp(kept(index), 0.0, 1.0));
   }
+  void divide(Keys &keys);
   void scaleAsLlama3(RopeKeys &keys, double original);
   void scaleAsYarn(RopeKeys &keys, double original, double maxPositions);
 
@@ -79,6 +80,20 @@ void RopeKeys::refuseUnread(StringRef type) {
     for (const std::string &key : keys->findUnread())
       keys->refuse(key, formatv("that in '{0}' RoPE", type).str());
   }
+}
+
+/// A GGUF file may list what each frequency is divided by.
+void Rope::divide(Keys &keys) {
+  const Json *list = keys.has("divisors") ? keys.any("divisors") : nullptr;
+  if (!list)
+    return;
+  if (!list->is_array() || list->size() < frequencies.size() ||
+      !llvm::all_of(*list,
+                    [](const Json &one) { return one.is_number() && one > 0; }))
+    return keys.reject("divisors",
+                       "must have a positive number for each frequency");
+  for (auto [frequency, divisor] : llvm::zip(frequencies, *list))
+    frequency /= divisor.get<double>();
 }
 
 /// Llama 3 slows each frequency according to how many turns it makes over the
@@ -228,6 +243,7 @@ mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
     rope.scaleAsLlama3(keys, original);
   else if (type == "yarn")
     rope.scaleAsYarn(keys, original, double(maxPositions));
+  rope.divide(keys.of("divisors"));
   keys.refuseUnread(type.empty() ? "default" : type);
 
   return graph.rotation(

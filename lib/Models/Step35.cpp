@@ -211,7 +211,7 @@ static Step addMixture(Decoder &decoder, const std::string &block,
                        int64_t index, const Storage &storage,
                        Decoder::Mlp mlp) {
   Keys config = decoder.config;
-  Names names = decoder.hasGainsLessOne ? kStepFun : kMlx;
+  Names names = decoder.hasGainsLessOne && !decoder.isGguf ? kStepFun : kMlx;
   if (storage.hasTensorUnder(decoder.submodel,
                              block + kTransformers.routerBias.str()))
     names = kTransformers;

@@ -7,6 +7,14 @@
 using namespace qfuse;
 using mlir::Value;
 
+SubmodelBuilder::SubmodelBuilder(Keys keys, Submodel start)
+    : config(std::move(keys)), submodel(std::move(start)),
+      isGguf(config.refuseOtherThan(kLayoutKey, {"transformers", "gguf"}) ==
+             "gguf") {
+  if (isGguf)
+    submodel.spellings = {{.rename = renameForGguf}};
+}
+
 Step SubmodelBuilder::linear(const std::string &name, int64_t n, int64_t k,
                              bool bias, const std::string &alias) {
   submodel.linear(name, n, k, bias);

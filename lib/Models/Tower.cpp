@@ -12,24 +12,38 @@ Tower::Tower(Keys keys, SmallVector<Spelling> spellings)
 Step Tower::addPatches(const std::string &name, int64_t size,
                        std::optional<int64_t> frames) {
   patchSize = size;
-  submodel.others.push_back(name);
-  submodel.forward.patches = name;
+  std::vector<std::string> &names = submodel.forward.patches = {name};
+  // GGUF has a convolution for each of its two frames, which an image fills
+  // alike.
+  if (isGguf && std::exchange(frames, std::nullopt))
+    names.push_back(name + "_1");
+  llvm::append_range(submodel.others, names);
   Shape &shape = submodel.forward.patchesShape = {hidden, 3, size, size};
   if (frames)
     shape.insert(&shape[2], *frames);
-  return [name, size, frames = frames.value_or(1)](Graph &graph, Value pixels) {
+  return [names, size, frames = frames.value_or(1)](Graph &graph,
+                                                    Value pixels) {
     Value patches = graph.row<PatchesOp>(graph.rowsOf(3 * frames * size * size),
                                          graph.input(Port::Coordinates), pixels,
                                          size, frames);
-    return graph.linear(graph.findLayer(name), patches);
+    Value sum = graph.linear(graph.findLayer(names.front()), patches);
+    for (const std::string &next : llvm::drop_begin(names))
+      sum = graph.add(graph.linear(graph.findLayer(next), patches), sum);
+    return sum;
   };
 }
 
 Step Tower::addAttention(const std::string &prefix,
                          const Attention &attention) {
-  Step input = linear(prefix + "qkv", 3 * hidden, hidden, attention.inputBias);
+  std::vector<Step> inputs;
+  if (attention.isSplit)
+    for (const char *name : {"q", "k", "v"})
+      inputs.push_back(
+          linear(prefix + name, hidden, hidden, attention.inputBias));
+  else
+    inputs = {linear(prefix + "qkv", 3 * hidden, hidden, attention.inputBias)};
   Step output = linear(prefix + "proj", hidden, hidden, /*bias=*/true);
-  return [input, output, attention, hidden = hidden,
+  return [inputs, output, attention, hidden = hidden,
           config = config](Graph &graph, Value x) mutable {
     int64_t heads = config.integer(attention.headsKey, 1, kMaxRepeats, 16),
             size = hidden / heads;
@@ -38,9 +52,10 @@ Step Tower::addAttention(const std::string &prefix,
                     attention.buildRotation
                         ? "must cut 'hidden_size' into multiples of 4"
                         : "must divide 'hidden_size'");
-    Value all = input(graph, x);
+    Value all = attention.isSplit ? nullptr : inputs.front()(graph, x);
     auto take = [&](int64_t third, const Step &norm, bool turns) {
-      Value rows = graph.columns(all, third * hidden, hidden);
+      Value rows = all ? graph.columns(all, third * hidden, hidden)
+                       : inputs[third](graph, x);
       if (norm)
         rows = norm(graph, rows);
       return turns ? graph.rotate(rows, attention.buildRotation(graph, size),

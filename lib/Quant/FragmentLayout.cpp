@@ -12,7 +12,8 @@ FragmentLayout::FragmentLayout(const WeightLayout &layout)
       paddedGroup(roundUp(cut.group, cut.block)),
       stepGroups(ceilDiv(cut.paddedK(cut.block), kFragmentStepGroupSize)),
       factorsBytes(layout.sizes().headerBytes),
-      factorsOffset(layout.headBytes()) {
+      factorsOffset(layout.headBytes() +
+                    layout.spanCount() * layout.outerBytes()) {
   if (layout.scheme.isDense())
     planes.assign(bytesOf(layout.scheme.floats) / 2, 16);
   words = llvm::sum_of(planes);

@@ -35,6 +35,18 @@ std::optional<std::string> Scheme::findProblem(int64_t k) const {
            "factor goes with biases";
   if (isCodebook && (isWide() || floats != FloatKind::F32))
     return "a codebook has at most 8 bits, and f32 values";
+  if (bytesOf(floats) == 1 &&
+      (isDense() || isWide() || levels || offset != OffsetKind::None))
+    return "scales of 8 bits need codes, one level and no offsets";
+  if (levels != Levels() &&
+      (isDense() || isWide() || isCodebook || offset == OffsetKind::Zero ||
+       group < 16 || !llvm::isPowerOf2_64(group) || levels.span < 64 ||
+       !llvm::isPowerOf2_64(levels.span) || levels.span < group ||
+       k % levels.span != 0 ||
+       (levels.bits != 8 && (levels.bits != 4 || offset != OffsetKind::Bias))))
+    return "two levels need scales without zero points, a group from 16 and a "
+           "span from 64 that are powers of two and divide K, and inner "
+           "integers of 8 bits, or with biases 4";
   if (sides.rank < 0 || sides.rank > kMaxRank)
     return formatv("a rank must be at most {0}", kMaxRank);
   if (int64_t size = sides.rotation;
@@ -49,6 +61,12 @@ std::optional<std::string> Scheme::findProblem(int64_t k) const {
 int64_t Scheme::bytes(int64_t n, int64_t k) const {
   if (isDense())
     return n * k * bytesOf(floats);
+  if (levels)
+    return n *
+           (k * bits +
+            factorsPerGroup() * (k / group * levels.bits +
+                                 k / levels.span * 8 * bytesOf(floats))) /
+           8;
   int64_t groupBits = 8 * bytesOf(floats) * scalesPerGroup();
   if (offset != OffsetKind::None)
     groupBits += offset == OffsetKind::Zero ? bits : groupBits;
@@ -64,6 +82,10 @@ std::string Scheme::str() const {
       formatv("{0} bits{1}", bits, table.isInteger() ? "" : " " + table.name()),
       group == kPerChannel ? "per channel" : formatv("group {0}", group).str(),
       kOffsets[unsigned(offset)].str(), (nameOf(floats) + " scales").str()};
+  if (levels)
+    words.back() += formatv(" for each {0} by {1} bits for each group",
+                            levels.span, levels.bits)
+                        .str();
   words.append(sides.describe());
   return llvm::join(words, ", ");
 }

@@ -2,6 +2,8 @@
 
 #include "qfuse/Quant/Table.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <cmath>
 
 using namespace qfuse;
@@ -20,6 +22,12 @@ static constexpr NamedTable kNamed[] = {
     {"nf4", "", {Table::Nf4}},
     {"bnb_fp4", "", {Table::BnbFp4}},
     {"codebook", "", {Table::Codebook}},
+    {"signs", "", kSigns},
+    {"iq1", "", kIq1},
+    {"iq2", "", kIq2},
+    {"iq3xxs", "", kIq3Xxs},
+    {"iq3s", "", kIq3S},
+    {"iq4", "", kIq4},
     {"fp8_e4m3", "F8_E4M3", kE4M3},
     {"fp8_e5m2", "F8_E5M2", kE5M2},
     {"fp8_e4m3fnuz", "F8_E4M3FNUZ", kE4M3Fnuz},
@@ -38,10 +46,28 @@ static constexpr uint32_t kNf4[] = {
 /// negatives.
 static constexpr float kBnbFp4[] = {0, 0.0625, 8, 12, 4, 6, 2, 3};
 
+static std::optional<Table> parseBytes(StringRef list) {
+  Table table{Table::Bytes};
+  for (StringRef number : llvm::split(list, '_')) {
+    int sign = number.consume_front("n") ? -1 : 1;
+    uint8_t size = 0;
+    if (number.getAsInteger(10, size) || size > INT8_MAX ||
+        table.byteCount == table.bytes.size())
+      return std::nullopt;
+    table.bytes[table.byteCount++] = int8_t(sign * size);
+  }
+  if (table.byteCount < 2 || !llvm::isPowerOf2_32(table.byteCount) ||
+      table.largest() == 0)
+    return std::nullopt;
+  return table;
+}
+
 std::optional<Table> Table::parse(StringRef name) {
   for (const NamedTable &named : kNamed)
     if (named.name == name)
       return named.table;
+  if (name.consume_front("bytes_"))
+    return parseBytes(name);
   Table table{Floats, !name.consume_front("u")};
   if (!name.consume_front("e") || name.consumeInteger(10, table.exponentBits) ||
       !name.consume_front("m") || name.getAsInteger(10, table.mantissaBits) ||
@@ -61,13 +87,18 @@ std::string Table::name() const {
   for (const NamedTable &named : kNamed)
     if (named.table == *this)
       return named.name.str();
+  std::string list = "bytes";
+  for (int value : ArrayRef(bytes).take_front(byteCount))
+    list += (value < 0 ? "_n" : "_") + std::to_string(std::abs(value));
+  if (kind == Bytes)
+    return list;
   return formatv("{0}e{1}m{2}", hasSign ? "" : "u", int(exponentBits),
                  int(mantissaBits));
 }
 
 int64_t Table::bits() const {
   if (isList())
-    return 4;
+    return kind == Bytes ? llvm::Log2_32(byteCount) : 4;
   return hasSign + exponentBits + mantissaBits;
 }
 
@@ -81,6 +112,8 @@ double Table::valueOf(uint32_t code) const {
     return std::bit_cast<float>(kNf4[code]);
   if (kind == BnbFp4)
     return kBnbFp4[code % 8] / (code < 8 ? 12.0F : -12.0F);
+  if (kind == Bytes)
+    return bytes[code % byteCount];
   if (kind != Floats)
     return code;
 
@@ -100,11 +133,13 @@ double Table::valueOf(uint32_t code) const {
 double Table::largest() const {
   double most = 0;
   for (uint32_t code = 0; code < 1U << bits(); ++code)
-    most = std::fmax(most, valueOf(code));
+    most = std::fmax(most, std::abs(valueOf(code)));
   return most;
 }
 
 std::optional<double> Table::findUnit() const {
+  if (kind == Bytes)
+    return 1;
   if (kind != Floats || bits() > 4 || largest() / valueOf(1) > INT8_MAX)
     return std::nullopt;
   return valueOf(1);

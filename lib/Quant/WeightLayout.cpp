@@ -55,8 +55,8 @@ StreamSizes WeightLayout::sizes() const {
     return {0, [bytes = floatsBytes()](int64_t size) {
               return roundUp(size, kStepSize) * bytes;
             }};
-  return {(scheme.scalesPerGroup() + (scheme.offset != OffsetKind::None)) *
-              floatsBytes(),
+  return {scheme.factorsPerGroup() *
+              (scheme.levels ? strip * scheme.levels.bits / 8 : floatsBytes()),
           [planes = planes, bytes = lineBytes()](int64_t size) {
             int64_t lines = 0;
             for (int64_t width : planes)
@@ -68,7 +68,9 @@ StreamSizes WeightLayout::sizes() const {
 int64_t WeightLayout::stripBytes() const {
   if (fragments)
     return FragmentLayout(*this).stripBytes();
-  return roundUp(headBytes() + blocking().rowBytes(sizes()), kCacheLineBytes);
+  return roundUp(headBytes() + spanCount() * outerBytes() +
+                     blocking().rowBytes(sizes()),
+                 kCacheLineBytes);
 }
 
 SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,

@@ -37,8 +37,22 @@ static uint16_t encodeHalf(float value) {
   return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
 }
 
+static float decodeByte(FloatKind kind, int byte) {
+  return kind == FloatKind::E8M0 ? std::ldexp(1.0F, byte - 127)
+                                 : decodeHalf(byte << 7) * 256;
+}
+
+static uint8_t encodeByte(FloatKind kind, float value) {
+  constexpr int kLargestE4M3 = 0x7e;
+  value = std::fabs(value);
+  return kind == FloatKind::E8M0
+             ? std::bit_cast<uint32_t>(value) >> 23
+             : std::min(encodeHalf(value / 256) >> 7, kLargestE4M3);
+}
+
 StringRef qfuse::nameOf(FloatKind kind) {
-  static constexpr StringLiteral kNames[] = {"f16", "bf16", "f32"};
+  static constexpr StringLiteral kNames[] = {"f16", "bf16", "f32", "e8m0",
+                                             "e4m3"};
   return kNames[unsigned(kind)];
 }
 
@@ -57,8 +71,10 @@ void qfuse::decodeFloats(FloatKind kind, const uint8_t *bytes,
       value = decodeHalf(endian::read16le(bytes));
     else if (kind == FloatKind::BF16)
       value = std::bit_cast<float>(uint32_t(endian::read16le(bytes)) << 16);
-    else
+    else if (kind == FloatKind::F32)
       value = std::bit_cast<float>(endian::read32le(bytes));
+    else
+      value = decodeByte(kind, *bytes);
     bytes += bytesOf(kind);
   }
 }
@@ -70,8 +86,10 @@ void qfuse::encodeFloats(FloatKind kind, ArrayRef<float> values,
       endian::write16le(bytes, encodeHalf(value));
     else if (kind == FloatKind::BF16)
       endian::write16le(bytes, std::bit_cast<uint32_t>(value) >> 16);
-    else
+    else if (kind == FloatKind::F32)
       endian::write32le(bytes, std::bit_cast<uint32_t>(value));
+    else
+      *bytes = encodeByte(kind, value);
     bytes += bytesOf(kind);
   }
 }

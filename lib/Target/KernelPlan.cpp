@@ -52,6 +52,11 @@ void KernelPlan::planUnsignedCodes() {
       centre = sliceCentre = zero;
     return;
   }
+  // With an offset term anyway, starts only serve to make runs longer, and a
+  // short block of narrow codes is one run without them.
+  if (scheme.offset != OffsetKind::None &&
+      2 * stepsIn(layout.block) * ((1 << bits) - 1) * INT8_MAX <= INT16_MAX)
+    return;
   if (bits > 6)
     slices = {{0, 4}, {4, bits - 4}};
   sliceCentre = int64_t(1) << (slices.front().width - 1);

@@ -22,6 +22,8 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   int64_t groups = scheme.groupCount(cut.k);
   if (layout.fragments) {
     const FragmentLayout &places = fragments.emplace(layout).fragments;
+    for (int64_t span = 0; span < layout.spanCount(); ++span)
+      addOuter(span, layout.headBytes() + span * layout.outerBytes());
     for (int64_t group = 0; group < groups; ++group)
       addFactors(group, places.factorsOffset + group * places.factorsBytes);
     return;
@@ -30,6 +32,10 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   StreamSizes sizes = layout.sizes();
   for (int64_t group = 0, offset = layout.headBytes(); group < groups;
        ++group) {
+    if (scheme.levels && group * cut.group % scheme.levels.span == 0) {
+      addOuter(group * cut.group / scheme.levels.span, offset);
+      offset += layout.outerBytes();
+    }
     addFactors(group, offset);
     offset += sizes.headerBytes;
 
@@ -42,8 +48,24 @@ Packer::Packer(WeightLayout weights) : layout(std::move(weights)) {
   }
 }
 
+void Packer::addOuter(int64_t span, int64_t offset) {
+  FloatKind kind = layout.scheme.floats;
+  floats.push_back(
+      {&Rows::outerScales, layout.spanCount(), span, offset, kind});
+  if (layout.scheme.offset == OffsetKind::Bias)
+    floats.push_back({&Rows::outerOffsets, layout.spanCount(), span,
+                      offset + layout.floatsBytes(), kind});
+}
+
 void Packer::addFactors(int64_t group, int64_t offset) {
   const Scheme &scheme = layout.scheme;
+  if (int64_t bits = scheme.levels.bits) {
+    inners.push_back({&Rows::scales, group, offset, 0});
+    if (scheme.offset == OffsetKind::Bias)
+      inners.push_back(
+          {&Rows::offsets, group, offset + bits / 8 * layout.strip, bits % 8});
+    return;
+  }
   int64_t groups = scheme.groupCount(layout.k);
   int64_t count = scheme.isDense() ? 0 : scheme.scalesPerGroup();
   for (int64_t index = 0; index < count; ++index)
@@ -109,6 +131,13 @@ void Packer::packStrips(const Rows &rows, uint8_t *strips) const {
             (rows.*from.array)[(first + lane) * from.perRow + from.index];
       encodeFloats(from.kind, run, strips + from.offset);
     }
+    int64_t groups = layout.scheme.groupCount(layout.k);
+    for (const InnerRun &from : inners)
+      for (int64_t lane = 0; lane < lanes; ++lane)
+        strips[from.offset + lane] |=
+            uint8_t(
+                int((rows.*from.array)[(first + lane) * groups + from.index]))
+            << from.shift;
     for (int64_t lane = 0; fragments && lane < lanes; ++lane)
       fragments->pack(rows, first + lane, strips);
     for (const Move move : moves) {
@@ -152,6 +181,13 @@ Rows Packer::unpack(const uint8_t *prelude, const uint8_t *strips,
     for (const FloatRun &to : floats)
       decodeFloats(to.kind, strip + to.offset + lane * bytesOf(to.kind),
                    (rows.*to.array).emplace_back());
+    for (const InnerRun &to : inners) {
+      uint8_t byte = strip[to.offset + lane];
+      (rows.*to.array)
+          .push_back(float(layout.scheme.levels.bits == 8
+                               ? int8_t(byte)
+                               : byte >> to.shift & 0xf));
+    }
     if (fragments)
       fragments->unpack(strip, lane, rows);
     for (const Move &move : moves) {

@@ -59,7 +59,27 @@ static void addInputSides(const Sides &sides, int64_t k, Random random,
   appendRandom(rows.down, sides.rank * k, -kRange, kRange, random);
 }
 
-/// `levels` is the span of the table's values.
+/// Its weights are about as large as those with one level.
+static void appendTwoLevels(const Scheme &scheme, int64_t k, float unit,
+                            Random &random, Rows &rows) {
+  bool hasBiases = scheme.offset == OffsetKind::Bias;
+  float most = scheme.levels.bits == 4 ? 15 : 127,
+        least = hasBiases ? 0 : -most;
+  for (int64_t span = 0; span < k / scheme.levels.span; ++span) {
+    rows.outerScales.push_back(
+        truncateTo(scheme.floats, random.between(2, 4) * unit / most));
+    if (hasBiases)
+      rows.outerOffsets.push_back(
+          truncateTo(scheme.floats, -random.between(1, 2) * kRange / most));
+  }
+  for (int64_t group = 0; group < scheme.groupCount(k); ++group) {
+    rows.scales.push_back(std::round(random.between(least, most)));
+    if (hasBiases)
+      rows.offsets.push_back(std::round(random.between(least, most)));
+  }
+}
+
+/// `levels` is the range of the table's values.
 static void appendRandomRow(const Scheme &scheme, int64_t k, float levels,
                             Random random, Rows &rows) {
   rows.bias.push_back(random.between(-kRange, kRange));
@@ -84,6 +104,8 @@ static void appendRandomRow(const Scheme &scheme, int64_t k, float levels,
   }
   appendRandom(rows.factors, scheme.sides.factor, 0.5, 2, random);
   appendRandom(rows.up, scheme.sides.rank, -kRange, kRange, random);
+  if (scheme.levels)
+    return appendTwoLevels(scheme, k, kRange / levels, random, rows);
   if (scheme.table.kind == Table::Codebook)
     return appendRandom(rows.scales,
                         scheme.groupCount(k) * scheme.scalesPerGroup(), -kRange,

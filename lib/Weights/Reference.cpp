@@ -22,6 +22,12 @@ static void decodeGroups(const Scheme &scheme, const Rows &rows, int64_t row,
     else if (!scheme.isWide())
       zero = double(scheme.symmetricZero());
     const float *scales = &rows.scales[tile * scheme.scalesPerGroup()];
+    double scale = *scales;
+    if (scheme.levels) {
+      int64_t span = (row * k + start) / scheme.levels.span;
+      scale *= rows.outerScales[span];
+      bias *= rows.outerOffsets.empty() ? 0 : rows.outerOffsets[span];
+    }
     for (int64_t index = start; index < std::min(start + size, k); ++index) {
       int64_t at = row * k + index;
       if (scheme.table.kind == Table::Codebook) {
@@ -32,7 +38,7 @@ static void decodeGroups(const Scheme &scheme, const Rows &rows, int64_t row,
                      : scheme.table.isInteger()
                          ? rows.codes[at]
                          : scheme.table.valueOf(rows.codes[at]);
-      weights[index] = (value - zero) * *scales + bias;
+      weights[index] = (value - zero) * scale + bias;
     }
   }
 }

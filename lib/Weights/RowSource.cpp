@@ -41,7 +41,8 @@ static Expected<Tensor> checkTensors(const Codec &codec,
            reading.groups == wanted.groupCount(request.k) &&
            (codec.hasShortGroups ||
             found.groupSize(request.k) == wanted.groupSize(request.k)) &&
-           found.floats == wanted.floats && sides == wanted.sides &&
+           found.floats == wanted.floats && found.levels == wanted.levels &&
+           sides == wanted.sides &&
            (found.table == wanted.table ||
             (reading.isOpen && wanted.scalesPerGroup() == 1)) &&
            (found.offset == wanted.offset ||
@@ -84,7 +85,8 @@ static Error checkFloats(const Rows &rows, const Tensor &weight) {
   if (!areFinite(rows.values))
     return weight.reject(kNotFinite);
   for (const std::vector<float> *values :
-       {&rows.scales, &rows.offsets, &rows.up, &rows.down, &rows.gains})
+       {&rows.scales, &rows.offsets, &rows.outerScales, &rows.outerOffsets,
+        &rows.up, &rows.down, &rows.gains})
     if (!areFinite(*values))
       return weight.reject(
           "has a NaN or an infinity among its scales, offsets or sides");

@@ -5,6 +5,8 @@
 #include "qfuse/Support/Text.h"
 #include "qfuse/Weights/RowSource.h"
 
+#include "qfuse/Checkpoint/Gguf.h"
+
 using namespace qfuse;
 
 void TensorWriter::add(ArrayRef<Tensor> tensors, Write write) {
@@ -17,7 +19,14 @@ void TensorWriter::add(ArrayRef<Tensor> tensors, Write write) {
 }
 
 void TensorWriter::addCopy(const Tensor &tensor) {
-  add(tensor, [&tensor](raw_ostream &out) -> Error {
+  // Safetensors has no dtype for GGUF's blocks, so their rows become bytes.
+  Tensor header = tensor;
+  if (const GgufType *type = findGgufType(tensor.dtype);
+      type && type->size > 1) {
+    header.dtype = "U8";
+    header.shape.back() = header.shape.back() / type->size * type->bytes;
+  }
+  add(header, [&tensor](raw_ostream &out) -> Error {
     // No layer reads a norm here, yet its NaN would spoil the new checkpoint.
     if (tensor.floatKind() && tensor.shape.size() == 1)
       QFUSE_TRY(readFiniteFloats(tensor).takeError());

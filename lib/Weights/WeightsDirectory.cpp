@@ -31,6 +31,8 @@ static Json describe(const Layer &layer) {
       {"fragments", layout.fragments}};
   if (!layout.scheme.table.isInteger())
     entry["table"] = layout.scheme.table.name();
+  if (const Levels &levels = layout.scheme.levels)
+    entry["levels"] = {{"span", levels.span}, {"bits", levels.bits}};
   if (const Sides &sides = layout.scheme.sides; sides != Sides())
     entry["sides"] = {{"factor", sides.factor},
                       {"order", sides.order},
@@ -47,21 +49,29 @@ static Sides readSides(Keys keys) {
           keys.integer("rank", 0, kMaxRank, 0)};
 }
 
+static Levels readLevels(Keys keys) {
+  return {keys.integer("span", 0, kMaxDimension, 0),
+          keys.integer("bits", 0, kMaxBits, 0)};
+}
+
 static Layer readLayer(Keys keys) {
   Layer layer;
   std::optional<NameTemplate> names = NameTemplate::parse(keys.string("name"));
   layer.names = names.value_or(NameTemplate());
   layer.n = keys.dimension("n");
   std::string offset = keys.refuseOtherThan("offset", {"none", "zero", "bias"});
-  std::string floats = keys.refuseOtherThan("floats", {"f16", "bf16", "f32"});
+  std::string floats =
+      keys.refuseOtherThan("floats", {"f16", "bf16", "f32", "e8m0", "e4m3"});
+  FloatKind kind = parseFloatKind(floats).value_or(
+      floats == "e8m0" ? FloatKind::E8M0 : FloatKind::E4M3);
   std::optional<Table> table = Table::parse(keys.string("table", "int"));
   if (!table)
     keys.reject("table", "is not one that this qfuse knows");
   layer.layout = {{keys.integer("bits", 0, kMaxBits),
                    keys.integer("group", kPerChannel, kMaxDimension),
-                   symbolizeOffsetKind(offset).value_or(OffsetKind::None),
-                   parseFloatKind(floats).value_or(FloatKind::F32),
-                   table.value_or(Table()), readSides(keys.object("sides"))},
+                   symbolizeOffsetKind(offset).value_or(OffsetKind::None), kind,
+                   table.value_or(Table()), readSides(keys.object("sides")),
+                   readLevels(keys.object("levels"))},
                   keys.dimension("k"),
                   llvm::to_vector<3>(keys.integers("planes", 1, kMaxBits)),
                   keys.dimension("block"),

@@ -23,6 +23,7 @@ from .loading import Record
 _DOWNLOADS: dict[str, list[str]] = {
     "config": WANTED,
     "model-config": ["config.json"],
+    "mmproj": WANTED,
     "reference": WANTED,
     **{flag: [] for flag in ("depfile", "for", "layer", "name", "o", "only", "set", "tuning")},
 }

@@ -62,7 +62,7 @@ def _variable(text: str) -> tuple[str, Any]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", help="a folder, or an id on the Hugging Face Hub")
+    add("model", help="a folder, a GGUF file, or an id on the Hugging Face Hub")
     add("--threads", type=_count, default=0, help="default: one for each CPU")
     add("--target", help="host (default), vulkan, cuda-sm80 or cuda-sm90")
     add("--device", type=_index, help="the GPU's number; default: a discrete one")
@@ -80,6 +80,7 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=_count, help="of each answer")
     add("--context", type=_count, help="default: the model's limit")
     add("--image", type=Path, action="append", default=[], metavar="FILE", help="repeatable")
+    add("--mmproj", metavar="FILE", help="a GGUF model's vision tower")
     add("--max-pixels", type=_count, help="shrink larger images to this area")
     add("--draft", metavar="ngram|mtp|MODEL", help="guess tokens, and check several at once")
     group = parser.add_argument_group("sampling", "by default, as generation_config.json says")
@@ -97,7 +98,9 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
 def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
     """Bad usage ends the process with the status 2."""
     parser = argparse.ArgumentParser(f"qfuse {command}", None, JOBS[command], allow_abbrev=False)
-    parser.set_defaults(command=command, raw=False, image=[], max_pixels=None, draft=None)
+    parser.set_defaults(
+        command=command, raw=False, image=[], max_pixels=None, draft=None, mmproj=None
+    )
     add = parser.add_argument
     if command == "cache":
         add("action", choices=["list", "clear"])

@@ -18,8 +18,9 @@ from .conversation import Conversation, cut_at
 from .defaults import read_defaults
 from .drafters import Drafter, DraftModel, NGrams, PredictionHeads
 from .generation import Generator, Speed, measure_perplexity
+from .gguf import count_prediction_heads
 from .history import FIRST_CONTEXT
-from .hub import find_checkpoint, locate
+from .hub import find_checkpoint, is_gguf, locate
 from .images import read_image
 from .loading import load
 from .planning import plan
@@ -43,22 +44,24 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
             raise
         with warnings.catch_warnings(action="ignore"):
             # A model's config that is named must be of a known architecture.
-            plan(path, config=options.config, model_config=path if path.is_dir() else path.parent)
+            home = path if path.is_dir() else None if is_gguf(path) else path.parent
+            plan(path, config=options.config, model_config=home)
         raise
 
 
-def _open_model(folder: Path, options: argparse.Namespace, head: int | None = None) -> Model:
+def _open_model(path: Path, options: argparse.Namespace, head: int | None = None) -> Model:
     """Or the prediction head of that number."""
     names = ("threads", "device", "target", "tuning", "activations", "cache_type", "config", "set")
     flags = {name: getattr(options, name) for name in names}
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None
+    flags["mmproj"] = options.mmproj if options.image and not head else None
     outputs = "logits" + ",image" * bool(options.image and not head)
     outputs += ",mtp" * (options.draft == "mtp")
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
-        with _blame_checkpoint(folder, options):
-            return load(folder, outputs=outputs, mtp=head, **flags)
+        with _blame_checkpoint(path, options):
+            return load(path, outputs=outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
@@ -69,10 +72,12 @@ def _open_model(folder: Path, options: argparse.Namespace, head: int | None = No
 def _open_heads(processor: Processor, options: argparse.Namespace) -> list[Model]:
     config = processor.config.get("text_config") or processor.config
     count = config.get("num_nextn_predict_layers") or config.get("mtp_num_hidden_layers")
-    heads = [_open_model(processor.folder, options, 1)]
+    if is_gguf(processor.path):
+        count = count_prediction_heads(processor.path)
+    heads = [_open_model(processor.path, options, 1)]
     for number in range(2, count + 1) if isinstance(count, int) else ():
         try:
-            heads.append(_open_model(processor.folder, options, number))
+            heads.append(_open_model(processor.path, options, number))
         except Error as error:
             # Some conversions keep only the first head.
             if "has no tensors of prediction head" not in str(error):
@@ -97,7 +102,7 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
     if (token := tokenizer.find_difference(processor.tokenizer)) is not None:
         found, expected = tokenizer.find_text(token), processor.tokenizer.find_text(token)
         raise Error(
-            f"the draft model {folder} has another tokenizer than {processor.folder}: its token "
+            f"the draft model {folder} has another tokenizer than {processor.path}: its token "
             f"{token} is {found!r}, expected {expected!r}\nnote: --draft ngram suits any model"
         )
     return [_open_model(folder, own)]
@@ -128,10 +133,10 @@ def _open_template(processor: Processor, options: argparse.Namespace) -> ChatTem
     if options.raw or not (source or options.system or variables or options.command == "chat"):
         return None
     if not source:
-        raise Error(f"{processor.folder} has no chat template")
+        raise Error(f"{processor.path} has no chat template")
     for name in variables:
         if not re.search(rf"\b{name}\b", source):
-            warnings.warn(f"the chat template of {processor.folder} has no '{name}'", stacklevel=1)
+            warnings.warn(f"the chat template of {processor.path} has no '{name}'", stacklevel=1)
     return ChatTemplate(processor.tokenizer, source, variables)
 
 
@@ -167,7 +172,7 @@ def _chat(conversation: Conversation, images: Sequence[Tiles], max_tokens: int) 
 
 def _talk(options: argparse.Namespace, processor: Processor) -> None:
     # Compiling takes a while, so other mistakes come to light first.
-    tokenizer, defaults = processor.tokenizer, read_defaults(processor.folder)
+    tokenizer, defaults = processor.tokenizer, read_defaults(processor.path)
     pictures = list(map(read_image, options.image))
     system = processor.find_system_prompt() if options.system is None else options.system
     stop_tokens, stops = {tokenizer.end_token}, list(defaults.get("stop_strings", []))
@@ -179,7 +184,7 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
             stops.append(end)
 
     draft_models = _open_draft_models(processor, options)
-    model = _open_model(processor.folder, options)
+    model = _open_model(processor.path, options)
     limit = options.context or min(model.max_positions, defaults.get("max_length", sys.maxsize))
     generator = Generator(
         Context(model, options.context or min(limit, FIRST_CONTEXT)),
@@ -214,7 +219,7 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
 def _score(options: argparse.Namespace, processor: Processor) -> None:
     tokenizer = processor.tokenizer
     tokens = tokenizer.encode([read_text(options.text)])[: options.max_tokens]
-    model = _open_model(processor.folder, options)
+    model = _open_model(processor.path, options)
     window = options.context or min(model.max_positions, _DEFAULT_WINDOW)
     start = time.perf_counter()
     perplexity, count = measure_perplexity(model, tokens, window, tokenizer.before)
@@ -228,6 +233,7 @@ def _score(options: argparse.Namespace, processor: Processor) -> None:
 def run(options: argparse.Namespace) -> None:
     path = locate(options.model)
     with _blame_checkpoint(path, options):
-        processor = Processor(find_checkpoint(path), options.max_pixels)
+        tower = locate(options.mmproj) if options.mmproj else None
+        processor = Processor(find_checkpoint(path), options.max_pixels, tower)
         _ = processor.tokenizer
     (_score if options.command == "perplexity" else _talk)(options, processor)

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     format: str | None
     model: str | None
     model_config: Source | None
+    mmproj: Source | None
     layer: str | Sequence[str] | None
     set: str | Sequence[str] | None
     only: str | Sequence[str] | None
@@ -70,6 +71,8 @@ def locate_options(options: Options) -> Options:
         located["config"] = locate(config)
     if model_config := options.get("model_config"):
         located["model_config"] = locate(model_config, ["config.json"])
+    if mmproj := options.get("mmproj"):
+        located["mmproj"] = locate(mmproj)
     return located
 
 

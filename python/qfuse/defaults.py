@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .capi import Error
+from .gguf import read_sampling
 from .settings import read_settings
 
 Check = tuple[str, Callable[[Any], bool]]
@@ -49,10 +50,11 @@ _OFF_AT_ONE |= {"num_beam_groups", "num_beams", "num_return_sequences"}
 _UNCHOSEN_LENGTH = 20
 
 
-def read_defaults(folder: Path) -> dict[str, Any]:
-    """The honoured keys that are set."""
-    file = folder / "generation_config.json"
-    stored = {key: value for key, value in read_settings(file).items() if value is not None}
+def read_defaults(path: Path) -> dict[str, Any]:
+    """The honoured keys that are set, in a checkpoint's folder or a GGUF file."""
+    file = path / "generation_config.json" if path.is_dir() else path
+    found = read_settings(file) if path.is_dir() else read_sampling(file)
+    stored = {key: value for key, value in found.items() if value is not None}
     if isinstance(stored.get("stop_strings"), str):
         stored["stop_strings"] = [stored["stop_strings"]]
     if stored.get("max_length") == _UNCHOSEN_LENGTH or "max_new_tokens" in stored:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .capi import Error, Floats, Model
 from .contexts import Context
-from .hub import find_checkpoint
+from .hub import find_checkpoint, locate
 from .processor import Processor
 
 if TYPE_CHECKING:
@@ -26,13 +26,24 @@ class Encoding:
 
 
 class Encoder:
-    def __init__(self, model: Model, checkpoint: str | Path, max_pixels: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        checkpoint: str | Path,
+        max_pixels: int | None = None,
+        *,
+        mmproj: str | Path | None = None,
+    ) -> None:
         """`checkpoint` gives the tokenizer, config.json and the preprocessor's settings."""
         if not model.hidden_states:
             raise Error(
                 "the model gives no hidden states: load it with outputs such as 'hidden:-1'"
             )
-        self.model, self._processor = model, Processor(find_checkpoint(checkpoint), max_pixels)
+        tower = locate(mmproj) if mmproj else None
+        self.model, self._processor = (
+            model,
+            Processor(find_checkpoint(checkpoint), max_pixels, tower),
+        )
 
     def encode(
         self,
@@ -76,5 +87,5 @@ class Encoder:
     def _find_padding(self) -> int:
         token = self._processor.tokenizer.pad_token
         if token is None:
-            raise Error(f"the tokenizer of {self._processor.folder} has no pad_token: pass one")
+            raise Error(f"the tokenizer of {self._processor.path} has no pad_token: pass one")
         return token

@@ -1,4 +1,5 @@
-"""Hub ids in the place of paths: OWNER/NAME, then any /PATH inside it, then any @REVISION."""
+"""Hub ids in the place of paths: OWNER/NAME, then any /PATH inside it, then any :QUANTIZATION,
+which chooses among GGUF files, then any @REVISION."""
 
 import glob
 import os
@@ -11,7 +12,11 @@ from .settings import read_settings
 
 # Pickles and code are never downloaded.
 WANTED = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
-_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?P<inside>(/\w[\w.-]*)*)(@(?P<revision>.+))?")
+_ID = re.compile(
+    r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?P<inside>(/\w[\w.-]*)*)"
+    r"(:(?P<selector>\w[\w.-]*))?(@(?P<revision>.+))?"
+)
+_GGUF_END = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
 _FILES = (".gguf", ".json", ".md", ".mlir", ".mlirbc", ".qfw", ".safetensors", ".txt")
 # Mistral's own layout beside transformers', or a variant such as model.fp16.safetensors.
 _SECOND_SET = re.compile(
@@ -86,15 +91,36 @@ def _choose_weights(names: list[str], folder: Path) -> list[str]:
     return [name for name in usual if "/" not in name] or [n for n in names if "/" not in n]
 
 
+def _fetch_gguf(repository: _Repository, file: str, selector: str | None) -> Path:
+    """The model that is that file, or has that selector at its name's end, or is the only one."""
+    models: dict[str, list[str]] = {}
+    for name in sorted(filter(_GGUF_END.search, repository.names)):
+        models.setdefault(_GGUF_END.sub("", name), []).append(name)
+    choices = [name for name in models if "mmproj" not in name.lower()]
+    if file:
+        found = [name for name in models if file in models[name]]
+    else:
+        end = re.compile(rf"(^|[-._/]){re.escape(selector)}$" if selector else "", re.IGNORECASE)
+        found = list(filter(end.search, choices))
+        # Q4_K_M does not mean UD-Q4_K_M, where both exist.
+        if selector and len(found) == 2 and len(found[0]) != len(found[1]):
+            found = [min(found, key=len)]
+    if len(found) != 1:
+        what = f"no GGUF file '{file or selector}'" if not found else "several GGUF files"
+        note = f"note: choose one as OWNER/NAME:Q4_K_M, by its name's end: {', '.join(choices)}"
+        raise repository.lack(what, note if choices else "")
+    return repository.fetch(models[found[0]]) / models[found[0]][0]
+
+
 def _download(match: re.Match[str], wanted: list[str]) -> Path:
     inside = match["inside"].removeprefix("/")
     folder, file = os.path.split(inside) if inside.endswith(_FILES) else (inside, "")
-    if file.endswith(".gguf"):
-        raise Error(f"{match[0]}: this is a GGUF file, and qfuse reads safetensors")
+    repository = _Repository(match, folder)
+    if file.endswith(".gguf") or match["selector"]:
+        return _fetch_gguf(repository, file, match["selector"])
     if file:
         # Tensors have their configs beside them.
         wanted = [file, *(["*.json"] * file.endswith(".safetensors"))]
-    repository = _Repository(match, folder)
     here = [name for name in repository.names if "/" not in name]
     names = [name for name in here if any(fnmatchcase(name, pattern) for pattern in wanted)]
     if wanted == WANTED:
@@ -102,8 +128,8 @@ def _download(match: re.Match[str], wanted: list[str]) -> Path:
         names = [name for name in names if not name.endswith(".safetensors")]
         weights = [name for name in repository.names if name.endswith(".safetensors")]
         weights = weights and _choose_weights(weights, repository.fetch(names))
-        if not weights and any(name.endswith(".gguf") for name in here):
-            raise Error(f"{match[0]} holds GGUF files, and qfuse reads safetensors")
+        if not weights and any(map(_GGUF_END.search, repository.names)):
+            return _fetch_gguf(repository, "", None)
         if not weights and names:
             note = "note: name a config file or a folder inside it"
             raise repository.lack("no safetensors files, and qfuse never opens pickles", note)
@@ -124,8 +150,16 @@ def locate(name: str | os.PathLike[str], wanted: list[str] = WANTED) -> Path:
     return _download(match, wanted)
 
 
+def is_gguf(path: Path) -> bool:
+    """By its first bytes, since some stores name their files by a hash."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+
+
 def find_checkpoint(model: str | os.PathLike[str]) -> Path:
-    """The folder of that path or Hub id."""
-    if not (folder := locate(model)).is_dir():
-        raise Error(f"{model} is no folder, and no Hub id of the form OWNER/NAME")
-    return folder
+    """The folder, or the GGUF file, of that path or Hub id."""
+    if not (path := locate(model)).is_dir() and not is_gguf(path):
+        raise Error(f"{model} is no folder, no GGUF file, and no Hub id of the form OWNER/NAME")
+    return path

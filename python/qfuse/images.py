@@ -8,6 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .capi import Error, Floats, Tower
+from .gguf import read_image_settings
+from .hub import is_gguf
 from .settings import read_settings
 
 Source: TypeAlias = str | Path | Image.Image
@@ -83,13 +85,18 @@ class Preprocessor:
     """Resizes as Qwen does, or cuts tiles as InternVL does if the tower takes only one size."""
 
     def __init__(self, folder: Path, tower: Tower, max_pixels: int | None = None) -> None:
-        """`max_pixels` replaces the checkpoint's limit on the area, or on that of all tiles."""
+        """Takes a checkpoint's folder, or a tower's GGUF file. `max_pixels` replaces its limit on
+        the area, or on that of all tiles."""
         self._tower, self._max_pixels = tower, max_pixels
-        self._config = read_settings(folder / "config.json")
-        self._file = folder / "processor_config.json"
-        if not (stored := read_settings(self._file).get("image_processor")):
-            self._file = folder / "preprocessor_config.json"
-            stored = read_settings(self._file)
+        if is_gguf(folder):
+            self._file = folder
+            self._config = stored = read_image_settings(folder)
+        else:
+            self._config = read_settings(folder / "config.json")
+            self._file = folder / "processor_config.json"
+            if not (stored := read_settings(self._file).get("image_processor", {})):
+                self._file = folder / "preprocessor_config.json"
+                stored = read_settings(self._file)
         defaults = _INTERN_DEFAULTS if tower.image_side else _QWEN_DEFAULTS
         self._settings: dict[str, Any] = {**defaults, **_drop_nulls(stored)}
 

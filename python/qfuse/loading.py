@@ -119,6 +119,8 @@ def load_checkpoint(
         options["config"] = _settle(config)
     if model_config := options.get("model_config"):
         options["model_config"] = _settle(model_config)
+    if mmproj := options.get("mmproj"):
+        options["mmproj"] = _settle(mmproj)
     if tuning := options.get("tuning"):
         options["tuning"] = _settle(tuning)
     arguments = [str(path), *spell(**dict(sorted(options.items())))]

@@ -30,6 +30,8 @@ class PlannedLayer:
     gains: bool = False
     rotation: int = 0
     rank: int = 0
+    span: int = 0
+    inner_bits: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .capi import Error, Model
+from .gguf import read_image_settings
 from .prompts import Prompt, Tiles
 from .settings import read_settings
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .text import Text, Tokenizer
 
 _QWEN_MARKERS = ("vision_start_token_id", "image_token_id", "vision_end_token_id")
+_QWEN_SPELLINGS = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>")
 _INTERN_MARKERS = ("<img>", "<IMG_CONTEXT>", "</img>")
 # InternVL keeps its conversation in Python code, which qfuse never runs. The key is `template`.
 _INTERN_SYSTEM_PROMPTS = {
@@ -29,24 +31,29 @@ _INTERN_TEMPLATE = (
 
 
 class Processor:
-    def __init__(self, folder: Path, max_pixels: int | None = None) -> None:
-        self.folder, self._max_pixels = folder, max_pixels
-        self.config = read_settings(folder / "config.json")
+    def __init__(
+        self, path: Path, max_pixels: int | None = None, mmproj: Path | None = None
+    ) -> None:
+        """Takes a checkpoint's folder, or a GGUF file and any tower's."""
+        self.path, self._max_pixels, self._mmproj = path, max_pixels, mmproj
+        self.config = read_image_settings(mmproj) if mmproj else read_settings(path / "config.json")
         self._is_intern = self.config.get("model_type") == "internvl_chat"
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
         from .text import Tokenizer
 
-        return Tokenizer(self.folder)
+        return Tokenizer(self.path)
 
     @cached_property
     def _markers(self) -> list[int]:
         """The tokens before an image, in its place, and after it."""
         if self._is_intern:
             return [self.tokenizer.find_id(marker) for marker in _INTERN_MARKERS]
+        if self._mmproj:
+            return [self.tokenizer.find_id(marker) for marker in _QWEN_SPELLINGS]
         if missing := [key for key in _QWEN_MARKERS if key not in self.config]:
-            raise Error(f"{self.folder} takes no images: its config.json has no '{missing[0]}'")
+            raise Error(f"{self.path} takes no images: its config.json has no '{missing[0]}'")
         return [self.config[key] for key in _QWEN_MARKERS]
 
     def find_template(self) -> str | None:
@@ -82,7 +89,9 @@ class Processor:
             return []
         from .images import Preprocessor
 
-        preprocess = Preprocessor(self.folder, model.require_tower(), self._max_pixels)
+        preprocess = Preprocessor(
+            self._mmproj or self.path, model.require_tower(), self._max_pixels
+        )
         return [[model.encode_image(tile) for tile in preprocess(image)] for image in images]
 
     def make_prompt(self, model: Model, tokens: Sequence[int], images: Sequence[Tiles]) -> Prompt:

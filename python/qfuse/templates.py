@@ -44,7 +44,7 @@ def _probe(roles: Sequence[str]) -> list[Message]:
 class ChatTemplate:
     def __init__(self, tokenizer: Tokenizer, source: str, variables: Mapping[str, Any]) -> None:
         self._tokenizer, self._variables = tokenizer, dict(variables)
-        self._name = f"the chat template of {tokenizer.folder}"
+        self._name = f"the chat template of {tokenizer.path}"
         ends = sorted({spelling[place] for spelling in tokenizer.spellings for place in (0, -1)})
         self._masks = {ord(end): _FIRST_MASK + index for index, end in enumerate(ends)}
         self._ends = match_any(ends)

@@ -10,8 +10,9 @@ from typing import Any
 from tokenizers import AddedToken
 
 from .capi import Error
+from .gguf_tokenizer import read_tokenizer
 from .settings import read_settings, read_text
-from .vocabularies import match_any, read_vocabulary
+from .vocabularies import SentencePiece, Tokenizers, match_any, read_vocabulary
 
 
 class Control(str):
@@ -48,16 +49,22 @@ def _read_template(folder: Path, settings: dict[str, Any]) -> str | None:
     return template
 
 
+def _read_folder(folder: Path) -> tuple[Tokenizers | SentencePiece, dict[str, Any]]:
+    settings = read_settings(folder / "special_tokens_map.json")
+    settings |= read_settings(folder / "tokenizer_config.json")
+    vocabulary = read_vocabulary(folder, settings)
+    return vocabulary, settings | {"chat_template": _read_template(folder, settings)}
+
+
 class Tokenizer:
     """`named` has the spellings of `eos_token` and its kin."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        settings = read_settings(folder / "special_tokens_map.json")
-        settings |= read_settings(folder / "tokenizer_config.json")
-        self._vocabulary = vocabulary = read_vocabulary(folder, settings)
+    def __init__(self, path: Path) -> None:
+        """Takes a checkpoint's folder, or a GGUF file."""
+        vocabulary, settings = _read_folder(path) if path.is_dir() else read_tokenizer(path)
+        self.path, self._vocabulary = path, vocabulary
         self.before, self.after = vocabulary.before, vocabulary.after
-        self.chat_template = _read_template(folder, settings)
+        self.chat_template: str | None = settings["chat_template"]
         self.named = {
             name: value["content"] if isinstance(value, dict) else value
             for name, value in settings.items()
@@ -87,12 +94,12 @@ class Tokenizer:
 
     def find_id(self, text: str) -> int:
         if (token := self._vocabulary.find_id(text)) is None:
-            raise Error(f"the tokenizer of {self.folder} has no token '{text}'")
+            raise Error(f"the tokenizer of {self.path} has no token '{text}'")
         return token
 
     def find_text(self, token: int) -> str:
         if (text := self._vocabulary.find_text(token)) is None:
-            raise Error(f"the tokenizer of {self.folder} has no token {token}")
+            raise Error(f"the tokenizer of {self.path} has no token {token}")
         return text
 
     def find_difference(self, other: "Tokenizer") -> int | None:
@@ -136,7 +143,7 @@ class Tokenizer:
             except Error:
                 raise
             except Exception as error:  # The library raises nothing narrower.
-                raise Error(f"the tokenizer of {self.folder} refuses the text: {error}") from error
+                raise Error(f"the tokenizer of {self.path} refuses the text: {error}") from error
         return ids
 
     def encode_whole(self, text: Text) -> list[int]:

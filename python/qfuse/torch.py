@@ -123,6 +123,12 @@ def _match_linears(
     return matches
 
 
+def _find_folder(checkpoint: Source) -> Path:
+    if not (path := find_checkpoint(checkpoint)).is_dir():
+        raise Error(f"{path}: a GGUF file's tensors have other names and orders than PyTorch's")
+    return path
+
+
 def _swap(
     model: torch.nn.Module,
     folder: Path,
@@ -157,7 +163,7 @@ def swap(
     The weights come from the checkpoint's files, not from the model. `rename` turns the
     checkpoint's names into the model's, and `threads` is by default PyTorch's own count.
     """
-    return _swap(model, find_checkpoint(checkpoint), activations, threads, rename)[0]
+    return _swap(model, _find_folder(checkpoint), activations, threads, rename)[0]
 
 
 def _read_tensors(
@@ -215,7 +221,7 @@ def load(
     with torch.nn.modules.module.register_module_parameter_registration_hook(hollow):
         model = build()
     model.eval()
-    folder = find_checkpoint(checkpoint)
+    folder = _find_folder(checkpoint)
     places, unused = model.state_dict(keep_vars=True), []
     swapped, compiled = _swap(model, folder, activations, threads, rename)
     paths = set(swapped)

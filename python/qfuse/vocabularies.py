@@ -12,16 +12,18 @@ from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers
 from .capi import Error
 from .settings import read_settings, read_text
 
-# How Qwen cuts text into words. Only tokenizer.json states it.
-_QWEN_WORDS = "|".join(
-    [
-        r"(?i:'(?:[stmd]|re|ve|ll))",
-        r"[^\r\n\p{L}\p{N}]?\p{L}+",
-        r"\p{N}",
-        r" ?[^\s\p{L}\p{N}]+[\r\n]*",
-        r"\s*[\r\n]+|\s+(?!\S)|\s+",
-    ]
-)
+
+def match_words(letters: str = r"\p{L}", digits: int = 1) -> str:
+    """How most recent vocabularies cut text into words. Only tokenizer.json states it."""
+    return "|".join(
+        [
+            r"(?i:'(?:[stmd]|re|ve|ll))",
+            rf"[^\r\n\p{{L}}\p{{N}}]?[{letters}]+",
+            rf"\p{{N}}{{1,{digits}}}",
+            rf" ?[^\s{letters}\p{{N}}]+[\r\n]*",
+            r"\s*[\r\n]+|\s+(?!\S)|\s+",
+        ]
+    )
 
 
 def match_any(spellings: Iterable[str]) -> re.Pattern[str]:
@@ -143,16 +145,27 @@ class SentencePiece:
         return text.removeprefix(" " * self._adds_space)
 
 
+def assemble_byte_pairs(
+    model: tokenizers.models.BPE, patterns: Sequence[str], is_composed: bool
+) -> tokenizers.Tokenizer:
+    """Each pattern in turn cuts the text, which is made NFC first if it `is_composed`."""
+    tokenizer = tokenizers.Tokenizer(model)
+    if is_composed:
+        tokenizer.normalizer = normalizers.NFC()
+    cuts = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
+    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*cuts, spell])
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
 def _assemble_qwen(folder: Path, added: dict[int, AddedToken]) -> tokenizers.Tokenizer:
     words, merges = tokenizers.models.BPE.read_file(
         str(folder / "vocab.json"), str(folder / "merges.txt")
     )
     words |= {token.content: index for index, token in added.items()}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(words, merges))
-    tokenizer.normalizer, tokenizer.decoder = normalizers.NFC(), decoders.ByteLevel()
-    split = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
-    spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, spell])
+    model = tokenizers.models.BPE(words, merges)
+    tokenizer = assemble_byte_pairs(model, [match_words()], is_composed=True)
     tokenizer.add_tokens(list(added.values()))
     return tokenizer
 

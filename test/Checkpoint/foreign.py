@@ -35,7 +35,8 @@ for name in ("pytorch_model.bin", "model.pt", "model.ckpt", "model.safetensors")
     for contents in (pickle.dumps({"a": 1}, 2), b"PK\3\4" + bytes(30)):
         refused({name: contents}, "a pickle")
         refused({name: contents}, "a pickle", named=name)
-refused({"model.gguf": b"GGUF\3\0\0\0"}, "GGUF")
+refused({"model.gguf": b"GGUF\3\0\0\0"}, "name it as the input")
+refused({"model.qfw": b"qfusew\r\n"}, "a weights file", named="model.qfw")
 for name in ("model.safetensors", "config.json", "model.safetensors.index.json"):
     refused({name: POINTER}, "git lfs pull")
     refused({name: b"<!DOCTYPE html>\n<html>"}, "a web page")

@@ -5,7 +5,7 @@
 
 // -----
 
-// expected-error @+1 {{expected f16, bf16 or f32 scales}}
+// expected-error @+1 {{expected f8E8M0FNU, f8E4M3FN, f16, bf16 or f32 scales}}
 #scheme_c2 = #qfuse.scheme<scale = i8>
 
 // -----

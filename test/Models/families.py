@@ -17,6 +17,6 @@ from references import INPUTS, Case
 names = sys.argv[2:] or sorted(file.parent.name for file in INPUTS.glob("*/expected.npz"))
 assert names, f"{INPUTS} has no cases"
 for case in map(Case, names):
-    model = compile_decoder(case.folder, "--activations=f32", case.outputs)
+    model = compile_decoder(*case.inputs, "--activations=f32", case.outputs)
     case.check(model)
     assert "warning" not in model.log, model.log

@@ -7,7 +7,7 @@ from harness import scratch
 from prediction import check_heads, refusal
 from references import Case
 
-for case in map(Case, ("qwen3.5-mtp", "qwen3.5-moe-mtp")):
+for case in map(Case, ("qwen3.5-mtp", "gguf-qwen3.5-mtp", "qwen3.5-moe-mtp")):
     check_heads(case)
 
 llama = save_decoder(scratch / "llama", "llama")

@@ -9,6 +9,7 @@ from harness import plan, qfuse, scratch
 from prediction import check_heads, refusal
 from references import Case
 
+check_heads(Case("gguf-step3.5-mtp"))
 case = Case("step3.5-mtp")
 model, heads = check_heads(case)
 

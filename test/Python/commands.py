@@ -117,7 +117,7 @@ assert 'is "griffin"' in complain(odd)
 (odd / "model.safetensors").rename(odd / "adapter_model.safetensors")
 assert "this is an adapter" in complain(odd)
 (scratch / "model.gguf").write_bytes(b"GGUF" + bytes(99))
-assert "this is a GGUF file" in complain(scratch / "model.gguf")
+assert "version 0 of GGUF" in complain(scratch / "model.gguf")
 Image.new("RGB", (9, 9)).save(scratch / "image.png")
 assert "has no vision tower" in complain(folder, "--image", scratch / "image.png")
 

@@ -56,8 +56,9 @@ os.chdir(scratch)
 tensors = c.save(scratch / "model", {}, c.tensors_of({"a": c.dense(8, 64)})) / "model.safetensors"
 
 
-def publish(name, names, index=None):
-    files = dict.fromkeys(names, tensors.read_bytes()) | {"config.json": b"{}"}
+def publish(name, names, index=None, start=None):
+    files = {own: start + own.encode() if start else tensors.read_bytes() for own in names}
+    files |= {"config.json": b"{}"}
     if index:
         shards = {"weight_map": {"a.weight": index}}
         files["model.safetensors.index.json"] = json.dumps(shards).encode()
@@ -78,9 +79,20 @@ for name, taken, others, index in (
     assert [file for file in sent if not file.endswith(".json")] == [taken], (name, sent)
 adapted = publish("adapted", [SHARD, "adapter_model.safetensors"], SHARD)
 check_fails("this is an adapter", qfuse.plan, adapted)
-check_fails("holds GGUF files", qfuse.plan, publish("gguf", ["model-Q4_0.gguf"]))
-check_fails("is a GGUF file", qfuse.plan, "owner/gguf/model-Q4_0.gguf")
-assert not sent
+
+# Of many GGUF files, only those of the chosen quantization come.
+PARTS = [f"Q8_0/m-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
+GGUFS = ["m-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "m-BF16.gguf", "mmproj-F16.gguf", *PARTS]
+many = publish("many", GGUFS, start=b"GGUF")
+check_fails("several GGUF files\nnote: choose one", qfuse.plan, many)
+check_fails("no GGUF file 'F16'", qfuse.plan, f"{many}:F16")
+assert sent in ([], ["config.json"])
+for chosen, files in ((":q4_k_m", GGUFS[:1]), (":Q8_0", PARTS), ("/m-BF16.gguf", GGUFS[2:3])):
+    sent.clear()
+    assert qfuse.find_checkpoint(many + chosen).match(files[0]) and sorted(sent) == files
+only = publish("only", GGUFS[2:4], start=b"GGUF")
+assert qfuse.find_checkpoint(only).name == GGUFS[2] and GGUFS[3] not in sent
+sent.clear()
 
 with contextlib.redirect_stderr(io.StringIO()) as log:
     snapshot = qfuse.find_checkpoint("owner/mistral")

@@ -59,7 +59,7 @@ def run(command, folder, *arguments, status=0, typed=""):
 
 
 def encode(processor, text):
-    return tokenizers.Tokenizer.from_file(str(processor.folder / "tokenizer.json")).encode(text).ids
+    return tokenizers.Tokenizer.from_file(str(processor.path / "tokenizer.json")).encode(text).ids
 
 
 def check_prompt(case, model, folder, text, files):

@@ -40,7 +40,7 @@ class Watched(PredictionHeads):
 
 def check_heads(case):
     """Returns the model and its heads."""
-    expected, flags = case.expected, [case.folder, "--activations=f32"]
+    expected, flags = case.expected, [*case.inputs, "--activations=f32"]
     model = compile_decoder(*flags, "--outputs=logits,mtp")
     case.check(model)
     heads, states = [], run(model, expected["tokens"])[1]

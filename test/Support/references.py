@@ -33,6 +33,9 @@ def worst_row(found, expected):
 class Case:
     def __init__(self, name):
         self.name, self.folder = name, INPUTS / name
+        self.inputs = [self.folder]
+        if (file := self.folder / "model.gguf").exists():
+            self.inputs = [file, *(f"--mmproj={own}" for own in self.folder.glob("mmproj*"))]
         self.expected = dict(np.load(self.folder / "expected.npz"))
         self.images = [key for key in self.expected if key[:-1] == "image"]
         outputs = ["logits"] * ("logits" in self.expected) + ["image"] * bool(self.images)

@@ -3,7 +3,7 @@
 #ifndef QFUSE_CHECKPOINT_CHECKPOINT_H
 #define QFUSE_CHECKPOINT_CHECKPOINT_H
 
-#include "qfuse/Checkpoint/Safetensors.h"
+#include "qfuse/Checkpoint/Gguf.h"
 
 #include <map>
 
@@ -11,9 +11,12 @@ namespace qfuse {
 
 class Checkpoint {
 public:
-  /// Opens a safetensors file, or the one set of weights that a folder stands
-  /// for. A folder may have none.
+  /// Opens a safetensors or GGUF file, or the one set of weights that a folder
+  /// stands for. A folder may have none.
   static Expected<Checkpoint> open(StringRef path);
+
+  /// Adds to a GGUF file the vision tower in another, and its keys.
+  Error addTower(StringRef file);
 
   const Tensor *find(StringRef name) const;
 
@@ -34,9 +37,12 @@ public:
   std::vector<std::string> notes = {}, warnings = {};
   /// What the wrappers put before every name. Unset if the names are as stored.
   std::optional<std::string> wrapper = {};
+  /// Null unless it is a GGUF file, which holds its configs itself.
+  std::shared_ptr<const SortedJson> metadata = nullptr;
 
 private:
   Error add(std::vector<Tensor> more);
+  Error addGguf();
   Error addShards();
   Error addIndexed(StringRef index, ArrayRef<std::string> files);
   Error addUnindexed(ArrayRef<std::string> files);

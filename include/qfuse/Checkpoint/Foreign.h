@@ -15,6 +15,9 @@ namespace qfuse {
 /// Fails for a pickle, a Git LFS pointer, a web page and the like, by name.
 Error refuseForeignFile(const InputFile &file);
 
+/// Fails if a file beside it shows that its download is in progress.
+Error refuseDownloadOf(StringRef path);
+
 /// Fails for a download in progress, an adapter, or weights of another kind.
 Error refuseForeignFolder(StringRef folder);
 

@@ -13,6 +13,9 @@ namespace qfuse {
 Expected<std::vector<int32_t>>
 readStopTokens(const Document &model, ArrayRef<std::string> folders, Log &log);
 
+/// The same from a GGUF file's keys.
+std::vector<int32_t> findStopTokens(const SortedJson &metadata);
+
 } // namespace qfuse
 
 #endif // QFUSE_CHECKPOINT_STOPTOKENS_H

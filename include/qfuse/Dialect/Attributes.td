@@ -67,16 +67,20 @@ def QFuse_SchemeAttr : QFuse_Attr<"Scheme", "scheme"> {
     a row is one group. The last group may be short. T is the identity, unless
     `table` names one of Table.h's. Without `sides`, Q is the weight.
 
+    With a `span`, scales have two levels, and so do biases. Each is an integer of
+    `inner_bits` for its group, times a float of `scale` for that many k.
+
         tensor<6144x2048x!quant.any<u6:f32>,
                #qfuse.scheme<group = 64, offset = bias, scale = bf16>>
 
     (C1) `group` is positive.
-    (C2) `scale` is f16, bf16 or f32.
+    (C2) `scale` is f8E8M0FNU, f8E4M3FN, f16, bf16 or f32.
     (C3) `table` is known.
   }];
   let parameters = (ins QFuse_Int<-1>:$group, QFuse_Offset:$offset,
                         "::mlir::Type":$scale, QFuse_Text:$table,
-                        QFuse_Sides:$sides);
+                        QFuse_Sides:$sides, QFuse_Int<0>:$span,
+                        QFuse_Int<0>:$inner_bits);
   let genVerifyDecl = 1;
 }
 
@@ -128,7 +132,8 @@ def QFuse_StoredAttr : QFuse_Attr<"Stored", "stored"> {
                         "::mlir::Type":$type, QFuse_Int<0>:$bytes,
                         QFuse_Text:$lacks, QFuse_Text:$lacks_order,
                         QFuse_Text:$table, QFuse_Flag:$open,
-                        QFuse_Sides:$sides);
+                        QFuse_Sides:$sides, QFuse_Int<0>:$span,
+                        QFuse_Int<0>:$inner_bits);
   let genVerifyDecl = 1;
 }
 

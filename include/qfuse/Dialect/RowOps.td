@@ -64,7 +64,8 @@ def QFuse_RotationOp : QFuse_RowOp<"rotation",
 }
 
 def QFuse_RotateOp : QFuse_RowOp<"rotate",
-    (ins QFuse_Rows:$input, QFuse_Rows:$rotation, QFuse_Count:$head_size),
+    (ins QFuse_Rows:$input, QFuse_Rows:$rotation, QFuse_Count:$head_size,
+         UnitAttr:$interleaved),
     "$input `by` $rotation"> {
   let summary = "Apply RoPE to each head";
   let description = [{
@@ -73,9 +74,11 @@ def QFuse_RotateOp : QFuse_RowOp<"rotate",
         result[i]     = x[i] * cos[i] - x[h + i] * sin[i]
         result[h + i] = x[i] * sin[i] + x[h + i] * cos[i]
 
-    The rest of a head stays as it is.
+    The rest of a head stays as it is. If the input is `interleaved`, it has x[i]
+    at 2i and x[h + i] at 2i + 1. The result is never so.
 
-    (C1) A row is whole heads of at least 2h, and the result is as wide.
+    (C1) A row is whole heads of at least 2h, or if interleaved of just 2h. The
+         result is as wide.
   }];
 }
 

@@ -9,6 +9,8 @@ namespace qfuse {
 
 mlir::FloatType getFloatType(mlir::MLIRContext *context, FloatKind kind);
 std::optional<FloatKind> getFloatKind(mlir::Type type);
+/// Also accepts the kinds that are only for scales.
+std::optional<FloatKind> getScaleKind(mlir::Type type);
 
 /// The type of an N x K weight before it has a layout.
 mlir::RankedTensorType getWeightType(mlir::MLIRContext *context, int64_t n,

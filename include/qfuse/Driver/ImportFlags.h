@@ -38,6 +38,8 @@ private:
                   "'none' ignores the checkpoint's own config.json")};
   Text modelConfig{"model-config", in, under, Value("file"),
                    Help("Take shapes from a model's config.json")};
+  Text mmproj{"mmproj", in, under, Value("file"),
+              Help("Take a GGUF model's vision tower from this file")};
   Texts layers{"layer", in, under, Value("NAME=NxK[+bias]"),
                Help("Give one layer's shape")};
   Texts overrides{

@@ -97,7 +97,7 @@ extern const Codec kDenseCodec, kInt8Codec, kSdnqCodec, kMlxCodec;
 extern const Codec kGptqCodec, kGptqV2Codec;
 extern const Codec kAwqGemmCodec, kAwqGemvCodec, kAwqFastCodec;
 extern const Codec kCompressedTensorsCodec, kBitsandbytesCodec, kModelOptCodec;
-extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec;
+extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec, kGgufCodec;
 /// Floats of K x N, as GPT-2's Conv1D stores them.
 extern const Codec kTransposedCodec;
 /// Floats that only an architecture shows to be a layer: a tensor without

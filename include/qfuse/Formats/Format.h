@@ -104,6 +104,10 @@ inferComfyUiConfig(const Checkpoint &checkpoint);
 /// The codec whose conventions `plan` assumes where there are no tensors.
 const Codec *findUsualCodec(StringRef format);
 
+/// A GGUF file has no config, so each of its tensors gives a rule. This notes
+/// the types that take more room than in the file.
+QuantConfig importGguf(const Checkpoint &checkpoint, Log &log);
+
 // The importers. Errors go to the ledger behind `keys`.
 QuantConfig importInt8(Keys keys);
 QuantConfig importSdnq(Keys keys);

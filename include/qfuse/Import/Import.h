@@ -16,7 +16,7 @@ struct ImportOptions {
   std::string modelConfig;
   std::vector<std::string> layers, overrides, only;
   std::optional<FloatKind> scaleType, denseType;
-  std::string outputs;
+  std::string outputs, mmproj;
   bool layersOnly = false;
   /// Leaves out the layers' functions: most of the IR, and nothing to a plan.
   bool parametersOnly = false;

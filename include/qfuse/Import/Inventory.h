@@ -44,9 +44,9 @@ public:
 
   Error addArchitecture(const Architecture &architecture,
                         const Storage &storage, Log &log);
-  /// Adds a dense convolution with a bias, whose `shape` has the channels
+  /// Adds a dense convolution, whose `shape` has the channels
   /// first. Without `checkpoint` it has no tensors.
-  void addConvolution(const std::string &name, const Shape &shape,
+  void addConvolution(const std::string &name, const Shape &shape, bool hasBias,
                       const Checkpoint *checkpoint, StringRef source);
 
   /// Keeps one copy of a tied weight that is stored under both of its names.

@@ -63,9 +63,10 @@ struct ForwardPass {
   std::function<void(Graph &, const Setting &)> build;
   /// The number of decoder blocks, for a language model.
   int64_t blocks = 0;
-  /// The name of a vision tower's convolution, and its shape with the channels
-  /// first. It counts as a layer only if the forward pass is built.
-  std::string patches = {};
+  /// A vision tower's convolution, or one for each frame, and its shape with
+  /// the channels first. Only the first has a bias. They count as layers only
+  /// if the forward pass is built.
+  std::vector<std::string> patches = {};
   Shape patchesShape = {};
   /// The hidden state that a prediction head takes, or 0 if the architecture
   /// has no heads. `blocks` + 1 is the last one before the final norm.
@@ -75,11 +76,14 @@ struct ForwardPass {
 };
 
 /// One way in which tools name a submodel's modules: `from`, where a name
-/// starts with it, becomes `to`.
+/// starts with it, becomes `to`. Or else `rename` gives each whole name.
 struct Spelling {
   StringRef from, to;
+  std::string (*rename)(StringRef name) = nullptr;
 
   std::string apply(StringRef name) const {
+    if (rename)
+      return rename(name);
     return name.consume_front(from) ? (to + name).str() : name.str();
   }
 };
@@ -155,6 +159,13 @@ Expected<Architecture> readArchitecture(const Document &config,
 /// submodels.
 Error selectHead(Architecture &architecture, int64_t number,
                  const Storage &storage);
+
+/// The config.json that a GGUF file's keys amount to. It has `kLayoutKey`,
+/// since llama.cpp's converter also renames and rearranges the tensors.
+Expected<Document> describeGgufModel(const Checkpoint &checkpoint);
+constexpr StringLiteral kLayoutKey = "tensor_layout";
+/// From the name of a module or a tensor, or the start of one.
+std::string renameForGguf(StringRef name);
 
 /// The config's `dtype`, if it states one.
 std::optional<FloatKind> findModelType(const Json &config);

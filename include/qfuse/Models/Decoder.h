@@ -82,6 +82,8 @@ struct Decoder : SubmodelBuilder {
   struct Attention {
     Heads heads;
     bool inputBias = false, outputBias = false, hasNorms = false;
+    /// Whether RoPE's pairs are neighbours.
+    bool isInterleaved = false;
     /// Gates for each value come from q_proj, and for each head from g_proj.
     enum Gates : uint8_t { None, PerValue, PerHead } gates = None;
     /// How many tokens each one sees, if not all.

@@ -58,7 +58,8 @@ public:
   Value rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
                  double scale = 1, std::optional<double> stretch = {},
                  int64_t limit = 0);
-  Value rotate(Value x, Value rotation, int64_t headSize);
+  Value rotate(Value x, Value rotation, int64_t headSize,
+               bool isInterleaved = false);
   /// `count` columns from `first` on, in every `period` columns. By default the
   /// period is the whole row.
   Value columns(Value x, int64_t first, int64_t count, int64_t period = 0);

@@ -21,6 +21,8 @@ using Step = std::function<mlir::Value(Graph &, mlir::Value)>;
 
 /// What language models and vision towers share.
 struct SubmodelBuilder {
+  SubmodelBuilder(Keys keys, Submodel start);
+
   /// `alias` is another name that the layer may have.
   Step linear(const std::string &name, int64_t n, int64_t k, bool bias = false,
               const std::string &alias = "");
@@ -41,6 +43,8 @@ struct SubmodelBuilder {
 
   Keys config;
   Submodel submodel;
+  /// Whether the tensors are as llama.cpp's converter leaves them.
+  bool isGguf;
 };
 
 /// From `hidden_act`.

@@ -20,6 +20,8 @@ struct Tower : SubmodelBuilder {
     /// The config key for the number of heads.
     StringRef headsKey;
     bool inputBias = true;
+    /// Whether the layers `q`, `k` and `v` take the place of `qkv`.
+    bool isSplit = false;
     /// Optional norms over whole rows of queries and keys, not over each head.
     Step queryNorm = {}, keyNorm = {};
     /// Builds RoPE's rotation by row and column, given the head size; empty if

@@ -3,9 +3,9 @@
 // Weights are the 16 x 16 operand of mma.sync, and lie so that each lane of a
 // warp loads just the codes that it multiplies.
 //
-//   strip   16 channels by all of K: a head as in WeightLayout.h, then each
-//           group's scales and offsets, then the step groups. Strips follow
-//           the same prelude, too.
+//   strip   16 channels by all of K: a head as in WeightLayout.h, then any
+//           outer floats, then each group's scales and offsets, then the step
+//           groups. Strips follow the same prelude, too.
 //   block   The k that are rescaled together: 16, 32 or 64. A group is padded
 //           to whole blocks, against activations that are zero.
 //   step group

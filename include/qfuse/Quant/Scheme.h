@@ -46,6 +46,18 @@ struct Sides {
   bool operator==(const Sides &) const = default;
 };
 
+/// With two levels, a group's scale is the product of a small "inner" integer
+/// and an "outer" float, which the groups of a "span" share. So is its bias.
+struct Levels {
+  /// The k of a span; 0 if there is one level.
+  int64_t span = 0;
+  /// Of an inner integer: 8 with a sign, or for a scheme with biases 4 without.
+  int64_t bits = 0;
+
+  explicit operator bool() const { return span != 0; }
+  bool operator==(const Levels &) const = default;
+};
+
 /// How a matrix of N rows and K columns is held. With g = k / group:
 ///
 ///     Q[n, k] = (T[code[n, k]] - zero[n, g]) * scale[n, g] + bias[n, g]
@@ -58,10 +70,11 @@ struct Scheme {
   int64_t bits = 0;
   int64_t group = kPerChannel;
   OffsetKind offset = OffsetKind::None;
-  /// The type of the scales and biases, or of a dense matrix's values.
+  /// The type of the (outer) scales and biases, or of a dense matrix's values.
   FloatKind floats = FloatKind::F32;
   Table table = {};
   Sides sides = {};
+  Levels levels = {};
 
   bool isDense() const { return bits == 0; }
   bool isDenseBF16() const { return isDense() && floats == FloatKind::BF16; }
@@ -72,6 +85,10 @@ struct Scheme {
   }
   int64_t scalesPerGroup() const {
     return table.kind == Table::Codebook ? 1 << bits : 1;
+  }
+  /// A scale, and a zero or a bias if there is one.
+  int64_t factorsPerGroup() const {
+    return scalesPerGroup() + (offset != OffsetKind::None);
   }
   /// Whether integer dot products can take its values without rounding them.
   bool fitsInt8() const {
@@ -86,7 +103,8 @@ struct Scheme {
 
   /// Whether `qfuse.components` can express the whole scheme.
   bool hasComponents() const {
-    return !isDense() && !isWide() && scalesPerGroup() == 1 && sides == Sides();
+    return !isDense() && !isWide() && scalesPerGroup() == 1 &&
+           sides == Sides() && !levels;
   }
 
   /// Why the scheme is invalid for rows of `k`, if it is.
@@ -147,6 +165,9 @@ struct Rows {
   std::vector<float> factors, up;
   std::vector<int32_t> order;
   std::vector<float> gains, down;
+
+  /// [count, spans] with two levels, where `scales` and `offsets` are inner.
+  std::vector<float> outerScales, outerOffsets;
 };
 
 } // namespace qfuse

@@ -9,6 +9,9 @@
 //   strip   Some output channels by all of K: one sequential stream. There are
 //           16 on x86, as drawn here, and 8 on AArch64. Its "head" has 16 f32
 //           for the bias, the factor and each column of `up`, if any.
+//   span    With two levels, the groups that share their outer floats. It
+//           starts with those, as a group else would. A group then starts with
+//           a byte for each inner integer, or with 4 bits one for both.
 //   group   The k that share a scale. It starts with 16 scales and, unless
 //           symmetric, 16 offsets of the same float type; or with 16 values for
 //           each code of a codebook.
@@ -118,6 +121,14 @@ struct WeightLayout {
   /// The size of one float per channel: a group's scales, its offsets, or one k
   /// of a dense matrix.
   int64_t floatsBytes() const { return strip * bytesOf(scheme.floats); }
+
+  /// The size of a span's outer floats; 0 with one level.
+  int64_t outerBytes() const {
+    return scheme.levels ? scheme.factorsPerGroup() * floatsBytes() : 0;
+  }
+  int64_t spanCount() const {
+    return scheme.levels ? k / scheme.levels.span : 0;
+  }
 
   /// The prelude's sizes and offsets. It starts with the order.
   int64_t preludeRowBytes() const { return 4 * roundUp(k, kStepGroupSize); }

@@ -10,10 +10,11 @@
 
 namespace qfuse {
 
-enum class FloatKind : uint8_t { F16, BF16, F32 };
+/// The last two are only for scales, and have no sign.
+enum class FloatKind : uint8_t { F16, BF16, F32, E8M0, E4M3 };
 
 inline int64_t bytesOf(FloatKind kind) {
-  return kind == FloatKind::F32 ? 4 : 2;
+  return kind == FloatKind::F32 ? 4 : kind < FloatKind::F32 ? 2 : 1;
 }
 
 /// Of f16 or bf16.
@@ -21,10 +22,10 @@ inline int64_t mantissaBitsOf(FloatKind kind) {
   return kind == FloatKind::F16 ? 10 : 7;
 }
 
-/// "f16", "bf16" or "f32".
+/// "f16", "bf16", "f32", "e8m0" or "e4m3".
 StringRef nameOf(FloatKind kind);
 
-/// Accepts those names in either case, and torch's ("bfloat16").
+/// Accepts the first three in either case, and torch's ("bfloat16").
 std::optional<FloatKind> parseFloatKind(StringRef name);
 
 /// Widens little-endian values. Exact, subnormals included.

@@ -34,6 +34,13 @@ private:
     FloatKind kind;
   };
 
+  /// One inner integer per channel, in bits of a byte from `shift` on.
+  struct InnerRun {
+    std::vector<float> Rows::*array;
+    int64_t index, offset, shift;
+  };
+
+  void addOuter(int64_t span, int64_t offset);
   void addFactors(int64_t group, int64_t offset);
   void addBlock(int64_t k, int64_t size, int64_t offset);
 
@@ -41,6 +48,7 @@ private:
   /// Together they describe one strip.
   std::vector<Move> moves;
   std::vector<FloatRun> floats;
+  std::vector<InnerRun> inners;
   /// A GPU's, in the moves' place.
   std::optional<FragmentPacker> fragments;
 };

@@ -43,6 +43,16 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
   StreamSizes sizes = plan.layout.sizes();
   for (Address strip : strips) {
     Address groups = strip + plan.layout.headBytes();
+    if (const Levels &levels = plan.layout.scheme.levels) {
+      Blocking cut = plan.layout.blocking();
+      int64_t count = levels.span / cut.group;
+      Value span =
+          at.groupIteration ? b.div(at.groupIteration, count) : nullptr;
+      groups = b.advance(groups, span, plan.layout.outerBytes());
+      outers.push_back(
+          b.advance(groups, span, count * cut.groupBytes(cut.group, sizes)));
+      groups = groups + plan.layout.outerBytes();
+    }
     headers.push_back(b.locateGroup(groups, at, sizes));
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
@@ -112,10 +122,36 @@ Address PackedWeights::locateFloats(ArrayRef<Address> strips, int64_t vector,
 
 Value PackedWeights::loadFloats(ArrayRef<Address> strips, int64_t vector,
                                 int64_t column) {
-  Type stored = getFloatType(b.getContext(), plan.layout.scheme.floats);
+  FloatKind kind = plan.layout.scheme.floats;
+  Type stored = bytesOf(kind) == 1 ? Type(b.getI8Type())
+                                   : getFloatType(b.getContext(), kind);
   Value values = b.load(VectorType::get(plan.isa.lanes, stored),
                         locateFloats(strips, vector, column));
+  if (bytesOf(kind) == 1)
+    return b.widenScales(
+        arith::ExtUIOp::create(b, b.registerOf(b.getI32Type()), values), kind);
   return stored.isF32() ? values : arith::ExtFOp::create(b, b.floats(), values);
+}
+
+/// The group's scales for `which` 0, and its zeros or biases for 1.
+Value PackedWeights::loadFactor(int64_t which, int64_t column) {
+  int64_t bits = plan.layout.scheme.levels.bits;
+  if (bits == 0)
+    return loadFloats(headers, which, column);
+  int64_t perStrip = plan.vectorsPerStrip();
+  Value bytes =
+      b.load(VectorType::get(plan.isa.lanes, b.getI8Type()),
+             headers[column / perStrip] + which * bits / 8 * plan.layout.strip +
+                 column % perStrip * plan.isa.lanes);
+  VectorType words = b.registerOf(b.getI32Type());
+  Value inner = arith::ExtSIOp::create(b, words, bytes);
+  if (bits == 4)
+    inner = arith::AndIOp::create(b,
+                                  b.createOrFold<arith::ShRUIOp>(
+                                      inner, b.splat(words, double(4 * which))),
+                                  b.splat(words, 0xf));
+  inner = arith::SIToFPOp::create(b, b.floats(), inner);
+  return arith::MulFOp::create(b, inner, loadFloats(outers, which, column));
 }
 
 /// Each channel's dense weights at `k` and the next, in its lane.
@@ -217,9 +253,8 @@ Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
 }
 
 Value PackedWeights::scale(int64_t column) {
-  Value scale = plan.decoding == KernelPlan::Gather
-                    ? b.splat(b.floats(), 1)
-                    : loadFloats(headers, 0, column);
+  Value scale = plan.decoding == KernelPlan::Gather ? b.splat(b.floats(), 1)
+                                                    : loadFactor(0, column);
   scale = b.createOrFold<arith::MulFOp>(scale, b.splat(b.floats(), plan.unit));
   if (!plan.layout.scheme.sides.factor)
     return scale;
@@ -234,7 +269,7 @@ Value PackedWeights::offset(int64_t column) {
   Value centre = b.splat(b.floats(), double(plan.centre));
   Value stored = scheme.offset == OffsetKind::None
                      ? b.splat(b.floats(), double(plan.zero))
-                     : loadFloats(headers, 1, column);
+                     : loadFactor(1, column);
   if (scheme.offset != OffsetKind::Bias)
     return arith::MulFOp::create(
         b, b.createOrFold<arith::SubFOp>(centre, stored), scale(column));
@@ -254,7 +289,7 @@ Value PackedWeights::dequantize(Value codes, int64_t column) {
   Value values = arith::SIToFPOp::create(b, b.floats(), codes);
   Value stored = scheme.offset == OffsetKind::None
                      ? b.splat(b.floats(), double(plan.zero))
-                     : loadFloats(headers, 1, column);
+                     : loadFactor(1, column);
   if (scheme.offset == OffsetKind::Bias)
     return vector::FMAOp::create(b, values, scale(column), stored);
   return arith::MulFOp::create(b, arith::SubFOp::create(b, values, stored),

@@ -74,6 +74,26 @@ void MemoryBuilder::store(Value value, Address address,
                           indexOf(address), /*nontemporal=*/false, alignment);
 }
 
+Value MemoryBuilder::widenScales(Value words, FloatKind kind) {
+  Type integers = words.getType(), floats = getF32Type();
+  if (auto lanes = dyn_cast<VectorType>(integers))
+    floats = lanes.clone(floats);
+  auto shiftUp = [&](int places) -> Value {
+    return arith::ShLIOp::create(*this, words, splat(integers, places));
+  };
+  // E8M0's 0 is a subnormal f32.
+  if (kind == FloatKind::E8M0)
+    return arith::BitcastOp::create(
+        *this, floats,
+        arith::MaxSIOp::create(*this, shiftUp(23), splat(integers, 1 << 22)));
+  Value normal = arith::BitcastOp::create(
+      *this, floats, add(shiftUp(20), splat(integers, (127 - 7) << 23)));
+  Value subnormal = arith::MulFOp::create(
+      *this, arith::SIToFPOp::create(*this, floats, words),
+      splat(floats, 0x1p-9));
+  return select(less(words, splat(integers, 8)), subnormal, normal);
+}
+
 IndexBuilder::Values MemoryBuilder::mix(const Sides &sides,
                                         ArrayRef<Value> inputs) {
   Values outputs;

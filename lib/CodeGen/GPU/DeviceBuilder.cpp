@@ -124,6 +124,13 @@ Values DeviceBuilder::getFloats(int64_t count, FloatKind kind, Address address,
                                 bool isConstant) {
   if (kind == FloatKind::F32)
     return getMany(count, getF32Type(), address, isConstant);
+  if (bytesOf(kind) == 1) {
+    assert(count == 2 && "a lane has the scales of two channels");
+    Value pair = arith::ExtUIOp::create(*this, getI32Type(),
+                                        get(getI16Type(), address, isConstant));
+    return {widenScales(mask(pair, 0xff), kind),
+            widenScales(shift(pair, 8), kind)};
+  }
   if (count == 1)
     return {unpackPair(
         arith::ExtUIOp::create(*this, getI32Type(),

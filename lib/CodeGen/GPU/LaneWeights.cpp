@@ -60,8 +60,42 @@ Address LaneWeights::locateFactors(DeviceBuilder &b, const GpuPlan &plan,
       b.advance(strip + fragments.factorsOffset,
                 b.div(number, fragments.paddedGroup / plan.layout.block),
                 fragments.factorsBytes);
+  const Scheme &scheme = plan.layout.scheme;
   return b.advance(group, b.div(lane, kChannelLanes),
-                   2 * bytesOf(plan.layout.scheme.floats));
+                   scheme.levels ? 2 : 2 * bytesOf(scheme.floats));
+}
+
+Values LaneWeights::multiplyLevels(DeviceBuilder &b, const GpuPlan &plan,
+                                   Address strip, Value stepGroup, Value lane,
+                                   int64_t block) {
+  const WeightLayout &layout = plan.layout;
+  const Scheme &scheme = layout.scheme;
+  int64_t bits = scheme.levels.bits;
+  Address inner = locateFactors(b, plan, strip, stepGroup, lane, block);
+  Address outer = b.advance(
+      b.advance(strip + layout.headBytes(),
+                b.div(stepGroup, scheme.levels.span / kFragmentStepGroupSize),
+                layout.outerBytes()),
+      b.div(lane, kChannelLanes), 2 * bytesOf(scheme.floats));
+  Values factors;
+  for (int64_t which : llvm::seq(scheme.factorsPerGroup())) {
+    Values floats =
+        b.getFloats(2, scheme.floats, outer + which * layout.floatsBytes(),
+                    /*isConstant=*/true);
+    Value pair = arith::ExtUIOp::create(
+        b, b.getI32Type(),
+        b.get(b.getI16Type(), inner + which * bits / 8 * layout.strip,
+              /*isConstant=*/true));
+    for (int64_t channel : {0, 1}) {
+      Value own =
+          bits == 4 ? b.mask(b.shift(pair, 8 * channel + 4 * which), 0xf)
+                    : arith::ShRSIOp::create(b, b.shift(pair, 8 * channel - 24),
+                                             b.word(24));
+      own = arith::SIToFPOp::create(b, b.getF32Type(), own);
+      factors.push_back(b.times(own, floats[channel]));
+    }
+  }
+  return factors;
 }
 
 LaneWeights::LaneWeights(DeviceBuilder &b, const GpuPlan &plan, Address table,
@@ -73,6 +107,10 @@ LaneWeights::LaneWeights(DeviceBuilder &b, const GpuPlan &plan, Address table,
                       lane)) {
   const WeightLayout &layout = plan.layout;
   for (int64_t block : llvm::seq(plan.blocksPerStepGroup())) {
+    if (layout.scheme.levels) {
+      factors.push_back(multiplyLevels(b, plan, strip, stepGroup, lane, block));
+      continue;
+    }
     places.push_back(locateFactors(b, plan, strip, stepGroup, lane, block));
     Values &own = factors.emplace_back();
     for (int64_t at = 0; layout.scheme.table.kind != Table::Codebook &&

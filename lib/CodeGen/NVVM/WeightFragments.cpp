@@ -23,10 +23,20 @@ Values WeightFragments::loadFactors(MmaBuilder &m, Address strip,
   const WeightLayout &layout = m.plan.layout;
   Values factors;
   for (int64_t block : llvm::seq(m.plan.blocksPerStepGroup())) {
+    if (layout.scheme.levels) {
+      factors.append(LaneWeights::multiplyLevels(b, m.plan, strip, stepGroup,
+                                                 b.lane, block));
+      continue;
+    }
     Address own =
         LaneWeights::locateFactors(b, m.plan, strip, stepGroup, b.lane, block);
     if (layout.scheme.table.kind == Table::Codebook) {
       factors.push_back(b.indexOf(own));
+      continue;
+    }
+    if (bytesOf(layout.scheme.floats) == 1) {
+      factors.append(
+          b.getFloats(2, layout.scheme.floats, own, /*isConstant=*/true));
       continue;
     }
     for (int64_t at = 0; at < m.plan.fragments.factorsBytes;
@@ -41,6 +51,8 @@ Value WeightFragments::getFactor(int64_t block, int64_t which,
                                  int64_t channel) {
   int64_t first = block * std::ssize(factors) / plan.blocksPerStepGroup();
   FloatKind kind = plan.layout.scheme.floats;
+  if (plan.layout.scheme.levels || bytesOf(kind) == 1)
+    return factors[first + 2 * which + channel];
   if (kind == FloatKind::F32)
     return b.bitcast(factors[first + 2 * which + channel], b.getF32Type());
   return b.unpackPair(factors[first + which], kind)[channel];
@@ -228,6 +240,9 @@ Values WeightFragments::getTerms(int64_t pair) {
     return {centredCodes(pair)};
   if (scheme.table.kind == Table::Floats)
     return {smallFloats(pair)};
+  if (scheme.table.kind == Table::Bytes) // Any 16-bit float holds these.
+    return {m.asPair(arith::TruncFOp::create(
+        b, VectorType::get(2, m.typeOf(plan.operands)), lookUp(pair)))};
   return plan.splitsTable() ? lookUpTerms(pair)
                             : splitIntoTerms(lookUp(pair), 3);
 }

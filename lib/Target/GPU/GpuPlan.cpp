@@ -19,7 +19,8 @@ static bool fitsF16(const Scheme &scheme, const WarpTile &tile) {
   const Table &table = scheme.table;
   if (scheme.isDense())
     return scheme.floats == FloatKind::F16;
-  return table.isInteger() || (table.isList() && tile.usesMma()) ||
+  return table.isInteger() || table.kind == Table::Bytes ||
+         (table.isList() && tile.usesMma()) ||
          (table.kind == Table::Floats && table.carrier() == FloatKind::F16);
 }
 
@@ -52,6 +53,8 @@ bool GpuPlan::suitsMethod() const {
 bool GpuPlan::fitsRegisters() const {
   // A lane holds two of a strip's 16 channels.
   int64_t factors = blocksPerStepGroup() * fragments.factorsBytes / 8 / 4;
+  if (layout.scheme.levels)
+    factors = 2 * blocksPerStepGroup() * layout.scheme.factorsPerGroup();
   if (!tile.usesMma())
     return tile.unroll * tile.strips * (fragments.words + factors) <= 32;
   // Unaligned activations pass through registers too.

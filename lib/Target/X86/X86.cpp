@@ -89,7 +89,7 @@ static constexpr Tile kZen3Int8[] = {
     {.rows = 1, .unroll = 16, .prefetch = 2048},
     {.rows = 2, .unroll = 8, .prefetch = 2048},
     {.rows = 4, .staging = Staging::Block, .repeat = 6, .prefetch = 2048, .tail = 1},
-    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 4, .prefetch = 2048, .tail = 2},
+    {.rows = 6, .staging = Panel, .repeat = 4, .unroll = 8, .prefetch = 2048, .tail = 2},
 };
 
 // Zen 3 also reads four streams faster than one. These are the widths that were

@@ -50,6 +50,8 @@ static std::string getKernelName(const WeightLayout &layout) {
       name += std::to_string(scheme.bits);
     if (scheme.group != kPerChannel)
       name += formatv("_g{0}", scheme.group);
+    if (scheme.levels)
+      name += formatv("_span{0}x{1}", scheme.levels.span, scheme.levels.bits);
     if (!isSymmetric)
       name += formatv("_{0}", stringifyOffsetKind(scheme.offset));
     for (const std::string &side : scheme.sides.describe())

@@ -76,6 +76,8 @@ void InsertCasts::runOnOperation() {
                 FloatKind::F32, decision.table, decision.sides};
     if (scheme.table.kind != Table::Codebook)
       scheme.floats = chooseFloats(param, decision.quantized);
+    for (const Reading &stored : param.getReadings())
+      scheme.levels = stored.scheme.levels;
     if (std::optional<std::string> problem =
             scheme.findProblem(floats.getDimSize(1))) {
       emitLayerError(param) << "would be " << scheme.str() << " ("

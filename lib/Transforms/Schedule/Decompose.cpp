@@ -234,9 +234,15 @@ static Value decompose(ImplicitLocOpBuilder &b, RotateOp op) {
   Formula formula(b, op.getInput(),
                   {widthOf(op) / size, size / length, length});
   auto [m, head, run, i] = formula.getLoops<4>();
-  Scalar x = formula.read(op.getInput(), {m, head, run, i});
-  Scalar partner = formula.read(
-      op.getInput(), {m, head * size + (run + runs) % (2 * runs) * length + i});
+  auto read = [&](AffineExpr place) {
+    return formula.read(op.getInput(), {m, head * size + place});
+  };
+  Scalar x = op.getInterleaved()
+                 ? read(2 * i + run)
+                 : formula.read(op.getInput(), {m, head, run, i});
+  Scalar partner =
+      read(op.getInterleaved() ? 2 * i + (run + 1) % 2
+                               : (run + runs) % (2 * runs) * length + i);
   Value table = tensor::ExpandShapeOp::create(
       b,
       op.getRotation().getType().clone({op.getType().getDimSize(0), 2, half}),

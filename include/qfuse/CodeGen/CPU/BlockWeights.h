@@ -73,6 +73,7 @@ private:
   Address locateFloats(ArrayRef<Address> strips, int64_t vector,
                        int64_t column) const;
   Value loadFloats(ArrayRef<Address> strips, int64_t vector, int64_t column);
+  Value loadFactor(int64_t which, int64_t column);
   Value loadPairs(int64_t k, int64_t column);
   Value loadCodes(int64_t step, KernelPlan::Slice slice, int64_t column);
   Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
@@ -88,7 +89,7 @@ private:
   /// The bytes of other strips that prefetching passes over; may be null.
   Value skip;
   /// One address of each kind for each strip.
-  SmallVector<Address, 4> heads, headers, starts, current;
+  SmallVector<Address, 4> heads, outers, headers, starts, current;
   /// For each column, what a step's first part leaves for its others.
   IndexBuilder::Values kept;
   std::vector<FloatCodes> floatCodes;

@@ -42,6 +42,9 @@ public:
   /// Takes a vector or a scalar.
   void store(Value value, Address address, llvm::MaybeAlign alignment = {});
 
+  /// The f32 of the 8-bit scale in each i32 of `words`.
+  Value widenScales(Value words, FloatKind kind);
+
   /// One butterfly of the sides' rotation, not yet normalized.
   Values mix(const Sides &sides, ArrayRef<Value> inputs);
 

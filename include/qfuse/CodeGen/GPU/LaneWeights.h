@@ -27,6 +27,11 @@ public:
   static Address locateFactors(DeviceBuilder &b, const GpuPlan &plan,
                                Address strip, Value stepGroup, Value lane,
                                int64_t block);
+  /// For two levels: the scales of the lane's two channels, and then any
+  /// biases.
+  static Values multiplyLevels(DeviceBuilder &b, const GpuPlan &plan,
+                               Address strip, Value stepGroup, Value lane,
+                               int64_t block);
 
   LaneWeights(DeviceBuilder &b, const GpuPlan &plan, Address table,
               Address strip, Value stepGroup, Value lane);

@@ -14,8 +14,8 @@ public:
   using Values = IndexBuilder::Values;
   using Quad = MmaBuilder::Quad;
 
-  /// The scales and offsets of a step group's blocks, as they are stored; or
-  /// where in the strip their codebooks are.
+  /// The scales and offsets of a step group's blocks, as they are stored, or
+  /// as f32 if they are bytes; or where in the strip their codebooks are.
   static Values loadFactors(MmaBuilder &m, Address strip, Value stepGroup);
 
   WeightFragments(MmaBuilder &m, Address strip, ArrayRef<Value> words,

@@ -74,7 +74,9 @@ struct GpuPlan {
 
   /// Whether a table's values are two f16 terms.
   bool splitsTable() const {
-    return layout.scheme.table.isList() && operands == FloatKind::F16;
+    const Table &table = layout.scheme.table;
+    return table.isList() && table.kind != Table::Bytes &&
+           operands == FloatKind::F16;
   }
   bool isStaged() const { return tile.stages != 0; }
   bool hasOffsetTerm() const {

@@ -1,0 +1,98 @@
+//===- GgufNames.cpp - The names that llama.cpp's converter gives ---------===//
+
+#include "qfuse/Models/Architecture.h"
+
+using namespace qfuse;
+
+/// Experts go by MLX's names, which stack them as GGUF does. The first that
+/// fits counts.
+static constexpr std::pair<StringRef, StringRef> kGgufNames[] = {
+    {"model.embed_tokens", "token_embd"},
+    {"model.norm", "output_norm"},
+    {"lm_head", "output"},
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.o_proj", "attn_output"},
+    {"self_attn.g_proj", "attn_gate"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"linear_attn.in_proj_qkvz", "attn_qkv_gate"},
+    {"linear_attn.in_proj_qkv", "attn_qkv"},
+    {"linear_attn.in_proj_z", "attn_gate"},
+    {"linear_attn.in_proj_ba", "ssm_beta_alpha"},
+    {"linear_attn.in_proj_a", "ssm_alpha"},
+    {"linear_attn.in_proj_b", "ssm_beta"},
+    {"linear_attn.out_proj", "ssm_out"},
+    {"linear_attn.norm", "ssm_norm"},
+    {"linear_attn.conv1d", "ssm_conv1d"},
+    {"linear_attn.dt_bias", "ssm_dt.bias"},
+    {"linear_attn.A_log", "ssm_a"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    {"mlp.switch_mlp.gate_proj", "ffn_gate_exps"},
+    {"mlp.switch_mlp.up_proj", "ffn_up_exps"},
+    {"mlp.switch_mlp.down_proj", "ffn_down_exps"},
+    {"mlp.experts.gate_up_proj", "ffn_gate_up_exps"},
+    {"mlp.experts.down_proj", "ffn_down_exps"},
+    {"mlp.gate.router_bias", "exp_probs_b.bias"},
+    {"mlp.gate.gate", "ffn_gate_inp"},
+    {"mlp.gate", "ffn_gate_inp"},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
+    {"share_expert.gate_proj", "ffn_gate_shexp"},
+    {"share_expert.up_proj", "ffn_up_shexp"},
+    {"share_expert.down_proj", "ffn_down_shexp"},
+    // Prediction heads.
+    {"enorm", "nextn.enorm"},
+    {"hnorm", "nextn.hnorm"},
+    {"eh_proj", "nextn.eh_proj"},
+    {"shared_head.norm", "nextn.shared_head_norm"},
+    {"shared_head.output", "nextn.shared_head_head"},
+    // Towers.
+    {"patch_embed.proj", "v.patch_embd"},
+    {"vision_model.embeddings.patch_embedding", "v.patch_embd"},
+    {"vision_model.embeddings.class_embedding", "v.class_embd"},
+    {"vision_model.embeddings.position_embedding", "v.position_embd.weight"},
+    {"pos_embed", "v.position_embd"},
+    {"norm1", "ln1"},
+    {"norm2", "ln2"},
+    {"ls1", "ls1.weight"},
+    {"ls2", "ls2.weight"},
+    {"attn.proj", "attn_out"},
+    {"attn.", "attn_"},
+    {"mlp.fc1", "ffn_up"},
+    {"mlp.fc2", "ffn_down"},
+    {"mlp.linear_fc1", "ffn_up"},
+    {"mlp.linear_fc2", "ffn_down"},
+    {"linear_fc", "fc"},
+    {"merger.norm", "v.post_ln"},
+    {"merger.linear_fc1", "mm.0"},
+    {"merger.linear_fc2", "mm.2"},
+    {"mlp1.", "mm.model.mlp."}};
+
+/// A number follows each of these.
+static constexpr std::pair<StringRef, StringRef> kGgufLists[] = {
+    {"model.layers.", "blk."},
+    {"blocks.", "v.blk."},
+    {"vision_model.encoder.layers.", "v.blk."},
+    {"deepstack_merger_list.", "v.deepstack."}};
+
+std::string qfuse::renameForGguf(StringRef name) {
+  std::string start;
+  for (auto [from, to] : kGgufLists) {
+    if (!name.consume_front(from))
+      continue;
+    start = (to + name.split('.').first + ".").str();
+    name = name.split('.').second;
+  }
+  for (auto [from, to] : kGgufNames)
+    if (name.consume_front(from))
+      return (start + to + name).str();
+  return start + name.str();
+}
