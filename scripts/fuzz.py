@@ -57,8 +57,10 @@ def fuzz(target: str, tools: Path, out: Path, seconds: str) -> bool:
     corpus.mkdir(exist_ok=True)
     for index, seed in enumerate(make_seeds(target, tools, corpus.parent)):
         (corpus / f"seed{index}").write_bytes(seed)
-    flags = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=4096", "-max_len=32768"]
-    flags += [f"-dict={out / 'words'}", f"-artifact_prefix={out / target}-"]
+    # A GGUF file that is cut short is refused before its keys are read as a model.
+    longest = 1 << (18 if target == "gguf" else 15)
+    flags = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=4096"]
+    flags += [f"-max_len={longest}", f"-dict={out / 'words'}", f"-artifact_prefix={out / target}-"]
     with log.open("w") as stream:
         done = subprocess.run([tools / f"qfuse-fuzz-{target}", *flags, corpus], stderr=stream)
     ends = re.findall(r"^(?:#\d+\tDONE|SUMMARY).*", log.read_text(errors="replace"), re.MULTILINE)

@@ -399,9 +399,7 @@ static Error run(const Flags &flags, const Request &request,
 
 static Error printMetadata(StringRef path) {
   QFUSE_ASSIGN(GgufFile file, readGguf(path));
-  llvm::outs() << file.keys.dump(1, ' ', /*ensure_ascii=*/true,
-                                 SortedJson::error_handler_t::replace)
-               << "\n";
+  printJson(Json(file.keys), llvm::outs());
   return Error::success();
 }
 

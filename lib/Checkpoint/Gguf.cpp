@@ -10,6 +10,7 @@
 #include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Support/Limits.h"
 #include "qfuse/Support/Names.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Regex.h"
 
 using namespace qfuse;
@@ -72,7 +73,11 @@ private:
     std::ranges::copy(bytes, reinterpret_cast<char *>(&number));
     return number;
   }
-  std::string takeString() { return take(takeNumber<uint64_t>()).str(); }
+  /// A writer may leave any bytes in a string, and JSON holds only UTF-8.
+  std::string takeString() {
+    StringRef text = take(takeNumber<uint64_t>());
+    return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+  }
   SortedJson takeItem(uint32_t type, StringRef key);
   SortedJson takeValue(StringRef key);
   Tensor takeTensor();
@@ -176,7 +181,8 @@ Tensor HeaderReader::takeTensor() {
   }
   tensor.dtype = type->name;
   std::optional<int64_t> count = tensorBytes("U8", tensor.shape);
-  if (!count || (rank == 0 ? 1 : tensor.shape.back()) % type->size != 0)
+  if (!count ||
+      (tensor.shape.empty() ? 1 : tensor.shape.back()) % type->size != 0)
     reject(
         formatv("'{0}' has shape {1}, whose rows are not whole blocks of {2}",
                 tensor.name, printShape(tensor.shape), type->name));

@@ -261,9 +261,11 @@ Expected<Document> qfuse::describeGgufModel(const Checkpoint &checkpoint) {
   for (const char *key :
        {"block_count", "embedding_length", "attention.head_count",
         "attention.layer_norm_rms_epsilon"})
-    if (!writer.left.contains(key) &&
+    if (Json value = writer.left.value(key, Json());
+        !value.is_number() && !value.is_array() &&
         isKnownArchitecture({{"model_type", type}}))
-      return fail("{0}: '{1}{2}' is missing", checkpoint.path, start, key);
+      return fail("{0}: '{1}{2}' is {3}; expected a number", checkpoint.path,
+                  start, key, value.is_null() ? "missing" : excerpt(value));
 
   int64_t all = ConfigWriter::countOf(writer.take("block_count"));
   if (all != 0 &&

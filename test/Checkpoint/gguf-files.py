@@ -102,6 +102,9 @@ for key, value in (("attention.sliding_window", 8), ("attn_logit_softcapping", 5
     assert key in qfuse("compile", file, "--stop-after=import", status=1).stderr
 write(file, floats, {key: keys[key] for key in keys if "epsilon" not in key}, "llama")
 refused(None, "'llama.attention.layer_norm_rms_epsilon' is missing")
+named = write(file, floats, keys | {"llama.block_count": "two"}, "llama").read_bytes()
+refused(named.replace(b"two", b"t\xffo"), "'llama.block_count' is \"t\\ufffdo\"; expected")
+assert json.loads(qfuse("metadata", file).stdout)["llama.block_count"] == "t\ufffdo"
 write(file, floats, keys | {"llama.block_count": 1}, "llama")
 refused(None, "'llama.block_count' is 1, and it has the tensors of more")
 
@@ -110,4 +113,5 @@ config = {"model_type": "llama", "hidden_size": 32, "intermediate_size": 32, "vo
 config |= {"num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 16}
 (scratch / "config.json").write_text(json.dumps(config))
 write(file, floats, keys, "llama")
-refused(None, "leave out --model-config", "--model-config", scratch / "config.json")
+flags = ["--model-config", scratch / "config.json", "--stop-after=import"]
+assert "leave out --model-config" in qfuse("compile", file, *flags, status=1).stderr
