@@ -51,7 +51,7 @@ Error qfuse::refuseForeignFile(const InputFile &file) {
 static constexpr StringRef kUnfinishedEndings[] = {
     "aria2", "crdownload", "incomplete", "part", "partial"};
 
-static Error refuseUnfinished(StringRef sign) {
+static Error refuseDownload(StringRef sign) {
   return fail("{0}: a download is unfinished\nnote: finish it, or delete "
               "this file if it is left over",
               sign);
@@ -61,7 +61,7 @@ Error qfuse::refuseDownloadOf(StringRef path) {
   for (StringRef ending : kUnfinishedEndings)
     if (std::string sign = (path + "." + ending).str();
         llvm::sys::fs::exists(sign))
-      return refuseUnfinished(sign);
+      return refuseDownload(sign);
   return Error::success();
 }
 
@@ -74,7 +74,7 @@ Error qfuse::refuseForeignFolder(StringRef folder) {
     auto [stem, ending] = name.rsplit('.');
     if (stem.contains(".safetensors") &&
         llvm::is_contained(kUnfinishedEndings, ending))
-      return refuseUnfinished(file);
+      return refuseDownload(file);
     // As PEFT, mlx-lm and diffusers name theirs.
     if (llvm::is_contained({"bin", "safetensors"}, ending) &&
         llvm::is_contained(

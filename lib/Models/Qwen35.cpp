@@ -34,8 +34,8 @@ using Projections = std::function<std::pair<Value, Value>(Graph &, Value)>;
 /// Two layers of one input. Newer GGUF files have one for both, whose name ends
 /// in both of theirs.
 static Projections addProjections(Decoder &decoder, const std::string &prefix,
-                                  std::pair<std::string, int64_t> first,
-                                  std::pair<std::string, int64_t> second,
+                                  const std::pair<std::string, int64_t> &first,
+                                  const std::pair<std::string, int64_t> &second,
                                   const Storage &storage) {
   std::string both = prefix + first.first + second.first;
   if (decoder.isGguf && storage.hasTensorUnder(decoder.submodel, both))

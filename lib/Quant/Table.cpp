@@ -88,7 +88,7 @@ std::string Table::name() const {
     if (named.table == *this)
       return named.name.str();
   std::string list = "bytes";
-  for (int value : ArrayRef(bytes).take_front(byteCount))
+  for (int8_t value : ArrayRef(bytes).take_front(byteCount))
     list += (value < 0 ? "_n" : "_") + std::to_string(std::abs(value));
   if (kind == Bytes)
     return list;

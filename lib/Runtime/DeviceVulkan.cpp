@@ -106,7 +106,7 @@ DeviceMemory measureMemory(Device &device) {
 }
 
 static VkResult bindMemory(Vulkan &vk, bool isOnHost, Allocation &allocation) {
-  auto buffer = toHandle<VkBuffer>(allocation.handle);
+  auto *buffer = toHandle<VkBuffer>(allocation.handle);
   VkMemoryRequirements needs;
   vk.vkGetBufferMemoryRequirements(vk.handle, buffer, &needs);
   constexpr VkMemoryPropertyFlags kMapped =
@@ -218,7 +218,7 @@ static bool spillsWords(const Command &command) {
 /// `spilled` is the offset in the recording's words, which this moves on.
 static void addCommand(Vulkan &vk, const Command &command,
                        const Recording &recording, int64_t &spilled) {
-  auto buffer = toHandle<VkCommandBuffer>(recording.handle);
+  auto *buffer = toHandle<VkCommandBuffer>(recording.handle);
   if (command.kernel == Command::kCopy) {
     const auto &copy = *reinterpret_cast<const Copy *>(command.getWords());
     VkBufferCopy region = {copy.fromOffset, copy.toOffset, copy.size};
@@ -301,7 +301,7 @@ qfuse_status record(Device &device, Commands commands, Recording &recording) {
 
 qfuse_status replay(Device &device, const Recording &recording) {
   auto &vk = static_cast<Vulkan &>(device);
-  auto buffer = toHandle<VkCommandBuffer>(recording.handle);
+  auto *buffer = toHandle<VkCommandBuffer>(recording.handle);
   VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                        .commandBufferCount = 1,
                        .pCommandBuffers = &buffer};
@@ -315,7 +315,7 @@ qfuse_status replay(Device &device, const Recording &recording) {
 
 void forget(Device &device, Recording &recording) {
   auto &vk = static_cast<Vulkan &>(device);
-  if (auto buffer = toHandle<VkCommandBuffer>(recording.handle))
+  if (auto *buffer = toHandle<VkCommandBuffer>(recording.handle))
     vk.vkFreeCommandBuffers(vk.handle, vk.pool, 1, &buffer);
   release(device, recording.words);
   recording = {};

@@ -68,6 +68,7 @@ struct Candidate {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11};
   VkPhysicalDeviceVulkan11Properties v11 = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-*): the driver fills it in.
   VkPhysicalDeviceVulkan12Properties v12 = {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, &v13};
   VkPhysicalDeviceVulkan13Properties v13 = {

@@ -30,7 +30,7 @@ func.func @formula(%x: !wide, %sums: memref<?xf32>, %row: index) attributes {qfu
 // Two passes over the state for each token, the second of which stores it.
 // CHECK-LABEL: func.func @recur
 // CHECK:         scf.for
-// CHECK-COUNT-2:   llvm.intr.sqrt
+// CHECK-COUNT-2:   math.sqrt
 // CHECK:           scf.for
 // CHECK-NOT:         vector.store
 // CHECK:           scf.for

@@ -113,7 +113,7 @@ for stretch, divisors in (("", 1), (", stretch = 2.0 : f32, limit = 2", stretche
 turned = (heads[..., :2] + 1j * heads[..., 2:]) * (rotation[:, :2] + 1j * rotation[:, 2:])[:, None]
 turned = np.concatenate([turned.real, turned.imag], -1).reshape(x.shape)
 check("qfuse.rotate %v0 by %v1 {head_size = 4} : TYPES", turned, x, rotation)
-paired = heads.reshape(ROWS, -1, 2, 2).swapaxes(2, 3).reshape(x.shape)
+paired = x.reshape(ROWS, -1, 2, 2).swapaxes(2, 3).reshape(x.shape)
 check("qfuse.rotate %v0 by %v1 {head_size = 4, interleaved} : TYPES", turned, paired, rotation)
 partly = np.where(np.arange(16) % 8 < 4, turned, x)
 check("qfuse.rotate %v0 by %v1 {head_size = 8} : TYPES", partly, x, rotation)

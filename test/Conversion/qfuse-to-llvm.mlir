@@ -20,9 +20,9 @@ func.func @entry(%pool: !qfuse.pool, %count: index, %value: f32)
   return
 }
 
-// A buffer is 32 bytes, of which the second word is its rows.
+// A buffer is 48 bytes, of which the second word is its rows.
 // CHECK-LABEL: llvm.func @bound(%arg0: !llvm.ptr
-// CHECK:         %[[BUFFER:.+]] = llvm.getelementptr %arg0[64]
+// CHECK:         %[[BUFFER:.+]] = llvm.getelementptr %arg0[96]
 // CHECK:         llvm.getelementptr %[[BUFFER]][8]
 func.func @bound(%bindings: !qfuse.bindings) attributes {qfuse.isa = "x86-64-avx512"} {
   %0:4 = qfuse.binding %bindings[2] : memref<?xi8>

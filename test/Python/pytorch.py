@@ -112,6 +112,7 @@ qfuse.compiler.run_on(
     "quantize", scratch / "float", {"config": scratch / "mlx.json"}, "-o", scratch / "mlx"
 )
 plain = Path(shutil.copytree(scratch / "float", scratch / "plain"))
+(plain / "model.safetensors").unlink()
 qfuse.compiler.run_on("dequantize", scratch / "mlx", {}, "-o", plain / "model.safetensors")
 own = AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
 model = check("Llama, MLX", own, build_llama, scratch / "mlx", run_tokens)
