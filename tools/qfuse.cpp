@@ -397,12 +397,6 @@ static Error run(const Flags &flags, const Request &request,
   return dequantize(*compilation, writing.output, writing.randomSeed, files);
 }
 
-static Error printMetadata(StringRef path) {
-  QFUSE_ASSIGN(GgufFile file, readGguf(path));
-  printJson(Json(file.keys), llvm::outs());
-  return Error::success();
-}
-
 /// The command as a shell would take it again.
 static std::string quoteCommand(ArrayRef<char *> arguments) {
   SmallVector<std::string> words;
@@ -458,7 +452,7 @@ int main(int argc, char **argv) {
     return report(std::move(error), kExitBadUsage);
 
   if (flags.metadata)
-    return report(printMetadata(flags.file));
+    return report(printMetadata(flags.file, llvm::outs()));
   if (flags.models) {
     TextTable table({"preset", "model"});
     for (const Preset &preset : getPresets())

@@ -13,6 +13,7 @@ qfuse_library(Commands
   Depfile.cpp
   Dequantize.cpp
   Digests.cpp
+  Metadata.cpp
   Pack.cpp
   Plan.cpp
   PlanHtml.cpp

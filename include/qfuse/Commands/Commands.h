@@ -25,6 +25,9 @@ struct PlanOptions {
 Error printPlan(Compilation &compilation, const CodeOptions &code,
                 const PlanOptions &options, raw_ostream &out);
 
+/// Prints a GGUF file's keys as JSON.
+Error printMetadata(StringRef path, raw_ostream &out);
+
 struct CompileOptions {
   /// "-" is stdout.
   std::string output;
