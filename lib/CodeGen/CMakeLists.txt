@@ -20,6 +20,7 @@ qfuse_library(CodeGen
   CPU/PackRow.cpp
   CPU/Probes.cpp
   CPU/Recurrence.cpp
+  CPU/ShortCodes.cpp
   CPU/Sides.cpp
   Common/FormulaOps.cpp
   Common/MathBuilder.cpp

@@ -59,7 +59,8 @@ static void printLayers(const Plan &plan, raw_ostream &out) {
       tables.insert(layer.scheme.table.name());
   if (!tables.empty())
     out << "A CPU multiplies " << llvm::join(tables, ", ")
-        << " by f32 activations, since int8 cannot hold such values.\n";
+        << " as floats, since int8 cannot hold such values; or where that is "
+           "faster and activations are int8, as 16-bit integers.\n";
 }
 
 static void printTotals(const Plan &plan, raw_ostream &out) {

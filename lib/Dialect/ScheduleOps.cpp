@@ -42,9 +42,10 @@ LogicalResult KernelOp::verify() {
   WeightLayout layout = getLayout(getType());
   if (layout.strip == 0) // C1
     return emitOpError() << "expected a weight with a complete layout";
-  if (!layout.scheme.fitsInt8() && getActivations() == Activations::Int8) // C2
+  if (!layout.scheme.fitsInt8() && !layout.scheme.fitsShorts() &&
+      getActivations() == Activations::Int8) // C2
     return emitOpError() << "expected float activations for a dense weight, or "
-                            "for a table that is not bytes";
+                            "for a table that is neither bytes nor shorts";
   bool isPaired =
       layout.scheme.fitsBF16() && getActivations() == Activations::BF16;
   if (layout.fragments ? getActivations() == Activations::Int8

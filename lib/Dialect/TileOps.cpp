@@ -20,7 +20,10 @@ LogicalResult UnpackOp::verify() {
 }
 
 LogicalResult PermuteOp::verify() {
-  if (getTable().getType().getNumElements() != 16 ||
+  VectorType table = getTable().getType();
+  bool hasRuns = table == getCodes().getType() && bitsIn(table) % 128 == 0 &&
+                 table.getElementType().isInteger(8);
+  if ((table.getNumElements() != 16 && !hasRuns) ||
       bitsIn(getCodes().getType()) != bitsIn(getType())) // C1
     return emitOpError() << "expected 16 values, each as wide as a code";
   return success();
@@ -38,6 +41,9 @@ LogicalResult DotOp::verify() {
 LogicalResult PairDotOp::verify() {
   if (bitsIn(getType()) != bitsIn(getWeights().getType())) // C1
     return emitOpError() << "expected two weights for each sum";
+  if (getType().getElementType().isF32() !=
+      getWeights().getType().getElementType().isBF16()) // C2
+    return emitOpError() << "expected all floats or all integers";
   return success();
 }
 

@@ -166,7 +166,7 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
     if (activations == Activations::BF16 && !Target::isGpu(*module))
       return code.activations.value_or(Activations::Int8) != Activations::Int8;
     return code.activations.value_or(activations) != activations &&
-           (Target::isGpu(*module) || isHalf(activations) ||
+           (Target::isGpu(*module) || activations != Activations::F32 ||
             getScheme(weight).fitsInt8());
   };
   WalkResult result = (*module).walk([&](Operation *op) {

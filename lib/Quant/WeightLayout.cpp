@@ -73,24 +73,17 @@ int64_t WeightLayout::stripBytes() const {
                  kCacheLineBytes);
 }
 
-SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps,
-                                           int64_t lowBit,
-                                           int64_t width) const {
+SmallVector<Field, 3> WeightLayout::fields(int64_t step, int64_t steps) const {
   int64_t stepGroup = step / kStepGroupSteps;
   int64_t stepsInGroup =
       std::min(kStepGroupSteps, steps - stepGroup * kStepGroupSteps);
-  int64_t line = stepGroup * scheme.bits, planeLow = 0;
+  int64_t line = stepGroup * scheme.bits;
   SmallVector<Field, 3> result;
   for (int64_t plane : planes) {
-    int64_t from = std::max(lowBit, planeLow);
-    int64_t to = std::min(lowBit + width, planeLow + plane);
     int64_t perByte = 8 / plane, slot = step % perByte;
-    int64_t shift = slot % 2 * 4 + slot / 2 * plane;
-    if (from < to)
-      result.push_back({(line + step % kStepGroupSteps / perByte) * lineBytes(),
-                        shift + from - planeLow, to - from});
+    result.push_back({(line + step % kStepGroupSteps / perByte) * lineBytes(),
+                      slot % 2 * 4 + slot / 2 * plane, plane});
     line += planeLines(plane, stepsInGroup);
-    planeLow += plane;
   }
   return result;
 }

@@ -18,9 +18,10 @@ KernelPlan::KernelPlan(WeightLayout weights, Activations activations,
     bits = llvm::bit_width(uint32_t(scheme.table.largest() / unit)) + 1;
     zero = int64_t(1) << (bits - 1);
   }
-  slices = {{0, bits}};
   if (!isInteger)
     planFloats();
+  else if (!scheme.fitsInt8())
+    planShortTable();
   else if (isa.dot.isSigned)
     planSignedCodes();
   else
@@ -44,12 +45,25 @@ void KernelPlan::planFloats() {
     unit = table.carrierUnit(FloatKind::F16);
 }
 
+void KernelPlan::planShortTable() {
+  // A multiple of 192, so that bitsandbytes' FP4 is exact.
+  constexpr double kLargestShort = 32640;
+  const Table &table = layout.scheme.table;
+  usesShorts = true;
+  decoding = table.isList()                  ? Permute
+             : table.kind == Table::Codebook ? Gather
+                                             : Carry;
+  if (decoding == Permute)
+    unit = table.largest() / kLargestShort;
+}
+
 void KernelPlan::planUnsignedCodes() {
   const Scheme &scheme = layout.scheme;
-  if (isa.dot.sumBits() == 32) {
+  usesShorts = isa.dot.sumBits() == 16 && bits > 6;
+  if (sumBits() == 32) {
     // Nothing can overflow, so centre only where that saves the offset term.
-    if (scheme.offset == OffsetKind::None)
-      centre = sliceCentre = zero;
+    hasStarts = scheme.offset == OffsetKind::None;
+    centre = hasStarts ? zero : 0;
     return;
   }
   // With an offset term anyway, starts only serve to make runs longer, and a
@@ -57,12 +71,9 @@ void KernelPlan::planUnsignedCodes() {
   if (scheme.offset != OffsetKind::None &&
       2 * stepsIn(layout.block) * ((1 << bits) - 1) * INT8_MAX <= INT16_MAX)
     return;
-  if (bits > 6)
-    slices = {{0, 4}, {4, bits - 4}};
-  sliceCentre = int64_t(1) << (slices.front().width - 1);
-  for (Slice slice : slices)
-    centre += sliceCentre << slice.lowBit;
-  limitRuns(sliceCentre);
+  hasStarts = true;
+  centre = int64_t(1) << (bits - 1);
+  limitRuns(centre);
 }
 
 void KernelPlan::planSignedCodes() {
@@ -88,13 +99,15 @@ bool KernelPlan::hasOffsetTerm() const {
 int64_t KernelPlan::valueLoadBytes() const {
   if (rowsPerStream() == 2)
     return kInterleaveBytes;
+  if (usesShorts)
+    return 4;
   return (isInteger ? isa.dot.byLane : isa.fmaByLane) ? vectorBytes() : 4;
 }
 
 KernelPlan::Record KernelPlan::record(int64_t blockSize) const {
   int64_t steps = stepsIn(blockSize), unit = valueLoadBytes();
   int64_t starts = roundUp(steps * kStepSize * valueBytes(), unit);
-  int64_t scale = starts + (sliceCentre ? 4 * ceilDiv(steps, runSteps) : 0);
+  int64_t scale = starts + (hasStarts ? 4 * ceilDiv(steps, runSteps) : 0);
   return {starts, scale, scale + 4, roundUp(scale + 8, unit)};
 }
 
@@ -162,8 +175,8 @@ int64_t KernelPlan::packedRowBytes() const {
 bool KernelPlan::packsLike(const KernelPlan &other) const {
   if (!isInteger)
     return hasOffsetTerm() == other.hasOffsetTerm();
-  return sliceCentre == other.sliceCentre &&
-         (sliceCentre == 0 || runSteps == other.runSteps);
+  return usesShorts == other.usesShorts && hasStarts == other.hasStarts &&
+         (!hasStarts || (centre == other.centre && runSteps == other.runSteps));
 }
 
 int64_t KernelPlan::scratchBytes(const Tile &other) const {
@@ -195,4 +208,27 @@ StreamSizes KernelPlan::stagedSizes() const {
 
 int64_t KernelPlan::stagedBytes() const {
   return layout.blocking().rowBytes(stagedSizes());
+}
+
+ArrayRef<Tile> KernelPlan::getUsualTiles(StringRef cpu) const {
+  if (activations == Activations::BF16 && !isa.bf16Tiles.empty())
+    return isa.bf16Tiles;
+  if (!isInteger)
+    return isa.f32Tiles;
+  auto choose = [&](const auto &row) {
+    return usesShorts && !isa.shortTiles.empty() ? row.shortTiles
+                                                 : row.int8Tiles;
+  };
+  // Most CPUs' own tiles take more strips, whose codebooks would not fit the
+  // registers.
+  if (decoding == Gather)
+    return choose(isa);
+  for (const CpuFamily *family : getCpuFamilies())
+    for (const CpuModel &model : family->models)
+      if (model.name == cpu && model.instructionSet == isa.name &&
+          (model.widths.empty() ||
+           llvm::is_contained(model.widths, layout.scheme.bits)) &&
+          !choose(model).empty())
+        return choose(model);
+  return choose(isa);
 }

@@ -106,22 +106,6 @@ const CpuModel *qfuse::findHostModel() {
       .value_or(nullptr);
 }
 
-ArrayRef<Tile> qfuse::getUsualTiles(const InstructionSet &isa, StringRef cpu,
-                                    Activations activations, int64_t bits) {
-  if (activations == Activations::BF16 && !isa.bf16Tiles.empty())
-    return isa.bf16Tiles;
-  auto choose = [&](const auto &row) {
-    return activations == Activations::Int8 ? row.int8Tiles : row.f32Tiles;
-  };
-  for (const CpuFamily *family : getCpuFamilies())
-    for (const CpuModel &model : family->models)
-      if (model.name == cpu && model.instructionSet == isa.name &&
-          (model.widths.empty() || llvm::is_contained(model.widths, bits)) &&
-          !choose(model).empty())
-        return choose(model);
-  return choose(isa);
-}
-
 std::optional<Target> Target::find(ModuleOp module) {
   StringAttr name = getDialect(module).getTargetAttrHelper().getAttr(module);
   return name ? llvm::expectedToOptional(parse(name)) : std::nullopt;

@@ -87,7 +87,7 @@ void Packer::addBlock(int64_t k, int64_t size, int64_t offset) {
   }
   for (int64_t step = 0; step < stepsIn(size); ++step) {
     uint32_t lowBit = 0;
-    for (Field field : layout.fields(step, stepsIn(size), 0, scheme.bits)) {
+    for (Field field : layout.fields(step, stepsIn(size))) {
       moves.push_back({k + step * kStepSize,
                        std::min(kStepSize, size - step * kStepSize),
                        offset + field.lineOffset, lowBit, uint32_t(field.shift),

@@ -216,7 +216,7 @@ func.func @dot_c1(%s: vector<8xi16>, %v: vector<32xi8>) {
 
 func.func @widen_c1(%d: vector<8xi32>, %s: vector<8xi16>) {
   // expected-error @+1 {{of one size in bits}}
-  %w = qfuse.widen %d, %s shift 0 : vector<8xi32>, vector<8xi16>
+  %w = qfuse.widen %d, %s : vector<8xi32>, vector<8xi16>
   return
 }
 

@@ -42,13 +42,15 @@ def QFuse_PermuteOp : QFuse_Op<"permute", [Pure, AllShapesMatch<["codes", "resul
   let description = [{
         result[i] = table[codes[i] mod 16]
 
-    Bytes must be under 16 already.
+    Bytes must be under 16 already. A table of bytes may also be as long as
+    the codes, and each run of 16 codes then has its own 16 values.
 
-    (C1) The table is 16 bytes with i8 codes, or 16 f32 with i32 codes.
+    (C1) The table has 16 values, or a byte for each code. A value is as wide
+         as a code.
   }];
-  let arguments = (ins QFuse_Vector<[I8, F32]>:$table,
-                       QFuse_Vector<[I8, I32]>:$codes);
-  let results = (outs QFuse_Vector<[I8, F32]>:$result);
+  let arguments = (ins QFuse_Vector<[I8, I16, F32]>:$table,
+                       QFuse_Vector<[I8, I16, I32]>:$codes);
+  let results = (outs QFuse_Vector<[I8, I16, F32]>:$result);
   let assemblyFormat = [{
     $table `[` $codes `]` attr-dict `:` functional-type(operands, results)
   }];
@@ -113,18 +115,21 @@ def QFuse_MatrixDotOp : QFuse_Op<"matrix_dot", [Pure]> {
 
 def QFuse_PairDotOp : QFuse_Op<"pair_dot", [Pure, AllTypesMatch<["sums", "result"]>,
                                             AllTypesMatch<["weights", "values"]>]> {
-  let summary = "Add pairs of bf16 products to running sums";
+  let summary = "Add pairs of 16-bit products to running sums";
   let description = [{
         result[i] = sums[i] + weights[2 * i + 1] * values[2 * i + 1]
                             + weights[2 * i] * values[2 * i]
 
-    An instruction may take subnormal numbers for zero.
+    An instruction may take subnormal numbers for zero. Integers are signed, and
+    their sums wrap.
 
     (C1) All vectors have the same size in bits.
+    (C2) The sums are f32 for bf16, and i32 for i16.
   }];
-  let arguments = (ins QFuse_Vector<[F32]>:$sums, QFuse_Vector<[BF16]>:$weights,
-                       QFuse_Vector<[BF16]>:$values);
-  let results = (outs QFuse_Vector<[F32]>:$result);
+  let arguments = (ins QFuse_Vector<[F32, I32]>:$sums,
+                       QFuse_Vector<[BF16, I16]>:$weights,
+                       QFuse_Vector<[BF16, I16]>:$values);
+  let results = (outs QFuse_Vector<[F32, I32]>:$result);
   let assemblyFormat = [{
     $sums `,` $weights `,` $values attr-dict `:` type($sums) `,` type($weights)
   }];
@@ -135,16 +140,14 @@ def QFuse_WidenOp
     : QFuse_Op<"widen", [Pure, AllTypesMatch<["dots", "result"]>]> {
   let summary = "Add each lane's two i16 sums to its i32";
   let description = [{
-        result[i] = dots[i] + ((sums[2 * i] + sums[2 * i + 1]) << shift)
+        result[i] = dots[i] + sums[2 * i] + sums[2 * i + 1]
 
     (C1) All vectors have the same size in bits.
   }];
-  let arguments = (ins QFuse_Vector<[I32]>:$dots, QFuse_Vector<[I16]>:$sums,
-                       ConfinedAttr<I64Attr, [IntMinValue<0>,
-                                              IntMaxValue<14>]>:$shift);
+  let arguments = (ins QFuse_Vector<[I32]>:$dots, QFuse_Vector<[I16]>:$sums);
   let results = (outs QFuse_Vector<[I32]>:$result);
   let assemblyFormat = [{
-    $dots `,` $sums `shift` $shift attr-dict `:` type($dots) `,` type($sums)
+    $dots `,` $sums attr-dict `:` type($dots) `,` type($sums)
   }];
   let hasVerifier = 1;
 }

@@ -96,6 +96,14 @@ struct Scheme {
                           (offset == OffsetKind::None && table.findUnit()));
   }
 
+  /// Whether they can take its values as shorts instead, which round them by
+  /// at most 2^-14 of the largest in their group.
+  bool fitsShorts() const {
+    return offset == OffsetKind::None &&
+           (table.isList() || (table.kind == Table::Codebook && bits <= 4) ||
+            (table.hasSign && bits == 8));
+  }
+
   /// Whether bf16 holds each value exactly, before it is scaled.
   bool fitsBF16() const {
     return isDense() ? isDenseBF16() : table.kind == Table::Floats;

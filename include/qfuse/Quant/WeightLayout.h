@@ -156,10 +156,9 @@ struct WeightLayout {
   }
   int64_t bytes(int64_t n) const { return preludeBytes() + stripsBytes(n); }
 
-  /// The fields that hold code bits `lowBit` to `lowBit + width` of `step`, in
-  /// a block of `steps`. Lowest bits first.
-  SmallVector<Field, 3> fields(int64_t step, int64_t steps, int64_t lowBit,
-                               int64_t width) const;
+  /// The fields that hold the codes of `step`, in a block of `steps`. Lowest
+  /// bits first.
+  SmallVector<Field, 3> fields(int64_t step, int64_t steps) const;
 
   bool operator==(const WeightLayout &) const = default;
 };

@@ -16,15 +16,16 @@
 // 16-bit sums are widened after each "run" of steps. With starts they wrap on
 // the way, but end on the exact centred sum, which fits for twice as many steps
 // as the plain one. Unsigned codes over 6 bits would overflow within a few
-// steps, and 8 bits within the instruction, so they are multiplied as two
-// "slices".
+// steps, and 8 bits within the instruction, so they are multiplied as "shorts":
+// both operands have 16 bits, and a step is two products of pairs, the first of
+// its k 0 and 2 and the second of 1 and 3.
 //
 // One large input would coarsen all the others of its block. So a row's few
 // "outliers" count as 0 in their blocks, and are multiplied apart, in f32.
 //
 // A table whose values are bytes times a unit, such as E2M1 in halves, is
-// multiplied as the symmetric integers that it stands for. Any other needs
-// floats.
+// multiplied as the symmetric integers that it stands for. Others take shorts
+// or floats.
 //
 // A matrix instruction takes two steps of two rows and two channels. It reads
 // the same weights as the others, by zipping two steps' registers into two
@@ -65,12 +66,9 @@ struct KernelPlan {
   KernelPlan(WeightLayout layout, Activations activations,
              const InstructionSet &isa, const Tile &tile = {.rows = 1});
 
-  struct Slice {
-    int64_t lowBit, width;
-  };
-
-  /// How a float kernel gets from codes to values: as integers, through a table
-  /// in registers, by moving their bits into a wider float, or from a codebook.
+  /// How a kernel of floats or shorts gets from codes to values: as integers,
+  /// through a table in registers, by moving a float's fields, or from a
+  /// codebook.
   enum Decoding : uint8_t { Convert, Permute, Carry, Gather };
   static constexpr int64_t kPermutedValues = 16;
 
@@ -78,29 +76,30 @@ struct KernelPlan {
   const InstructionSet &isa;
   Tile tile;
   Activations activations;
-  bool isInteger;
+  bool isInteger, usesShorts = false;
 
   Decoding decoding = Convert;
   /// The width of the integers that are multiplied, and their symmetric zero.
   int64_t bits, zero = 0;
   /// The value of 1 in the operands. The scales are multiplied by it.
   double unit = 1;
-  /// Empty if dense.
-  SmallVector<Slice, 2> slices;
-  /// What starts subtract from each slice; 0 if there are no starts.
-  int64_t sliceCentre = 0;
   int64_t centre = 0;
+  /// Whether starts subtract the centre, and not each code.
+  bool hasStarts = false;
   int64_t runSteps = kMaxBlockSize / kStepSize;
 
   bool hasOffsetTerm() const;
+  int64_t sumBits() const { return usesShorts ? 32 : isa.dot.sumBits(); }
   /// The size of one packed activation.
-  int64_t valueBytes() const { return isInteger ? 1 : usesPairDot() ? 2 : 4; }
+  int64_t valueBytes() const {
+    return usesShorts || usesPairDot() ? 2 : isInteger ? 1 : 4;
+  }
   int64_t vectorBytes() const { return 4 * isa.lanes; }
   int64_t vectorsPerStrip() const { return layout.strip / isa.lanes; }
 
   /// 2 if rows are packed in pairs, else 1.
   int64_t rowsPerStream() const {
-    return isInteger && !isa.dot.matrixIntrinsic.empty() ? 2 : 1;
+    return valueBytes() == 1 && !isa.dot.matrixIntrinsic.empty() ? 2 : 1;
   }
   bool usesMatrixDot() const {
     return rowsPerStream() == 2 && tile.rows % 2 == 0;
@@ -110,7 +109,7 @@ struct KernelPlan {
            !isa.hasAmx;
   }
   bool hasAmxCopy() const {
-    return isa.hasAmx && activations != Activations::F32;
+    return isa.hasAmx && activations != Activations::F32 && !usesShorts;
   }
   bool usesAmx() const {
     return hasAmxCopy() && tile.staging == Staging::Panel &&
@@ -124,12 +123,12 @@ struct KernelPlan {
   int64_t span() const { return usesMatrixDot() ? 2 : 1; }
 
   /// The weight vectors that one span of steps multiplies per vector of
-  /// channels: one for each slice or half of integers, or for each lane that a
-  /// step's floats fill.
+  /// channels: one for each half of bytes, or for each lane that a step's wider
+  /// values fill.
   int64_t parts() const {
-    if (isInteger)
-      return int64_t(slices.size()) * span();
-    return multipliesPairs() ? kStepSize / 2 : kStepSize;
+    if (usesShorts || multipliesPairs())
+      return kStepSize / 2;
+    return isInteger ? span() : kStepSize;
   }
 
   /// The bytes of a packed row that are loaded at once, for instructions to
@@ -182,9 +181,14 @@ struct KernelPlan {
   /// The scratch memory that another tile of the same kernel needs for staging.
   int64_t scratchBytes(const Tile &other) const;
 
+  /// The default tiles of `cpu`, or the instruction set's if `cpu` is empty or
+  /// has none for it.
+  ArrayRef<Tile> getUsualTiles(StringRef cpu) const;
+
 private:
   int64_t recordsBytes() const;
   void planFloats();
+  void planShortTable();
   void planUnsignedCodes();
   void planSignedCodes();
   void limitRuns(int64_t largestCode);

@@ -48,28 +48,27 @@ struct DotInstruction {
   /// Whether it can take its values from one lane of a register.
   bool byLane = false;
 
-  /// For `qfuse.widen`: adds each pair of i16 into an i32, and may first
-  /// multiply them by a second operand.
+  /// For `qfuse.widen`, where it is no product of shorts with ones.
   StringRef widenIntrinsic = {};
-  bool widenMultiplies = false;
 
   /// For `qfuse.matrix_dot`, which is generated only if there is one.
   StringRef matrixIntrinsic = {};
-  /// For `qfuse.pair_dot`.
-  StringRef pairIntrinsic = {};
+  /// For `qfuse.pair_dot` of bf16, and of shorts. `accumulates` also holds for
+  /// the latter.
+  StringRef pairIntrinsic = {}, shortIntrinsic = {};
 
   int64_t sumBits() const { return products == 4 ? 32 : 16; }
 };
 
 /// The intrinsics behind `qfuse.permute`, which take a table and the codes.
 struct PermuteInstructions {
-  /// Looks up bytes in a table of `tableBytes`. Each run of 16 codes may index
-  /// its own 16 bytes of the table.
+  /// Each run of 16 codes picks from its own 16 bytes of a register.
   StringRef bytes = {};
-  int64_t tableBytes = 16;
   /// Picks from one register of floats, or byte by byte from all of them.
   StringRef floats = {};
   bool floatsByBytes = false;
+  /// Picks from one register of shorts.
+  StringRef shorts = {};
 };
 
 struct InstructionSet {
@@ -98,13 +97,21 @@ struct InstructionSet {
   StringRef pinConstraint;
 
   /// Loop nests by rising row count, for any CPU. Without tiles of their own,
-  /// bf16 activations take those of f32.
-  ArrayRef<Tile> int8Tiles, f32Tiles, bf16Tiles = {};
+  /// bf16 activations take those of f32, and shorts those of int8.
+  ArrayRef<Tile> int8Tiles, f32Tiles, bf16Tiles = {}, shortTiles = {};
 
   /// Whether rounding a layer's inputs to bf16 lets it use faster instructions.
   bool gainsFromBF16(const Scheme &scheme) const {
     return hasAmx ? scheme.fitsBF16()
                   : !dot.pairIntrinsic.empty() && scheme.isDenseBF16();
+  }
+
+  /// Whether a table is faster as shorts than as floats. FP8 decodes no faster
+  /// that way, and shifts each short by its own count. So it needs the
+  /// instruction sets that permute shorts and accumulate their products.
+  bool gainsFromShorts(const Scheme &scheme) const {
+    return scheme.fitsShorts() && !dot.shortIntrinsic.empty() &&
+           (scheme.bits < 8 || (!permute.shorts.empty() && dot.accumulates));
   }
 
   bool runsOnHost() const;
@@ -117,8 +124,8 @@ struct CpuModel {
   StringRef name;
   StringRef instructionSet;
   /// Tiles that were measured to beat the instruction set's on this CPU; empty
-  /// to use those.
-  ArrayRef<Tile> int8Tiles = {}, f32Tiles = {};
+  /// to use those. No CPU has its own for floats.
+  ArrayRef<Tile> int8Tiles = {}, shortTiles = {};
   /// The code widths that this row is for; empty for all. A CPU's first row
   /// that fits is taken.
   ArrayRef<int64_t> widths = {};
@@ -174,11 +181,6 @@ struct Target {
 Expected<const CpuModel *> findCpuModel(StringRef name);
 /// Null if this CPU has no description.
 const CpuModel *findHostModel();
-
-/// The default tiles of `cpu`, or the instruction set's if `cpu` is empty or
-/// has none for it.
-ArrayRef<Tile> getUsualTiles(const InstructionSet &isa, StringRef cpu,
-                             Activations activations, int64_t bits);
 
 /// The instruction set of generated code.
 struct CodeTarget {

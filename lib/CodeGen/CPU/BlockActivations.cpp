@@ -41,25 +41,24 @@ Value BlockActivations::values(int64_t row, int64_t step, Value skipped,
   int64_t byte = step * bytesPerStep(plan);
   if (plan.usesMatrixDot())
     return loadOnce(b.bytes(), row, byte, skipped);
-  return broadcast(b.operands().getElementType(), row,
-                   byte + (plan.isInteger ? 0 : 4 * part), skipped,
+  return broadcast(b.operands().getElementType(), row, byte + 4 * part, skipped,
                    plan.valueLoadBytes());
 }
 
 Value BlockActivations::start(int64_t row, int64_t run) {
-  return broadcast(b.sums().getElementType(), row, record.starts + 4 * run,
-                   nullptr, 4);
+  if (plan.hasStarts)
+    return broadcast(b.sums().getElementType(), row, record.starts + 4 * run,
+                     nullptr, 4);
+  return b.splat(b.sums(), 0);
 }
 
-Value BlockActivations::broadcastFactor(int64_t row, int64_t byte) {
+Factors BlockActivations::factors(int64_t row) {
   bool loadsBoth = plan.isa.fmaByLane && record.scale % 8 == 0;
-  return broadcast(b.getF32Type(), row, byte, nullptr, loadsBoth ? 8 : 4);
-}
-
-Value BlockActivations::scale(int64_t row) {
-  return broadcastFactor(row, record.scale);
-}
-
-Value BlockActivations::sum(int64_t row) {
-  return broadcastFactor(row, record.sum);
+  auto loadIf = [&](bool isNeeded, int64_t byte) {
+    return isNeeded ? broadcast(b.getF32Type(), row, byte, nullptr,
+                                loadsBoth ? 8 : 4)
+                    : nullptr;
+  };
+  return {loadIf(plan.isInteger, record.scale),
+          loadIf(plan.hasOffsetTerm(), record.sum)};
 }

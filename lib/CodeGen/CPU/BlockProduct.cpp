@@ -9,10 +9,6 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-/// The registers that the k loop needs beside its sums: codes, activations, a
-/// product and a mask.
-static constexpr int64_t kWorkingRegisters = 4;
-
 namespace {
 
 /// A "cell" is one row by one column; cells are numbered row by row.
@@ -30,8 +26,8 @@ public:
   void addTo(Address totals, ArrayRef<Value> dots);
 
 private:
-  void addRun(int64_t run, int64_t firstSlice, int64_t slices, Values &dots);
-  Value widen(Value dots, Value sums, int64_t shift);
+  /// The sums of one run, for each cell.
+  Values sumRun(int64_t run);
   void separateRows(Values &dots);
 
   /// Multiplies one part of a step into one sum per cell. A matrix instruction
@@ -76,45 +72,24 @@ Values BlockProduct::joinChains(ArrayRef<Value> sums) {
   return joined;
 }
 
-Value BlockProduct::widen(Value dots, Value sums, int64_t shift) {
-  if (plan.isa.dot.sumBits() == 32)
-    return b.add(sums, dots);
-  if (plan.isa.dot.products == 1)
-    sums = b.addPairs(sums);
-  return WidenOp::create(b, dots, sums, shift);
-}
-
-/// Adds one run of these slices to `dots`.
-void BlockProduct::addRun(int64_t run, int64_t firstSlice, int64_t slices,
-                          Values &dots) {
-  int64_t perSlice = tile.chains * cells, span = plan.span();
-  Values sums(slices * perSlice, b.splat(b.sums(), 0));
-  if (plan.sliceCentre != 0)
-    for (int64_t row : llvm::seq(tile.rows))
-      for (int64_t slice : llvm::seq(slices))
-        std::fill_n(&sums[slice * perSlice + row * weights.columns],
-                    weights.columns, activations.start(row, run));
+Values BlockProduct::sumRun(int64_t run) {
+  Values sums(tile.chains * cells, b.splat(b.sums(), 0));
+  for (int64_t row : llvm::seq(tile.rows))
+    std::fill_n(&sums[row * weights.columns], weights.columns,
+                activations.start(row, run));
 
   int64_t first = run * plan.runSteps;
   weights.forEachStep(
       first, std::min(plan.runSteps, weights.steps - first),
       std::max(tile.unroll, activations.stepsPerLoad()), sums,
       [&](int64_t step, Value skipped) {
-        if (firstSlice == 0)
-          weights.prefetch(step);
-        int64_t chain = step / span % tile.chains;
-        for (int64_t part : llvm::seq(slices * span))
-          multiply(step, skipped, firstSlice * span + part,
-                   MutableArrayRef(sums).slice(
-                       part / span * perSlice + chain * cells, cells));
+        weights.prefetch(step);
+        int64_t chain = step / plan.span() % tile.chains;
+        for (int64_t part : llvm::seq(plan.parts()))
+          multiply(step, skipped, part,
+                   MutableArrayRef(sums).slice(chain * cells, cells));
       });
-
-  for (int64_t slice : llvm::seq(slices)) {
-    Values joined = joinChains<arith::AddIOp>(
-        ArrayRef(sums).slice(slice * perSlice, perSlice));
-    for (auto [dot, sum] : llvm::zip(dots, joined))
-      dot = widen(dot, sum, plan.slices[firstSlice + slice].lowBit);
-  }
+  return joinChains<arith::AddIOp>(sums);
 }
 
 /// A matrix instruction leaves half of both rows in each register. This
@@ -130,22 +105,17 @@ void BlockProduct::separateRows(Values &dots) {
 }
 
 Values BlockProduct::integerDots() {
-  // Slices share their loads if the registers allow; else they take turns.
-  auto slices = int64_t(plan.slices.size());
-  bool allFit = slices * tile.chains * cells + kWorkingRegisters <
-                plan.isa.registers - weights.columns;
-  int64_t together = allFit ? slices : 1;
-  // Without a loop, LLVM would load the activations once for all the turns, and
-  // keep them on the stack.
-  if (together < slices)
-    tile.unroll = std::min({tile.unroll, plan.runSteps / 2, weights.steps / 2});
-
+  if (plan.sumBits() == 32) {
+    Values dots = sumRun(0);
+    if (plan.usesMatrixDot())
+      separateRows(dots);
+    return dots;
+  }
   Values dots(cells, b.splat(b.dots(), 0));
-  for (int64_t slice = 0; slice < slices; slice += together)
-    for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
-      addRun(run, slice, together, dots);
-  if (plan.usesMatrixDot())
-    separateRows(dots);
+  for (int64_t run : llvm::seq(ceilDiv(weights.steps, plan.runSteps)))
+    for (auto [dot, sum] : llvm::zip(dots, sumRun(run)))
+      dot = WidenOp::create(b, dot,
+                            plan.isa.dot.products == 1 ? b.addPairs(sum) : sum);
   return dots;
 }
 
@@ -167,8 +137,7 @@ void BlockProduct::addTo(Address totals, ArrayRef<Value> dots) {
   for (int64_t column : llvm::seq(weights.columns))
     columns.push_back(weights.factors(column));
   for (int64_t row : llvm::seq(tile.rows)) {
-    Factors own = {plan.isInteger ? activations.scale(row) : nullptr,
-                   plan.hasOffsetTerm() ? activations.sum(row) : nullptr};
+    Factors own = activations.factors(row);
     for (int64_t column : llvm::seq(weights.columns)) {
       int64_t cell = row * weights.columns + column;
       Address address = totals + cell * plan.vectorBytes();

@@ -8,11 +8,6 @@
 using namespace mlir;
 using namespace qfuse;
 
-Factors BlockWeights::factors(int64_t column) {
-  return {plan.layout.scheme.isDense() ? b.splat(b.floats(), 1) : scale(column),
-          plan.hasOffsetTerm() ? offset(column) : nullptr};
-}
-
 void BlockWeights::forEachStep(int64_t first, int64_t count, int64_t unroll,
                                IndexBuilder::Values &carried,
                                function_ref<void(int64_t, Value)> body) {
@@ -57,6 +52,8 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     starts.push_back(b.locateBlock(groups, at, sizes));
   }
   current = starts;
+  if (plan.usesShorts)
+    prepareShorts();
   // Past the end of a strip, prefetching skips to the next tile's strip, since
   // the neighbouring one belongs to this tile.
   if (plan.tile.strips > 1 && plan.tile.prefetch != 0) {
@@ -66,12 +63,27 @@ PackedWeights::PackedWeights(KernelBuilder &b, ArrayRef<Address> strips,
     Value ahead = b.add(done, b.index(plan.tile.prefetch));
     skip = b.mul(b.div(ahead, stripBytes), (plan.tile.strips - 1) * stripBytes);
   }
-  // A codebook's header is too long to prefetch at once.
-  if (plan.tile.prefetch == 0 || plan.decoding == KernelPlan::Gather)
+  // A wide codebook's header is too long to prefetch at once.
+  if (plan.tile.prefetch == 0 ||
+      plan.layout.scheme.scalesPerGroup() > KernelPlan::kPermutedValues)
     return;
   for (Address header : headers)
     for (int64_t line = 0; line < sizes.headerBytes; line += kCacheLineBytes)
       prefetchAhead(header + line);
+}
+
+void PackedWeights::prepareShorts() {
+  IndexBuilder::Values largest(columns, b.splat(b.bytes(), 0));
+  if (plan.decoding == KernelPlan::Carry)
+    forEachStep(0, steps, 1, largest, [&](int64_t step, Value) {
+      for (auto [column, most] : llvm::enumerate(largest))
+        most = arith::MaxUIOp::create(
+            b, most,
+            b.apply<arith::AndIOp>(loadCodes(step, int64_t(column)), INT8_MAX));
+    });
+  for (int64_t column : llvm::seq(columns))
+    shortCodes.emplace_back(b, b.locateColumn(headers, column),
+                            largest[column]);
 }
 
 int64_t PackedWeights::period() const {
@@ -163,13 +175,11 @@ Value PackedWeights::loadPairs(int64_t k, int64_t column) {
                    b.getBF16Type());
 }
 
-Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
-                               int64_t column) {
+Value PackedWeights::loadCodes(int64_t step, int64_t column) {
   Address lanes = b.locateColumn(current, column);
   IndexBuilder::Values sources;
   SmallVector<int64_t, 3> shifts, widths;
-  for (Field field :
-       plan.layout.fields(step, steps, slice.lowBit, slice.width)) {
+  for (Field field : plan.layout.fields(step, steps)) {
     Value &line = lines[{column, field.lineOffset}];
     if (!line)
       line = b.load(b.bytes(), lanes + field.lineOffset);
@@ -180,28 +190,18 @@ Value PackedWeights::loadCodes(int64_t step, KernelPlan::Slice slice,
   return UnpackOp::create(b, b.bytes(), sources, shifts, widths);
 }
 
-/// A slice of the integers that are multiplied.
-Value PackedWeights::unpack(int64_t step, KernelPlan::Slice slice,
-                            int64_t column) {
+/// The integers that are multiplied.
+Value PackedWeights::unpack(int64_t step, int64_t column) {
   const Scheme &scheme = plan.layout.scheme;
   // AMX takes signed codes, and so needs no starts.
-  int64_t centre = plan.sliceCentre == 0 || plan.usesAmx() ? plan.centre : 0;
+  int64_t centre = !plan.hasStarts || plan.usesAmx() ? plan.centre : 0;
+  Value codes = loadCodes(step, column);
   if (scheme.table.isInteger())
-    return b.createOrFold<arith::SubIOp>(loadCodes(step, slice, column),
-                                         b.splat(b.bytes(), double(centre)));
-  return lookUp(loadCodes(step, {0, scheme.bits}, column), slice, centre);
-}
-
-/// A slice of the integers that a table's codes stand for, less `centre`.
-Value PackedWeights::lookUp(Value codes, KernelPlan::Slice slice,
-                            int64_t centre) {
-  const Scheme &scheme = plan.layout.scheme;
+    return b.apply<arith::SubIOp>(codes, centre);
   std::array<int8_t, KernelPlan::kPermutedValues> values = {};
-  for (uint32_t code : llvm::seq(1U << scheme.bits)) {
-    auto whole = int64_t(scheme.table.valueOf(code) / plan.unit) + plan.zero;
-    values[code] =
-        int8_t((whole >> slice.lowBit) % (1 << slice.width) - centre);
-  }
+  for (uint32_t code : llvm::seq(1U << scheme.bits))
+    values[code] = int8_t(int64_t(scheme.table.valueOf(code) / plan.unit) +
+                          plan.zero - centre);
   Value table = b.constant(DenseElementsAttr::get(
       VectorType::get(values.size(), b.getI8Type()), ArrayRef(values)));
   return PermuteOp::create(b, b.bytes(), table, codes);
@@ -212,10 +212,19 @@ Value PackedWeights::matrixHalf(int64_t step, int64_t half, int64_t column) {
     return kept[column];
   // If a block has an odd number of steps, the missing one meets activations of
   // zero, so any codes will do.
-  Value first = unpack(step, plan.slices.front(), column);
-  Value second =
-      step + 1 < steps ? unpack(step + 1, plan.slices.front(), column) : first;
+  Value first = unpack(step, column);
+  Value second = step + 1 < steps ? unpack(step + 1, column) : first;
   std::tie(first, kept[column]) = b.zip(first, second);
+  return first;
+}
+
+Value PackedWeights::shortPart(int64_t step, int64_t part, int64_t column) {
+  if (part == 1)
+    return kept[column];
+  Value first;
+  std::tie(first, kept[column]) = shortCodes[column].decode(
+      plan.decoding == KernelPlan::Convert ? unpack(step, column)
+                                           : loadCodes(step, column));
   return first;
 }
 
@@ -223,8 +232,8 @@ Value PackedWeights::floatPart(int64_t step, int64_t part, int64_t column) {
   if (part == 0)
     floatCodes[column] = {b,
                           plan.decoding == KernelPlan::Convert
-                              ? unpack(step, plan.slices.front(), column)
-                              : loadCodes(step, plan.slices.front(), column),
+                              ? unpack(step, column)
+                              : loadCodes(step, column),
                           b.locateColumn(headers, column)};
   return floatCodes[column].getPart(part);
 }
@@ -247,15 +256,18 @@ Value PackedWeights::operand(int64_t step, int64_t part, int64_t column) {
     return loadFloats(current, step * kStepSize + part, column);
   if (!plan.isInteger)
     return floatPart(step, part, column);
-  if (plan.usesMatrixDot())
-    return matrixHalf(step, part, column);
-  return unpack(step, plan.slices[part], column);
+  if (plan.usesShorts)
+    return shortPart(step, part, column);
+  return plan.usesMatrixDot() ? matrixHalf(step, part, column)
+                              : unpack(step, column);
 }
 
 Value PackedWeights::scale(int64_t column) {
   Value scale = plan.decoding == KernelPlan::Gather ? b.splat(b.floats(), 1)
                                                     : loadFactor(0, column);
   scale = b.createOrFold<arith::MulFOp>(scale, b.splat(b.floats(), plan.unit));
+  if (plan.usesShorts)
+    scale = b.createOrFold<arith::MulFOp>(scale, shortCodes[column].unit);
   if (!plan.layout.scheme.sides.factor)
     return scale;
   return arith::MulFOp::create(
@@ -278,15 +290,19 @@ Value PackedWeights::offset(int64_t column) {
   return vector::FMAOp::create(b, centre, scale(column), stored);
 }
 
+Factors PackedWeights::factors(int64_t column) {
+  if (plan.layout.scheme.isDense())
+    return {b.splat(b.floats(), 1)};
+  return {scale(column), plan.hasOffsetTerm() ? offset(column) : nullptr};
+}
+
 /// `codes` has one in each i32 lane.
 Value PackedWeights::dequantize(Value codes, int64_t column) {
   const Scheme &scheme = plan.layout.scheme;
-  if (!scheme.table.isInteger()) {
-    Value bytes = lookUp(b.bitcast(codes, b.getI8Type()), {0, plan.bits}, 0);
-    codes = arith::AndIOp::create(b, b.bitcast(bytes, b.getI32Type()),
-                                  b.splat(codes.getType(), UINT8_MAX));
-  }
-  Value values = arith::SIToFPOp::create(b, b.floats(), codes);
+  Value values =
+      scheme.table.isInteger()
+          ? arith::SIToFPOp::create(b, b.floats(), codes)
+          : FloatCodes(b, codes, b.locateColumn(headers, column)).getPart(0);
   Value stored = scheme.offset == OffsetKind::None
                      ? b.splat(b.floats(), double(plan.zero))
                      : loadFactor(1, column);
@@ -374,24 +390,21 @@ Address StagedWeights::locate(int64_t step, int64_t part,
          (part * columns + column) * plan.vectorBytes();
 }
 
-Address StagedWeights::locateScale(int64_t column) const {
-  return start + column * plan.vectorBytes();
-}
-
-Address StagedWeights::locateOffset(int64_t column) const {
-  return locateScale(columns + column);
+Address StagedWeights::locateFactor(int64_t which, int64_t column) const {
+  return start + (which * columns + column) * plan.vectorBytes();
 }
 
 Value StagedWeights::operand(int64_t step, int64_t part, int64_t column) {
   return b.load(b.operands(), locate(step, part, column));
 }
 
-Value StagedWeights::scale(int64_t column) {
-  return b.load(b.floats(), locateScale(column));
-}
-
-Value StagedWeights::offset(int64_t column) {
-  return b.load(b.floats(), locateOffset(column));
+Factors StagedWeights::factors(int64_t column) {
+  if (plan.layout.scheme.isDense())
+    return {b.splat(b.floats(), 1)};
+  auto load = [&](int64_t which) {
+    return b.load(b.floats(), locateFactor(which, column));
+  };
+  return {load(0), plan.hasOffsetTerm() ? load(1) : nullptr};
 }
 
 void StagedWeights::fillFrom(BlockWeights &source) {
@@ -415,8 +428,9 @@ void StagedWeights::fillFrom(BlockWeights &source) {
   if (plan.layout.scheme.isDense())
     return;
   for (int64_t column : llvm::seq(columns)) {
-    b.store(source.scale(column), locateScale(column));
-    if (plan.hasOffsetTerm())
-      b.store(source.offset(column), locateOffset(column));
+    Factors factors = source.factors(column);
+    b.store(factors.scale, locateFactor(0, column));
+    if (factors.offset)
+      b.store(factors.offset, locateFactor(1, column));
   }
 }

@@ -88,6 +88,15 @@ Value Definitions::defineMatrixDot(Value sums, Value codes, Value values) {
 }
 
 Value Definitions::definePairDot(Value sums, Value weights, Value values) {
+  if (cast<VectorType>(sums.getType()).getElementType().isInteger()) {
+    for (bool high : {true, false}) {
+      Value wide = halfOf(as(32, weights), high, true);
+      wide = arith::MulIOp::create(*this, wide,
+                                   halfOf(as(32, values), high, true));
+      sums = arith::AddIOp::create(*this, sums, wide);
+    }
+    return sums;
+  }
   auto extend = [&](Value pairs, bool high) -> Value {
     Value bits = high ? apply<arith::AndIOp>(as(32, pairs), 0xffff0000)
                       : apply<arith::ShLIOp>(as(32, pairs), 16);
@@ -108,6 +117,9 @@ Value Definitions::definePermute(Value table, Value codes) {
   for (int64_t lane : llvm::seq(type.getNumElements())) {
     Value code = arith::IndexCastUIOp::create(
         *this, getIndexType(), vector::ExtractOp::create(*this, low, lane));
+    if (table.getType() == type)
+      code = createOrFold<arith::AddIOp>(
+          code, arith::ConstantIndexOp::create(*this, lane / 16 * 16));
     values.push_back(vector::ExtractOp::create(*this, table, code));
   }
   return vector::FromElementsOp::create(

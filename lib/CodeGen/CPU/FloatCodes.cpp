@@ -8,23 +8,16 @@
 using namespace mlir;
 using namespace qfuse;
 
-template <typename Op>
-static Value apply(KernelBuilder &b, Value vector, int64_t constant) {
-  return b.createOrFold<Op>(vector,
-                            b.splat(vector.getType(), double(constant)));
-}
-
 /// Shifts code `part` into each lane's low byte. The later codes stay above it.
 Value FloatCodes::lowByte(int64_t part) {
-  return apply<arith::ShRUIOp>(*b, b->bitcast(codes, b->getI32Type()),
-                               8 * part);
+  return b->apply<arith::ShRUIOp>(b->bitcast(codes, b->getI32Type()), 8 * part);
 }
 
 Value FloatCodes::convert(int64_t part) {
-  Value top = apply<arith::ShLIOp>(*b, b->bitcast(codes, b->getI32Type()),
-                                   24 - 8 * part);
+  Value top = b->apply<arith::ShLIOp>(b->bitcast(codes, b->getI32Type()),
+                                      24 - 8 * part);
   return arith::SIToFPOp::create(*b, b->floats(),
-                                 apply<arith::ShRSIOp>(*b, top, 24));
+                                 b->apply<arith::ShRSIOp>(top, 24));
 }
 
 Value FloatCodes::permute(int64_t part) {
@@ -47,26 +40,21 @@ Value FloatCodes::carry(int64_t part) {
   int64_t lanes = b->plan.isa.lanes;
   if (part == 0) {
     Value pairs = b->bitcast(codes, b->getI16Type());
-    codes = vector::ShuffleOp::create(
-        *b, pairs, pairs,
-        llvm::map_to_vector(llvm::seq(2 * lanes), [&](int64_t index) {
-          return index % lanes * 2 + index / lanes;
-        }));
+    codes = b->shuffle(pairs, pairs, [&](int64_t index) {
+      return index % lanes * 2 + index / lanes;
+    });
   }
   if (part < 2) {
     int64_t place = mantissaBitsOf(carrier) - table.mantissaBits;
     int64_t size = table.exponentBits + table.mantissaBits;
-    Value top = apply<arith::ShLIOp>(*b, codes, 16 - 8 * part - table.bits());
+    Value top = b->apply<arith::ShLIOp>(codes, 16 - 8 * part - table.bits());
     int64_t distance = 16 - table.bits() - place;
-    Value moved = table.hasSign ? apply<arith::ShRSIOp>(*b, top, distance)
-                                : apply<arith::ShRUIOp>(*b, top, distance);
-    carried[part] = apply<arith::AndIOp>(
-        *b, moved, table.hasSign * 0x8000 | ((1 << size) - 1) << place);
+    Value moved = table.hasSign ? b->apply<arith::ShRSIOp>(top, distance)
+                                : b->apply<arith::ShRUIOp>(top, distance);
+    carried[part] = b->apply<arith::AndIOp>(
+        moved, table.hasSign * 0x8000 | ((1 << size) - 1) << place);
   }
-  Value both = carried[part % 2];
-  Value half = vector::ShuffleOp::create(
-      *b, both, both,
-      llvm::to_vector(llvm::seq(part / 2 * lanes, (part / 2 + 1) * lanes)));
+  Value half = b->slice(carried[part % 2], part / 2 * lanes, lanes);
   Value values = arith::ExtFOp::create(
       *b, b->floats(),
       b->bitcast(half, getFloatType(b->getContext(), carrier)));
@@ -86,10 +74,9 @@ Value FloatCodes::select(int64_t part) {
         b->load(b->floats(), codebook + code * layout.floatsBytes()));
   Value words = b->bitcast(codes, b->getI32Type());
   for (int64_t bit = 8 * part; left.size() > 1; ++bit) {
-    Value isSet =
-        arith::CmpIOp::create(*b, arith::CmpIPredicate::slt,
-                              apply<arith::ShLIOp>(*b, words, 31 - bit),
-                              b->splat(words.getType(), 0));
+    Value isSet = arith::CmpIOp::create(
+        *b, arith::CmpIPredicate::slt, b->apply<arith::ShLIOp>(words, 31 - bit),
+        b->splat(words.getType(), 0));
     for (size_t pair = 0; pair < left.size() / 2; ++pair)
       left[pair] = b->select(isSet, left[2 * pair + 1], left[2 * pair]);
     left.truncate(left.size() / 2);
@@ -101,13 +88,13 @@ Value FloatCodes::gather(int64_t part) {
   const KernelPlan &plan = b->plan;
   int64_t strip = plan.layout.strip;
   VectorType words = b->registerOf(b->getI32Type());
-  Value code = apply<arith::AndIOp>(*b, lowByte(part), UINT8_MAX);
+  Value code = b->apply<arith::AndIOp>(lowByte(part), UINT8_MAX);
   Value lanes = b->constant(DenseElementsAttr::get(
       words, ArrayRef(llvm::to_vector(llvm::seq<int32_t>(plan.isa.lanes)))));
   return vector::GatherOp::create(
       *b, b->floats(),
       b->viewFloats(codebook, strip * plan.layout.scheme.scalesPerGroup()),
-      b->index(0), b->add(apply<arith::MulIOp>(*b, code, strip), lanes),
+      b->index(0), b->add(b->apply<arith::MulIOp>(code, strip), lanes),
       b->splat(words.clone(b->getI1Type()), 1), b->splat(b->floats(), 0));
 }
 

@@ -104,11 +104,11 @@ func::FuncOp Generator::build(PackRowOp op, const InstructionSet &isa) {
 }
 
 func::FuncOp Generator::build(AddOutliersOp op, const InstructionSet &isa) {
-  KernelPlan plan = getPlan(op.getKernelAttr(), isa);
-  plan.tile.strips = kPanelChannels / plan.layout.strip;
+  KernelPlan oneRow = getPlan(op.getKernelAttr(), isa, Tile::of(op.getTile()));
+  KernelPlan plan(oneRow.layout, Activations::F32, isa,
+                  {.rows = 1, .strips = kPanelChannels / oneRow.layout.strip});
   return define(op, plan, "outliers", [&](KernelBuilder &b, ValueRange a) {
-    buildOutlierProduct(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6]},
-                        Tile::of(op.getTile()));
+    buildOutlierProduct(b, {a[0], a[1], a[2], a[3], a[4], a[5], a[6]}, oneRow);
   });
 }
 

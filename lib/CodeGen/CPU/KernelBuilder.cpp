@@ -17,10 +17,12 @@ VectorType KernelBuilder::registerOf(Type element) const {
 VectorType KernelBuilder::operands() {
   if (plan.multipliesPairs())
     return registerOf(getBF16Type());
+  if (plan.usesShorts)
+    return registerOf(getI16Type());
   return plan.isInteger ? bytes() : floats();
 }
 
-VectorType KernelBuilder::sums() {
+VectorType KernelBuilder::byteSums() {
   const DotInstruction &dot = plan.isa.dot;
   return VectorType::get(plan.vectorBytes() / dot.products,
                          getIntegerType(dot.sumBits()));
@@ -33,16 +35,18 @@ Value KernelBuilder::slice(Value vector, int64_t first, int64_t count) {
       *this, vector, vector, llvm::to_vector(llvm::seq(first, first + count)));
 }
 
-/// Lane i of the result is lane `source(i)` of `first` followed by `second`.
+Value KernelBuilder::shuffle(Value first, Value second,
+                             function_ref<int64_t(int64_t)> source) {
+  int64_t count = cast<VectorType>(first.getType()).getNumElements();
+  return vector::ShuffleOp::create(
+      *this, first, second, llvm::map_to_vector(llvm::seq(count), source));
+}
+
 static Value shuffleLanes(KernelBuilder &b, Value first, Value second,
                           function_ref<int64_t(int64_t)> source) {
   Value low = b.bitcast(first, b.getI32Type());
   Value high = b.bitcast(second, b.getI32Type());
-  return b.bitcast(
-      vector::ShuffleOp::create(
-          b, low, high,
-          llvm::map_to_vector(llvm::seq(b.plan.isa.lanes), source)),
-      getElementTypeOrSelf(first));
+  return b.bitcast(b.shuffle(low, high, source), getElementTypeOrSelf(first));
 }
 
 std::pair<Value, Value> KernelBuilder::zip(Value first, Value second) {
@@ -127,7 +131,7 @@ Value KernelBuilder::multiplyAdd(Value sums, Value weights, Value values) {
   if (plan.usesAmx())
     return amx::TileMulFOp::create(*this, sums.getType(), values, weights,
                                    sums);
-  if (plan.usesPairDot())
+  if (plan.usesPairDot() || plan.usesShorts)
     return PairDotOp::create(*this, sums, weights, values);
   if (!plan.isInteger)
     return vector::FMAOp::create(*this, weights, values, sums);

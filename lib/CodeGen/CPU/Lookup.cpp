@@ -23,17 +23,16 @@ void qfuse::buildLookup(KernelBuilder &b, const LookupOperands &lookup) {
     PackedWeights weights(b, strip, at);
     Address firstK =
         b.locateBlock({}, at, {0, [](int64_t size) { return size; }});
-    Value scale, offset = b.splat(b.floats(), 0);
-    if (!layout.scheme.isDense())
-      scale = weights.scale(0);
-    if (b.plan.hasOffsetTerm())
-      offset = weights.offset(0);
+    Factors factors = weights.factors(0);
+    Value offset = factors.offset ? factors.offset : b.splat(b.floats(), 0);
     IndexBuilder::Values none;
     weights.forEachStep(
         0, weights.steps, 1, none, [&](int64_t step, Value skipped) {
           for (int64_t part : llvm::seq(kStepSize)) {
             Value values = weights.operand(step, part, 0);
-            b.store(scale ? b.multiplyAdd(offset, values, scale) : values,
+            b.store(layout.scheme.isDense()
+                        ? values
+                        : b.multiplyAdd(offset, values, factors.scale),
                     spill);
             Address k =
                 b.advance(firstK + step * kStepSize + part, skipped, kStepSize);

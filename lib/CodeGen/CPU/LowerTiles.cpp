@@ -45,6 +45,7 @@ private:
   Value callDefinition(Operation *op, const std::string &name,
                        function_ref<Value(ValueRange)> define);
   Value permuteFloats(PermuteOp op);
+  Value addShortProducts(Value sums, Value weights, Value values);
   Value moveBits(Value line, int64_t from, int64_t to, int64_t mask);
   Value joinFields(UnpackOp op, size_t first, bool inBothNibbles);
   Value hide(Value vector, bool keepsOrder);
@@ -193,19 +194,23 @@ Value Lowering::permuteFloats(PermuteOp op) {
 }
 
 Value Lowering::lower(PermuteOp op) {
-  if (registersIn(op) != 1 || isa.permute.bytes.empty())
+  Value table = op.getTable();
+  int64_t size = op.getTable().getType().getNumElements();
+  StringRef intrinsic =
+      elementBits(op) == 16 ? isa.permute.shorts : isa.permute.bytes;
+  if (registersIn(op) != 1 || intrinsic.empty())
     return callDefinition(
         op,
-        formatv("permute.{0}.{1}x{2}", isa.name, elementBits(op),
-                op.getType().getNumElements()),
+        formatv("permute.{0}.{1}x{2}.{3}", isa.name, elementBits(op),
+                op.getType().getNumElements(), size),
         [&](ValueRange a) { return definePermute(a[0], a[1]); });
   if (elementBits(op) == 32)
     return permuteFloats(op);
-  Value table = createOrFold<vector::ShuffleOp>(
-      op.getTable(), op.getTable(),
-      llvm::map_to_vector(llvm::seq(isa.permute.tableBytes),
-                          [](int64_t byte) { return byte % 16; }));
-  return callIntrinsic(isa.permute.bytes, op.getType(), {table, op.getCodes()});
+  table = createOrFold<vector::ShuffleOp>(
+      table, table,
+      llvm::map_to_vector(llvm::seq(op.getType().getNumElements()),
+                          [&](int64_t index) { return index % size; }));
+  return callIntrinsic(intrinsic, op.getType(), {table, op.getCodes()});
 }
 
 Value Lowering::lower(DotOp op) {
@@ -243,26 +248,41 @@ Value Lowering::lower(MatrixDotOp op) {
                        op->getOperands());
 }
 
+Value Lowering::addShortProducts(Value sums, Value weights, Value values) {
+  const DotInstruction &dot = isa.dot;
+  if (dot.accumulates)
+    return callIntrinsic(dot.shortIntrinsic, sums.getType(),
+                         {sums, weights, values});
+  return pin(createOrFold<arith::AddIOp>(
+      callIntrinsic(dot.shortIntrinsic, sums.getType(), {weights, values}),
+      sums));
+}
+
 Value Lowering::lower(PairDotOp op) {
-  if (isa.dot.pairIntrinsic.empty() || registersIn(op) != 1)
-    return definePairDot(op.getSums(), op.getWeights(), op.getValues());
-  return callIntrinsic(isa.dot.pairIntrinsic, op.getType(), op->getOperands());
+  auto define = [&](ValueRange a) { return definePairDot(a[0], a[1], a[2]); };
+  if (op.getType().getElementType().isF32())
+    return isa.dot.pairIntrinsic.empty() || registersIn(op) != 1
+               ? define(op->getOperands())
+               : callIntrinsic(isa.dot.pairIntrinsic, op.getType(),
+                               op->getOperands());
+  if (isa.dot.shortIntrinsic.empty() || registersIn(op) != 1)
+    return callDefinition(
+        op,
+        formatv("pair_dot.{0}.x{1}", isa.name, op.getType().getNumElements()),
+        define);
+  return addShortProducts(op.getSums(), op.getWeights(), op.getValues());
 }
 
 Value Lowering::lower(WidenOp op) {
   const DotInstruction &dot = isa.dot;
-  int64_t shift = op.getShiftAttr().getInt();
-  Value sums = op.getSums(), wide;
-  if (registersIn(op) != 1 || dot.widenIntrinsic.empty())
-    wide = addPairsWide(sums);
-  else if (!dot.widenMultiplies)
-    wide = callIntrinsic(dot.widenIntrinsic, op.getType(), sums);
-  else
-    wide = callIntrinsic(
-        dot.widenIntrinsic, op.getType(),
-        {sums, splat(sums.getType(), 1 << std::exchange(shift, 0))});
-  return pin(createOrFold<arith::AddIOp>(apply<arith::ShLIOp>(wide, shift),
-                                         op.getDots()));
+  Value sums = op.getSums();
+  bool isRegister = registersIn(op) == 1;
+  if (isRegister && !dot.shortIntrinsic.empty())
+    return addShortProducts(op.getDots(), sums, splat(sums.getType(), 1));
+  Value wide = isRegister && !dot.widenIntrinsic.empty()
+                   ? callIntrinsic(dot.widenIntrinsic, op.getType(), sums)
+                   : addPairsWide(sums);
+  return pin(createOrFold<arith::AddIOp>(wide, op.getDots()));
 }
 
 Value Lowering::lower(RescaleOp op) {

@@ -176,6 +176,21 @@ static void addToOutput(KernelBuilder &b, const RunOperands &run, Value row,
   b.branch(b.less(channels, b.index(kPanelChannels)), addLanes, addRegisters);
 }
 
+/// The output's rows lie too far apart for the hardware's prefetcher, and evict
+/// each other from the nearer caches.
+static void prefetchOutput(KernelBuilder &b, const RunOperands &run,
+                           Value row) {
+  constexpr int64_t kRowsAhead = 4;
+  Value line = b.add(run.firstRow, b.min(b.add(row, b.index(kRowsAhead)),
+                                         b.sub(run.rows, b.index(1))));
+  Value first = b.mul(run.firstStrip, b.plan.layout.strip);
+  for (int64_t channel = 0; channel < kPanelChannels;
+       channel += kCacheLineBytes / 4)
+    memref::PrefetchOp::create(
+        b, run.output, ValueRange{line, b.add(first, b.index(channel))},
+        /*isWrite=*/true, /*localityHint=*/3, /*isDataCache=*/true);
+}
+
 /// One row is bound by memory, which must not idle meanwhile. So each outlier
 /// asks for a few more lines of the next panel, from where `tile` has got to.
 static void prefetchNextPanel(KernelBuilder &b, const RunOperands &run,
@@ -192,29 +207,72 @@ static void prefetchNextPanel(KernelBuilder &b, const RunOperands &run,
                  layout.scheme.bits > tile.l2Bits);
 }
 
+namespace {
+/// A panel's dequantized weights at recent k. Most rows have their outliers at
+/// the same few k.
+class RecentWeights {
+public:
+  RecentWeights(KernelBuilder &b, const RunOperands &run)
+      : b(b), strips(b.locateStrips(run.weights, run.firstStrip, run.endStrip)),
+        places(b.allocateOnStack(4 * kSlots)),
+        weights(b.allocateOnStack(4 * kPanelChannels * kSlots)) {
+    b.store(b.splat(VectorType::get(kSlots, b.getI32Type()), -1), places);
+  }
+
+  /// Where a register for each column lies.
+  Address find(Value k) {
+    Value slot = b.rem(b.add(k, b.mul(b.div(k, kSlots), kStride)), kSlots);
+    Address place = b.advance(places, slot, 4),
+            found = b.advance(weights, slot, 4 * kPanelChannels);
+    Value isOther =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ne, toI32(b, k),
+                              b.loadScalar(b.getI32Type(), place));
+    b.when(isOther, [&] {
+      b.store(toI32(b, k), place);
+      PackedWeights::pick(b, strips, k, [&](int64_t column, Value values) {
+        b.store(values, found + column * b.plan.vectorBytes());
+      });
+    });
+    return found;
+  }
+
+private:
+  /// The stride spreads the same channel of several heads over the slots.
+  static constexpr int64_t kSlots = 64, kStride = 5;
+
+  KernelBuilder &b;
+  SmallVector<Address> strips;
+  Address places, weights;
+};
+} // namespace
+
 // Takes a whole panel at once, so that its strips share the arithmetic that
 // locates a weight. The loop nest has just read them, so they are in the cache.
 void qfuse::buildOutlierProduct(KernelBuilder &b, const RunOperands &run,
-                                const Tile &oneRow) {
+                                const KernelPlan &oneRow) {
   Value zero = b.index(0);
   Address spill = b.allocateOnStack(4 * kPanelChannels);
-  SmallVector<Address> strips =
-      b.locateStrips(run.weights, run.firstStrip, run.endStrip);
+  RecentWeights recent(b, run);
   b.loop(zero, run.rows, 1, [&](Value row) {
-    Address list = locateList(b, b.plan, run.packed, row);
+    Address list = locateList(b, oneRow, run.packed, row);
     Value count = toIndex(b, b.loadScalar(b.getI32Type(), list));
     b.when(b.less(zero, count), [&] {
+      prefetchOutput(b, run, row);
       Values sums(kPanelChannels / b.plan.isa.lanes, b.splat(b.floats(), 0));
       b.loop(zero, count, 1, sums, [&](Value index) {
         Address entry = b.advance(list + kOutlierBytes, index, kOutlierBytes);
         Value k = toIndex(b, b.loadScalar(b.getI32Type(), entry));
         Value x = vector::BroadcastOp::create(
             b, b.floats(), b.loadScalar(b.getF32Type(), entry + 4));
-        b.when(b.atMost(run.rows, b.index(oneRow.rows)),
-               [&] { prefetchNextPanel(b, run, oneRow, index); });
-        PackedWeights::pick(b, strips, k, [&](int64_t column, Value weights) {
-          sums[column] = vector::FMAOp::create(b, weights, x, sums[column]);
-        });
+        b.when(b.atMost(run.rows, b.index(oneRow.tile.rows)),
+               [&] { prefetchNextPanel(b, run, oneRow.tile, index); });
+        Address weights = recent.find(k);
+        for (auto [column, sum] : llvm::enumerate(sums))
+          sum = vector::FMAOp::create(
+              b,
+              b.load(b.floats(),
+                     weights + int64_t(column) * b.plan.vectorBytes()),
+              x, sum);
       });
       addToOutput(b, run, row, sums, spill);
     });

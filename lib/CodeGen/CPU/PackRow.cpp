@@ -9,10 +9,6 @@ using namespace mlir;
 using namespace qfuse;
 using Values = IndexBuilder::Values;
 
-/// Adding this to a small float leaves the nearest integer in the low bits of
-/// the sum, in two's complement.
-static constexpr double kRoundingConstant = 0x1.8p23;
-
 /// Keeps 127 / largest finite.
 static constexpr float kSmallestRange = 0x1p-119F;
 
@@ -48,6 +44,7 @@ private:
     return b.loadPieces(pack.input, pack.row, firstK, size, length);
   }
   void storeValues(ArrayRef<Value> pieces);
+  Value toShorts(Value piece);
   void storeAmxCopy(ArrayRef<Value> pieces, Factors factors);
   Value findLargest(ArrayRef<Value> pieces);
   Value addUp(ArrayRef<Value> pieces);
@@ -85,6 +82,14 @@ void BlockPacker::storeValues(ArrayRef<Value> pieces) {
   for (int64_t k = 0; k < padded; k += unit)
     store(b.slice(pieces[k / length], k % length, std::min(unit, padded - k)),
           k * valueBytes);
+}
+
+/// Puts each step's bytes in the order 0 2 1 3, and extends them.
+Value BlockPacker::toShorts(Value piece) {
+  piece = b.shuffle(piece, piece, [](int64_t k) {
+    return k - k % kStepSize + k % 2 * 2 + k % kStepSize / 2;
+  });
+  return arith::ExtSIOp::create(b, b.bytes().clone(b.getI16Type()), piece);
 }
 
 void BlockPacker::storeAmxCopy(ArrayRef<Value> pieces, Factors factors) {
@@ -141,14 +146,22 @@ Value BlockPacker::findLargest(ArrayRef<Value> pieces) {
 
 /// The sum is at most 128 * 127, so it fits 16 bits too.
 Value BlockPacker::addUp(ArrayRef<Value> pieces) {
-  Value sums = b.splat(b.sums(), 0);
+  Value sums = b.splat(b.byteSums(), 0);
   for (Value piece : pieces)
     sums = b.dot(sums, b.splat(b.bytes(), 1), piece);
-  return vector::ReductionOp::create(b, vector::CombiningKind::ADD, sums);
+  Value sum = vector::ReductionOp::create(b, vector::CombiningKind::ADD, sums);
+  return sum.getType().isInteger(32)
+             ? sum
+             : arith::ExtSIOp::create(b, b.getI32Type(), sum);
 }
 
-/// Stores each run's start. Returns what addUp() would.
+/// Stores each run's start. Returns the sum of all the values.
 Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
+  if (plan.sumBits() == 32) {
+    Value sum = addUp(pieces);
+    store(b.apply<arith::MulIOp>(sum, -plan.centre), record.starts);
+    return sum;
+  }
   // One lane of sums per step, laid out as the kernel's sums are.
   int64_t perStep = kStepSize / plan.isa.dot.products, lanes = plan.isa.lanes;
   Values stepSums;
@@ -169,8 +182,7 @@ Value BlockPacker::storeStarts(ArrayRef<Value> pieces) {
       Value low = b.slice(sum, 0, half);
       sum = arith::AddIOp::create(b, low, b.slice(sum, half, half));
     }
-    store(arith::MulIOp::create(
-              b, sum, b.splat(sum.getType(), double(-plan.sliceCentre))),
+    store(b.apply<arith::MulIOp>(sum, -plan.centre),
           record.starts + 4 * int64_t(runSums.size()));
     runSums.push_back(sum);
   }
@@ -215,11 +227,12 @@ Quantized BlockPacker::quantize(Value limit) {
 
 void BlockPacker::storeRecord(const Quantized &block) {
   const auto &[pieces, scale] = block;
-  storeValues(pieces);
+  storeValues(llvm::map_to_vector(block.pieces, [&](Value piece) {
+    return plan.usesShorts ? toShorts(piece) : piece;
+  }));
   store(scale, record.scale);
   Value sum = arith::SIToFPOp::create(
-      b, b.getF32Type(),
-      plan.sliceCentre != 0 ? storeStarts(pieces) : addUp(pieces));
+      b, b.getF32Type(), plan.hasStarts ? storeStarts(pieces) : addUp(pieces));
   sum = arith::MulFOp::create(b, scale, sum);
   store(sum, record.sum);
   storeAmxCopy(pieces, {scale, sum});

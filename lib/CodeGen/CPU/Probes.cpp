@@ -71,8 +71,7 @@ static int64_t buildPeak(KernelBuilder &b, Address buffer, Value count) {
   const KernelPlan &plan = b.plan;
   if (plan.usesAmx())
     return buildAmxPeak(b, buffer, count);
-  VectorType sums = plan.isInteger ? b.sums() : b.floats();
-  VectorType operands = b.operands();
+  VectorType sums = b.sums(), operands = b.operands();
   int64_t chains = plan.isa.registers * 3 / 4 * bitsIn(operands) / bitsIn(sums);
   Value operand = b.load(operands, buffer);
   // Each product takes its chain's sum as an operand, or LLVM would hoist it

@@ -20,6 +20,14 @@ static constexpr Tile kAvx512Int8[] = {
     {.rows = 8, .repeat = 6, .unroll = 16, .prefetch = 8192, .l2Bits = 8},
     {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048, .tail = 2},
 };
+// A table's shorts take longer to decode than bytes, so staging pays sooner.
+static constexpr Tile kAvx512Shorts[] = {
+    {.rows = 1, .chains = 4, .unroll = 8, .prefetch = 8192},
+    {.rows = 2, .chains = 4, .unroll = 8, .prefetch = 8192},
+    {.rows = 4, .chains = 2, .unroll = 8, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 8, .repeat = 2, .unroll = 8, .prefetch = 8192, .l2Bits = 8},
+    {.rows = 6, .strips = 4, .staging = Panel, .unroll = 2, .prefetch = 2048, .tail = 2},
+};
 static constexpr Tile kAvx512F32[] = {
     {.rows = 1, .chains = 4, .unroll = 4, .prefetch = 8192, .l2Bits = 8},
     {.rows = 4, .chains = 2, .prefetch = 8192, .l2Bits = 8},
@@ -43,6 +51,31 @@ static constexpr Tile kGoldenCoveInt8[] = {
     {.rows = 6, .strips = 2, .unroll = 8, .prefetch = 4096, .l2Bits = 8},
     {.rows = 8, .strips = 2, .repeat = 6, .unroll = 8, .prefetch = 4096, .l2Bits = 8},
     kAvx512Int8[5],
+};
+
+// An Ice Lake server core reads four streams a fifth faster than one. It also
+// runs short of loads unless each activation serves two strips.
+static constexpr Tile kIceLakeInt8[] = {
+    {.rows = 1, .strips = 4, .chains = 2, .unroll = 16, .prefetch = 1024},
+    {.rows = 2, .strips = 4, .chains = 2, .unroll = 16, .prefetch = 2048},
+    {.rows = 4, .strips = 4, .unroll = 8, .prefetch = 1024},
+    {.rows = 6, .strips = 2, .unroll = 8, .prefetch = 2048},
+    {.rows = 8, .strips = 2, .repeat = 6, .unroll = 8, .prefetch = 2048},
+    kAvx512Int8[5],
+};
+static constexpr Tile kIceLakeShorts[] = {
+    {.rows = 1, .strips = 4, .unroll = 8, .prefetch = 1024},
+    {.rows = 2, .strips = 4, .unroll = 8, .prefetch = 1024},
+    {.rows = 4, .strips = 2, .unroll = 8, .prefetch = 2048},
+    {.rows = 8, .strips = 2, .repeat = 2, .unroll = 8, .prefetch = 2048},
+    kAvx512Shorts[4],
+};
+// FP8 is bound by its decoding, and gains nothing from more than two streams.
+static constexpr int64_t kByteWidth[] = {8};
+static constexpr Tile kIceLakeFp8[] = {
+    {.rows = 1, .strips = 2, .chains = 2, .unroll = 8, .prefetch = 2048},
+    {.rows = 2, .strips = 2, .unroll = 8, .prefetch = 2048},
+    kIceLakeShorts[2], kIceLakeShorts[3], kIceLakeShorts[4],
 };
 
 // Every CPU with AMX has Golden Cove's cores or their heirs. The totals of 16
@@ -100,6 +133,11 @@ static constexpr Tile kZen3StreamedInt8[] = {
     kZen3Int8[1], kZen3Int8[2], kZen3Int8[3],
 };
 
+static constexpr Tile kIceLakeAvx2Int8[] = {
+    {.rows = 1, .strips = 4, .unroll = 16, .prefetch = 1024},
+    kAvx2Int8[1], kAvx2Int8[2], kAvx2Int8[3],
+};
+
 // AVX-VNNI has AVX2's 16 registers and vpdpbusd's latency, and takes Golden
 // Cove's prefetch. Four chains would spill where a code has several planes.
 static constexpr Tile kAvxVnniInt8[] = {
@@ -110,10 +148,11 @@ static constexpr Tile kAvxVnniInt8[] = {
 };
 
 static constexpr PermuteInstructions kAvx512Permute = {
-    .bytes = "llvm.x86.avx512.pshuf.b.512", .tableBytes = 64,
-    .floats = "llvm.x86.avx512.permvar.sf.512"};
+    .bytes = "llvm.x86.avx512.pshuf.b.512",
+    .floats = "llvm.x86.avx512.permvar.sf.512",
+    .shorts = "llvm.x86.avx512.permvar.hi.512"};
 static constexpr PermuteInstructions kAvx2Permute = {
-    .bytes = "llvm.x86.avx2.pshuf.b", .tableBytes = 32,
+    .bytes = "llvm.x86.avx2.pshuf.b",
     .floats = "llvm.x86.avx2.permps"};
 
 // A strip is four vectors.
@@ -124,21 +163,22 @@ static constexpr Tile kBaseline[] = {
 };
 
 // Generic CPU names, since tuning for a real one lets LLVM bunch up the
-// prefetches that the generator has spread out.
+// prefetches that the generator has spread out. Without fast-dpwssd, LLVM splits
+// vpdpwssd into a product and a sum.
 static constexpr InstructionSet kAvx512 =
-    {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni",
+    {.name = "x86-64-avx512", .cpu = "x86-64-v4", .features = "+avx512vnni,+fast-dpwssd",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4 | runtime::kX86Avx512Vnni,
      .lanes = 16, .registers = 32,
      .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.512",
-             .accumulates = true},
+             .accumulates = true, .shortIntrinsic = "llvm.x86.avx512.vpdpwssd.512"},
      .permute = kAvx512Permute,
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
-     .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32};
+     .int8Tiles = kAvx512Int8, .f32Tiles = kAvx512F32, .shortTiles = kAvx512Shorts};
 
 static constexpr InstructionSet kAmx = [] {
   InstructionSet isa = kAvx512;
   isa.name = "x86-64-amx";
-  isa.features = "+avx512vnni,+amx-tile,+amx-int8,+amx-bf16";
+  isa.features = "+avx512vnni,+fast-dpwssd,+amx-tile,+amx-int8,+amx-bf16";
   isa.requiredFeatures |= runtime::kX86Amx;
   isa.hasAmx = true;
   isa.panelBytes = 1 << 20;
@@ -154,16 +194,15 @@ static constexpr InstructionSet kX86InstructionSets[] = {
      .requiredFeatures = runtime::kX86V3 | runtime::kX86V4,
      .lanes = 16, .registers = 32,
      .dot = {.products = 2, .intrinsic = "llvm.x86.avx512.pmaddubs.w.512",
-             .widenIntrinsic = "llvm.x86.avx512.pmaddw.d.512",
-             .widenMultiplies = true},
+             .shortIntrinsic = "llvm.x86.avx512.pmaddw.d.512"},
      .permute = kAvx512Permute,
      .convertsF16 = true, .mergesBits = true, .pinConstraint = "=v,0",
      .int8Tiles = kAvx512BwInt8, .f32Tiles = kAvx512F32},
-    {.name = "x86-64-avxvnni", .cpu = "x86-64-v3", .features = "+avxvnni",
+    {.name = "x86-64-avxvnni", .cpu = "x86-64-v3", .features = "+avxvnni,+fast-dpwssd",
      .requiredFeatures = runtime::kX86V3 | runtime::kX86AvxVnni,
      .lanes = 8, .registers = 16,
      .dot = {.products = 4, .intrinsic = "llvm.x86.avx512.vpdpbusd.256",
-             .accumulates = true},
+             .accumulates = true, .shortIntrinsic = "llvm.x86.avx512.vpdpwssd.256"},
      .permute = kAvx2Permute,
      .convertsF16 = true, .pinConstraint = "=x,0",
      .int8Tiles = kAvxVnniInt8, .f32Tiles = kAvx2F32},
@@ -171,15 +210,14 @@ static constexpr InstructionSet kX86InstructionSets[] = {
      .requiredFeatures = runtime::kX86V3, .qemuCpu = "Haswell",
      .lanes = 8, .registers = 16,
      .dot = {.products = 2, .intrinsic = "llvm.x86.avx2.pmadd.ub.sw",
-             .widenIntrinsic = "llvm.x86.avx2.pmadd.wd",
-             .widenMultiplies = true},
+             .shortIntrinsic = "llvm.x86.avx2.pmadd.wd"},
      .permute = kAvx2Permute,
      .convertsF16 = true, .pinConstraint = "=x,0",
      .int8Tiles = kAvx2Int8, .f32Tiles = kAvx2F32},
     {.name = "x86-64-baseline", .cpu = "x86-64",
      .requiredFeatures = 0, .qemuCpu = "Nehalem",
      .lanes = 4, .registers = 16,
-     .dot = {.products = 2},
+     .dot = {.products = 2, .shortIntrinsic = "llvm.x86.sse2.pmadd.wd"},
      .pinConstraint = "=x,0",
      .int8Tiles = kBaseline, .f32Tiles = kBaseline},
 };
@@ -189,7 +227,7 @@ static constexpr InstructionSet kX86InstructionSets[] = {
 static constexpr InstructionSet kAvx512Bf16 = [] {
   InstructionSet isa = kAvx512;
   isa.name = "x86-64-avx512bf16";
-  isa.features = "+avx512vnni,+avx512bf16";
+  isa.features = "+avx512vnni,+fast-dpwssd,+avx512bf16";
   isa.requiredFeatures |= runtime::kX86Avx512Bf16;
   isa.dot.pairIntrinsic = "llvm.x86.avx512bf16.dpbf16ps.512";
   return isa;
@@ -200,7 +238,9 @@ static constexpr CpuModel kX86Models[] = {
     {"emeraldrapids", "x86-64-amx"},
     {"emeraldrapids", "x86-64-avx512", kGoldenCoveInt8},
     {"haswell", "x86-64-avx2"},
-    {"icelake-server", "x86-64-avx512"},
+    {"icelake-server", "x86-64-avx512", kIceLakeInt8, kIceLakeFp8, kByteWidth},
+    {"icelake-server", "x86-64-avx512", kIceLakeInt8, kIceLakeShorts},
+    {"icelake-server", "x86-64-avx2", kIceLakeAvx2Int8},
     {"sapphirerapids", "x86-64-amx"},
     {"sapphirerapids", "x86-64-avx512", kGoldenCoveInt8},
     {"skylake-avx512", "x86-64-avx512bw"},

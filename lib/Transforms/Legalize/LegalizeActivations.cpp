@@ -19,7 +19,7 @@ static void packInput(MatmulOp matmul, const WeightLayout &layout,
                       Activations activations) {
   OpBuilder builder(matmul);
   Type element = builder.getF32Type();
-  if (activations == Activations::Int8 && layout.scheme.fitsInt8())
+  if (activations == Activations::Int8)
     element = quant::AnyQuantizedType::get(quant::QuantizationFlags::Signed,
                                            builder.getI8Type(), element,
                                            INT8_MIN, INT8_MAX);
@@ -35,6 +35,24 @@ static void packInput(MatmulOp matmul, const WeightLayout &layout,
   matmul.getInputMutable().assign(PackActivationsOp::create(
       builder, matmul.getLoc(), packed, matmul.getInput(),
       layout.scheme.sides.preparesInput() ? matmul.getWeight() : nullptr));
+}
+
+/// The fastest activations for a scheme that may take int8. An object's
+/// variants share them, so all must gain.
+static Activations chooseFastest(const Scheme &scheme,
+                                 ArrayRef<InstructionSet> variants) {
+  auto allGain = [&](auto gains) {
+    return !variants.empty() &&
+           llvm::all_of(variants, [&](const InstructionSet &isa) {
+             return (isa.*gains)(scheme);
+           });
+  };
+  if (scheme.fitsInt8())
+    return Activations::Int8;
+  if (allGain(&InstructionSet::gainsFromBF16))
+    return Activations::BF16;
+  return allGain(&InstructionSet::gainsFromShorts) ? Activations::Int8
+                                                   : Activations::F32;
 }
 
 namespace {
@@ -66,11 +84,10 @@ void LegalizeActivations::runOnOperation() {
                  : layout.fragments ? "CUDA takes f16, bf16 or f32"
                                     : "a CPU takes int8 or f32")
              << " activations, not " << activations.getValue();
-    // An object's variants share their activations, so only a lone one rounds.
-    if (chosen == Activations::Int8 && !layout.scheme.fitsInt8() && target &&
-        target->variants.size() == 1 &&
-        target->variants.front().gainsFromBF16(layout.scheme))
-      chosen = Activations::BF16;
+    if (chosen == Activations::Int8)
+      chosen =
+          chooseFastest(layout.scheme,
+                        target ? target->variants : ArrayRef<InstructionSet>());
     if (!cast<RankedTensorType>(matmul.getInput().getType()).getEncoding())
       packInput(matmul, layout, *chosen);
     return WalkResult::advance();

@@ -44,7 +44,8 @@ void LegalizeWidths::runOnOperation() {
   }
   if (!codebooks.empty())
     emitWarning(getOperation().getLoc())
-        << "a codebook for each group makes few rows several times slower: "
+        << "a codebook for each group makes few rows slower, on some targets "
+           "by several times: "
         << summarizeNames(codebooks);
   if (!wide.empty())
     emitWarning(getOperation().getLoc())

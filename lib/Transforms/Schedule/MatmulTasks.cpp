@@ -18,9 +18,7 @@ SmallVector<Tile> qfuse::getTiles(KernelOp kernel, const InstructionSet &isa) {
   StringAttr cpu =
       getDialect(kernel).getCpuAttrHelper().getAttr(kernel->getParentOp());
   KernelPlan plan(getLayout(kernel.getType()), kernel.getActivations(), isa);
-  SmallVector<Tile> tiles(getUsualTiles(isa, cpu ? cpu.getValue() : "",
-                                        kernel.getActivations(),
-                                        plan.layout.scheme.bits));
+  SmallVector<Tile> tiles(plan.getUsualTiles(cpu ? cpu.getValue() : ""));
   Tile &panel = tiles.back();
   if (int64_t bytes = plan.scratchBytes(panel); bytes > isa.panelBytes)
     panel.repeat = std::max<int64_t>(1, panel.repeat * isa.panelBytes / bytes);

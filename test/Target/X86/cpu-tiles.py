@@ -5,12 +5,14 @@
 import numpy as np
 from harness import CPU_LIMITS, Model, dequantize, scratch, target_flags
 
-TARGETS = {"znver3": "x86-64-avx2", "znver4": "x86-64-avx512", "emeraldrapids": "x86-64-avx512"}
+TARGETS = dict.fromkeys(["znver4", "emeraldrapids", "icelake-server"], "x86-64-avx512")
+TARGETS["znver3"] = "x86-64-avx2"
 # Name: (N, K, the scheme).
 LAYERS = {
     "nibbles": (147, 538, "bits:4,group:269,offset:bias"),
     "bytes": (97, 200, "bits:8,group:64,offset:none"),
     "planes": (33, 96, "bits:5,group:32,offset:zero"),
+    "shorts": (83, 100, "table:nf4,group:64,offset:none"),
 }
 
 config = scratch / "config.json"

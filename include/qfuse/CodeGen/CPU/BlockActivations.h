@@ -20,21 +20,19 @@ public:
   /// loop.
   int64_t stepsPerLoad() const;
 
-  /// Takes `step` and `skipped` from BlockWeights::forEachStep. For floats,
-  /// `part` is the k within the step.
+  /// Takes `step` and `skipped` from BlockWeights::forEachStep. Unless they
+  /// are bytes, `part` is the lane within the step.
   Value values(int64_t row, int64_t step, Value skipped, int64_t part);
 
+  /// What the row's sums begin a run with.
   Value start(int64_t row, int64_t run);
-  /// The row's scale d, and d * sum(a), as in KernelPlan.h's formula.
-  Value scale(int64_t row);
-  Value sum(int64_t row);
+  Factors factors(int64_t row);
 
 private:
   Value loadOnce(mlir::VectorType type, int64_t row, int64_t byte,
                  Value skipped);
   Value broadcast(mlir::Type element, int64_t row, int64_t byte, Value skipped,
                   int64_t loadBytes);
-  Value broadcastFactor(int64_t row, int64_t byte);
 
   KernelBuilder &b;
   const KernelPlan &plan;

@@ -4,6 +4,7 @@
 #define QFUSE_CODEGEN_CPU_BLOCKWEIGHTS_H
 
 #include "qfuse/CodeGen/CPU/FloatCodes.h"
+#include "qfuse/CodeGen/CPU/ShortCodes.h"
 
 namespace qfuse {
 
@@ -20,13 +21,10 @@ public:
 
   const int64_t columns, steps;
 
-  /// Bytes for integer dots, or centred floats. A step's parts must be asked
-  /// for in order.
+  /// Bytes or shorts for integer dots, or centred floats. A step's parts must
+  /// be asked for in order.
   virtual Value operand(int64_t step, int64_t part, int64_t column) = 0;
-  /// The two factors in KernelPlan.h's formula.
-  virtual Value scale(int64_t column) = 0;
-  virtual Value offset(int64_t column) = 0;
-  Factors factors(int64_t column);
+  virtual Factors factors(int64_t column) = 0;
 
   /// Prefetches as much as the span from `step` on consumes.
   virtual void prefetch(int64_t step) {}
@@ -57,12 +55,11 @@ public:
                 const BlockPosition &at);
 
   Value operand(int64_t step, int64_t part, int64_t column) override;
-  Value scale(int64_t column) override;
-  Value offset(int64_t column) override;
+  Factors factors(int64_t column) override;
   void prefetch(int64_t step) override;
 
-  /// Gives `use` each column's dequantized weights at one `k`, for int8
-  /// kernels.
+  /// Gives `use` each column's dequantized weights at one `k`. The plan must
+  /// be for f32.
   static void pick(KernelBuilder &b, ArrayRef<Address> strips, Value k,
                    function_ref<void(int64_t column, Value weights)> use);
 
@@ -75,11 +72,14 @@ private:
   Value loadFloats(ArrayRef<Address> strips, int64_t vector, int64_t column);
   Value loadFactor(int64_t which, int64_t column);
   Value loadPairs(int64_t k, int64_t column);
-  Value loadCodes(int64_t step, KernelPlan::Slice slice, int64_t column);
-  Value unpack(int64_t step, KernelPlan::Slice slice, int64_t column);
-  Value lookUp(Value codes, KernelPlan::Slice slice, int64_t centre);
+  Value scale(int64_t column);
+  Value offset(int64_t column);
+  Value loadCodes(int64_t step, int64_t column);
+  Value unpack(int64_t step, int64_t column);
+  void prepareShorts();
   Value dequantize(Value codes, int64_t column);
   Value matrixHalf(int64_t step, int64_t half, int64_t column);
+  Value shortPart(int64_t step, int64_t part, int64_t column);
   Value floatPart(int64_t step, int64_t part, int64_t column);
   Value pairPart(int64_t step, int64_t part, int64_t column);
   int64_t bytesPerStep() const;
@@ -93,6 +93,7 @@ private:
   /// For each column, what a step's first part leaves for its others.
   IndexBuilder::Values kept;
   std::vector<FloatCodes> floatCodes;
+  std::vector<ShortCodes> shortCodes;
   /// The lines that were loaded since the last seek, by column and offset.
   llvm::DenseMap<std::pair<int64_t, int64_t>, Value> lines;
 };
@@ -104,8 +105,7 @@ public:
       : BlockWeights(b, size), start(start), current(start) {}
 
   Value operand(int64_t step, int64_t part, int64_t column) override;
-  Value scale(int64_t column) override;
-  Value offset(int64_t column) override;
+  Factors factors(int64_t column) override;
 
   Address locate(int64_t step, int64_t part, int64_t column) const;
   void fillFrom(BlockWeights &source);
@@ -114,8 +114,8 @@ private:
   int64_t period() const override { return plan.span(); }
   void seek(Value skipped) override;
 
-  Address locateScale(int64_t column) const;
-  Address locateOffset(int64_t column) const;
+  /// The scales for `which` 0, and the offsets for 1.
+  Address locateFactor(int64_t which, int64_t column) const;
 
   Address start, current;
 };

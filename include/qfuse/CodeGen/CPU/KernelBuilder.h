@@ -8,6 +8,10 @@
 
 namespace qfuse {
 
+/// Adding this to a small float leaves the nearest integer in the low bits of
+/// the sum, in two's complement.
+constexpr double kRoundingConstant = 0x1.8p23;
+
 /// Which block the code being built is at. Each index is a constant, plus a
 /// loop's iteration where that is not null.
 struct BlockPosition {
@@ -37,12 +41,25 @@ public:
   /// What multiplyAdd() multiplies.
   mlir::VectorType operands();
   /// The type of `qfuse.dot`'s sums.
-  mlir::VectorType sums();
+  mlir::VectorType byteSums();
+  /// What multiplyAdd() adds to.
+  mlir::VectorType sums() {
+    return plan.valueBytes() == 1 ? byteSums() : dots();
+  }
   /// A block's finished dot products, in i32 or f32.
   mlir::VectorType dots() {
     return plan.isInteger ? registerOf(getI32Type()) : floats();
   }
 
+  /// Applies `Op` to `vector` and a constant.
+  template <typename Op>
+  Value apply(Value vector, int64_t constant) {
+    return createOrFold<Op>(vector, splat(vector.getType(), double(constant)));
+  }
+  /// Element i of the result is element `source(i)` of `first` followed by
+  /// `second`.
+  Value shuffle(Value first, Value second,
+                function_ref<int64_t(int64_t)> source);
   /// `count` elements from `first` on.
   Value slice(Value vector, int64_t first, int64_t count);
   /// Interleaves the lanes of two registers, and returns the result's halves.

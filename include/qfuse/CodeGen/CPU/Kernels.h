@@ -38,10 +38,10 @@ void buildPackRow(KernelBuilder &b, PackOperands operands);
 /// that they exceed, as an i32.
 mlir::Value buildOutlierSearch(KernelBuilder &b, const PackOperands &operands);
 
-/// Adds the outliers' products to the output. The plan's tile must be as wide
-/// as a panel. `oneRow` is the kernel's tile for one row.
+/// Adds the outliers' products to the output. The builder's plan must be for
+/// f32, with a tile as wide as a panel. `oneRow` is the kernel's for one row.
 void buildOutlierProduct(KernelBuilder &b, const RunOperands &operands,
-                         const Tile &oneRow);
+                         const KernelPlan &oneRow);
 
 /// The plan must be for f32, on registers as wide as a strip.
 void buildLookup(KernelBuilder &b, const LookupOperands &operands);
