@@ -25,7 +25,7 @@ FREESTANDING = ["-std=c++20", "-ffreestanding", "-nostdlibinc", "-Iinclude"]
 # header, for which the API and a module will do.
 FLAGS = {
     r".*\.c": ["-std=gnu11", "-Iscripts/tidy-include", "-Iinclude"],
-    r"test/.*/Inputs/.*": ["-Iscripts/tidy-include", "-Iinclude"],
+    r"test/.*/Inputs/.*": ["-std=c++20", "-Iscripts/tidy-include", "-Iinclude"],
     r"lib/ABI/CpuX86\.cpp": [*FREESTANDING, "--target=x86_64-linux-gnu"],
     r"lib/(ABI|Runtime)/.*": FREESTANDING,
 }

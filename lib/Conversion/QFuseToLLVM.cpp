@@ -199,30 +199,41 @@ LowerParallel::matchAndRewrite(ParallelOp op, OpAdaptor adaptor,
       loc, op.getCaptures(), adaptor.getCaptures(), rewriter);
   auto type = LLVM::LLVMStructType::getLiteral(
       getContext(), llvm::to_vector(ValueRange(fields).getTypes()));
+  SmallVector<int64_t> lengths(op.getStretches().value_or(ArrayRef<int64_t>()));
+  lengths.push_back(0);
 
   // In the entry block, or each trip of a loop would grow the stack.
   rewriter.setInsertionPointToStart(
       &op->getParentOfType<FunctionOpInterface>().front());
-  Value slot = LLVM::AllocaOp::create(
-      rewriter, loc, pointer, type,
-      createIndexAttrConstant(rewriter, loc, getIndexType(), 1));
+  auto getIndex = [&](int64_t value) {
+    return createIndexAttrConstant(rewriter, loc, getIndexType(), value);
+  };
+  Value slot =
+      LLVM::AllocaOp::create(rewriter, loc, pointer, type, getIndex(1));
+  Value stretches = LLVM::AllocaOp::create(
+      rewriter, loc, pointer, getIndexType(), getIndex(std::ssize(lengths)));
   rewriter.setInsertionPoint(op);
   Value captures = LLVM::PoisonOp::create(rewriter, loc, type);
   for (auto [position, field] : llvm::enumerate(fields))
     captures =
         LLVM::InsertValueOp::create(rewriter, loc, captures, field, position);
   LLVM::StoreOp::create(rewriter, loc, captures, slot);
+  for (auto [position, length] : llvm::enumerate(lengths))
+    LLVM::StoreOp::create(rewriter, loc, getIndex(length),
+                          LLVM::GEPOp::create(rewriter, loc, pointer,
+                                              getIndexType(), stretches,
+                                              LLVM::GEPArg(int32_t(position))));
 
   auto parallelFor = LLVM::lookupOrCreateFn(
       rewriter, op->getParentOfType<ModuleOp>(), runtime::kParallelForSymbol,
-      {pointer, pointer, pointer, getIndexType()}, getVoidType());
+      {pointer, pointer, pointer, getIndexType(), pointer}, getVoidType());
   if (failed(parallelFor))
     return failure();
   Value task =
       LLVM::AddressOfOp::create(rewriter, loc, buildThunk(op, type, rewriter));
   rewriter.replaceOpWithNewOp<LLVM::CallOp>(
       op, parallelFor.value_or(nullptr),
-      ValueRange{adaptor.getPool(), task, slot, adaptor.getCount()});
+      ValueRange{adaptor.getPool(), task, slot, adaptor.getCount(), stretches});
   return success();
 }
 
@@ -297,6 +308,8 @@ void ConvertQFuseToLLVM::runOnOperation() {
   target.addLegalOp<ModuleOp, ParamOp, ArrayOp, EntryOp, StateOp, KernelOp,
                     ProgramOp, gpu::GPUModuleOp>();
   target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
-  if (failed(applyFullConversion(module, target, std::move(patterns))))
+  ConversionConfig config;
+  config.allowPatternRollback = false;
+  if (failed(applyFullConversion(module, target, std::move(patterns), config)))
     signalPassFailure();
 }

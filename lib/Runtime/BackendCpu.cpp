@@ -119,7 +119,8 @@ qfuse_status runLinear(Backend &backend, const LayerIndex::Layer &layer,
 }
 
 // NOLINTNEXTLINE(readability-identifier-naming): kCheckWeightsSymbol.
-extern "C" void qfuse_check_weights(Pool *pool, const uint8_t *start) {
+extern "C" [[gnu::noinline]] void qfuse_check_weights(Pool *pool,
+                                                      const uint8_t *start) {
   if (!pool->weights->check(start - pool->weights->data, *pool))
     pool->cancellation.hasHappened = true;
 }

@@ -4,7 +4,7 @@
 find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
 set(common_sources Cache Chunk Context ContextFile Evaluate Graphs Image LayerIndex
-  Model Pool Thunks Weights)
+  Model Pool Shares Thunks Weights)
 set(gpu_sources BackendGpu GpuCommands GpuEntries GpuMemory)
 set(cpu_sources BackendCpu)
 set(cuda_sources ${gpu_sources} DeviceCuda CudaDriver)
@@ -41,19 +41,21 @@ function(qfuse_runtime triple)
   set(bitcode ${bitcode} PARENT_SCOPE)
 endfunction()
 
-set(x86_linux ../ABI/CpuX86 SystemPosix SystemLinux FLAGS -fPIC)
+set(x86_linux ../ABI/CpuX86 SystemPosix SystemLinux TopologyLinux FLAGS -fPIC)
 # Outlined atomics would call the compiler's support library.
-set(arm_linux ../ABI/CpuAArch64Linux SystemPosix SystemLinux
+set(arm_linux ../ABI/CpuAArch64Linux SystemPosix SystemLinux TopologyLinux
   FLAGS -fPIC -mno-outline-atomics -mfix-cortex-a53-835769)
 set(usual BACKENDS cpu vulkan)
 qfuse_runtime(x86_64-unknown-linux-gnu ${x86_linux} ${usual} cuda)
 qfuse_runtime(aarch64-unknown-linux-gnu ${arm_linux} ${usual} cuda)
 qfuse_runtime(x86_64-unknown-linux-android29 ${x86_linux} ${usual})
 qfuse_runtime(aarch64-unknown-linux-android29 ${arm_linux} ${usual})
-qfuse_runtime(x86_64-apple-macosx14.4.0 ../ABI/CpuX86 SystemPosix SystemApple ${usual})
-qfuse_runtime(arm64-apple-macosx14.4.0 CpuAArch64Apple SystemPosix SystemApple ${usual})
-qfuse_runtime(x86_64-w64-windows-gnu ../ABI/CpuX86 SystemWindows ${usual})
-qfuse_runtime(x86_64-pc-windows-msvc ../ABI/CpuX86 SystemWindows ${usual})
+qfuse_runtime(x86_64-apple-macosx14.4.0 ../ABI/CpuX86 SystemPosix SystemApple TopologyApple
+  ${usual})
+qfuse_runtime(arm64-apple-macosx14.4.0 CpuAArch64Apple SystemPosix SystemApple TopologyApple
+  ${usual})
+qfuse_runtime(x86_64-w64-windows-gnu ../ABI/CpuX86 SystemWindows TopologyWindows ${usual})
+qfuse_runtime(x86_64-pc-windows-msvc ../ABI/CpuX86 SystemWindows TopologyWindows ${usual})
 
 qfuse_embed(EmbeddedRuntime.cpp getRuntimeFile
   ${bitcode} ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/Api.h)

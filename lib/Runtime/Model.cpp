@@ -63,11 +63,14 @@ static qfuse_status openFile(const qfuse_module *module, const char *path,
     return fail(QFUSE_CANNOT_READ, path, ": ", problem);
   qfuse_status status =
       openModel(module, path, file.data, file.size, options, result);
-  if (status == QFUSE_OK)
-    static_cast<Model *>(*result)->file = file;
-  else
+  if (status != QFUSE_OK) {
     releasePages(file);
-  return status;
+    return status;
+  }
+  auto *model = static_cast<Model *>(*result);
+  model->file = file;
+  model->weights.mayMove = true;
+  return QFUSE_OK;
 }
 
 static qfuse_status openMemory(const qfuse_module *module, const void *weights,

@@ -59,16 +59,66 @@ Lock::Lock(Signal &signal) : signal(signal) {
   }
 }
 
+// More threads than CPUs would only take turns, at the cost of a few switches
+// in each loop. A caller's own pool may have other CPUs than the caller.
+void Pool::chooseThreads(int32_t wanted) {
+  for (int32_t index = 0; wanted <= 0 && index < topology->nodeCount; ++index)
+    threads += topology->nodes[index].cores;
+  if (topology->quota != 0 && threads > topology->quota)
+    threads = topology->quota;
+  if (wanted > 0)
+    threads = parallelFor || wanted < topology->cpus ? wanted : topology->cpus;
+}
+
+/// Gives each node threads in proportion to its cores. The caller is thread 0,
+/// so its node comes first.
+void Pool::shareOut() {
+  Node *nodes = topology->nodes;
+  int32_t count = parallelFor ? 1 : topology->nodeCount, cores = 0;
+  int32_t home = count > 1 ? findCurrentNode() : 0;
+  for (int32_t index = 0; index < count; ++index) {
+    cores += nodes[index].cores;
+    if (nodes[index].number == home) {
+      Node first = nodes[0];
+      nodes[0] = nodes[index];
+      nodes[index] = first;
+    }
+  }
+  int32_t &used = topology->nodeCount = 0;
+  for (int32_t index = 0, passed = 0, first = 0; index < count; ++index) {
+    passed += nodes[index].cores;
+    auto end = int32_t((int64_t(threads) * passed + cores - 1) / cores);
+    if (end == first)
+      continue;
+    nodes[used] = nodes[index];
+    shares[used] = {first, end, threads};
+    for (; first < end; ++first)
+      workers[first] = {{}, this, first, used, {}};
+    ++used;
+  }
+}
+
 bool Pool::start(const qfuse_options &options, int64_t scratchSize) {
-  threads = options.threads > 0 ? options.threads : countCpus();
   process = getProcessId();
   parallelFor = options.parallel_for;
   parallelForContext = options.parallel_for_context;
   scratchBytes = scratchSize;
-  memory = allocatePages(threads * (scratchBytes + sizeof(Worker)));
+  topologyMemory = allocatePages(sizeof(Topology));
+  if (!topologyMemory.data)
+    return false;
+  topology = reinterpret_cast<Topology *>(topologyMemory.data);
+  describeMachine(*topology);
+  chooseThreads(options.threads);
+
+  size_t sharesBytes = topology->nodeCount * sizeof(Share);
+  memory =
+      allocatePages(sharesBytes + threads * (sizeof(Worker) + scratchBytes));
   if (!memory.data)
     return false;
-  workers = reinterpret_cast<Worker *>(memory.data + threads * scratchBytes);
+  shares = reinterpret_cast<Share *>(memory.data);
+  workers = reinterpret_cast<Worker *>(memory.data + sharesBytes);
+  scratch = reinterpret_cast<uint8_t *>(workers + threads);
+  shareOut();
   return startWorkers();
 }
 
@@ -88,8 +138,8 @@ bool Pool::startWorkers() {
       auto *worker = static_cast<Worker *>(opaque);
       worker->pool->serve(worker->index);
     };
-    Worker &worker = workers[started];
-    worker = {{main, &worker, 0}, this, started + 1};
+    Worker &worker = workers[started + 1];
+    worker.thread = {main, &worker, 0};
     if (!startThread(worker.thread))
       return false;
   }
@@ -100,26 +150,43 @@ void Pool::stop() {
   stopping = true;
   round.add(1);
   for (int32_t index = 0; index < started && process == getProcessId(); ++index)
-    joinThread(workers[index].thread);
+    joinThread(workers[index + 1].thread);
   releasePages(memory);
+  releasePages(topologyMemory);
 }
 
-/// Ranges start long, so that a thread reads one stream, and end short, so that
-/// the threads finish together.
+void Pool::place(const uint8_t *start, int64_t size) const {
+  for (int32_t node = 0; topology->nodeCount > 1 && node < topology->nodeCount;
+       ++node)
+    movePages(start + shares[node].findBegin(size),
+              start + shares[node].findEnd(size), topology->nodes[node]);
+}
+
+/// The caller's thread is not ours to bind, so it may be on any node.
+void Pool::followCaller() {
+  if (topology->nodeCount == 1)
+    return;
+  int32_t number = findCurrentNode();
+  for (int32_t node = 0; node < topology->nodeCount; ++node)
+    if (topology->nodes[node].number == number)
+      workers[0].node = node;
+}
+
 void Pool::drain(int32_t index) {
-  int64_t begin = __atomic_load_n(&next, __ATOMIC_RELAXED);
-  while (begin < count) {
-    int64_t end = begin + (count - begin - 1) / (2 * int64_t(threads)) + 1;
-    if (!__atomic_compare_exchange_n(&next, &begin, end, /*weak=*/true,
-                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-      continue;
-    task(captures, begin, end, memory.data + index * scratchBytes,
-         scratchBytes);
-    begin = __atomic_load_n(&next, __ATOMIC_RELAXED);
+  Worker &worker = workers[index];
+  int64_t taken = 0;
+  for (int32_t turn = 0; turn < topology->nodeCount; ++turn) {
+    Share &share = shares[(worker.node + turn) % topology->nodeCount];
+    while (int64_t length = share.runRange(
+               loop, worker.pace, scratch + index * scratchBytes, scratchBytes))
+      taken += length;
   }
+  worker.pace.record(taken, loop.count, threads);
 }
 
 void Pool::serve(int32_t index) {
+  if (topology->nodeCount > 1)
+    bindThread(topology->nodes[workers[index].node]);
   int patience = kSpins;
   for (uint32_t seen = 0;;) {
     seen = round.waitWhile(seen, patience);
@@ -138,17 +205,17 @@ void Pool::serve(int32_t index) {
   }
 }
 
-void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
+void Pool::run(const Loop &newLoop) {
   if (cancellation.isWanted && !cancellation.hasHappened)
     cancellation.hasHappened = cancellation.isWanted(cancellation.context) != 0;
   if (cancellation.hasHappened)
     return;
-  if (threads == 1 || newCount <= 1)
-    return newTask(newCaptures, 0, newCount, memory.data, scratchBytes);
-  task = newTask;
-  captures = newCaptures;
-  count = newCount;
-  next = 0;
+  if (threads == 1 || newLoop.count <= 1)
+    return newLoop.task(newLoop.captures, 0, newLoop.count, scratch,
+                        scratchBytes);
+  loop = newLoop;
+  for (int32_t node = 0; node < topology->nodeCount; ++node)
+    shares[node].open(loop);
   if (parallelFor) {
     auto work = [](void *pool, int32_t index) {
       static_cast<Pool *>(pool)->drain(index);
@@ -157,6 +224,7 @@ void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
   }
 
   round.add(1);
+  followCaller();
   drain(0);
   round.add(1);
   while (!busy.replace(0, 0))
@@ -164,8 +232,11 @@ void Pool::run(Task newTask, void *newCaptures, int64_t newCount) {
       busy.waitWhile(workersInside);
 }
 
+// A model calls this from hundreds of places.
 // NOLINTNEXTLINE(readability-identifier-naming): kParallelForSymbol.
-extern "C" void qfuse_run_parallel(Pool *pool, Task task, void *captures,
-                                   int64_t count) {
-  pool->run(task, captures, count);
+extern "C" [[gnu::noinline]] void qfuse_run_parallel(Pool *pool, Task task,
+                                                     void *captures,
+                                                     int64_t count,
+                                                     const int64_t *stretches) {
+  pool->run({task, captures, count, stretches});
 }

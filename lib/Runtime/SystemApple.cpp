@@ -33,11 +33,6 @@ int32_t readSysctl(const char *name) {
   return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
 }
 
-int32_t countCpus() {
-  int32_t count = readSysctl("hw.activecpu");
-  return count > 0 ? count : 1;
-}
-
 void sleepWhile(const uint32_t &word, uint32_t value) {
   os_sync_wait_on_address(&word, value, sizeof(word), /*flags=*/0);
 }

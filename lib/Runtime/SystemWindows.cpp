@@ -22,12 +22,10 @@ Handle CreateThread(void *security, size_t stackSize, uint32_t (*main)(void *),
                     void *argument, uint32_t flags, uint32_t *id);
 int DeleteFileW(const char16_t *path);
 int FlushFileBuffers(Handle file);
-Handle GetCurrentProcess();
 uint32_t GetCurrentProcessId();
 int GetFileSizeEx(Handle file, uint64_t *size);
 uint32_t GetLastError();
 void *GetProcAddress(void *library, const char *name);
-int GetProcessAffinityMask(Handle process, uint64_t *own, uint64_t *system);
 void *LoadLibraryExA(const char *name, Handle file, uint32_t flags);
 void *MapViewOfFile(Handle mapping, uint32_t access, uint32_t offsetHigh,
                     uint32_t offsetLow, size_t size);
@@ -214,12 +212,6 @@ void joinThread(Thread &thread) {
 }
 
 int64_t getProcessId() { return GetCurrentProcessId(); }
-
-int32_t countCpus() {
-  uint64_t own = 0, system = 0;
-  GetProcessAffinityMask(GetCurrentProcess(), &own, &system);
-  return own != 0 ? __builtin_popcountll(own) : 1;
-}
 
 void sleepWhile(const uint32_t &word, uint32_t value) {
   WaitOnAddress(&word, &value, sizeof(word), kForever);

@@ -81,7 +81,9 @@ static uint64_t sumInParallel(const uint8_t *start, int64_t size, Pool &pool) {
         &sum, sumPieces(start + from, (to < size ? to : size) - from, begin),
         __ATOMIC_RELAXED);
   };
-  pool.run(addPieces, &job, (size - 1) / kChecksumPieceBytes + 1);
+  int64_t noStretches = 0;
+  pool.run(
+      {addPieces, &job, (size - 1) / kChecksumPieceBytes + 1, &noStretches});
   return job.sum;
 }
 
@@ -93,11 +95,13 @@ bool Weights::check(int64_t offset, Pool &pool) {
   }
   if (memory.data[region])
     return true;
-  int64_t start = locateRegion(region);
-  uint64_t found =
-      sumInParallel(data + start, locateRegion(region + 1) - start, pool);
+  int64_t start = locateRegion(region), size = locateRegion(region + 1) - start;
+  uint64_t found = sumInParallel(data + start, size, pool);
   if (pool.cancellation.hasHappened)
     return false;
+  // The sum has brought all of the pages in, and only those can be moved.
+  if (mayMove)
+    pool.place(data + start, size);
   memory.data[region] =
       __builtin_memcmp(&found, checksums + region * sizeof(found),
                        sizeof(found)) == 0;

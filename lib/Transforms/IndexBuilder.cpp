@@ -96,12 +96,14 @@ void IndexBuilder::loop(Value begin, Value end, int64_t step, Values &carried,
   carried = op.getResults();
 }
 
-void IndexBuilder::parallelLoop(Value count, function_ref<void(Value)> body) {
+scf::ForallOp IndexBuilder::parallelLoop(Value count,
+                                         function_ref<void(Value)> body) {
   auto op = scf::ForallOp::create(*this, ArrayRef<OpFoldResult>{count},
                                   /*outputs=*/ValueRange(), std::nullopt);
   InsertionGuard guard(*this);
   setInsertionPointToStart(op.getBody());
   body(op.getInductionVar(0));
+  return op;
 }
 
 void IndexBuilder::repeat(int64_t count, Values &carried,

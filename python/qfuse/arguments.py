@@ -63,7 +63,7 @@ def _variable(text: str) -> tuple[str, Any]:
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a folder, a GGUF file, or an id on the Hugging Face Hub")
-    add("--threads", type=_count, default=0, help="default: one for each CPU")
+    add("--threads", type=_count, default=0, help="default: one for each performance core")
     add("--target", help="host (default), vulkan, cuda-sm80 or cuda-sm90")
     add("--device", type=_index, help="the GPU's number; default: a discrete one")
     add("--tuning", type=Path, metavar="FILE", help="the tiles that qfuse tune chose")

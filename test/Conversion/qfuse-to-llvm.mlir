@@ -1,6 +1,6 @@
 // RUN: qfuse-opt %s --qfuse-to-llvm | FileCheck %s
 
-// CHECK:      llvm.func @task({{.*}}target_cpu = "x86-64-v4", target_features = #llvm.target_features<["+avx512vnni"]>
+// CHECK:      llvm.func @task({{.*}}target_cpu = "x86-64-v4", target_features = #llvm.target_features<["+avx512vnni", "+fast-dpwssd"]>
 func.func private @task(%begin: index, %end: index, %scratch: memref<?xi8>, %value: f32)
     attributes {qfuse.isa = "x86-64-avx512"} {
   return
@@ -12,8 +12,9 @@ func.func private @task(%begin: index, %end: index, %scratch: memref<?xi8>, %val
 // CHECK:        llvm.call @task(%arg1, %arg2, {{.*}}, %[[VALUE]])
 // CHECK:      llvm.func @entry(
 // CHECK:        %[[SLOT:.+]] = llvm.alloca
+// CHECK:        %[[STRETCHES:.+]] = llvm.alloca
 // CHECK:        %[[THUNK:.+]] = llvm.mlir.addressof @task.thunk
-// CHECK:        llvm.call @qfuse_run_parallel(%arg0, %[[THUNK]], %[[SLOT]], %arg1)
+// CHECK:        llvm.call @qfuse_run_parallel(%arg0, %[[THUNK]], %[[SLOT]], %arg1, %[[STRETCHES]])
 func.func @entry(%pool: !qfuse.pool, %count: index, %value: f32)
     attributes {qfuse.isa = "x86-64-avx512"} {
   qfuse.parallel @task(%value) count %count on %pool : f32

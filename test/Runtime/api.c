@@ -2,7 +2,7 @@
 // RUN: qfuse compile %root/test/Formats/Inputs/mlx.json --model none \
 // RUN:   --layer 'experts.{0..2,10}.w=300x96+bias' --layer head=5x7 \
 // RUN:   --target %family --random-weights 1 -o %t/model.o
-// RUN: %cc %s -I %t %t/model.o -lm -lpthread -o %t/run
+// RUN: %cc %s %S/Inputs/many-cpus.c -I %t %t/model.o -lm -lpthread -o %t/run
 // RUN: %t/run %t/model.qfw
 
 #undef NDEBUG

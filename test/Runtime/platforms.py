@@ -10,7 +10,7 @@ from harness import qfuse, scratch
 C = "memcmp memcpy memset strcmp strlen "
 POSIX = C + "close getpid lseek mmap munmap open pthread_create pthread_join read strerror "
 POSIX += "fsync ftruncate rename unlink write "
-LINUX = POSIX + "sched_getaffinity syscall "
+LINUX = POSIX + "getpagesize sched_getaffinity sched_setaffinity syscall "
 GLIBC, BIONIC = LINUX + "__errno_location bcmp ", LINUX + "__errno "
 ELF_TLS = "__tls_get_addr _GLOBAL_OFFSET_TABLE_"
 APPLE = POSIX + (
@@ -22,7 +22,8 @@ WINDOWS = C + (
     "GetCurrentProcessId GetFileSizeEx GetLastError GetProcessAffinityMask MapViewOfFile "
     "MultiByteToWideChar UnmapViewOfFile WaitForSingleObject WaitOnAddress WakeByAddressAll "
     "DeleteFileW FlushFileBuffers MoveFileExW WriteFile _tls_index "
-    "GetEnabledXStateFeatures "
+    "GetEnabledXStateFeatures GetCurrentProcessorNumberEx GetCurrentThread "
+    "GetLogicalProcessorInformationEx SetThreadGroupAffinity "
 )
 
 # Triple: (the file's format, part of the link line, the symbols that it may need).

@@ -126,7 +126,8 @@ using Entry = void (*)(Pool *pool, const Bindings *bindings);
 using Task = void (*)(void *captures, int64_t begin, int64_t end,
                       uint8_t *scratch, int64_t scratchBytes);
 
-/// void (Pool *, Task, void *captures, int64_t count)
+/// void (Pool *, Task, void *captures, int64_t count, const int64_t
+/// *stretches), for `qfuse.parallel`. The stretches end in a 0.
 constexpr char kParallelForSymbol[] = "qfuse_run_parallel";
 
 /// void (Pool *, const uint8_t *weights), for `qfuse.check_weights`.

@@ -50,7 +50,8 @@ typedef void (*qfuse_parallel_for)(void *context,
 /* Start from qfuse_default_options(). */
 typedef struct qfuse_options {
   uint32_t size;
-  /* The caller's included; 0 is one for each CPU that the process may use. */
+  /* The caller's included; 0 is one for each physical performance core. The
+   * model starts no more than the process has CPUs. */
   int32_t threads;
   /* If set, the model starts no threads and runs its work through this. */
   qfuse_parallel_for parallel_for;

@@ -43,6 +43,9 @@ def QFuse_Dialect : Dialect {
     it calls. Such a function's argument is `qfuse.stored` if it lies in the
     weights file, and an op's `qfuse.places` say where its results go. A
     dispatch is a `qfuse.prologue` if a GPU runs one row of it within the next.
+
+    An `scf.forall` that reads weights has the `qfuse.stretches` of its
+    `qfuse.parallel`.
   }];
   let discardableAttrs = (ins
     "::mlir::StringAttr":$stage,
@@ -62,6 +65,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::UnitAttr":$stored,
     "::mlir::UnitAttr":$prologue,
     "::mlir::ArrayAttr":$places,
+    "::mlir::DenseI64ArrayAttr":$stretches,
     "::mlir::IntegerAttr":$workspace,
     "::mlir::IntegerAttr":$scratch
   );

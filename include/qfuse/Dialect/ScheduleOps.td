@@ -164,10 +164,17 @@ def QFuse_ParallelOp : QFuse_Op<"parallel", [UsesSymbols]> {
 
     on each, and waits for them all.
 
+    A "stretch" is a run of iterations that goes through some layers' weights
+    once, from start to end. `stretches` has their lengths, and repeats until
+    `count`; without it the loop is one stretch. A NUMA node's threads take the
+    same part of each stretch as that node holds of each layer.
+
     (C1) `task` is a function of that signature.
   }];
   let arguments = (ins QFuse_PoolType:$pool, FlatSymbolRefAttr:$task,
-                       Index:$count, Variadic<AnyType>:$captures);
+                       Index:$count, Variadic<AnyType>:$captures,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
+                           [DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>>:$stretches);
   let assemblyFormat = [{
     $task `(` $captures `)` `count` $count `on` $pool attr-dict
     (`:` type($captures)^)?

@@ -3,9 +3,9 @@
 #ifndef QFUSE_RUNTIME_POOL_H
 #define QFUSE_RUNTIME_POOL_H
 
-#include "qfuse/ABI/Abi.h"
 #include "qfuse/ABI/Api.h"
-#include "qfuse/Runtime/System.h"
+#include "qfuse/Runtime/Shares.h"
+#include "qfuse/Runtime/Topology.h"
 
 namespace qfuse::runtime {
 
@@ -43,9 +43,7 @@ private:
   Signal &signal;
 };
 
-/// Runs one parallel loop at a time. Threads take ranges from a shared counter,
-/// so a thread that is slow to arrive costs nothing: the others do its share,
-/// and nobody waits for it.
+/// Runs one parallel loop at a time.
 class Pool {
 public:
   /// The caller must call stop() even if this fails.
@@ -56,7 +54,10 @@ public:
   /// threads, so it starts as many new ones as it can.
   void moveTo(uint32_t caller);
 
-  void run(Task task, void *captures, int64_t count);
+  void run(const Loop &loop);
+
+  /// Moves each node's share of a layer's weights into that node's memory.
+  void place(const uint8_t *start, int64_t size) const;
 
   /// A callback that is asked before each loop. All work is in loops, so
   /// skipping the remaining ones ends a forward pass at once.
@@ -71,37 +72,43 @@ public:
   Weights *weights = nullptr;
 
 private:
-  struct Worker {
+  /// The first stands for the caller, and has no thread.
+  struct alignas(64) Worker {
     Thread thread;
     Pool *pool;
-    int32_t index;
+    int32_t index, node;
+    Pace pace;
   };
 
+  void chooseThreads(int32_t wanted);
+  void shareOut();
   bool startWorkers();
   void serve(int32_t index);
+  void followCaller();
   void drain(int32_t index);
 
   int32_t threads = 0, started = 0;
   uint32_t process = 0;
   qfuse_parallel_for parallelFor = nullptr;
   void *parallelForContext = nullptr;
-  /// Each thread's scratch memory, then the workers.
+  Pages topologyMemory;
+  /// Keeps just the nodes that have threads.
+  Topology *topology = nullptr;
+  /// The nodes' shares, the workers, and each thread's scratch memory.
   Pages memory;
+  Share *shares = nullptr;
   Worker *workers = nullptr;
+  uint8_t *scratch = nullptr;
   int64_t scratchBytes = 0;
 
   /// The current loop; written only while `round` is even and `busy` is 0.
-  Task task = nullptr;
-  void *captures = nullptr;
-  int64_t count = 0;
+  Loop loop = {};
   bool stopping = false;
 
   /// Odd while a loop is open to workers.
   alignas(64) Signal round;
   /// The workers that may be reading the current loop.
   alignas(64) Signal busy;
-  /// The first iteration that nobody has taken.
-  alignas(64) int64_t next = 0;
 };
 
 } // namespace qfuse::runtime

@@ -58,9 +58,6 @@ void joinThread(Thread &thread);
 /// Differs in a forked child, which has none of its parent's threads.
 int64_t getProcessId();
 
-/// The CPUs that this process may run on.
-int32_t countCpus();
-
 /// Sleeps if `word` still holds `value`. May return early.
 void sleepWhile(const uint32_t &word, uint32_t value);
 void wakeAll(const uint32_t &word);

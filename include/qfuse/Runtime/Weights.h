@@ -33,6 +33,9 @@ public:
 
   const uint8_t *data = nullptr;
   LayerIndex index;
+  /// Whether a region goes to the pool's nodes after its check. Memory that the
+  /// caller gave stays where it is.
+  bool mayMove = false;
 
 private:
   int64_t locateRegion(int64_t region) const;

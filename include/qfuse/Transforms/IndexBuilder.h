@@ -81,7 +81,8 @@ public:
   /// `body` may replace the values in `carried`.
   void loop(Value begin, Value end, int64_t step, Values &carried,
             llvm::function_ref<void(Value)> body);
-  void parallelLoop(Value count, llvm::function_ref<void(Value)> body);
+  mlir::scf::ForallOp parallelLoop(Value count,
+                                   llvm::function_ref<void(Value)> body);
 
   /// Runs `body` `count` times; it may replace the values in `carried`. For
   /// fewer than two times there is no loop, and the iteration is null.

@@ -230,21 +230,25 @@ void Distributor::buildRows(DispatchOp dispatch) {
 void Distributor::buildPanels(DispatchOp dispatch) {
   auto ops = llvm::to_vector_of<Operation *>(dispatch.getOps<Dispatchable>());
   SmallVector<SmallVector<Operation *>> chains = findChains(ops);
-  SmallVector<int64_t> starts;
+  SmallVector<int64_t> starts, panels;
   int64_t total = 0;
-  for (ArrayRef<Operation *> chain : chains)
-    starts.push_back(std::exchange(
-        total,
-        total + ceilDiv(widthOf(chain.front()->getResult(0)), kPanelChannels)));
+  for (ArrayRef<Operation *> chain : chains) {
+    panels.push_back(
+        ceilDiv(widthOf(chain.front()->getResult(0)), kPanelChannels));
+    starts.push_back(std::exchange(total, total + panels.back()));
+  }
 
   Value rows = b.countRows(*RowCount::ofWork(ops.front()));
   Value count = b.select(b.less(b.index(0), rows), b.index(total), b.index(0));
-  b.parallelLoop(count, [&](Value iteration) {
+  auto loop = b.parallelLoop(count, [&](Value iteration) {
     b.switchOn(iteration, starts, [&](size_t chain, Value panel) {
       for (Operation *op : chains[chain])
         buildShare(b, op, Split::Panels, panel);
     });
   });
+  if (chains.size() > 1)
+    getDialect(loop).getStretchesAttrHelper().setAttr(
+        loop, b.getDenseI64ArrayAttr(panels));
 }
 
 void Distributor::buildDispatch(DispatchOp dispatch) {

@@ -173,7 +173,8 @@ void Grouping::multiply() {
   Place output = b.locate(op);
   int64_t panels = ceilDiv(n, kPanelChannels);
   Value zero = b.index(0);
-  b.parallelLoop(b.mul(b.loadIndex(active, zero), panels), [&](Value task) {
+  Value count = b.mul(b.loadIndex(active, zero), panels);
+  auto loop = b.parallelLoop(count, [&](Value task) {
     Value expert = b.loadIndex(active, b.add(b.div(task, panels), b.index(1)));
     Value rows = b.loadIndex(counts, expert), inputs = viewPacked(expert);
     Value first = b.mul(b.rem(task, panels), kPanelChannels);
@@ -204,6 +205,8 @@ void Grouping::multiply() {
           viewRun(output.bytes, b.add(start, b.mul(first, 4))));
     });
   });
+  getDialect(loop).getStretchesAttrHelper().setAttr(
+      loop, b.getDenseI64ArrayAttr(panels));
 }
 
 void qfuse::buildLoops(TaskBuilder &b, GroupedMatmulOp op) {

@@ -71,7 +71,8 @@ static LogicalResult outline(scf::ForallOp loop, SymbolTable &symbols) {
   OpBuilder builder(loop);
   ParallelOp::create(builder, loop.getLoc(), parent.getArgument(0),
                      task.getSymName(), loop.getUpperBound(builder).front(),
-                     captures);
+                     captures,
+                     getDialect(loop).getStretchesAttrHelper().getAttr(loop));
   loop.erase();
   return success();
 }
