@@ -33,7 +33,7 @@ struct SkipDeclarations : mlir::LLVMTranslationDialectInterface {
 
 } // namespace
 
-Error Backend::translate(mlir::Operation *module) {
+void Backend::prepare(mlir::MLIRContext &context) {
   mlir::DialectRegistry registry;
   mlir::registerBuiltinDialectTranslation(registry);
   mlir::registerGPUDialectTranslation(registry);
@@ -42,7 +42,10 @@ Error Backend::translate(mlir::Operation *module) {
   registry.addExtension(+[](mlir::MLIRContext *, QFuseDialect *dialect) {
     dialect->addInterfaces<SkipDeclarations>();
   });
-  module->getContext()->appendDialectRegistry(registry);
+  context.appendDialectRegistry(registry);
+}
+
+Error Backend::translate(mlir::Operation *module) {
   code = mlir::translateModuleToLLVMIR(module, context, "qfuse");
   return code ? Error::success()
               : fail("the IR is not all in the LLVM dialect");
@@ -71,6 +74,19 @@ Error Backend::setMachine(const llvm::Triple &triple, StringRef cpu,
   code->setTargetTriple(triple);
   code->setDataLayout(machine->createDataLayout());
   return Error::success();
+}
+
+Error Backend::setPlatform(const Platform &platform) {
+  llvm::Triple triple = platform.getTriple();
+  // So that debuggers and profilers can walk the stack through a kernel.
+  for (llvm::Function &function : *code) {
+    if (function.isDeclaration())
+      continue;
+    function.setUWTableKind(llvm::UWTableKind::Async);
+    if (triple.isAArch64() || triple.isOSDarwin())
+      function.addFnAttr("frame-pointer", "non-leaf");
+  }
+  return setMachine(triple, platform.getFamily().instructionSets.back().cpu);
 }
 
 void Backend::optimize() {

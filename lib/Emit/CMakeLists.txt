@@ -8,4 +8,5 @@ qfuse_library(Emit
   SharedLibrary.cpp
   Simulate.cpp
   Tables.cpp
+  VariantParts.cpp
   LINKS QFuseRuntime QFuseSimulator QFuseTarget QFuseWeights lldELF lldCommon)

@@ -11,20 +11,6 @@
 
 using namespace qfuse;
 
-static Error setPlatform(Backend &backend, const Platform &platform) {
-  llvm::Triple triple = platform.getTriple();
-  // So that debuggers and profilers can walk the stack through a kernel.
-  for (llvm::Function &function : *backend.code) {
-    if (function.isDeclaration())
-      continue;
-    function.setUWTableKind(llvm::UWTableKind::Async);
-    if (triple.isAArch64() || triple.isOSDarwin())
-      function.addFnAttr("frame-pointer", "non-leaf");
-  }
-  return backend.setMachine(triple,
-                            platform.getFamily().instructionSets.back().cpu);
-}
-
 static Error linkRuntime(llvm::Module &code, const Platform &platform,
                          const Target &target, StringRef name) {
   StringRef bitcode =
@@ -56,6 +42,7 @@ Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
                                        const Platform &platform,
                                        const WeightsDirectory &directory,
                                        StringRef name, Emit form) {
+  Backend::prepare(*module.getContext());
   Backend backend;
   DeviceCode kernels;
   if (target.gpu) {
@@ -63,19 +50,30 @@ Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
     if (form != Emit::Object)
       return llvm::join(kernels.values(), "");
   }
-  QFUSE_TRY(backend.translate(module));
-  QFUSE_TRY(setPlatform(backend, platform));
+  // LLD can join objects into one only in ELF.
+  std::optional<VariantParts> parts;
+  if (form == Emit::Object && target.variants.size() > 1 &&
+      platform.getTriple().isOSBinFormatELF()) {
+    backend.code = std::make_unique<llvm::Module>("qfuse", backend.context);
+    parts.emplace(module, target.variants.size()).declare(*backend.code);
+  } else {
+    QFUSE_TRY(backend.translate(module));
+  }
+  QFUSE_TRY(backend.setPlatform(platform));
   QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels));
   QFUSE_TRY(linkRuntime(*backend.code, platform, target, name));
+  if (parts)
+    return parts->compile(backend, platform);
   backend.optimize();
   return backend.emit(form);
 }
 
 Expected<std::string> qfuse::emitFunctions(mlir::ModuleOp module,
                                            const Platform &platform) {
+  Backend::prepare(*module.getContext());
   Backend backend;
   QFUSE_TRY(backend.translate(module));
-  QFUSE_TRY(setPlatform(backend, platform));
+  QFUSE_TRY(backend.setPlatform(platform));
   backend.optimize();
   return backend.emit(Emit::Object);
 }

@@ -1,8 +1,11 @@
 //===- SharedLibrary.cpp - Linking and loading, with no tools -------------===//
 
-#include "qfuse/Emit/Object.h"
+#include "qfuse/Emit/Backend.h"
 
 #include "lld/Common/Driver.h"
+#include "llvm/ObjCopy/ConfigManager.h"
+#include "llvm/ObjCopy/ObjCopy.h"
+#include "llvm/Object/Binary.h"
 #include "llvm/Support/DynamicLibrary.h"
 
 LLD_HAS_DRIVER(elf)
@@ -10,16 +13,34 @@ LLD_HAS_DRIVER(elf)
 using namespace qfuse;
 
 static Error runLinker(ArrayRef<std::string> flags) {
-  std::vector<const char *> arguments = {"ld.lld", "-shared", "--threads=1"};
+  std::vector<const char *> arguments = {"ld.lld", "--threads=1"};
   for (const std::string &flag : flags)
     arguments.push_back(flag.c_str());
   std::string messages;
   llvm::raw_string_ostream log(messages);
   if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}})
           .retCode != 0)
-    return fail("cannot link a shared library: {0}",
-                StringRef(messages).rtrim());
+    return fail("cannot link: {0}", StringRef(messages).rtrim());
   return Error::success();
+}
+
+Expected<std::string> qfuse::joinObjects(ArrayRef<std::string> objects) {
+  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
+  std::string output = folder.locate("joined.o");
+  std::vector<std::string> flags = {"--relocatable", "-o", output};
+  for (auto [index, object] : llvm::enumerate(objects)) {
+    QFUSE_ASSIGN(flags.emplace_back(),
+                 folder.write(formatv("{0}.o", index).str(), object));
+  }
+  QFUSE_TRY(runLinker(flags));
+  QFUSE_ASSIGN(auto joined, llvm::object::createBinary(output));
+  llvm::objcopy::ConfigManager config;
+  config.ELF.LocalizeHidden = true;
+  std::string bytes;
+  llvm::raw_string_ostream out(bytes);
+  QFUSE_TRY(
+      llvm::objcopy::executeObjcopyOnBinary(config, *joined.getBinary(), out));
+  return bytes;
 }
 
 /// Returns the library's path; LLD works only on files.
@@ -29,7 +50,8 @@ static Expected<std::string> link(StringRef object, const Platform &platform,
   QFUSE_ASSIGN(std::string input, folder.write("model.o", object));
   std::string output = folder.locate("model.so");
   // libc's symbols stay undefined, for the program that loads this to supply.
-  std::vector<std::string> flags = {"--eh-frame-hdr", input, "-o", output};
+  std::vector<std::string> flags = {"-shared", "--eh-frame-hdr", input, "-o",
+                                    output};
   if (!name.empty())
     flags.push_back(("--soname=" + name).str());
   if (platform.getTriple().isAArch64())
@@ -39,8 +61,8 @@ static Expected<std::string> link(StringRef object, const Platform &platform,
     // name stands in for libc.
     QFUSE_ASSIGN(std::string script, folder.write("local", "{ local: *; };"));
     std::string libc = folder.locate("libc.so");
-    QFUSE_TRY(runLinker({input, "--version-script", script, "--gc-sections",
-                         "--soname=libc.so", "-o", libc}));
+    QFUSE_TRY(runLinker({"-shared", input, "--version-script", script,
+                         "--gc-sections", "--soname=libc.so", "-o", libc}));
     flags.insert(flags.end(), {libc, "-z", "max-page-size=16384"});
   }
   QFUSE_TRY(runLinker(flags));

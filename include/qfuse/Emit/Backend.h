@@ -5,6 +5,7 @@
 
 #include "qfuse/Emit/Object.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -17,6 +18,11 @@ public:
   setMachine(const llvm::Triple &triple, StringRef cpu, StringRef features = "",
              llvm::CodeGenOptLevel level = llvm::CodeGenOptLevel::Default);
 
+  /// The same, for a CPU's baseline.
+  Error setPlatform(const Platform &platform);
+
+  /// Must precede translate(), and come from one thread.
+  static void prepare(mlir::MLIRContext &context);
   /// Takes a module or a `gpu.module`. The machine must be set afterwards.
   Error translate(mlir::Operation *module);
 
@@ -38,6 +44,31 @@ using DeviceCode = llvm::MapVector<mlir::StringAttr, std::string>;
 Expected<DeviceCode> emitDeviceCode(mlir::ModuleOp module, const Target &target,
                                     const WeightsDirectory &directory,
                                     Emit form);
+
+/// Compiles each of the module's variants to an ELF object of its own, all at
+/// once, since that is most of a multi-variant object's time.
+class VariantParts {
+public:
+  VariantParts(mlir::ModuleOp module, size_t count);
+
+  /// Declares the variants' entry points in `code`, for the tables.
+  void declare(llvm::Module &code) const;
+  /// `rest` has the tables and the runtime. Returns all as one object, without
+  /// the entry points that the tables lack.
+  Expected<std::string> compile(Backend &rest, const Platform &platform);
+
+private:
+  void connect(llvm::Module &code);
+  Error translate(Backend &backend, const Platform &platform, size_t variant,
+                  const mlir::SymbolTable &symbols) const;
+
+  mlir::ModuleOp module;
+  /// For each variant.
+  std::vector<llvm::SetVector<mlir::StringAttr>> entryPoints;
+};
+
+/// Joins ELF objects into one, in which their hidden symbols are local.
+Expected<std::string> joinObjects(ArrayRef<std::string> objects);
 
 /// Rewrites NVVM IR as Simulator/Hooks.h describes, for the host to compile.
 Error rewriteForSimulator(llvm::Module &code);
