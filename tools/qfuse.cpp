@@ -30,7 +30,8 @@ struct Flags {
                                   "reference, or a .qfw against its checksums"};
   cl::SubCommand bench{"bench",
                        "Time each kernel against the machine's limits"};
-  cl::SubCommand tune{"tune", "Find the fastest tiles for this machine's GPU"};
+  cl::SubCommand tune{"tune",
+                      "Find the fastest tiles for this machine's CPU or GPU"};
   cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
   cl::SubCommand quantize{"quantize", "Apply a config to a float checkpoint"};
   cl::SubCommand compare{
@@ -45,6 +46,7 @@ struct Flags {
                                  &bench,   &plan, &tune};
   cl::SubCommandGroup reporters{&plan, &bench, &compare};
   cl::SubCommandGroup timers{&bench, &compare};
+  cl::SubCommandGroup threaded{&bench, &compare, &tune};
   cl::SubCommandGroup emulators{&compile, &verify, &bench, &tune};
   cl::SubCommandGroup tuned{&compile, &verify, &bench};
   cl::SubCommandGroup withDevice{&verify, &tune};
@@ -55,11 +57,12 @@ struct Flags {
 
   cl::opt<std::string> target{
       "target", cl::sub(all), under, cl::value_desc("name"),
-      cl::desc("host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
-               "x86-64-avx512bw, x86-64-avx512, or x86-64 for all five; "
-               "x86-64-avx512bf16, x86-64-amx; aarch64-neon, aarch64-dotprod, "
-               "aarch64-i8mm, or aarch64 for all three; vulkan, cuda-sm80 or "
-               "cuda-sm90")};
+      cl::desc(
+          "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
+          "x86-64-avx512bw, x86-64-avx512, x86-64-amx, or x86-64 for all six; "
+          "x86-64-avx512bf16; aarch64-neon, aarch64-dotprod, "
+          "aarch64-i8mm, or aarch64 for all three; vulkan, cuda-sm80 or "
+          "cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),
       cl::desc("The CPU to choose tiles for, such as znver4 (default: for "
@@ -73,7 +76,7 @@ struct Flags {
                                 cl::desc("The same for f32 activations")};
   cl::opt<std::string> tuning{
       "tuning", cl::sub(tuned), under, cl::value_desc("file"),
-      cl::desc("Take a GPU's tiles from what qfuse tune wrote")};
+      cl::desc("Take the tiles from what qfuse tune wrote")};
   cl::opt<unsigned> device{
       "device", cl::sub(withDevice), under, cl::value_desc("number"),
       cl::desc("The GPU to run on (default: a discrete one)")};
@@ -154,8 +157,9 @@ struct Flags {
       cl::desc("List the files that were read, for Make or Ninja")};
   cl::opt<bool> keys{"keys", cl::sub(plan), under,
                      cl::desc("Show what is done with each key of the config")};
-  cl::opt<int32_t> threads{"threads", cl::sub(timers), under, cl::init(1),
-                           cl::desc("How many threads to time (default: 1)")};
+  cl::opt<int32_t> threads{"threads", cl::sub(threaded), under, cl::init(1),
+                           cl::desc("How many threads to time (default: 1; for "
+                                    "tune, one for each core)")};
   cl::list<int64_t> rows{
       "rows", cl::sub(timers), under, cl::CommaSeparated,
       cl::desc("The row counts to time (default: 1,8,512; for compare, 1)")};
@@ -320,6 +324,9 @@ static Expected<Request> readFlags(const Flags &flags) {
     return fail("--stop-after '{0}': expected one of {1}",
                 flags.stopAfter.getValue(), llvm::join(getStageNames(), ", "));
 
+  if (!flags.tuning.empty() &&
+      !(flags.int8Tiles.empty() && flags.f32Tiles.empty()))
+    return fail("--tuning goes with neither --int8-tiles nor --f32-tiles");
   if (flags.html && (flags.json || flags.keys))
     return fail("--html goes with neither --json nor --keys");
 
@@ -345,6 +352,7 @@ static Error run(const Flags &flags, const Request &request,
   Log log(llvm::errs());
   const CompileOptions &writing = request.compile;
   OutputFiles files(flags.force);
+  files.protect(request.code.tuning);
   if (flags.pack)
     return pack(request.input,
                 {flags.object, writing.output, writing.randomSeed}, log, files);
@@ -391,6 +399,7 @@ static Error run(const Flags &flags, const Request &request,
                  files);
   if (flags.tune)
     return tune(*compilation, request.code, request.verify.device,
+                flags.threads.getNumOccurrences() ? request.bench.threads : 0,
                 writing.output, llvm::outs(), files);
   if (flags.quantize)
     return quantize(*compilation, writing.output, files);

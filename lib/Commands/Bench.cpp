@@ -6,6 +6,7 @@
 #include "qfuse/Measure/LoadedModel.h"
 #include "qfuse/Support/Text.h"
 #include "qfuse/Transforms/Forward.h"
+#include "llvm/Support/Threading.h"
 #include "llvm/TargetParser/Host.h"
 
 #include <unistd.h>
@@ -179,6 +180,11 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
     return writeBenchProgram(compilation, target, *platform, options, files);
   QFUSE_ASSIGN(const InstructionSet *isa,
                findHostVariant(*compilation.module, target));
+  if (unsigned cpus = llvm::hardware_concurrency().compute_thread_count();
+      unsigned(options.threads) > cpus)
+    compilation.log.warning(
+        formatv("a model starts only {0}, one for each CPU of this process",
+                counted(cpus, "thread")));
   QFUSE_ASSIGN(Probes probes,
                Probes::compile(*platform, *isa, compilation.log));
   compilation.log.note(

@@ -21,6 +21,8 @@ qfuse_library(Commands
   PlanText.cpp
   Quantize.cpp
   Tune.cpp
+  TuneCpu.cpp
+  TuneGpu.cpp
   Verify.cpp
   EmbeddedPages.cpp
   LINKS QFuseMeasure)

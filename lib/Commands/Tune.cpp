@@ -1,185 +1,46 @@
 //===- Tune.cpp - qfuse tune ----------------------------------------------===//
 
-#include "qfuse/Commands/Commands.h"
+#include "qfuse/Commands/Tune.h"
 
 #include "qfuse/Driver/Tuning.h"
-#include "qfuse/Measure/Gpu.h"
-#include "qfuse/Measure/LoadedModel.h"
-#include "qfuse/Measure/Sweep.h"
-#include "qfuse/Measure/Trial.h"
 #include "qfuse/Support/Authorship.h"
-#include "qfuse/Support/Text.h"
-
-#include <random>
 
 using namespace qfuse;
 
-/// The channels whose values are checked: more than any workgroup has.
-static constexpr int64_t kTunedChannels = 320;
-static constexpr int kTunedSamples = 7;
-/// The best of a dozen noisy times is itself too low, so a candidate must beat
-/// the usual tile by this factor.
-static constexpr double kLeastGain = 1.03;
-
-namespace {
-class KernelTuner {
-public:
-  KernelTuner(Sweep sweep, const Target &target, const FoundGpu &gpu, Log &log)
-      : sweep(std::move(sweep)), target(target), gpu(gpu), log(log),
-        seconds(this->sweep.ranges.size()) {}
-
-  Error runRound(size_t round);
-  /// Adds a row for each range, and returns the kernel's tiles.
-  Expected<Json> choose(TextTable &table);
-
-  Sweep sweep;
-
-private:
-  Expected<bool> isRight(LoadedModel &model, const Layer &checked,
-                         size_t range);
-
-  const Target &target;
-  const FoundGpu &gpu;
-  Log &log;
-  /// For each range.
-  std::vector<Trial> trials;
-  /// For each range and candidate; infinite for one whose values are wrong.
-  std::vector<std::vector<double>> seconds;
-};
-} // namespace
-
-Expected<bool> KernelTuner::isRight(LoadedModel &model, const Layer &checked,
-                                    size_t range) {
-  if (range == trials.size()) {
-    QFUSE_ASSIGN(Rows rows, makeRandomRows(0)(checked, 0, 0, checked.n));
-    trials.emplace_back(
-        checked, rows,
-        ArrayRef{sweep.ranges[range].fewest, sweep.ranges[range].most},
-        /*isExtreme=*/false);
-  }
-  for (LinearCall &call : trials[range].calls) {
-    call.y.assign(call.rows * checked.n, NAN);
-    QFUSE_TRY(model.linear(checked.names[0], call.x.data(), call.rows,
-                           call.y.data()));
-  }
-  return trials[range].measure() <=
-         getErrorLimit(sweep.kernel.getActivations());
+void TuningReport::name(StringRef target, StringRef device) {
+  file = {{kGeneratorKey, kGeneratorName},
+          {"target", target.str()},
+          {"device", device.str()},
+          {"kernels", Json::object()}};
 }
 
-/// The time of one layer, when all take turns.
-static Expected<double> timeCopies(LoadedModel &model, const Layer &copies,
-                                   int64_t rows, int samples) {
-  // This leaves real inputs on the device. Zeros would draw less power.
-  std::vector<float> x(rows * copies.layout.k), y(rows * copies.n);
-  std::mt19937 random;
-  std::ranges::generate(
-      x, [&] { return std::normal_distribution<float>()(random); });
-  QFUSE_TRY(model.linear(copies.names[0], x.data(), rows, y.data()));
-  QFUSE_TRY(model.warmUp(rows));
-  std::vector<double> times;
-  Error error = Error::success();
-  while (!error && std::ssize(times) < samples)
-    times.push_back(secondsOf([&] { error = model.warmUp(rows); }));
-  QFUSE_TRY(std::move(error));
-  return medianOf(times) / double(copies.names.size());
+void TuningReport::addRow(KernelOp kernel, int64_t rows, int64_t candidates,
+                          double usual, double chosen,
+                          const std::string &tile) {
+  table.add({kernel.getSymName().str(), withCommas(rows),
+             withCommas(candidates), formatv("{0:F1}", usual * 1e6),
+             formatv("{0:F1}", chosen * 1e6), tile});
 }
 
-Error KernelTuner::runRound(size_t round) {
-  SmallVector<WarpTile> choices = sweep.getChoices(round);
-  QFUSE_ASSIGN(LoneLayer lone, sweep.lower(choices));
-  QFUSE_ASSIGN(ModelImage image,
-               ModelImage::build(*lone.module, target,
-                                 {lone.layer.sample(kTunedChannels),
-                                  repeatForGpu(lone.layer, gpu.isSoftware)}));
-  for (const Layer &layer : image.directory.layers) {
-    QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
-    image.replicate(layer);
-  }
-  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
-               LoadedModel::load(std::move(image)));
-  QFUSE_TRY(model->openForTiming(gpu.variants.front(), /*threads=*/0));
-  ArrayRef<Layer> layers = model->image.directory.layers;
-  for (auto [index, range] : llvm::enumerate(sweep.ranges)) {
-    if (round >= range.candidates.size())
-      continue;
-    QFUSE_ASSIGN(bool passes, isRight(*model, layers[0], index));
-    double &time = seconds[index].emplace_back(INFINITY);
-    if (passes) {
-      QFUSE_ASSIGN(time, timeCopies(*model, layers[1], range.timed,
-                                    gpu.isSoftware ? 1 : kTunedSamples));
-    } else {
-      log.warning(formatv(
-          "'{0}' gives wrong values on {1} with {2}", sweep.kernel.getSymName(),
-          gpu.name, spellTile(choices[index], sweep.kernel.getContext())));
-    }
-  }
-  return Error::success();
-}
-
-Expected<Json> KernelTuner::choose(TextTable &table) {
-  mlir::MLIRContext *context = sweep.kernel.getContext();
-  SmallVector<WarpTile> winners;
-  for (auto [range, times] : llvm::zip(sweep.ranges, seconds)) {
-    auto best = llvm::min_element(times);
-    if (std::isinf(*best))
-      return fail("no tile of '{0}' gives the right values on {1}",
-                  sweep.kernel.getSymName(), gpu.name);
-    if (*best * kLeastGain > times.front())
-      best = times.begin();
-    winners.push_back(range.candidates[best - times.begin()]);
-    table.add(
-        {sweep.kernel.getSymName().str(), withCommas(range.timed),
-         withCommas(std::ssize(times)), formatv("{0:F1}", times.front() * 1e6),
-         formatv("{0:F1}", *best * 1e6), spellTile(winners.back(), context)});
-  }
-  Json tiles;
-  for (const WarpTile &tile : sweep.complete(winners))
-    tiles.push_back(spellTile(tile, context));
-  return tiles;
+void TuningReport::addKernel(KernelOp kernel, mlir::ArrayAttr tiles) {
+  for (mlir::Attribute tile : tiles)
+    file["kernels"][getTuningKey(kernel)].push_back(formatv("{0}", tile).str());
 }
 
 Error qfuse::tune(Compilation &compilation, const CodeOptions &code,
-                  std::optional<int64_t> device, StringRef output,
-                  raw_ostream &out, OutputFiles &files) {
+                  std::optional<int64_t> device, int32_t threads,
+                  StringRef output, raw_ostream &out, OutputFiles &files) {
   QFUSE_TRY(compilation.runThrough(Stage::Layout, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
-  if (!target.gpu)
-    return fail("tune is for a GPU's --target\nnote: --cpu chooses the tiles "
-                "of a CPU");
-  QFUSE_ASSIGN(FoundGpu gpu, prepareGpu(compilation, device));
-  if (gpu.isSoftware && !target.gpu->isVulkan() && !code.emulate)
-    return fail("there is no GPU to tune on");
-  if (gpu.isSoftware)
-    compilation.log.warning("a CPU stands in for the GPU, so these times say "
-                            "nothing about a real one");
-
-  std::vector<KernelTuner> tuners;
-  int64_t rounds = 0;
-  for (const Layer &layer : chooseLayersToTune(compilation.getLayers())) {
-    QFUSE_ASSIGN(Sweep sweep, Sweep::create(compilation, layer, gpu.features));
-    rounds += int64_t(sweep.countRounds());
-    tuners.emplace_back(std::move(sweep), target, gpu, compilation.log);
-  }
-  Json root = {{kGeneratorKey, kGeneratorName},
-               {"target", target.name().str()},
-               {"device", gpu.name}};
-  TextTable table(
-      {"kernel", ">rows", ">tiles", ">usual (us)", ">chosen (us)", "tile"});
-  {
-    Progress progress("tuning", rounds);
-    for (KernelTuner &tuner : tuners) {
-      for (size_t round : llvm::seq(tuner.sweep.countRounds())) {
-        QFUSE_TRY(tuner.runRound(round));
-        progress.advance();
-      }
-      QFUSE_ASSIGN(root["kernels"][tuner.sweep.kernel.getSymName().str()],
-                   tuner.choose(table));
-    }
-  }
-  table.print(out);
+  if (device && !target.gpu)
+    return fail("--device is for a GPU's --target");
+  TuningReport report;
+  QFUSE_TRY(target.gpu ? tuneGpu(compilation, code, device, report)
+                       : tuneCpu(compilation, code, threads, report));
+  report.table.print(out);
   std::string text;
   llvm::raw_string_ostream stream(text);
-  printJson(root, stream);
+  printJson(report.file, stream);
   QFUSE_TRY(files.write(output, text));
   QFUSE_TRY(files.commit());
   compilation.log.note("wrote " + output + "; --tuning compiles with it");

@@ -7,44 +7,49 @@
 
 using namespace qfuse;
 
-std::string qfuse::spellTile(const WarpTile &tile, mlir::MLIRContext *context) {
-  std::string text;
-  llvm::raw_string_ostream(text) << tile.getAttr(context);
-  return text;
+std::string qfuse::getTuningKey(KernelOp kernel) {
+  return formatv("{0} {1}", kernel.getSymName(),
+                 stringifyActivations(kernel.getActivations()));
 }
 
-void qfuse::setTiles(KernelOp kernel, StringRef target,
-                     ArrayRef<WarpTile> tiles) {
+bool qfuse::setTiles(KernelOp kernel, StringRef target, mlir::ArrayAttr tiles) {
   mlir::Builder b(kernel.getContext());
-  auto list = llvm::map_to_vector(tiles, [&](const WarpTile &tile) {
-    return mlir::Attribute(tile.getAttr(b.getContext()));
-  });
-  kernel.setTilesAttr(
-      b.getDictionaryAttr(b.getNamedAttr(target, b.getArrayAttr(list))));
+  kernel.setTilesAttr(b.getDictionaryAttr(b.getNamedAttr(target, tiles)));
+  mlir::ScopedDiagnosticHandler quiet(b.getContext(),
+                                      [](mlir::Diagnostic &) {});
+  return succeeded(kernel.verify());
 }
 
-static Expected<SmallVector<WarpTile>> readTiles(const Json &list,
-                                                 KernelOp kernel,
-                                                 const GpuArchitecture &gpu,
-                                                 StringRef path) {
+/// `gpu` is null for a CPU.
+static Error readTiles(const Json &list, KernelOp kernel, StringRef target,
+                       const GpuArchitecture *gpu, StringRef path) {
   // The parser's own message would not name the file.
-  mlir::ScopedDiagnosticHandler quiet(kernel.getContext(),
-                                      [](mlir::Diagnostic &) {});
-  SmallVector<WarpTile> tiles;
+  mlir::MLIRContext *context = kernel.getContext();
+  std::string reason;
+  mlir::ScopedDiagnosticHandler quiet(context, [&](mlir::Diagnostic &found) {
+    if (reason.empty())
+      reason = ": " + found.str();
+  });
+  SmallVector<mlir::Attribute> tiles;
   for (const Json &text : list) {
-    auto tile = dyn_cast_if_present<WarpTileAttr>(
+    mlir::Attribute tile =
         text.is_string()
-            ? mlir::parseAttribute(text.get<std::string>(), kernel.getContext())
-            : nullptr);
-    if (!tile || !gpu.canRun(WarpTile::of(tile)))
-      return fail("{0}: '{1}' has {2}, which is no tile for {3}", path,
-                  kernel.getSymName(), excerpt(text), gpu.name);
-    tiles.push_back(WarpTile::of(tile));
+            ? mlir::parseAttribute(text.get<std::string>(), context)
+            : nullptr;
+    auto warpTile = dyn_cast_if_present<WarpTileAttr>(tile);
+    if (gpu ? !warpTile || !gpu->canRun(WarpTile::of(warpTile))
+            : !isa_and_present<TileAttr>(tile))
+      return fail("{0}: '{1}' has {2}, which is no tile for {3}{4}", path,
+                  kernel.getSymName(), excerpt(text), target, reason);
+    tiles.push_back(tile);
   }
-  if (!list.is_array() || tiles.empty())
-    return fail("{0}: '{1}' must have a list of tiles", path,
-                kernel.getSymName());
-  return tiles;
+  if (!list.is_array() || tiles.empty() ||
+      !setTiles(kernel, target, mlir::ArrayAttr::get(context, tiles)))
+    return fail(
+        "{0}: '{1}' must have a list of tiles for ever more rows, whose "
+        "last takes any number",
+        path, kernel.getSymName());
+  return Error::success();
 }
 
 Error qfuse::applyTuning(mlir::ModuleOp module, StringRef path, Log &log) {
@@ -54,16 +59,21 @@ Error qfuse::applyTuning(mlir::ModuleOp module, StringRef path, Log &log) {
   if (!tuned.is_string() || !lists.is_object())
     return fail("{0}: expected the 'target' and 'kernels' of qfuse tune", path);
   std::optional<Target> target = Target::find(module);
-  if (!target || !target->gpu || tuned != target->name().str())
-    return fail("{0}: its tiles are for --target {1}", path, excerpt(tuned));
+  std::string name = tuned;
+  if (!target || (target->gpu ? target->name() != name
+                              : llvm::none_of(target->variants,
+                                              [&](const InstructionSet &isa) {
+                                                return isa.name == name;
+                                              })))
+    return fail("{0}: its tiles are for --target {1}\nnote: qfuse tune chooses "
+                "those of another target",
+                path, excerpt(tuned));
   bool isUsed = false;
   for (KernelOp kernel : module.getOps<KernelOp>()) {
-    auto list = lists.find(kernel.getSymName().str());
+    auto list = lists.find(getTuningKey(kernel));
     if (list == lists.end())
       continue;
-    QFUSE_ASSIGN(SmallVector<WarpTile> tiles,
-                 readTiles(*list, kernel, *target->gpu, path));
-    setTiles(kernel, target->name(), tiles);
+    QFUSE_TRY(readTiles(*list, kernel, name, target->gpu, path));
     isUsed = true;
   }
   if (!isUsed)

@@ -7,9 +7,11 @@ qfuse_library(Measure
   Gpu.cpp
   KernelTimer.cpp
   LoadedModel.cpp
+  LoneLayer.cpp
   ModelImage.cpp
   QemuRunner.cpp
   Sweep.cpp
+  TileSearch.cpp
   Timing.cpp
   Trial.cpp
   Work.cpp

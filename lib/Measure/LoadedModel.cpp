@@ -98,7 +98,13 @@ Error LoadedModel::eval(ArrayRef<qfuse_batch> batches) {
 Error LoadedModel::run(const RunVariant &variant, const Layer &layer,
                        MutableArrayRef<LinearCall> calls) {
   QFUSE_TRY(open(variant.name, /*threads=*/2));
-  for (LinearCall &call : calls)
+  return run(layer, calls);
+}
+
+Error LoadedModel::run(const Layer &layer, MutableArrayRef<LinearCall> calls) {
+  for (LinearCall &call : calls) {
+    call.y.assign(call.rows * layer.n, NAN);
     QFUSE_TRY(linear(layer.names[0], call.x.data(), call.rows, call.y.data()));
+  }
   return Error::success();
 }

@@ -17,8 +17,8 @@ Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
                                        image.directory, "model", Emit::Object));
   uint64_t size = image.directory.header.fileBytes;
   std::error_code code;
-  image.memory =
-      llvm::sys::OwningMemoryBlock(llvm::sys::Memory::allocateMappedMemory(
+  image.memory = std::make_shared<llvm::sys::OwningMemoryBlock>(
+      llvm::sys::Memory::allocateMappedMemory(
           size, nullptr,
           llvm::sys::Memory::MF_READ | llvm::sys::Memory::MF_WRITE, code));
   if (code)
@@ -27,7 +27,7 @@ Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
 }
 
 MutableArrayRef<uint8_t> ModelImage::file() const {
-  return {static_cast<uint8_t *>(memory.base()), directory.header.fileBytes};
+  return {static_cast<uint8_t *>(memory->base()), directory.header.fileBytes};
 }
 
 MutableArrayRef<uint8_t> ModelImage::data() const {

@@ -2,8 +2,6 @@
 
 #include "qfuse/Measure/Sweep.h"
 
-#include "mlir/IR/IRMapping.h"
-#include "mlir/Pass/PassManager.h"
 #include "qfuse/Driver/Tuning.h"
 #include "qfuse/Target/GPU/GpuPlan.h"
 
@@ -110,22 +108,6 @@ SmallVector<WarpTile> Sweep::complete(ArrayRef<WarpTile> choices) const {
 }
 
 Expected<LoneLayer> Sweep::lower(ArrayRef<WarpTile> choices) const {
-  mlir::IRMapping copies;
-  mlir::OwningOpRef module =
-      cast<mlir::ModuleOp>(kernel->getParentOp()->clone(copies));
-  auto ownKernel = cast<KernelOp>(copies.lookup(&*kernel));
-  auto param = cast<ParamOp>(copies.lookup(&*layer.param));
-  for (mlir::Operation &op : llvm::make_early_inc_range(module->getOps()))
-    if (&op != ownKernel && &op != param)
-      op.erase();
-  setTiles(ownKernel, gpu->name, complete(choices));
-  mlir::PassManager passes(module->getContext());
-  for (Stage stage : {Stage::Schedule, Stage::Generate, Stage::ToLlvm})
-    buildStage(passes, stage, {});
-  if (failed(passes.run(*module)))
-    return fail("a candidate tile of '{0}' does not compile",
-                ownKernel.getSymName());
-  Layer own = layer;
-  own.param = param;
-  return LoneLayer{std::move(module), own};
+  return LoneLayer::lower(layer, gpu->name,
+                          listTiles(complete(choices), kernel->getContext()));
 }

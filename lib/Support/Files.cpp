@@ -67,7 +67,9 @@ Expected<std::string> qfuse::readFile(StringRef path) {
 Expected<TemporaryFolder> TemporaryFolder::create() {
   llvm::SmallString<128> path;
   if (std::error_code code = fs::createUniqueDirectory("qfuse", path))
-    return fail("cannot make a temporary folder: {0}", code.message());
+    return fail("{0}: cannot make a temporary folder: {1}\nnote: TMPDIR names "
+                "another place",
+                path, code.message());
   return TemporaryFolder(path);
 }
 

@@ -43,7 +43,9 @@ Error OutputFiles::checkReplacing(StringRef path) const {
   // Renaming over a folder would fail too late, and over a device do harm.
   if (fs::exists(path) && !fs::is_regular_file(path))
     return cannotWrite(path, "it is not a regular file");
-  if (isInput(path))
+  if (isInput(path) || llvm::any_of(inputs, [&](StringRef input) {
+        return fs::equivalent(input, path);
+      }))
     return fail("{0}: the output would overwrite this input\nnote: -o names "
                 "another place",
                 path);

@@ -89,10 +89,11 @@ Error verifyDigests(ArrayRef<Digest> digests, const Checkpoint &checkpoint,
 /// What it does with a weights file.
 Error verifyWeights(StringRef path, raw_ostream &out);
 
-/// Times the candidate tiles of each kernel on a GPU, and writes the winners.
+/// Times the candidate tiles of each kernel, and writes the winners. `device`
+/// is for a GPU, and `threads` for a CPU, where 0 is the runtime's default.
 Error tune(Compilation &compilation, const CodeOptions &code,
-           std::optional<int64_t> device, StringRef output, raw_ostream &out,
-           OutputFiles &files);
+           std::optional<int64_t> device, int32_t threads, StringRef output,
+           raw_ostream &out, OutputFiles &files);
 
 struct BenchOptions {
   bool json = false;

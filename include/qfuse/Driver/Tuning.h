@@ -9,13 +9,29 @@
 
 namespace qfuse {
 
-/// The tile as MLIR prints it.
-std::string spellTile(const WarpTile &tile, mlir::MLIRContext *context);
+/// A Tile or a WarpTile, as MLIR prints it.
+template <typename AnyTile>
+std::string spellTile(const AnyTile &tile, mlir::MLIRContext *context) {
+  return formatv("{0}", mlir::Attribute(tile.getAttr(context)));
+}
 
-void setTiles(KernelOp kernel, StringRef target, ArrayRef<WarpTile> tiles);
+template <typename Tiles>
+mlir::ArrayAttr listTiles(const Tiles &tiles, mlir::MLIRContext *context) {
+  return mlir::ArrayAttr::get(context,
+                              llvm::map_to_vector(tiles, [&](const auto &tile) {
+                                return mlir::Attribute(tile.getAttr(context));
+                              }));
+}
+
+/// The kernel's name and activations, which are its key in the file.
+std::string getTuningKey(KernelOp kernel);
+
+/// `target` is an instruction set or a GPU. Returns whether the kernel is still
+/// valid.
+bool setTiles(KernelOp kernel, StringRef target, mlir::ArrayAttr tiles);
 
 /// Gives each kernel of a module that is laid out the tiles that the file has
-/// under its name, if any.
+/// under its key, if any.
 Error applyTuning(mlir::ModuleOp module, StringRef path, Log &log);
 
 } // namespace qfuse

@@ -10,6 +10,10 @@ namespace qfuse {
 /// Calls take turns on copies of random weights, which so come from memory.
 class KernelTimer {
 public:
+  /// `model` must be open for timing, with the copies as its first layer.
+  explicit KernelTimer(std::unique_ptr<LoadedModel> model)
+      : model(std::move(model)) {}
+
   /// `module` must be lowered, and have no forward pass.
   static Expected<KernelTimer>
   build(mlir::ModuleOp module, const Target &target, const InstructionSet &isa,
@@ -20,11 +24,9 @@ public:
 
   MutableArrayRef<uint8_t> data() const { return model->image.data(); }
 
-private:
-  explicit KernelTimer(std::unique_ptr<LoadedModel> model)
-      : model(std::move(model)) {}
-
   std::unique_ptr<LoadedModel> model;
+
+private:
   std::vector<float> x, y;
   size_t turn = 0;
 };

@@ -41,6 +41,8 @@ public:
 
   Error run(const RunVariant &variant, const Layer &layer,
             MutableArrayRef<LinearCall> calls) override;
+  /// The same, with the variant that is open.
+  Error run(const Layer &layer, MutableArrayRef<LinearCall> calls);
 
 private:
   Error check(qfuse_status status) const;

@@ -29,7 +29,8 @@ struct ModelImage {
   const Platform *platform;
   WeightsDirectory directory;
   std::string object;
-  llvm::sys::OwningMemoryBlock memory;
+  /// Objects that differ only in their tiles may share it.
+  std::shared_ptr<llvm::sys::OwningMemoryBlock> memory;
 };
 
 /// One `qfuse_linear`.

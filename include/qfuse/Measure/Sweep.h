@@ -4,6 +4,7 @@
 #define QFUSE_MEASURE_SWEEP_H
 
 #include "qfuse/Driver/Compilation.h"
+#include "qfuse/Measure/LoneLayer.h"
 #include "qfuse/Target/GPU/Gpu.h"
 
 namespace qfuse {
@@ -16,12 +17,6 @@ struct RowRange {
   int64_t timed, fewest, most;
   /// The first is the one that this device would take anyway.
   SmallVector<WarpTile> candidates;
-};
-
-/// A module with just one layer, lowered.
-struct LoneLayer {
-  mlir::OwningOpRef<mlir::ModuleOp> module;
-  Layer layer;
 };
 
 /// The candidates are the usual tiles and those that differ from one in a

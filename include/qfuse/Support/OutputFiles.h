@@ -36,6 +36,8 @@ public:
 
   /// Vouches that qfuse wrote a file whose contents cannot say so.
   void adopt(StringRef path) { adopted.insert(path); }
+  /// Names an input that is read later, or that qfuse wrote itself.
+  void protect(StringRef path) { inputs.push_back(path.str()); }
   /// Applies the rule, as all below do. Call it to refuse before long work.
   Error checkReplacing(StringRef path) const;
 
@@ -53,7 +55,7 @@ private:
   bool force;
   llvm::StringSet<> adopted;
   std::list<std::pair<std::string, llvm::sys::fs::TempFile>> pending;
-  std::vector<std::string> removed;
+  std::vector<std::string> inputs, removed;
 };
 
 } // namespace qfuse
