@@ -56,7 +56,6 @@ def parse_options() -> argparse.Namespace:
     add("compiler")
     add("folder", type=Path, help="for the tables, the JSON and the plot")
     add("--sections", nargs="+", choices=[*SECTIONS, "all"], default=["kernels"])
-    add("--sweep", dest="sections", action="store_const", const=["sweep"], help="that section")
     add("--isa", nargs="+", choices=host.ISAS, default=host.ISAS)
     add(
         "--sides",

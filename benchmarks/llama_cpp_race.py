@@ -1,17 +1,20 @@
 """Times a whole model beside llama.cpp, in one process and in turns.
 
 Both run the same GGUF file, which they map, and keep an f16 cache. With no file given, it writes
-one of a published model's shape, with random weights of one type.
+one of a published model's shape, with random weights of one type. With --llama-bench, the rivals
+are those programs instead, which take turns with qfuse test by test.
 """
 
 import argparse
 import importlib
 import logging
 import os
+import shlex
 import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +25,7 @@ import numpy as np
 import qfuse
 from harness import host
 from harness.ggml_builds import load_backend, name_newer_feature
+from harness.llama_bench import LlamaBench
 
 HIDDEN, MLP, HEADS = 2048, 8192, 32
 PROMPT, GENERATED = 512, 128
@@ -79,9 +83,9 @@ def write_gguf(path: Path, shape: Shape, type_name: str) -> None:
     writer.close()
 
 
-def compile_model(compiler: str, file: Path, library: Path, isa: str) -> None:
+def compile_model(compiler: str, file: Path, library: Path, isa: str, flags: list[str]) -> None:
     start, target = time.perf_counter(), f"--target={host.qfuse_target(isa)}"
-    subprocess.check_call([compiler, "compile", file, target, "-o", library])
+    subprocess.check_call([compiler, "compile", file, target, *flags, "-o", library])
     print(f"compiled in {time.perf_counter() - start:.1f} s")
 
 
@@ -155,11 +159,34 @@ def race(
                 seconds[name] += time.perf_counter() - start
         for name in engines:
             rates[name].append((1 if name == ALONE else sequences) * count / seconds[name])
+    return summarize(rates)
+
+
+def summarize(rates: dict[str, list[float]]) -> str:
     means = {name: statistics.mean(samples) for name, samples in rates.items()}
-    cells = [f"{name} {means[name]:.1f} +- {statistics.stdev(rates[name]):.1f}" for name in engines]
+    cells = [f"{name} {means[name]:.1f} +- {statistics.stdev(rates[name]):.1f}" for name in rates]
     ours, alone = means.pop("qfuse"), means.pop(ALONE, None)
     gain = f", and {ours / alone:.2f}x one sequence" if alone else ""
     return f"{', '.join(cells)}: {ours / max(means.values()):.2f}x{gain}"
+
+
+def race_programs(options: argparse.Namespace, library: Path, file: Path, threads: int) -> None:
+    """Not every llama-bench can time a prompt at a depth, so the prompt is the depth itself."""
+    ours = open_qfuse(qfuse.Model(library, threads), max(options.depths, default=0) + PROMPT, 1)
+    ours(0, 16)
+    for depth in options.depths:
+        for start, prompt, generated in ((0, depth or PROMPT, 0), (depth, 0, GENERATED)):
+            rates: dict[str, list[float]] = defaultdict(list)
+            for _ in range(options.rounds):
+                begin = time.perf_counter()
+                for first in range(start, start + (generated or 1)):
+                    ours(first, prompt or 1)
+                rates["qfuse"].append((prompt + generated) / (time.perf_counter() - begin))
+                for rival in options.llama_bench:
+                    seconds = rival.time(file, threads, start, prompt, generated)
+                    rates[rival.name].append((prompt + generated) / seconds)
+            test = f"pp{prompt}" if prompt else f"tg{generated}"
+            print(f"{threads} threads, {test} at {start}: {summarize(rates)}", flush=True)
 
 
 def import_llama(isa: str) -> ModuleType:
@@ -186,14 +213,30 @@ def main() -> None:
     parser.add_argument("--depths", type=int, nargs="*", default=[0, 4096])
     parser.add_argument("--sequences", type=int, nargs="*", default=[16], help="decoding at once")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--flags", type=shlex.split, default=[], help="for `qfuse compile`, as --flags='...'"
+    )
+    parser.add_argument(
+        "--llama-bench",
+        type=LlamaBench,
+        action="append",
+        metavar="'PATH [FLAGS]'",
+        help="a rival in the place of llama.cpp, built for --isa; may be repeated",
+    )
     options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("a deviation takes two --rounds")
     options.folder.mkdir(parents=True, exist_ok=True)
     library, file = options.folder / "model.so", options.file or options.folder / "model.gguf"
-    ll = import_llama(options.isa)
     if not options.file:
         write_gguf(file, SHAPES[options.shape], options.type)
-    compile_model(options.compiler, file, library, options.isa)
+    compile_model(options.compiler, file, library, options.isa, options.flags)
     os.sync()
+    if options.llama_bench:
+        for threads in options.threads:
+            race_programs(options, library, file, threads)
+        return
+    ll = import_llama(options.isa)
     ll.llama_backend_init()
     model = ll.llama_model_load_from_file(os.fsencode(file), ll.llama_model_default_params())
 

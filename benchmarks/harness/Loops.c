@@ -55,6 +55,9 @@ uint64_t read2(const char *data, int64_t bytes) {
 uint64_t read4(const char *data, int64_t bytes) {
   return readStreams(data, bytes, 4, ToNone, 0);
 }
+uint64_t read4Prefetched(const char *data, int64_t bytes) {
+  return readStreams(data, bytes, 4, ToL1, 1024);
+}
 uint64_t read8(const char *data, int64_t bytes) {
   return readStreams(data, bytes, 8, ToL2, 8192);
 }

@@ -10,7 +10,8 @@ from .native import allocate, load_loops, pointer
 # Weights are cold once this much else has been read.
 COLD_BYTES = 1 << 30
 READ_BYTES = 1 << 25
-READ_STREAMS = (1, 2, 4, 8)
+# Each names a loop of Loops.c.
+READ_STREAMS = ("1", "2", "4", "4Prefetched", "8")
 # About 3 ms.
 PEAK_STEPS = 800_000
 
@@ -24,7 +25,7 @@ class Memory:
         self.turn = self.traffic = 0
         self.last_read: dict[Hashable, int] = {}
 
-    def read(self, streams: int) -> float:
+    def read(self, streams: str) -> float:
         """Seconds per byte, for the part of the ring that was read longest ago."""
         self.turn, self.traffic = self.turn + 1, self.traffic + READ_BYTES
         loop = getattr(load_loops(), f"read{streams}")
@@ -38,7 +39,7 @@ class Memory:
         matrices = list(matrices)
         latest = max(self.last_read.get(matrix, self.traffic) for matrix in matrices)
         while self.traffic - latest < COLD_BYTES:
-            self.read(streams=2)
+            self.read(streams="2")
         self.note(matrices, size)
 
     def note(self, matrices: Iterable[Hashable], size: int) -> None:

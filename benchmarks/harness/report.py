@@ -111,21 +111,10 @@ def _list_scalings(results: Sequence[Result]) -> Iterator[Row]:
         }
 
 
-def _list_sweeps(results: Sequence[Result]) -> Iterator[Row]:
-    for result in results:
-        yield _label(result) | {
-            "GOP/s": f"{result.ours.median:.0f}",
-            "Of the best": f"{min(result.compare()['candidates'], 1):.0%}",
-            "Best candidate": result.engines["candidates"].name,
-        }
-
-
 def format_section(section: str, results: Sequence[Result]) -> str:
     if section == "cliff":
         return _format_table(_list_cliffs(results))
     results = sorted(results, key=lambda result: (host.ISAS.index(result.isa), result.rows))
-    if section == "sweep":
-        return _format_table(_list_sweeps(results))
     if section == "threads":
         return _format_table(_list_scalings(results))
     peak = "fma" if section == "f32" else "dot"

@@ -12,7 +12,6 @@ from .engine import Engine, Layer
 from .probes import PEAK_STEPS, time_peak
 from .qfuse_engine import Build, Model, QfuseEngine, dequantize
 from .results import Result, summarize
-from .tiles import list_candidates, read_tiles
 from .timing import Cell, Clock, Entry
 
 # N and K of a layer that every block of the model has.
@@ -30,7 +29,6 @@ NEIGHBOURS = {
     (4096, 2048, 32): (4096, 2048, 64),
 }
 CLIFF_ROWS = range(1, 129)
-SWEEP_ROWS = (1, 4, 8, 16, 512)
 Rival = Callable[[Layer], Iterable[Engine]]
 
 
@@ -175,26 +173,4 @@ def f32(plan: Plan) -> Iterator[Result]:
             yield from plan.race(isa, engines, (1, 512))
 
 
-def sweep(plan: Plan) -> Iterator[Result]:
-    """The usual tiles, against the best of those that differ from them in one choice."""
-    usual = plan.builds[0]
-    flag = "--f32-tiles" if "--activations=f32" in usual.flags else "--int8-tiles"
-    for isa, layer in product(plan.rivals, plan.list_layers(["step-3.5"], [64])):
-        tiles, alone = read_tiles(usual, isa, layer), replace(plan, rivals={isa: []})
-        own = QfuseEngine(alone.compile([usual], [layer])[isa][0], layer)
-        for rows in plan.rows or SWEEP_ROWS:
-            candidates = list_candidates(tiles, rows)
-            builds = [
-                Build("candidates", usual.compiler, (*usual.flags, f"{flag}={value}"))
-                for value in candidates.values()
-            ]
-            engines = [QfuseEngine(model, layer) for model in alone.compile(builds, [layer])[isa]]
-            for engine, tile in zip(engines, candidates, strict=True):
-                engine.name = str(tile)
-            entries = [plan.clock.enter(engine, rows) for engine in (own, *engines)]
-            yield from plan.time([Cell(isa, layer, rows, entries)])
-
-
-SECTIONS = {
-    section.__name__: section for section in (kernels, cliff, irregular, threads, f32, sweep)
-}
+SECTIONS = {section.__name__: section for section in (kernels, cliff, irregular, threads, f32)}
