@@ -62,12 +62,16 @@ Lock::Lock(Signal &signal) : signal(signal) {
 // More threads than CPUs would only take turns, at the cost of a few switches
 // in each loop. A caller's own pool may have other CPUs than the caller.
 void Pool::chooseThreads(int32_t wanted) {
-  for (int32_t index = 0; wanted <= 0 && index < topology->nodeCount; ++index)
+  if (wanted > 0) {
+    bool isOver =
+        !parallelFor && topology->cpus != 0 && wanted > topology->cpus;
+    threads = isOver ? topology->cpus : wanted;
+    return;
+  }
+  for (int32_t index = 0; index < topology->nodeCount; ++index)
     threads += topology->nodes[index].cores;
   if (topology->quota != 0 && threads > topology->quota)
     threads = topology->quota;
-  if (wanted > 0)
-    threads = parallelFor || wanted < topology->cpus ? wanted : topology->cpus;
 }
 
 /// Gives each node threads in proportion to its cores. The caller is thread 0,

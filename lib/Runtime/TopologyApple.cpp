@@ -13,10 +13,8 @@ void describeMachine(Topology &topology) {
   int32_t cores = readSysctl("hw.perflevel0.physicalcpu");
   if (cores <= 0)
     cores = readSysctl("hw.physicalcpu");
-  cores = cores > 0 ? cores : 1;
-  int32_t cpus = readSysctl("hw.activecpu");
-  topology.cpus = cpus > 0 ? cpus : cores;
-  topology.nodes[topology.nodeCount++].cores = cores;
+  topology.cpus = readSysctl("hw.activecpu");
+  topology.nodes[topology.nodeCount++].cores = cores > 0 ? cores : 1;
 }
 
 int32_t findCurrentNode() { return 0; }

@@ -170,10 +170,11 @@ static CpuSet dropSiblings(CpuSet cpus) {
 
 void describeMachine(Topology &topology) {
   CpuSet allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+    for (uint64_t word : allowed.words)
+      topology.cpus += __builtin_popcountll(word);
+  if (topology.cpus == 0)
     allowed.add(0);
-  for (uint64_t word : allowed.words)
-    topology.cpus += __builtin_popcountll(word);
   topology.quota = findQuota();
 
   CpuSet cores = dropSiblings(findFastCpus(allowed));

@@ -84,7 +84,7 @@ void describeMachine(Topology &topology) {
     if (node.cores != 0)
       topology.nodes[topology.nodeCount++] = node;
   if (topology.nodeCount == 0)
-    topology.cpus = topology.nodeCount = topology.nodes[0].cores = 1;
+    topology.nodeCount = topology.nodes[0].cores = 1;
 }
 
 int32_t findCurrentNode() {

@@ -30,7 +30,7 @@ struct Node {
 };
 
 struct Topology {
-  /// All the logical CPUs, of any speed.
+  /// All the logical CPUs, of any speed; 0 if the system does not say.
   int32_t cpus;
   /// The CPUs' worth of time that a container grants; 0 for no limit.
   int32_t quota;
