@@ -217,7 +217,7 @@ void movePages(const uint8_t *begin, const uint8_t *end, const Node &node) {
   uintptr_t start = roundToPage(begin), size = roundToPage(end) - start;
   uint64_t mask = uint64_t(1) << node.number;
   if (size != 0 && syscall(kBindMemory, start, size, kPreferred, &mask,
-                           long(kMaxNodes + 1), kMove) == 0)
+                           long(kMaxNodes) + 1, kMove) == 0)
     syscall(kBindMemory, start, size, kDefault, nullptr, 0L, 0L);
 }
 
