@@ -107,10 +107,7 @@ loadRandomModel(Compilation &compilation) {
   QFUSE_ASSIGN(ModelImage image, ModelImage::build(*compilation.module, target,
                                                    compilation.getLayers(),
                                                    compilation.getArrays()));
-  for (const Layer &layer : image.directory.layers) {
-    QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
-    image.replicate(layer);
-  }
+  QFUSE_TRY(image.fillRandomly());
   for (const Array &array : image.directory.arrays) {
     QFUSE_ASSIGN(std::vector<float> values, makeRandomArrays(0)(array));
     encodeFloats(FloatKind::F32, values, &image.data()[array.offset]);

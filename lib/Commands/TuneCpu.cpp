@@ -70,14 +70,10 @@ Expected<KernelTimer> TileClimber::build(ArrayRef<Tile> own) {
                ModelImage::build(*lone.module, target,
                                  {repeatToFill(lone.layer, kBenchColdBytes),
                                   lone.layer.sample(kTunedChannels)}));
-  if (usual) {
+  if (usual)
     image.memory = usual->model->image.memory;
-  } else {
-    for (const Layer &filled : image.directory.layers) {
-      QFUSE_TRY(image.fill(filled, makeRandomRows(0)));
-      image.replicate(filled);
-    }
-  }
+  else
+    QFUSE_TRY(image.fillRandomly());
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                LoadedModel::load(std::move(image)));
   QFUSE_TRY(model->openForTiming(isa.name, threads));
@@ -95,7 +91,7 @@ Error TileClimber::check(KernelTimer &timer) {
     QFUSE_ASSIGN(Rows rows, makeRandomRows(0)(checked, 0, 0, checked.n));
     trial.emplace(checked, rows, counts, /*isExtreme=*/false);
   }
-  QFUSE_TRY(timer.model->run(checked, trial->calls));
+  QFUSE_TRY(timer.model->run(checked, trial->clearCalls()));
   if (trial->measure() > getErrorLimit(kernel.getActivations()))
     return fail("a tile of '{0}' gives wrong values with {1}",
                 kernel.getSymName(), isa.name);
@@ -131,9 +127,6 @@ Expected<uint64_t> TileClimber::climb(ArrayRef<TileTrial> trials) {
     tiles[index] = trials[own.trial].tiles[index];
     changed |= uint64_t(1) << index;
   }
-  if (changed != 0) {
-    QFUSE_ASSIGN(current, build(tiles));
-  }
   return changed;
 }
 
@@ -144,6 +137,9 @@ Error TileClimber::run(TuningReport &report) {
   uint64_t open = UINT64_MAX;
   for (int pass = 0; pass < kTuningPasses && open != 0; ++pass) {
     QFUSE_ASSIGN(open, climb(listNeighbourTrials(plan, tiles, open)));
+    if (open != 0) {
+      QFUSE_ASSIGN(current, build(tiles));
+    }
   }
 
   // Gains along the way may have been noise, so each tile meets the usual one.
@@ -158,7 +154,9 @@ Error TileClimber::run(TuningReport &report) {
     if (tile.getAttr(context) == start[index].getAttr(context))
       duel.gain = 1;
   }
-  QFUSE_ASSIGN(current, build(tiles));
+  if (current) {
+    QFUSE_ASSIGN(current, build(tiles));
+  }
   QFUSE_TRY(climb(listCrossoverTrials(tiles)).takeError());
 
   for (auto [index, tile, duel] : llvm::enumerate(tiles, duels))

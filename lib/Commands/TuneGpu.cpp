@@ -47,7 +47,7 @@ Expected<bool> KernelTuner::isRight(LoadedModel &model, const Layer &checked,
         ArrayRef{sweep.ranges[range].fewest, sweep.ranges[range].most},
         /*isExtreme=*/false);
   }
-  QFUSE_TRY(model.run(checked, trials[range].calls));
+  QFUSE_TRY(model.run(checked, trials[range].clearCalls()));
   return trials[range].measure() <=
          getErrorLimit(sweep.kernel.getActivations());
 }
@@ -77,10 +77,7 @@ Error KernelTuner::runRound(size_t round) {
                ModelImage::build(*lone.module, target,
                                  {lone.layer.sample(kTunedChannels),
                                   repeatForGpu(lone.layer, gpu.isSoftware)}));
-  for (const Layer &layer : image.directory.layers) {
-    QFUSE_TRY(image.fill(layer, makeRandomRows(0)));
-    image.replicate(layer);
-  }
+  QFUSE_TRY(image.fillRandomly());
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                LoadedModel::load(std::move(image)));
   QFUSE_TRY(model->openForTiming(gpu.variants.front(), /*threads=*/0));

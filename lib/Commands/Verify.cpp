@@ -29,9 +29,7 @@ measureLayer(Runner &runner, ArrayRef<RunVariant> variants, const Layer &layer,
   Trial trial(layer, rows, rowCounts, isExtreme);
   std::vector<double> errors;
   for (const RunVariant &variant : variants) {
-    for (LinearCall &call : trial.calls)
-      call.y.assign(call.rows * layer.n, NAN);
-    QFUSE_TRY(runner.run(variant, layer, trial.calls));
+    QFUSE_TRY(runner.run(variant, layer, trial.clearCalls()));
     errors.push_back(trial.measure());
   }
   return errors;

@@ -15,10 +15,10 @@ Expected<KernelTimer> KernelTimer::build(mlir::ModuleOp module,
                                          const InstructionSet &isa,
                                          const Layer &layer, int64_t coldBytes,
                                          int32_t threads) {
-  Layer copies = repeatToFill(layer, coldBytes);
-  QFUSE_ASSIGN(ModelImage image, ModelImage::build(module, target, {copies}));
-  QFUSE_TRY(image.fill(copies, makeRandomRows(0)));
-  image.replicate(copies);
+  QFUSE_ASSIGN(
+      ModelImage image,
+      ModelImage::build(module, target, {repeatToFill(layer, coldBytes)}));
+  QFUSE_TRY(image.fillRandomly());
   QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model,
                LoadedModel::load(std::move(image)));
   QFUSE_TRY(model->openForTiming(isa.name, threads));

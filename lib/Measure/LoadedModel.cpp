@@ -102,9 +102,7 @@ Error LoadedModel::run(const RunVariant &variant, const Layer &layer,
 }
 
 Error LoadedModel::run(const Layer &layer, MutableArrayRef<LinearCall> calls) {
-  for (LinearCall &call : calls) {
-    call.y.assign(call.rows * layer.n, NAN);
+  for (LinearCall &call : calls)
     QFUSE_TRY(linear(layer.names[0], call.x.data(), call.rows, call.y.data()));
-  }
   return Error::success();
 }

@@ -49,9 +49,13 @@ Error ModelImage::fill(const Layer &layer, const RowSource &source) {
   });
 }
 
-void ModelImage::replicate(const Layer &layer) {
-  uint8_t *first = data().data() + layer.offset;
-  for (size_t member = 1; member < layer.names.size(); ++member)
-    std::copy_n(first, layer.packedBytes(),
-                first + member * layer.packedBytes());
+Error ModelImage::fillRandomly() {
+  for (const Layer &layer : directory.layers) {
+    QFUSE_TRY(fill(layer, makeRandomRows(0)));
+    uint8_t *first = data().data() + layer.offset;
+    for (size_t member = 1; member < layer.names.size(); ++member)
+      std::copy_n(first, layer.packedBytes(),
+                  first + member * layer.packedBytes());
+  }
+  return Error::success();
 }

@@ -2,7 +2,6 @@
 
 #include "qfuse/Measure/Sweep.h"
 
-#include "qfuse/Driver/Tuning.h"
 #include "qfuse/Target/GPU/GpuPlan.h"
 
 using namespace qfuse;

@@ -56,12 +56,18 @@ Trial::Trial(const Layer &layer, const Rows &rows, ArrayRef<int64_t> rowCounts,
   std::vector<float> inputs;
   for (int64_t count : rowCounts) {
     for (int64_t call = 0; call * count * layer.n < kMinOutputs; ++call) {
-      calls.push_back(
-          {count, makeInput(count, layer.layout.k, isExtreme, call)});
+      calls.push_back({count, makeInput(count, layer.layout.k, isExtreme, call),
+                       std::vector<float>(count * layer.n)});
       llvm::append_range(inputs, calls.back().x);
     }
   }
   exact = multiplyExactly(layer.layout, rows, inputs);
+}
+
+MutableArrayRef<LinearCall> Trial::clearCalls() {
+  for (LinearCall &call : calls)
+    llvm::fill(call.y, NAN);
+  return calls;
 }
 
 double Trial::measure() const {

@@ -15,14 +15,6 @@ std::string spellTile(const AnyTile &tile, mlir::MLIRContext *context) {
   return formatv("{0}", mlir::Attribute(tile.getAttr(context)));
 }
 
-template <typename Tiles>
-mlir::ArrayAttr listTiles(const Tiles &tiles, mlir::MLIRContext *context) {
-  return mlir::ArrayAttr::get(context,
-                              llvm::map_to_vector(tiles, [&](const auto &tile) {
-                                return mlir::Attribute(tile.getAttr(context));
-                              }));
-}
-
 /// The kernel's name and activations, which are its key in the file.
 std::string getTuningKey(KernelOp kernel);
 

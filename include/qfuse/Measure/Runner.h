@@ -17,8 +17,8 @@ struct ModelImage {
 
   /// Packs the first member of one of the directory's layers.
   Error fill(const Layer &layer, const RowSource &source);
-  /// Copies the first member's weights to the others.
-  void replicate(const Layer &layer);
+  /// Gives each layer random weights, the same for all of its members.
+  Error fillRandomly();
   /// Makes a valid file of the present weights.
   void seal();
 

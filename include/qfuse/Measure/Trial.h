@@ -21,6 +21,8 @@ struct Trial {
 
   /// The worst relative L2 error over the row counts.
   double measure() const;
+  /// The calls with outputs of NaN, so that one that is not written shows.
+  MutableArrayRef<LinearCall> clearCalls();
 
   std::vector<LinearCall> calls;
   /// For one call after another.

@@ -35,6 +35,15 @@ struct Tile {
   }
 };
 
+/// A CPU's or a GPU's tiles, as a `qfuse.kernel` lists them.
+template <typename Tiles>
+mlir::ArrayAttr listTiles(const Tiles &tiles, mlir::MLIRContext *context) {
+  return mlir::ArrayAttr::get(context,
+                              llvm::map_to_vector(tiles, [&](const auto &tile) {
+                                return mlir::Attribute(tile.getAttr(context));
+                              }));
+}
+
 /// The instructions behind `qfuse.dot` and its kin. An empty intrinsic means
 /// that the op's portable definition is used.
 struct DotInstruction {

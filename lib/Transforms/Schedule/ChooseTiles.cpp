@@ -30,13 +30,6 @@ static FailureOr<ArrayAttr> parseTiles(StringRef option, MLIRContext *context) {
   return ArrayAttr::get(context, tiles);
 }
 
-static ArrayAttr listUsualTiles(KernelOp kernel, const InstructionSet &isa) {
-  SmallVector<Attribute> tiles;
-  for (const Tile &tile : getTiles(kernel, isa))
-    tiles.push_back(tile.getAttr(kernel.getContext()));
-  return ArrayAttr::get(kernel.getContext(), tiles);
-}
-
 namespace {
 struct ChooseTiles : qfuse::impl::ChooseTilesPassBase<ChooseTiles> {
   using Base::Base;
@@ -65,7 +58,9 @@ void ChooseTiles::runOnOperation() {
         kernel.getActivations() == Activations::Int8 ? *int8 : *f32;
     NamedAttrList lists;
     for (const InstructionSet &isa : target->variants)
-      lists.append(isa.name, given ? given : listUsualTiles(kernel, isa));
+      lists.append(isa.name,
+                   given ? given
+                         : listTiles(getTiles(kernel, isa), &getContext()));
     if (!lists.empty())
       kernel.setTilesAttr(lists.getDictionary(&getContext()));
     if (failed(kernel.verify()))
