@@ -26,6 +26,12 @@ if(NOT TARGET Boost::context)
 endif()
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+# Calibration's linear algebra. Linked in, it needs no Fortran library, and
+# Debian's serial build starts no threads.
+find_library(OPENBLAS_LIBRARY NAMES libopenblas.a openblas
+  PATH_SUFFIXES openblas-serial REQUIRED)
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h
+  PATH_SUFFIXES openblas-serial openblas REQUIRED)
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 
 # The runtime is compiled to bitcode, which this LLVM must be able to read.

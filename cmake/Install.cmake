@@ -50,5 +50,6 @@ install(CODE [[
 install(CODE "
   include([[${CMAKE_CURRENT_LIST_DIR}/Notices.cmake]])
   install_notices(\${CMAKE_INSTALL_PREFIX}/share/doc/qfuse/notices \${copies}
-    [[$<TARGET_FILE:lldELF>]] [[$<TARGET_FILE:Boost::context>]] [[${nlohmann_json_CONFIG}]])
+    [[$<TARGET_FILE:lldELF>]] [[$<TARGET_FILE:Boost::context>]] [[${nlohmann_json_CONFIG}]]
+    [[${OPENBLAS_LIBRARY}]])
   " COMPONENT libraries EXCLUDE_FROM_ALL)

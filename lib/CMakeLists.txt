@@ -2,6 +2,6 @@
 # those that it links, which test/Package/layers.py checks.
 foreach(folder ABI Support Runtime Simulator Quant Checkpoint Formats Dialect
     Target Models Transforms Conversion CodeGen Pipelines Import Weights Emit
-    Driver Measure Commands)
+    Driver Measure Calibration Commands)
   add_subdirectory(${folder})
 endforeach()

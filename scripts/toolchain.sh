@@ -9,8 +9,8 @@ esac
 
 declare -A debian_packages=(
   [build]="ccache clang-22 cmake gcc libboost-context-dev liblld-22-dev libmlir-22-dev
-           libpcre2-dev libvulkan-dev libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools
-           ninja-build nlohmann-json3-dev python3 zlib1g-dev"
+           libopenblas-serial-dev libpcre2-dev libvulkan-dev libzstd-dev lld-22 llvm-22-dev
+           llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3 zlib1g-dev"
   [test]="$cross_compiler libclang-rt-22-dev python3-numpy python3-venv qemu-user spirv-cross
           time"
   [windows]="gcc-mingw-w64-x86-64-win32 wine wine64"
@@ -19,7 +19,7 @@ declare -A debian_packages=(
 # The first group has all that configuring looks for.
 declare -A conda_packages=(
   [build]="ccache clang=22.1 cmake gxx libboost-devel libvulkan-headers lit lld=22.1
-           llvmdev=22.1 mlir=22.1 ninja nlohmann_json numpy pcre2 python zlib zstd"
+           llvmdev=22.1 mlir=22.1 ninja nlohmann_json numpy openblas pcre2 python zlib zstd"
   [test]="time"
   [windows]=""
   [lint]="clang-format=22.1 clang-tools=22.1"

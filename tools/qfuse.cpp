@@ -2,6 +2,7 @@
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
+#include "qfuse/Calibration/Budget.h"
 #include "qfuse/Commands/Commands.h"
 #include "qfuse/Driver/ImportFlags.h"
 #include "qfuse/Support/Text.h"
@@ -33,9 +34,10 @@ struct Flags {
   cl::SubCommand tune{"tune",
                       "Find the fastest tiles for this machine's CPU or GPU"};
   cl::SubCommand dequantize{"dequantize", "Write the quantized layers as F32"};
-  cl::SubCommand quantize{"quantize", "Apply a config to a float checkpoint"};
+  cl::SubCommand quantize{
+      "quantize", "Fit a float checkpoint to a budget, or apply a config"};
   cl::SubCommand compare{
-      "compare", "Show two checkpoints' or policies' bytes, errors and times"};
+      "compare", "Show two checkpoints' or policies' bytes, quality and times"};
   cl::SubCommand metadata{"metadata", "Print the keys of a GGUF file as JSON"};
   cl::SubCommand models{"models", "List the presets for --model"};
 
@@ -43,7 +45,8 @@ struct Flags {
                           &dequantize, &quantize, &compare, &tune};
   cl::SubCommandGroup writers{&compile, &pack, &dequantize};
   cl::SubCommandGroup withOutput{&compile, &pack, &dequantize, &quantize,
-                                 &bench,   &plan, &tune};
+                                 &bench,   &plan, &tune,       &compare};
+  cl::SubCommandGroup withPage{&plan, &compare};
   cl::SubCommandGroup reporters{&plan, &bench, &compare};
   cl::SubCommandGroup timers{&bench, &compare};
   cl::SubCommandGroup threaded{&bench, &compare, &tune};
@@ -52,6 +55,29 @@ struct Flags {
   cl::SubCommandGroup withDevice{&verify, &tune};
 
   ImportFlags input{all};
+  cl::cat withPolicy{input.category};
+  cl::opt<std::string> budget{
+      "budget", cl::sub(all), withPolicy, cl::value_desc("4.5bpw|900MB"),
+      cl::desc("Choose the widths and groups of a float checkpoint, for "
+               "weights of this size")};
+  cl::opt<std::string> calibration{
+      "calibrate", cl::sub(all), withPolicy, cl::value_desc("file"),
+      cl::desc("Round and measure on this text (default: the model's own)")};
+  cl::opt<RoundingMethod> method{
+      "rounding", cl::sub(all), withPolicy, cl::desc("How floats become codes"),
+      cl::values(clEnumValN(RoundingMethod::Nearest, "nearest",
+                            "over each group's whole range"),
+                 clEnumValN(RoundingMethod::Search, "search",
+                            "with the best scale and offset (default)"),
+                 clEnumValN(RoundingMethod::Weighted, "weighted",
+                            "the best for the layer's inputs"),
+                 clEnumValN(RoundingMethod::Feedback, "feedback",
+                            "and errors fed forward (default with --budget or "
+                            "--calibrate)"))};
+  cl::opt<std::string> policyOutput{
+      "policy-out", cl::sub(quantize), withPolicy, cl::value_desc("file"),
+      cl::desc("Also write the budget's choice as a config")};
+
   cl::OptionCategory category{"Code and output"};
   cl::cat under{category};
 
@@ -150,8 +176,15 @@ struct Flags {
       cl::value_desc("object"),
       cl::desc("The object or library that will read the weights")};
   cl::opt<bool> json{"json", cl::sub(reporters), under, cl::desc("Print JSON")};
-  cl::opt<bool> html{"html", cl::sub(plan), under,
+  cl::opt<bool> html{"html", cl::sub(withPage), under,
                      cl::desc("Print a page with a map of the layers")};
+  cl::opt<std::string> text{"text", cl::sub(compare), under,
+                            cl::value_desc("file"),
+                            cl::desc("Run both models on this text, for KL "
+                                     "divergence, top tokens and perplexity")};
+  cl::opt<bool> byLayer{
+      "by-layer", cl::sub(compare), under,
+      cl::desc("Also measure the divergence that each layer causes alone")};
   cl::opt<std::string> depfile{
       "depfile", cl::sub(compile), under, cl::value_desc("file"),
       cl::desc("List the files that were read, for Make or Ninja")};
@@ -200,6 +233,7 @@ struct Request {
   VerifyOptions verify;
   BenchOptions bench;
   CompareOptions compare;
+  QuantizeOptions quantize;
   std::vector<ExtraPasses> passes;
 };
 
@@ -274,8 +308,46 @@ static Error readTimingFlags(const Flags &flags, Request &request) {
     return fail("--prompt, --generate, --image and --repetitions take numbers "
                 "from 1 to "
                 "4096, and --depth from 0 to 1048576");
-  request.compare = {flags.other, flags.reference, flags.json, flags.threads,
-                     bench.rows.front()};
+  request.compare = {flags.other,
+                     flags.reference,
+                     flags.json,
+                     flags.threads,
+                     bench.rows.front(),
+                     flags.text,
+                     flags.byLayer || flags.html,
+                     flags.html};
+  return Error::success();
+}
+
+static Error readRoundingFlags(const Flags &flags, Request &request) {
+  ImportOptions &input = request.input;
+  input.calibration = flags.calibration;
+  if (flags.method.getNumOccurrences())
+    input.method = flags.method;
+  request.quantize = {flags.output, flags.policyOutput};
+  if (flags.budget.getNumOccurrences()) {
+    QFUSE_ASSIGN(input.budget, Budget::parse(flags.budget));
+    QFUSE_TRY(Menu::find(input.format).takeError());
+    if (!input.config.empty())
+      return fail("--budget takes the place of --config\nnote: --format names "
+                  "the format, and --set fixes some layers");
+  } else if (!flags.policyOutput.empty()) {
+    return fail("--policy-out needs --budget");
+  } else if (!input.calibration.empty() &&
+             input.method.value_or(RoundingMethod::Feedback) <
+                 RoundingMethod::Weighted) {
+    return fail("--rounding {0} has no use for --calibrate",
+                flags.method.getValue());
+  }
+  if (flags.quantize && input.config.empty() && !input.budget)
+    return fail("--budget or --config must give the widths");
+  if (flags.quantize && (flags.output.empty() || flags.output == "-"))
+    return fail("-o must name the folder to write");
+  if (flags.compare && request.compare.byLayer && flags.text.empty())
+    return fail("--html and --by-layer need --text");
+  if (!flags.text.empty() && (!input.only.empty() || !input.outputs.empty()))
+    return fail("--text runs the whole model, so it goes with none of --only, "
+                "--outputs and --mtp");
   return Error::success();
 }
 
@@ -301,6 +373,7 @@ static Expected<Request> readFlags(const Flags &flags) {
   QFUSE_ASSIGN(request.input, flags.input.get());
   QFUSE_TRY(checkMachine(request.code));
   QFUSE_TRY(readTimingFlags(flags, request));
+  QFUSE_TRY(readRoundingFlags(flags, request));
   request.compile.layersOnly = request.input.layersOnly;
   QFUSE_ASSIGN(request.passes, loadExtraPasses(flags.plugins, flags.passes));
   for (const ExtraPasses &extra : request.passes)
@@ -330,17 +403,14 @@ static Expected<Request> readFlags(const Flags &flags) {
   if (flags.html && (flags.json || flags.keys))
     return fail("--html goes with neither --json nor --keys");
 
-  bool writesText =
-      flags.plan || request.compile.stopAfter || flags.emit != Emit::Object;
+  bool writesText = flags.plan || flags.compare || request.compile.stopAfter ||
+                    flags.emit != Emit::Object;
   if (writesText && flags.output.empty())
     request.compile.output = "-";
   if (((flags.compile || flags.dequantize || flags.tune) && !writesText &&
        (flags.output.empty() || flags.output == "-")) ||
       (flags.pack && flags.output == "-"))
     return fail("-o must name the file to write");
-  if (flags.quantize && (flags.output.empty() || flags.output == "-" ||
-                         request.input.config.empty()))
-    return fail("--config must name the config, and -o the folder to write");
   if (flags.quantize && !request.input.only.empty())
     return fail("quantize writes the whole model\nnote: --set 'PATTERN=skip' "
                 "leaves layers dense");
@@ -359,9 +429,21 @@ static Error run(const Flags &flags, const Request &request,
 
   if (flags.verify && WeightsFile::recognises(request.input.input))
     return verifyWeights(request.input.input, llvm::outs());
+  // A report may link a library, after which the flags are reset.
+  bool marksItself = flags.json || flags.html;
+  auto writeReport = [&](function_ref<Error(raw_ostream &)> print) -> Error {
+    QFUSE_TRY(files.checkReplacing(writing.output));
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    QFUSE_TRY(print(out));
+    QFUSE_TRY(marksItself ? files.write(writing.output, text)
+                          : files.writeMarked(writing.output, {"# "}, text));
+    return files.commit();
+  };
   if (flags.compare)
-    return compare(request.input, request.code, request.compare, log,
-                   llvm::outs());
+    return writeReport([&](raw_ostream &out) {
+      return compare(request.input, request.code, request.compare, log, out);
+    });
 
   mlir::DefaultTimingManager timing;
   mlir::applyDefaultTimingManagerCLOptions(timing);
@@ -377,19 +459,17 @@ static Error run(const Flags &flags, const Request &request,
   };
   if (!flags.quantize && !flags.bench) // Theirs is a folder.
     QFUSE_TRY(files.checkReplacing(writing.output));
+  if (flags.quantize)
+    QFUSE_TRY(checkQuantizeOutputs(*compilation, request.quantize, files));
+  QFUSE_TRY(prepareRounding(*compilation));
   if (flags.plan || flags.verify || flags.bench || flags.tune)
     QFUSE_TRY(compilation->refuseBareGraph());
   if (flags.plan ? request.plan.html : writing.stopAfter != Stage::Import)
     QFUSE_TRY(compilation->requireLayers(command));
-  if (flags.plan) {
-    std::string text;
-    llvm::raw_string_ostream out(text);
-    QFUSE_TRY(printPlan(*compilation, request.code, request.plan, out));
-    QFUSE_TRY(flags.json || flags.html
-                  ? files.write(writing.output, text)
-                  : files.writeMarked(writing.output, {"# "}, text));
-    return files.commit();
-  }
+  if (flags.plan)
+    return writeReport([&](raw_ostream &out) {
+      return printPlan(*compilation, request.code, request.plan, out);
+    });
   if (flags.compile)
     return compile(*compilation, request.code, writing, files);
   if (flags.verify)
@@ -402,7 +482,7 @@ static Error run(const Flags &flags, const Request &request,
                 flags.threads.getNumOccurrences() ? request.bench.threads : 0,
                 writing.output, llvm::outs(), files);
   if (flags.quantize)
-    return quantize(*compilation, writing.output, files);
+    return quantize(*compilation, request.quantize, files);
   return dequantize(*compilation, writing.output, writing.randomSeed, files);
 }
 

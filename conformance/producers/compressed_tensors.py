@@ -49,6 +49,14 @@ def quantize(source: Path, checkpoint: Path, groups: dict[str, Any]) -> Expected
     return Expected("compressed-tensors", weights)
 
 
+def dequantize(checkpoint: Path) -> Expected:
+    """transformers' own dequantizing takes one scheme for all layers, so the library does it."""
+    model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    model.hf_quantizer.compressor.decompress_model(model)
+    modules = [(name, m) for name, m in model.named_modules() if hasattr(m, "weight_scale")]
+    return Expected("compressed-tensors", {name: m.weight.data for name, m in modules})
+
+
 def integers(source: Path, checkpoint: Path) -> Expected:
     """Packed at several widths and in each strategy, with targets of all three kinds."""
     targets: dict[str, dict[str, Any]] = {

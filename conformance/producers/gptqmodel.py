@@ -23,6 +23,10 @@ def quantize(source: Path, checkpoint: Path, config: Any, backend: Any) -> Expec
     samples = [{"input_ids": ids, "attention_mask": [1] * len(ids)} for ids in make_calibration()]
     model.quantize(samples, backend=backend)
     model.save(str(checkpoint))
+    return dequantize(checkpoint, backend)
+
+
+def dequantize(checkpoint: Path, backend: Any = BACKEND.GPTQ_TORCH) -> Expected:
     loaded = GPTQModel.load(str(checkpoint), device="cpu", backend=backend, dtype=torch.float16)
     weights = {
         name: weight_of(module, module.in_features, torch.float16).float()

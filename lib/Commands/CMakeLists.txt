@@ -1,4 +1,5 @@
-qfuse_embed(EmbeddedPages.cpp getPageFile ${CMAKE_CURRENT_SOURCE_DIR}/Plan.html)
+qfuse_embed(EmbeddedPages.cpp getPageFile ${CMAKE_CURRENT_SOURCE_DIR}/Plan.html
+  ${CMAKE_CURRENT_SOURCE_DIR}/Compare.html)
 
 qfuse_library(Commands
   Bench.cpp
@@ -9,12 +10,17 @@ qfuse_library(Commands
   CheckpointFolder.cpp
   Companions.cpp
   Compare.cpp
+  CompareHtml.cpp
+  CompareOnText.cpp
+  CompareTables.cpp
   Compile.cpp
   Depfile.cpp
   Dequantize.cpp
+  Destinations.cpp
   Digests.cpp
   Metadata.cpp
   Pack.cpp
+  Page.cpp
   Plan.cpp
   PlanHtml.cpp
   PlanJson.cpp
@@ -25,4 +31,4 @@ qfuse_library(Commands
   TuneGpu.cpp
   Verify.cpp
   EmbeddedPages.cpp
-  LINKS QFuseMeasure)
+  LINKS QFuseCalibration)

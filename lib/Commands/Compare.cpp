@@ -2,7 +2,10 @@
 
 #include "qfuse/Commands/Commands.h"
 
+#include "qfuse/Calibration/Budget.h"
+#include "qfuse/Commands/Compared.h"
 #include "qfuse/Measure/KernelTimer.h"
+#include "qfuse/Support/Authorship.h"
 #include "qfuse/Support/Text.h"
 
 using namespace qfuse;
@@ -10,26 +13,6 @@ using namespace qfuse;
 static constexpr int kCompareRounds = 5;
 
 namespace {
-
-/// One input, or the reference.
-struct Input {
-  static Expected<Input> open(const ImportOptions &options, Log &log);
-
-  bool isFloat() const {
-    return source && llvm::all_of(layers, [](const Layer &l) {
-             return l.scheme().isDense();
-           });
-  }
-  const Layer *find(StringRef name) const { return members.lookup(name).first; }
-
-  std::unique_ptr<Compilation> compilation;
-  std::vector<Layer> layers;
-  llvm::StringMap<std::pair<const Layer *, size_t>> members;
-  /// Null without tensors.
-  RowSource source;
-  /// Each kernel's time per output channel.
-  llvm::DenseMap<mlir::Attribute, double> seconds;
-};
 
 /// What one input, or one layer of it, costs.
 struct Figures {
@@ -43,6 +26,7 @@ struct Figures {
     return {{"bytes", bytes},
             {"error",
              squares > 0 ? Json(std::sqrt(errorSquares / squares)) : Json()},
+            {"squares", squares},
             {"seconds", seconds}};
   }
 
@@ -52,29 +36,46 @@ struct Figures {
 
 } // namespace
 
-Expected<Input> Input::open(const ImportOptions &options, Log &log) {
-  Input input;
-  QFUSE_ASSIGN(input.compilation, Compilation::open(options, log));
-  QFUSE_TRY(input.compilation->requireLayers("qfuse compare ..."));
+static Expected<std::unique_ptr<Compilation>>
+openResolved(const ImportOptions &options, Log &log) {
+  QFUSE_ASSIGN(std::unique_ptr<Compilation> compilation,
+               Compilation::open(options, log));
+  QFUSE_TRY(prepareRounding(*compilation));
+  QFUSE_TRY(compilation->requireLayers("qfuse compare ..."));
+  return compilation;
+}
+
+Expected<Compared> Compared::open(const ImportOptions &options, Log &log,
+                                  bool isWhole) {
+  Compared input;
+  QFUSE_ASSIGN(input.compilation, openResolved(options, log));
+  if (ImportOptions own = options; isWhole) {
+    own.layersOnly = false;
+    own.outputs = Compilation::isMlir(own.input) ? "" : "logits";
+    QFUSE_ASSIGN(input.whole, openResolved(own, *input.quiet));
+  }
   input.layers = input.compilation->getLayers();
-  for (const Layer &layer : input.layers)
-    for (size_t member = 0; member < layer.names.size(); ++member)
-      input.members[layer.names[member]] = {&layer, member};
+  input.members = indexMembers(input.layers);
   QFUSE_ASSIGN(input.source, chooseWeights(*input.compilation, std::nullopt));
+  if (isWhole &&
+      !(input.source && EntryOp::find<LanguageAttr>(*input.whole->module)))
+    return fail("{0}: --text needs a language model with its weights",
+                options.input);
   return input;
 }
 
 /// All kernels take turns, since a shared machine's speed drifts.
-static Error timeKernels(MutableArrayRef<Input> inputs, const CodeOptions &code,
+static Error timeKernels(MutableArrayRef<Compared> inputs,
+                         const CodeOptions &code,
                          const CompareOptions &options) {
   struct Trial {
-    Input *input;
+    Compared *input;
     Layer layer;
     KernelTimer timer;
     std::vector<double> samples = {};
   };
   std::vector<Trial> trials;
-  for (Input &input : inputs) {
+  for (Compared &input : inputs) {
     Compilation &compilation = *input.compilation;
     QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
     QFUSE_ASSIGN(Target target, compilation.getTarget());
@@ -99,7 +100,7 @@ static Error timeKernels(MutableArrayRef<Input> inputs, const CodeOptions &code,
   return Error::success();
 }
 
-static Error measureError(const Input &input, const Input &reference,
+static Error measureError(const Compared &input, const Compared &reference,
                           StringRef name, Figures &figures) {
   auto [layer, member] = input.members.lookup(name);
   auto [original, position] = reference.members.lookup(name);
@@ -128,13 +129,13 @@ static Error measureError(const Input &input, const Input &reference,
       });
 }
 
-static Expected<Json> makeReport(ArrayRef<Input> inputs,
-                                 const Input &reference) {
+static Expected<Json> makeReport(ArrayRef<Compared> inputs,
+                                 const Compared &reference) {
   std::set<StringRef, decltype(&naturalLess)> names(naturalLess);
-  for (const Input &input : inputs)
+  for (const Compared &input : inputs)
     names.insert(input.members.keys().begin(), input.members.keys().end());
   Progress progress("comparing weights", std::ssize(names));
-  Json report;
+  Json report = {{kGeneratorKey, kGeneratorName}};
   std::array<Figures, 2> totals;
   for (StringRef name : names) {
     Json entry = {{"name", name.str()}};
@@ -152,40 +153,29 @@ static Expected<Json> makeReport(ArrayRef<Input> inputs,
       total.add(figures);
       entry[key] = {{"bits", layer->scheme().bits},
                     {"group_size", layer->scheme().group},
-                    {"scheme", layer->scheme().str()}};
+                    {"scheme", layer->scheme().str()},
+                    {"weights", layer->n * layer->layout.k}};
       entry[key].update(figures.toJson());
+      if (input.divergences.contains(name))
+        entry[key]["divergence"] = input.divergences.at(name);
     }
     report["layers"].push_back(std::move(entry));
     progress.advance();
   }
   report["total"] = {
       {"name", "total"}, {"a", totals[0].toJson()}, {"b", totals[1].toJson()}};
+  if (reference.agreement.tokens == 0)
+    return report;
+  report["text"] = {
+      {"tokens", reference.agreement.tokens},
+      {"reference", printable(reference.compilation->options.input)},
+      {"perplexity", reference.agreement.getPerplexity()}};
+  for (auto [input, key] : llvm::zip(inputs, std::array{"a", "b"}))
+    report["text"][key] = {
+        {"divergence", input.agreement.getDivergence()},
+        {"same_top_token", input.agreement.getTopTokenShare()},
+        {"perplexity", input.agreement.getPerplexity()}};
   return report;
-}
-
-static void printReport(const Json &report, raw_ostream &out) {
-  TextTable table({"layer", "A", ">bytes", ">error", ">time (us)", "B",
-                   ">bytes", ">error", ">time (us)"});
-  auto addRow = [&](const Json &entry) {
-    std::vector<std::string> row = {entry["name"]};
-    for (const char *key : {"a", "b"}) {
-      const Json &input = entry[key];
-      if (input.is_null()) {
-        row.insert(row.end(), {"absent", "", "", ""});
-        continue;
-      }
-      row.insert(row.end(),
-                 {input.value("scheme", ""), withCommas(input["bytes"]),
-                  input["error"].is_null()
-                      ? "-"
-                      : formatv("{0:P2}", input["error"].get<double>()).str(),
-                  formatv("{0:F1}", 1e6 * input["seconds"].get<double>())});
-    }
-    table.add(std::move(row));
-  };
-  llvm::for_each(report["layers"], addRow);
-  addRow(report["total"]);
-  table.print(out);
 }
 
 static bool isConfigFile(StringRef path) {
@@ -198,44 +188,46 @@ Error qfuse::compare(const ImportOptions &given, const CodeOptions &code,
                      const CompareOptions &options, Log &log,
                      raw_ostream &out) {
   // The policy flags edit B alone.
-  std::array<ImportOptions, 2> imports = {given, given};
-  imports[0].config.clear();
-  imports[0].overrides.clear();
+  std::array<ImportOptions, 2> imports = {given.withoutPolicy(), given};
+  bool hasText = !options.text.empty();
   imports[1].input = options.other;
 
   ImportOptions floats = imports[0];
   floats.format.clear();
   Log quiet(llvm::nulls());
-  Input original;
+  Compared original;
   for (const std::string &path :
        {options.reference, given.input, options.other}) {
     if (original.isFloat() || path.empty() ||
         (isConfigFile(path) && path != options.reference))
       continue;
     floats.input = path;
-    QFUSE_ASSIGN(original, Input::open(floats, quiet));
+    QFUSE_ASSIGN(original, Compared::open(floats, quiet, hasText));
     if (path == options.reference && !original.isFloat())
       return fail("{0}: --reference must be a float checkpoint", path);
   }
-  std::array<Input, 2> inputs;
+  std::array<Compared, 2> inputs;
   for (auto [input, own] : llvm::zip(inputs, imports)) {
     if (original.isFloat() && isConfigFile(own.input))
       own.config = std::exchange(own.input, floats.input);
-    QFUSE_ASSIGN(input, Input::open(own, log));
+    QFUSE_ASSIGN(input, Compared::open(own, log, hasText));
   }
   if (!original.isFloat())
     log.note(
         inputs[0].source && inputs[1].source
             ? "errors are relative to A; --reference names the float checkpoint"
             : "errors need weights; --reference names the float checkpoint");
+  if (hasText)
+    QFUSE_TRY(measureOnText(inputs, original, code, options));
   QFUSE_TRY(timeKernels(inputs, code, options));
   QFUSE_ASSIGN(Json report,
                makeReport(inputs, original.isFloat() ? original : inputs[0]));
   report["rows"] = options.rows;
   report["threads"] = options.threads;
-  if (options.json)
-    printJson(report, out);
-  else
-    printReport(report, out);
+  report["inputs"] = {{"a", printable(given.input)},
+                      {"b", printable(options.other)}};
+  (options.json   ? printJson
+   : options.html ? printComparisonHtml
+                  : printComparisonText)(report, out);
   return Error::success();
 }

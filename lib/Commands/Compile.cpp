@@ -2,6 +2,7 @@
 
 #include "qfuse/Commands/Commands.h"
 
+#include "qfuse/Calibration/Calibration.h"
 #include "qfuse/Checkpoint/Unfinished.h"
 #include "qfuse/Measure/Gpu.h"
 #include "qfuse/Support/Text.h"
@@ -24,7 +25,7 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   if (checkpoint)
     QFUSE_TRY(refuseUnfinished(*checkpoint));
-  return readStoredRows(checkpoint, compilation.log);
+  return readCalibratedRows(compilation, checkpoint);
 }
 
 Expected<ArraySource> qfuse::chooseArrays(Compilation &compilation,

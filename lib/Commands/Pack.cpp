@@ -2,6 +2,7 @@
 
 #include "qfuse/Commands/Commands.h"
 
+#include "qfuse/Calibration/Budget.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/Support/Path.h"
 
@@ -93,6 +94,7 @@ static Expected<Supply> openCheckpoint(ImportOptions input,
   Supply supply;
   QFUSE_ASSIGN(supply.compilation, Compilation::open(input, log));
   Compilation &compilation = *supply.compilation;
+  QFUSE_TRY(prepareRounding(compilation));
   QFUSE_TRY(compilation.runThrough(Stage::Layout));
   supply.layers = compilation.getLayers();
   supply.computation = Computation::of(*compilation.module);

@@ -6,10 +6,9 @@
 
 #include "qfuse/Commands/Plan.h"
 
-#include "qfuse/Support/Embedded.h"
+#include "qfuse/Commands/Page.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Mustache.h"
 
 #include <map>
 
@@ -17,33 +16,6 @@ using namespace qfuse;
 using llvm::json::Object;
 
 namespace {
-
-struct NaturalOrder {
-  bool operator()(StringRef a, StringRef b) const { return naturalLess(a, b); }
-};
-template <typename T>
-using ByName = std::map<std::string, T, NaturalOrder>;
-
-/// A name, cut at its first number: "model.layers", "7" and "mlp.up_proj".
-/// Later numbers become stars, so the experts of a decoder block share a place.
-struct Place {
-  explicit Place(StringRef name) {
-    SmallVector<StringRef> parts(llvm::split(withoutMemberIndex(name), '.'));
-    auto isNumber = [](StringRef part) {
-      return !part.empty() && llvm::all_of(part, llvm::isDigit);
-    };
-    StringRef *number = llvm::find_if(parts, isNumber), *rest = parts.begin();
-    if (number != parts.end()) {
-      stack = llvm::join(parts.begin(), number, ".");
-      block = *number;
-      rest = number + 1;
-    }
-    std::replace_if(rest, parts.end(), isNumber, "*");
-    kind = llvm::join(rest, parts.end(), ".");
-  }
-
-  std::string stack, block, kind;
-};
 
 /// Some layers, by their width; 0 is dense.
 struct Mix {
@@ -97,7 +69,7 @@ static llvm::json::Array describeWidths(const Mix &mix, int64_t whole) {
 }
 
 /// One line for all layers of a kind that differ in nothing but their numbers.
-static llvm::json::Array listLayers(const Plan &plan, Anchors &anchors) {
+static llvm::json::Array listLines(const Plan &plan, Anchors &anchors) {
   using Line = std::array<std::string, 8>;
   std::map<Line, std::vector<const PlannedLayer *>> lines;
   for (const PlannedLayer &layer : plan.layers) {
@@ -197,9 +169,7 @@ static llvm::json::Array drawMaps(const Plan &plan, const Anchors &anchors) {
 static llvm::json::Array chartKinds(const Plan &plan, int64_t allBytes) {
   std::map<std::string, Mix> byKind;
   for (const PlannedLayer &layer : plan.layers) {
-    Place place(layer.name);
-    byKind[place.block.empty() ? place.kind : place.stack + ".*." + place.kind]
-        .add(layer);
+    byKind[Place(layer.name).fold()].add(layer);
   }
   std::vector<std::pair<std::string, Mix>> kinds(byKind.begin(), byKind.end());
   llvm::sort(kinds, [](const auto &a, const auto &b) {
@@ -246,14 +216,9 @@ void qfuse::printPlanHtml(const Plan &plan, raw_ostream &out) {
   page["isAssumed"] =
       llvm::any_of(plan.layers, std::mem_fn(&PlannedLayer::isAssumed));
   page["widths"] = describeWidths(mix, mix.all.bytes);
-  page["lines"] = listLayers(plan, anchors);
+  page["lines"] = listLines(plan, anchors);
   page["maps"] = drawMaps(plan, anchors);
   page["kinds"] = chartKinds(plan, mix.all.bytes);
   page["remarks"] = listRemarks(plan);
-
-  llvm::BumpPtrAllocator memory;
-  llvm::StringSaver strings(memory);
-  llvm::mustache::MustacheContext context(memory, strings);
-  llvm::mustache::Template(getPageFile("Plan.html"), context)
-      .render(std::move(page), out);
+  renderPage("Plan.html", std::move(page), out);
 }

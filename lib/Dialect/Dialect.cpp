@@ -137,6 +137,18 @@ LogicalResult StoredAttr::verify(EmitError emitError, int64_t bits, int64_t k,
   return success();
 }
 
+LogicalResult OptionAttr::verify(EmitError emitError, int64_t bits,
+                                 int64_t group, int64_t bytes,
+                                 FloatAttr divergence) {
+  if (bits < 0 || bits > kMaxBits || (bits != 0 && !isDimension(group))) // C1
+    return emitError() << "expected at most 8 bits, and with them a group";
+  if (bytes < 0 || bytes > int64_t(1) << 48 ||
+      (divergence && (!divergence.getValue().isFinite() ||
+                      divergence.getValueAsDouble() < 0))) // C2
+    return emitError() << "expected bytes and a divergence in range";
+  return success();
+}
+
 LogicalResult TileAttr::verify(EmitError emitError, int64_t rows,
                                int64_t strips, Staging staging, int64_t repeat,
                                int64_t chains, int64_t unroll, int64_t prefetch,

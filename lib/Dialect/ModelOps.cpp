@@ -53,6 +53,25 @@ LogicalResult RuleOp::verify() {
 }
 
 //===----------------------------------------------------------------------===//
+// SensitivityOp
+//===----------------------------------------------------------------------===//
+
+SmallVector<NameTemplate> SensitivityOp::getNames() {
+  SmallVector<NameTemplate> names;
+  for (StringRef text : getLayers().getAsValueRange<StringAttr>())
+    if (std::optional<NameTemplate> parsed = NameTemplate::parse(text))
+      names.push_back(*parsed);
+  return names;
+}
+
+LogicalResult SensitivityOp::verify() {
+  if (getLayers().empty() || getOptions().empty() ||
+      getNames().size() != getLayers().size()) // C1
+    return emitOpError() << "expected valid names of layers, and an option";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
 // ParamOp
 //===----------------------------------------------------------------------===//
 

@@ -101,6 +101,9 @@ Error Compilation::parse() {
   if (!module)
     return takeDiagnostics();
 
+  if (options.budget)
+    return fail("{0}: --budget needs a float checkpoint, and this is MLIR",
+                options.input);
   if (!options.layers.empty() || !options.modelConfig.empty() ||
       !options.mmproj.empty() || options.denseType ||
       !options.outputs.empty() ||
@@ -257,21 +260,6 @@ Error Compilation::requireLayers(StringRef command) {
   for (StringRef preset : findFittingPresets(options))
     text += formatv("\nnote: this fits: {0} --model {1}", command, preset);
   return fail("{0}", text);
-}
-
-std::vector<Layer> Compilation::getLayers() const {
-  std::vector<Layer> layers;
-  for (ParamOp param : (*module).getOps<ParamOp>())
-    layers.push_back(Layer::of(param));
-  return layers;
-}
-
-std::vector<Array> Compilation::getArrays() const {
-  std::vector<Array> arrays;
-  for (ArrayOp array : (*module).getOps<ArrayOp>())
-    arrays.push_back({array.getSymName().str(), int64_t(array.getSize()),
-                      array.getLessOne(), array.getValuesAttr()});
-  return arrays;
 }
 
 bool Compilation::hasForward() const { return qfuse::hasForward(*module); }

@@ -28,4 +28,5 @@ qfuse_library(Formats
   SdnqCodec.cpp
   SdnqForm.cpp
   SdnqTypes.cpp
+  Writing.cpp
   LINKS QFuseCheckpoint QFuseQuant)

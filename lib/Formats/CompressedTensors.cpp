@@ -10,6 +10,8 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <set>
+
 using namespace qfuse;
 
 static Rule matchTarget(RuleAction action, Keys &keys, StringRef key,
@@ -180,4 +182,48 @@ QuantConfig qfuse::importCompressedTensors(Keys keys) {
   }
   addDefaults(config, *defaults);
   return config;
+}
+
+static Json describeWeights(const Scheme &scheme) {
+  bool isGrouped = scheme.group != kPerChannel;
+  return {{"num_bits", scheme.bits},
+          {"type", "int"},
+          {"symmetric", scheme.offset == OffsetKind::None},
+          {"strategy", isGrouped ? "group" : "channel"},
+          {"group_size", isGrouped ? Json(scheme.group) : Json()}};
+}
+
+Error qfuse::recordCompressedTensors(Written &written) {
+  std::map<Json, Json> namesByWeights;
+  // Loaders take a tied head for a linear too.
+  std::set<std::string> ignored = {"lm_head"};
+  bool hasOnlyLinears = true;
+  for (const Written::Layer &layer : written.layers) {
+    bool isLinear = layer.kind == LayerKind::Linear;
+    if (layer.scheme.isDense()) {
+      if (isLinear)
+        ignored.insert(layer.name);
+      continue;
+    }
+    ignored.erase(layer.name);
+    hasOnlyLinears &= isLinear;
+    namesByWeights[describeWeights(layer.scheme)].push_back(layer.name);
+  }
+  // For the layers that it joins, vLLM lets a class beat a name. So a class is
+  // named only where there is one group.
+  if (namesByWeights.size() == 1 && hasOnlyLinears)
+    namesByWeights.begin()->second = Json::array({"Linear"});
+  Json groups;
+  for (const auto &[weights, names] : namesByWeights) {
+    std::string key = formatv("group_{0}", groups.size());
+    groups[key] = {
+        {"format", "pack-quantized"}, {"targets", names}, {"weights", weights}};
+  }
+  written.files["config.json"]["quantization_config"] = {
+      {"quant_method", "compressed-tensors"},
+      {"format", "pack-quantized"},
+      {"quantization_status", "compressed"},
+      {"config_groups", groups},
+      {"ignore", ignored}};
+  return Error::success();
 }

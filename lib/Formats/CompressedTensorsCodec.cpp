@@ -176,14 +176,64 @@ static Error readCompressed(const RowRequest &request, Rows &rows) {
   return applyOrder(request, "weight_g_idx", rows);
 }
 
+/// Other widths are packed in two ways, by the loader's version.
+static Expected<std::vector<Tensor>> declareCompressed(const Scheme &scheme,
+                                                       int64_t n, int64_t k) {
+  bool hasZeros = scheme.offset == OffsetKind::Zero;
+  if (!llvm::is_contained({2, 4, 8}, scheme.bits) ||
+      scheme.offset == OffsetKind::Bias ||
+      (scheme.group != kPerChannel && k % scheme.group != 0))
+    return fail("compressed-tensors takes 2, 4 or 8 bits without a float bias, "
+                "in groups that divide K");
+  int64_t groups = scheme.groupCount(k);
+  std::vector<Tensor> tensors = {
+      {"weight_packed", "I32", {n, countWords(k, scheme.bits)}},
+      {"weight_scale", dtypeOf(scheme.floats), {n, groups}},
+      {"weight_shape", "I64", {2}}};
+  if (hasZeros)
+    tensors.push_back(
+        {"weight_zero_point", "I32", {countWords(n, scheme.bits), groups}});
+  return tensors;
+}
+
+/// Packs each row of `length` codes into whole words.
+static std::vector<uint8_t> packWords(ArrayRef<uint8_t> codes, int64_t length,
+                                      int64_t bits) {
+  std::vector<uint8_t> bytes;
+  for (; !codes.empty(); codes = codes.drop_front(length)) {
+    llvm::append_range(bytes, packBitStream(codes.take_front(length), bits));
+    bytes.resize(llvm::alignTo(bytes.size(), kPackedWordBits / 8));
+  }
+  return bytes;
+}
+
+static Buffers encodeCompressed(const Scheme &scheme, int64_t k,
+                                const Rows &rows) {
+  std::vector<uint8_t> shape(16);
+  endian::write64le(shape.data(), rows.count);
+  endian::write64le(&shape[8], k);
+  Buffers buffers = {packWords(rows.codes, k, scheme.bits),
+                     encodeAll(scheme.floats, rows.scales), shape};
+  if (scheme.offset == OffsetKind::Zero) {
+    std::vector<uint8_t> zeros(rows.offsets.begin(), rows.offsets.end());
+    buffers.push_back(transpose(
+        packWords(transpose(zeros, rows.count, 1), rows.count, scheme.bits),
+        scheme.groupCount(k), kPackedWordBits / 8));
+  }
+  return buffers;
+}
+
 static constexpr StringRef kCompressedParts[] = {
     "weight_packed",     "weight",       "weight_scale",       "weight_shape",
     "weight_zero_point", "weight_g_idx", "weight_global_scale"};
 constexpr Codec qfuse::kCompressedTensorsCodec = {.name = "compressed-tensors",
                                                   .parts = kCompressedParts,
                                                   .stacks = true,
+                                                  .takesNegativeScales = true,
                                                   .hasShortGroups = true,
                                                   .scalesActivations = true,
                                                   .describe =
                                                       describeCompressed,
-                                                  .read = readCompressed};
+                                                  .read = readCompressed,
+                                                  .declare = declareCompressed,
+                                                  .encode = encodeCompressed};

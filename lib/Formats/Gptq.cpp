@@ -9,6 +9,10 @@
 #include "qfuse/Formats/Conventions.h"
 
 #include "qfuse/Support/Regex.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Endian.h"
+
+#include <set>
 
 using namespace qfuse;
 
@@ -119,5 +123,83 @@ QuantConfig qfuse::importGptq(Keys keys) {
                           .strength = Strength::Guess});
   readModules(keys, config.rules);
   addDefaults(config, withSettings({}, defaults));
+  config.leavesDense = [](int64_t n, int64_t k) {
+    return n % 32 != 0 || k % 32 != 0;
+  };
   return config;
+}
+
+static Json spellGptqSettings(const Scheme &scheme) {
+  return {{"bits", scheme.bits},
+          {"group_size", scheme.group},
+          {"sym", scheme.offset == OffsetKind::None}};
+}
+
+/// vLLM looks up the name of the module that it joins the layers into.
+static std::string matchJoined(StringRef joined,
+                               ArrayRef<const Written::Layer *> layers) {
+  std::set<std::string> patterns = {Regex::quote(joined)};
+  for (const Written::Layer *layer : layers)
+    patterns.insert(ExpertName::parse(layer->name)
+                        ? Regex::quote(joined) + R"(\..*)"
+                        : Regex::quote(layer->name));
+  return "(?:" + llvm::join(patterns, "|") + ")";
+}
+
+/// The layers that differ from `usual`. Loaders assume that for all in blocks.
+static Json listDynamic(const Written &written, const Scheme &usual) {
+  std::map<std::string, SmallVector<const Written::Layer *>> byJoinedName;
+  for (const Written::Layer &layer : written.layers)
+    if (!layer.scheme.isDense() || Regex::matchesBuiltIn(kAnyBlock, layer.name))
+      byJoinedName[getJoinedName(layer.name)].push_back(&layer);
+  Json dynamic = Json::object();
+  auto add = [&](const std::string &pattern, const Scheme &scheme) {
+    if (scheme.isDense())
+      dynamic["-:" + pattern + "$"] = Json::object();
+    else if (scheme != usual)
+      dynamic["+:" + pattern + "$"] = spellGptqSettings(scheme);
+  };
+  for (const auto &[joined, layers] : byJoinedName) {
+    if (llvm::all_equal(
+            llvm::map_range(layers, std::mem_fn(&Written::Layer::scheme))))
+      add(matchJoined(joined, layers), layers.front()->scheme);
+    else
+      for (const Written::Layer *layer : layers)
+        add(Regex::quote(layer->name), layer->scheme);
+  }
+  return dynamic;
+}
+
+Error qfuse::recordGptq(Written &written) {
+  bool hasHead = false;
+  for (const Written::Layer &layer : written.layers) {
+    if (layer.scheme.isDense())
+      continue;
+    if (layer.kind != LayerKind::Linear)
+      return fail("'{0}' is an embedding, which GPTQ cannot store", layer.name);
+    hasHead |= Regex::matchesBuiltIn(kHead, layer.name);
+    // Loaders read each column's group, even where the columns are in order.
+    std::vector<uint8_t> groups(4 * layer.k);
+    for (int64_t column = 0; column < layer.k; ++column)
+      llvm::support::endian::write32le(
+          &groups[4 * column], column / layer.scheme.groupSize(layer.k));
+    written.tensors.emplace_back(
+        Tensor{layer.name + ".g_idx", "I32", {layer.k}}, std::move(groups));
+  }
+
+  Scheme usual = written.findUsualScheme();
+  if (usual.offset == OffsetKind::Zero && written.codec == &kGptqCodec)
+    return fail("GPTQModel refuses others' zero points in GPTQ's version "
+                "1\nnote: add \"checkpoint_format\": \"gptq_v2\" to the "
+                "config, or make it symmetric");
+  Json settings = {{"quant_method", "gptq"},
+                   {"checkpoint_format", written.codec->name},
+                   {"desc_act", false},
+                   {"lm_head", hasHead}};
+  settings.update(spellGptqSettings(usual));
+  if (Json dynamic = listDynamic(written, usual); !dynamic.empty())
+    settings["dynamic"] = std::move(dynamic);
+  written.files["config.json"]["quantization_config"] = settings;
+  written.files["quantize_config.json"] = std::move(settings);
+  return Error::success();
 }

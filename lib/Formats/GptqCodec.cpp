@@ -1,4 +1,4 @@
-//===- GptqCodec.cpp - The GPTQ tensors that AutoRound writes -------------===//
+//===- GptqCodec.cpp - The tensors of GPTQ and AutoRound ------------------===//
 //
 //     W[n, k] = (q[k, n] - z[g, n]) * scales[g, n]
 //
@@ -218,7 +218,7 @@ static Expected<std::vector<Tensor>> declareGptq(const Scheme &scheme,
       scheme.offset == OffsetKind::Bias || n % kWordBits != 0 ||
       k % kWordBits != 0)
     return fail(
-        "AutoRound takes 2, 3, 4 or 8 bits without a float bias, and an "
+        "GPTQ's packing takes 2, 3, 4 or 8 bits without a float bias, and an "
         "N and a K that 32 divides");
   int64_t groups = scheme.groupCount(k);
   return std::vector<Tensor>{
@@ -246,18 +246,18 @@ static constexpr StringRef kGptqParts[] = {"qweight", "qzeros", "scales",
 constexpr Codec qfuse::kGptqCodec = {.name = "gptq",
                                      .parts = kGptqParts,
                                      .storesZeros = true,
+                                     .takesNegativeScales = true,
                                      .hasShortGroups = true,
                                      .describe = describeGptq,
                                      .read = readGptq<true>,
                                      .declare = declareGptq,
-                                     .encode = encodeGptq<true>,
-                                     .record = recordAutoRound};
+                                     .encode = encodeGptq<true>};
 constexpr Codec qfuse::kGptqV2Codec = {.name = "gptq_v2",
                                        .parts = kGptqParts,
                                        .storesZeros = true,
+                                       .takesNegativeScales = true,
                                        .hasShortGroups = true,
                                        .describe = describeGptq,
                                        .read = readGptq<false>,
                                        .declare = declareGptq,
-                                       .encode = encodeGptq<false>,
-                                       .record = recordAutoRound};
+                                       .encode = encodeGptq<false>};

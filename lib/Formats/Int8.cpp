@@ -88,7 +88,7 @@ static Buffers encodeInt8(const Scheme &scheme, int64_t, const Rows &rows) {
   return {encodeSignedBytes(rows.codes), encodeAll(scheme.floats, rows.scales)};
 }
 
-static Error recordInt8(Written &written) {
+Error qfuse::recordInt8(Written &written) {
   Json settings = written.policy, layers = Json::object();
   Json group = settings.value("group_size", Json());
   for (const Written::Layer &layer : written.layers) {
@@ -117,5 +117,4 @@ constexpr Codec qfuse::kInt8Codec = {.name = "int8",
                                      .describe = describeInt8,
                                      .read = readInt8,
                                      .declare = declareInt8,
-                                     .encode = encodeInt8,
-                                     .record = recordInt8};
+                                     .encode = encodeInt8};

@@ -226,17 +226,13 @@ static Buffers encodeMlx(const Scheme &scheme, int64_t, const Rows &rows) {
 
 /// All three kinds of config become the one that mlx-lm loads, whose default is
 /// the commonest scheme.
-static Error recordMlx(Written &written) {
-  std::map<Json, int64_t> counts;
+Error qfuse::recordMlx(Written &written) {
   auto settingsOf = [](const Scheme &scheme) -> Json {
     return {{"group_size", scheme.group},
             {"bits", scheme.bits},
             {"mode", "affine"}};
   };
-  for (const Written::Layer &layer : written.layers)
-    if (!layer.scheme.isDense())
-      ++counts[settingsOf(layer.scheme)];
-  const Json &usual = llvm::max_element(counts, llvm::less_second())->first;
+  Json usual = settingsOf(written.findUsualScheme());
   Json settings = usual;
   for (const Written::Layer &layer : written.layers)
     if (Json own = settingsOf(layer.scheme); own != usual)
@@ -250,8 +246,8 @@ static constexpr StringRef kMlxParts[] = {"weight", "scales", "biases"};
 constexpr Codec qfuse::kMlxCodec = {.name = "mlx",
                                     .parts = kMlxParts,
                                     .stacks = true,
+                                    .writesStacks = true,
                                     .describe = describeMlx,
                                     .read = readMlx,
                                     .declare = declareMlx,
-                                    .encode = encodeMlx,
-                                    .record = recordMlx};
+                                    .encode = encodeMlx};

@@ -30,22 +30,24 @@ struct Format {
   const Codec *usualCodec;
   /// A pattern for the keys that give away a config with no method.
   StringRef ownKeys = "";
-  bool isWritable = false;
+  Record *record = nullptr;
 };
 
 } // namespace
 
 static constexpr Format kFormats[] = {
     {"sdnq", Marker::QuantMethod, ".*sdnq.*", importSdnq, &kSdnqCodec, "",
-     true},
+     recordSdnq},
     {"autoround", Marker::QuantMethod, "(intel/)?auto.round", importAutoRound,
-     &kGptqCodec, "", true},
-    {"int8", Marker::Method, ".*int8.*", importInt8, &kInt8Codec, "", true},
-    {"mlx", Marker::Quantization, "", importMlx, &kMlxCodec, "", true},
-    {"mlx", Marker::List, "", importMlxAllowList, &kMlxCodec, "", true},
-    {"mlx", Marker::Manifest, "", importMlxManifest, &kMlxCodec, "", true},
+     &kGptqCodec, "", recordAutoRound},
+    {"int8", Marker::Method, ".*int8.*", importInt8, &kInt8Codec, "",
+     recordInt8},
+    {"mlx", Marker::Quantization, "", importMlx, &kMlxCodec, "", recordMlx},
+    {"mlx", Marker::List, "", importMlxAllowList, &kMlxCodec, "", recordMlx},
+    {"mlx", Marker::Manifest, "", importMlxManifest, &kMlxCodec, "", recordMlx},
     {"compressed-tensors", Marker::QuantMethod, "compressed.tensors|sparseml",
-     importCompressedTensors, &kCompressedTensorsCodec},
+     importCompressedTensors, &kCompressedTensorsCodec, "",
+     recordCompressedTensors},
     {"bitsandbytes", Marker::QuantMethod, "bitsandbytes(_[48]bit)?",
      importBitsandbytes, &kBitsandbytesCodec, "load_in_[48]bit"},
     {"fp8", Marker::QuantMethod, "(fbgemm_)?fp8", importFp8, &kFp8Codec},
@@ -55,7 +57,7 @@ static constexpr Format kFormats[] = {
     {"awq", Marker::QuantMethod, "awq", importAwq, &kAwqGemmCodec,
      "zero_point"},
     {"gptq", Marker::QuantMethod, "gptq", importGptq, &kGptqCodec,
-     "desc_act|damp_percent|true_sequential|sym|wbits"},
+     "desc_act|damp_percent|true_sequential|sym|wbits", recordGptq},
 };
 
 static constexpr const Codec *kCodecs[] = {
@@ -239,6 +241,7 @@ Expected<QuantConfig> qfuse::importConfig(const Document &document,
   for (const std::string &warning : config.warnings)
     log.warning(document.path + ": " + warning);
   config.format = format->name;
-  config.isWritable &= format->isWritable && config.codec->declare;
+  config.record = format->record;
+  config.isWritable &= format->record && config.codec->declare;
   return config;
 }

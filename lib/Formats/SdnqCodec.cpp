@@ -235,5 +235,4 @@ constexpr Codec qfuse::kSdnqCodec = {.name = "sdnq",
                                      .describe = describeSdnq,
                                      .read = readSdnq,
                                      .declare = declareSdnq,
-                                     .encode = encodeSdnq,
-                                     .record = recordSdnq};
+                                     .encode = encodeSdnq};

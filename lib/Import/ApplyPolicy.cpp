@@ -24,7 +24,7 @@ static Expected<Imported> importFor(ArrayRef<ParamOp> constants,
   if (imported.checkpoint || !imported.config.codec)
     return fail("{0}: expected a quantization config", options.config);
   QFUSE_TRY(checkWritable(imported));
-  imported.rounding = {imported.config.codec, {}, {}};
+  imported.rounding = {imported.config.codec, imported.config.record, {}, {}};
   skipUnfitLayers(imported, log);
   return imported;
 }

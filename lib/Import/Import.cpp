@@ -75,8 +75,8 @@ Error qfuse::checkWritable(const Imported &imported) {
   if (!imported.config.isWritable || !imported.getUnreproduced().empty())
     return fail("{0}: qfuse reads checkpoints of this config, but cannot apply "
                 "it to float weights\n"
-                "note: it writes SDNQ, AutoRound, MLX and int8, with plain "
-                "integers and float activations",
+                "note: it writes MLX, GPTQ, compressed-tensors, AutoRound, "
+                "SDNQ and int8, with plain integers and float activations",
                 imported.origin);
   return Error::success();
 }
@@ -91,33 +91,22 @@ static Error addTensors(Imported &imported, const Checkpoint &checkpoint,
   QFUSE_TRY(imported.inventory.addTensors(
       checkpoint, config,
       sources.model ? getArchitectureName(sources.model->root) : ""));
-  if (options.config.empty() || !sources.quantization ||
+  if ((options.config.empty() && !options.budget) || !sources.quantization ||
       usesCodec(imported.inventory, config.codec) ||
       (sources.model && rankConfig(sources.model->root)))
     return checkRecords(imported, checkpoint);
   QFUSE_TRY(checkWritable(imported));
-  imported.rounding = {config.codec, findSettings(sources.quantization->root),
+  imported.rounding = {config.codec, config.record,
+                       findSettings(sources.quantization->root),
                        sources.model ? sources.model->root : Json::object()};
-  log.note("rounding the float weights to the nearest codes of " +
-           imported.origin);
+  if (!options.budget)
+    log.note("rounding the float weights as " + imported.origin + " says");
   return Error::success();
 }
 
 void qfuse::skipUnfitLayers(Imported &imported, Log &log) {
   QuantConfig &config = imported.config;
-  std::set<std::string> bare;
-  for (const auto &[name, layer] : imported.inventory.layers)
-    if (layer.codec == &kBareCodec)
-      bare.insert(withoutMemberIndex(name).str());
-  if (!bare.empty())
-    log.warning(
-        summarizeNames(std::vector(bare.begin(), bare.end())) +
-        " stay floats: no format stores fused experts under these names");
   std::vector<Rule> skips;
-  skips.reserve(bare.size());
-  for (const std::string &name : bare)
-    skips.push_back(
-        {.action = RuleAction::Skip, .origin = "fused experts", .name = name});
   std::vector<std::string> unfit;
   for (const auto &[name, layer] : imported.inventory.layers) {
     if (!config.leavesDense || !config.leavesDense(layer.n, layer.k))
@@ -176,7 +165,12 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
   }
 
   if (imported.checkpoint && !imported.rounding)
-    QFUSE_TRY(inventory.dropTwins(*imported.checkpoint, log));
+    QFUSE_TRY(inventory.dropTwins(*imported.checkpoint, log).takeError());
+  // A config may quantize one twin alone, but a budget has no bytes to spare.
+  if (imported.checkpoint && imported.rounding && options.budget) {
+    QFUSE_ASSIGN(imported.rounding->twins,
+                 inventory.dropTwins(*imported.checkpoint, log));
+  }
   if (config.bind)
     if (Error error = config.bind(config, inventory.getModuleNames(), log))
       return fail("{0}: {1}", imported.origin, toString(std::move(error)));
@@ -270,8 +264,8 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     QuantConfig own = importGguf(*imported.checkpoint, log);
     if (sources.quantization && own.codec)
       return fail("{0}: it is quantized already, and qfuse never quantizes "
-                  "again\nnote: leave out --config",
-                  options.input);
+                  "again\nnote: leave out --{1}",
+                  options.input, options.budget ? "budget" : "config");
     if (!sources.quantization)
       config = std::move(own);
   }
@@ -288,10 +282,10 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   else if (!options.outputs.empty())
     return explainMissingForward(options, sources);
   QFUSE_TRY(dropForeignLayers(imported, options));
-  if (imported.rounding)
+  if (imported.rounding && !options.budget)
     skipUnfitLayers(imported, log);
-  else if (imported.checkpoint && config.codec && options.outputs.empty() &&
-           !usesCodec(imported.inventory, config.codec))
+  if (!imported.rounding && imported.checkpoint && config.codec &&
+      options.outputs.empty() && !usesCodec(imported.inventory, config.codec))
     return fail(
         "{0}: no layer is stored as {1}, the format of {2}\n"
         "note: --config applies a config to a float checkpoint that has none",

@@ -1,4 +1,4 @@
-//===- Policy.cpp - The --set, --only and --layer flags -------------------===//
+//===- Policy.cpp - The --set, --only, --budget and --layer flags ---------===//
 
 #include "qfuse/Import/Import.h"
 
@@ -97,6 +97,34 @@ Expected<std::vector<Rule>> qfuse::parsePolicy(const ImportOptions &options) {
                  startRule(RuleAction::Keep, "--only", pattern));
   }
   return rules;
+}
+
+Expected<Budget> Budget::parse(StringRef text) {
+  static constexpr std::pair<StringRef, double> kUnits[] = {
+      {"bpw", 1},      {"B", 1},       {"kB", 1e3},     {"MB", 1e6},
+      {"GB", 1e9},     {"TB", 1e12},   {"KiB", 0x1p10}, {"MiB", 0x1p20},
+      {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+  auto isNumeric = [](char c) { return llvm::isDigit(c) || c == '.'; };
+  StringRef unit = text.trim().drop_while(isNumeric).trim();
+  if (double amount = 0;
+      llvm::to_float(text.trim().take_while(isNumeric), amount))
+    for (auto [name, factor] : kUnits)
+      if (unit.equals_insensitive(name))
+        return Budget{amount * factor, name == "bpw"};
+  return fail("--budget '{0}': expected bits per weight such as 4.5bpw, or a "
+              "size such as 900MB or 1.5GiB",
+              text);
+}
+
+ImportOptions ImportOptions::withoutPolicy() const {
+  ImportOptions plain = *this;
+  if (budget)
+    plain.format.clear();
+  plain.config = plain.calibration = "";
+  plain.overrides.clear();
+  plain.budget.reset();
+  plain.method.reset();
+  return plain;
 }
 
 Expected<std::vector<ListedLayer>> qfuse::parseLayerFlag(StringRef flag) {

@@ -151,7 +151,7 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
         "and 'qfuse pack' packs it for another",
         input);
   if (isGguf(input)) {
-    if (!options.format.empty() && options.config.empty())
+    if (!options.format.empty() && options.config.empty() && !options.budget)
       return fail("{0}: it has no config for --format to read", input);
     QFUSE_ASSIGN(sources.checkpoint, Checkpoint::open(input));
     if (!options.mmproj.empty())
@@ -173,14 +173,25 @@ Expected<Sources> qfuse::openSources(const ImportOptions &options, Log &log) {
       log.note(input + " has no safetensors weights; reading just its config");
     else
       return fail("{0}: no safetensors weights and no config are here", input);
-    if (!sources.quantization && !options.format.empty())
+    if (!sources.quantization && !options.format.empty() && !options.budget)
       sources.quantization = sources.model;
   } else {
     QFUSE_ASSIGN(Document document, Document::load(input));
     sources.model = document;
     sources.quantization = std::move(document);
   }
-  if (!options.config.empty()) {
+  if (options.budget) {
+    if (!sources.checkpoint)
+      return fail(
+          "{0}: --budget needs float weights, and this is only a config",
+          input);
+    if (sources.quantization)
+      return fail("{0}: --budget needs float weights, and {1} says that these "
+                  "are quantized already",
+                  input, sources.quantization->path);
+    QFUSE_ASSIGN(const Menu *menu, Menu::find(options.format));
+    sources.quantization = {input.str(), Json::parse(menu->config)};
+  } else if (!options.config.empty()) {
     QFUSE_ASSIGN(sources.quantization, Document::load(options.config));
   }
   if (!sources.quantization && !sources.checkpoint)

@@ -242,7 +242,9 @@ static Expected<bool> areEqual(const Tensor &a, const Tensor &b) {
   return true;
 }
 
-Error Inventory::dropTwins(const Checkpoint &checkpoint, Log &log) {
+Expected<std::vector<std::string>>
+Inventory::dropTwins(const Checkpoint &checkpoint, Log &log) {
+  std::vector<std::string> dropped;
   for (const auto &[name, twin] : ties) {
     const Layer &kept = layers[name], &copy = layers[twin];
     if (!kept.codec)
@@ -264,6 +266,7 @@ Error Inventory::dropTwins(const Checkpoint &checkpoint, Log &log) {
     }
     layers.erase(twin);
     others.insert(twin);
+    dropped.push_back(twin);
   }
-  return Error::success();
+  return dropped;
 }

@@ -2,6 +2,9 @@
 
 #include "qfuse/Measure/LoadedModel.h"
 
+#include "qfuse/Measure/KernelTimer.h"
+#include "qfuse/Support/Text.h"
+
 using namespace qfuse;
 
 /// A function of the C API, from the library.
@@ -13,13 +16,40 @@ Expected<std::unique_ptr<LoadedModel>> LoadedModel::load(ModelImage image) {
   return std::make_unique<LoadedModel>(std::move(image), library);
 }
 
+Expected<std::unique_ptr<LoadedModel>>
+LoadedModel::loadWhole(mlir::ModuleOp module, const RowSource &rows,
+                       const ArraySource &arrays) {
+  std::optional<Target> target = Target::of(module);
+  if (!target)
+    return fail("the IR names no target");
+  QFUSE_TRY(findHostVariant(module, *target).takeError());
+  QFUSE_ASSIGN(ModelImage image,
+               ModelImage::build(module, *target, listLayers(module),
+                                 listArrays(module), /*isPaged=*/true));
+  Progress progress("packing weights", std::ssize(image.data()));
+  for (const Layer &layer : image.directory.layers) {
+    for (size_t member = 0; member < layer.names.size(); ++member) {
+      QFUSE_TRY(image.fill(layer, rows, member));
+      progress.advance(layer.packedBytes());
+    }
+  }
+  QFUSE_TRY(image.fillArrays(arrays));
+  image.seal();
+  QFUSE_ASSIGN(std::unique_ptr<LoadedModel> model, load(std::move(image)));
+  QFUSE_TRY(model->open());
+  return model;
+}
+
 LoadedModel::LoadedModel(ModelImage image, LoadedLibrary library)
     : Runner(std::move(image)), library(library),
       runLinear(QFUSE_FIND(qfuse_linear)) {}
 
-LoadedModel::~LoadedModel() {
-  llvm::for_each(contexts, QFUSE_FIND(qfuse_context_destroy));
-  QFUSE_FIND(qfuse_model_close)(model);
+LoadedModel::~LoadedModel() { close(); }
+
+void LoadedModel::close() {
+  llvm::for_each(std::exchange(contexts, {}),
+                 QFUSE_FIND(qfuse_context_destroy));
+  QFUSE_FIND(qfuse_model_close)(std::exchange(model, nullptr));
 }
 
 Error LoadedModel::check(qfuse_status status) const {
@@ -28,11 +58,11 @@ Error LoadedModel::check(qfuse_status status) const {
 }
 
 Error LoadedModel::open(StringRef variant, int32_t threads) {
-  QFUSE_FIND(qfuse_model_close)(model);
+  close();
   std::string name = variant.str();
   qfuse_options options = qfuse_default_options();
   options.threads = threads;
-  options.variant = name.c_str();
+  options.variant = name.empty() ? nullptr : name.c_str();
   return check(QFUSE_FIND(qfuse_model_open_memory)(
       library.get<const qfuse_module *>("model_module"), image.file().data(),
       image.file().size(), &options, &model));
@@ -53,6 +83,12 @@ StringRef LoadedModel::getVariant() const {
 
 StringRef LoadedModel::getDevice() const {
   return QFUSE_FIND(qfuse_model_device)(model);
+}
+
+Expected<qfuse_model_info> LoadedModel::describe() const {
+  qfuse_model_info info = {sizeof(info)};
+  QFUSE_TRY(check(QFUSE_FIND(qfuse_model_describe)(model, &info)));
+  return info;
 }
 
 Error LoadedModel::warmUp(int64_t rows) {

@@ -71,6 +71,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     break;
   case Stage::Resolve:
     importGraphs(passes);
+    passes.addPass(createChooseWidthsPass());
     passes.addPass(createFindUnmatchedPass());
     passes.addPass(createResolveSkipsPass());
     passes.addPass(createResolveWidthsPass());

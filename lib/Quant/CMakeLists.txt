@@ -1,5 +1,6 @@
 qfuse_library(Quant
   FragmentLayout.cpp
+  Knapsack.cpp
   Scheme.cpp
   Table.cpp
   WeightLayout.cpp

@@ -89,3 +89,18 @@ std::string Scheme::str() const {
   words.append(sides.describe());
   return llvm::join(words, ", ");
 }
+
+void Rows::appendCodes(const Rows &more) {
+  count += more.count;
+  llvm::append_range(codes, more.codes);
+  llvm::append_range(scales, more.scales);
+  llvm::append_range(offsets, more.offsets);
+}
+
+Rows Rows::sliceCodes(int64_t first, int64_t size) const {
+  auto slice = [&](const auto &all) {
+    size_t perRow = all.size() / count;
+    return ArrayRef(all).slice(first * perRow, size * perRow).vec();
+  };
+  return {size, slice(codes), slice(scales), slice(offsets)};
+}

@@ -100,3 +100,16 @@ float qfuse::truncateTo(FloatKind kind, float value) {
   decodeFloats(kind, bytes, value);
   return value;
 }
+
+float qfuse::roundTo(FloatKind kind, float value) {
+  if (kind == FloatKind::F32 || std::isnan(value))
+    return value;
+  bool isHalf = kind == FloatKind::F16;
+  if (isHalf && std::fabs(value) < 0x1p-14F)
+    return std::nearbyint(value * 0x1p24F) * 0x1p-24F;
+  auto bits = std::bit_cast<uint32_t>(value);
+  uint32_t unit = 1U << (23 - mantissaBitsOf(kind));
+  bits += unit / 2 - ((bits & unit) == 0);
+  value = std::bit_cast<float>(bits & -unit);
+  return isHalf && std::fabs(value) >= 0x1p16F ? value * INFINITY : value;
+}

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/Unicode.h"
 
@@ -80,23 +81,36 @@ void TextTable::print(raw_ostream &out) const {
   }
 }
 
+/// Null if there is none.
+static raw_ostream *findTerminal() {
+  static std::optional<llvm::raw_fd_ostream> named;
+  if (const char *path = std::getenv("QFUSE_TERMINAL"); path && !named) {
+    std::error_code ignored;
+    named.emplace(path, ignored, llvm::sys::fs::CD_OpenExisting);
+  }
+  raw_ostream &out = named ? *named : llvm::errs();
+  return out.is_displayed() ? &out : nullptr;
+}
+
 Progress::Progress(std::string label, int64_t total)
     : label(std::move(label)), total(std::max<int64_t>(total, 1)) {
   advance(0);
 }
 
 Progress::~Progress() {
-  if (llvm::errs().is_displayed())
-    llvm::errs() << kClearLine;
+  if (raw_ostream *terminal = findTerminal())
+    *terminal << kClearLine;
 }
 
 void Progress::advance(int64_t amount) {
   done += amount;
   int64_t percent = 100 * done / total;
-  if (std::exchange(shownPercent, percent) == percent ||
-      !llvm::errs().is_displayed())
+  raw_ostream *terminal = std::exchange(shownPercent, percent) == percent
+                              ? nullptr
+                              : findTerminal();
+  if (!terminal)
     return;
-  llvm::errs() << kClearLine << label;
+  *terminal << kClearLine << label;
   if (total > 1)
-    llvm::errs() << ": " << percent << "%";
+    *terminal << ": " << percent << "%";
 }

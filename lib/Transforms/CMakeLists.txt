@@ -19,6 +19,7 @@ qfuse_library(Transforms
   MarkStage.cpp
   Params.cpp
   Resolve/CheckStored.cpp
+  Resolve/ChooseWidths.cpp
   Resolve/FindUnmatched.cpp
   Resolve/InsertCasts.cpp
   Resolve/ResolveGroups.cpp

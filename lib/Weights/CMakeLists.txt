@@ -1,6 +1,7 @@
 qfuse_library(Weights
   Computation.cpp
   FragmentPacker.cpp
+  GridSearch.cpp
   Layer.cpp
   Packer.cpp
   RandomRows.cpp
@@ -11,3 +12,5 @@ qfuse_library(Weights
   WeightsDirectory.cpp
   WeightsFile.cpp
   LINKS QFuseDialect QFuseFormats)
+# Fused multiply-adds would make rounding differ between x86 and ARM.
+target_compile_options(QFuseWeights PRIVATE -ffp-contract=off)

@@ -50,6 +50,29 @@ Layer Layer::sample(int64_t channels) const {
   return result;
 }
 
+llvm::StringMap<Member> qfuse::indexMembers(ArrayRef<Layer> layers) {
+  llvm::StringMap<Member> members;
+  for (const Layer &layer : layers)
+    for (size_t index = 0; index < layer.names.size(); ++index)
+      members[layer.names[index]] = {&layer, index};
+  return members;
+}
+
+std::vector<Layer> qfuse::listLayers(mlir::ModuleOp module) {
+  std::vector<Layer> layers;
+  for (ParamOp param : module.getOps<ParamOp>())
+    layers.push_back(Layer::of(param));
+  return layers;
+}
+
+std::vector<Array> qfuse::listArrays(mlir::ModuleOp module) {
+  std::vector<Array> arrays;
+  for (ArrayOp array : module.getOps<ArrayOp>())
+    arrays.push_back({array.getSymName().str(), int64_t(array.getSize()),
+                      array.getLessOne(), array.getValuesAttr()});
+  return arrays;
+}
+
 bool StoredModule::isDense() const {
   return llvm::all_of(
       members, [](Member member) { return member.layer->scheme().isDense(); });

@@ -1,80 +1,65 @@
-//===- Rounding.cpp - From floats to the nearest codes --------------------===//
+//===- Rounding.cpp - From floats to codes --------------------------------===//
 
 #include "qfuse/Weights/Rounding.h"
 
-#include "llvm/ADT/APFloat.h"
+#include "qfuse/Weights/GridSearch.h"
+#include "llvm/Support/Parallel.h"
 
 #include <cmath>
 
 using namespace qfuse;
 
-namespace {
-
-/// value = (code - zero) * scale + bias.
-struct Grid {
-  float scale, zero = 0, bias = 0;
-};
-
-} // namespace
-
-static float roundTo(FloatKind kind, float value) {
-  if (kind == FloatKind::F32)
-    return value;
-  llvm::APFloat number(value);
-  bool isInexact = false;
-  number.convert(kind == FloatKind::F16 ? llvm::APFloat::IEEEhalf()
-                                        : llvm::APFloat::BFloat(),
-                 llvm::APFloat::rmNearestTiesToEven, &isInexact);
-  return number.convertToFloat();
+/// Without inputs to tell, large weights count for more. Some models depend on
+/// a few of them, which plain least squares would clip.
+static ArrayRef<float>
+guessImportance(ArrayRef<float> values,
+                llvm::SmallVectorImpl<float> &importance) {
+  float sum = 0;
+  for (float value : values)
+    sum += value * value;
+  float inverse = std::isnormal(sum) ? float(values.size()) / sum : 0;
+  importance.resize(values.size());
+  llvm::transform(values, importance.begin(),
+                  [=](float value) { return 1 + value * value * inverse; });
+  return importance;
 }
 
-static Grid chooseGrid(const Codec &codec, const Scheme &scheme, float low,
-                       float high) {
-  auto middle = float(scheme.symmetricZero()), top = 2 * middle - 1;
-  auto store = [&](float value) { return roundTo(scheme.floats, value); };
-  if (scheme.offset == OffsetKind::Bias)
-    return {.scale = store((high - low) / top), .bias = store(low)};
-  if (scheme.offset == OffsetKind::None) {
-    // There is one more code below the middle than above, which a negative
-    // scale can give to whichever side needs it.
-    float extreme = -low > high ? low : high;
-    bool usesAllCodes = codec.storesZeros || scheme.bits == 1;
-    return {store(usesAllCodes ? -extreme / middle
-                               : std::fabs(extreme) / (middle - 1)),
-            middle};
-  }
-  low = std::min(low, 0.0F);
-  high = std::max(high, 0.0F);
-  float scale = (high - low) / top;
-  float zero = scale > 0 ? std::nearbyint(-low / scale) : middle;
-  // Readers disagree about a zero point of 0, which GPTQ stores as -1.
-  return zero > 0 ? Grid{store(scale), zero} : Grid{store(high / (top - 1)), 1};
-}
-
-Error qfuse::roundToNearest(const Codec &codec, const Scheme &scheme, int64_t k,
-                            Rows &rows) {
+Error qfuse::roundRows(const Codec &codec, const Scheme &scheme, int64_t k,
+                       Rows &rows, RoundingMethod method,
+                       ArrayRef<float> importance) {
   std::vector<float> values = std::exchange(rows.values, {});
-  if (!llvm::all_of(values, [](float value) { return std::isfinite(value); }))
+  auto isFinite = [](float value) { return std::isfinite(value); };
+  if (!llvm::all_of(values, isFinite))
     return fail("holds a NaN or an infinity");
-  rows.codes.resize(values.size());
+
+  int64_t size = scheme.groupSize(k), groups = scheme.groupCount(k);
   auto top = float((1 << scheme.bits) - 1);
-  for (int64_t at = 0; at < std::ssize(values);) {
-    ArrayRef<float> group(&values[at],
-                          std::min(scheme.groupSize(k), k - at % k));
-    auto [low, high] = std::ranges::minmax(group);
-    Grid grid = chooseGrid(codec, scheme, low, high);
-    if (!std::isfinite(grid.scale) || !std::isfinite(grid.bias))
-      return fail("holds values too large for {0} scales",
-                  nameOf(scheme.floats));
-    rows.scales.push_back(grid.scale);
-    if (scheme.offset != OffsetKind::None)
-      rows.offsets.push_back(scheme.offset == OffsetKind::Zero ? grid.zero
-                                                               : grid.bias);
-    for (float value : group) {
-      float steps =
-          grid.scale == 0 ? 0 : std::rint((value - grid.bias) / grid.scale);
-      rows.codes[at++] = uint8_t(std::clamp(steps + grid.zero, 0.0F, top));
+  rows.codes.resize(values.size());
+  rows.scales.resize(rows.count * groups);
+  rows.offsets.resize(rows.count * groups);
+  llvm::parallelFor(0, rows.count, [&](int64_t row) {
+    SmallVector<float, 128> guessed;
+    for (int64_t group = 0; group < groups; ++group) {
+      int64_t first = group * size, index = row * groups + group;
+      ArrayRef<float> own(&values[row * k + first], std::min(size, k - first));
+      Grid grid =
+          method == RoundingMethod::Nearest
+              ? spanValues(codec, scheme, own)
+              : searchGrid(codec, scheme, own,
+                           importance.empty() ? guessImportance(own, guessed)
+                                              : importance.slice(first));
+      rows.scales[index] = grid.scale;
+      rows.offsets[index] =
+          scheme.offset == OffsetKind::Zero ? grid.zero : grid.bias;
+      if (isFinite(grid.scale) && isFinite(grid.bias))
+        llvm::transform(own, &rows.codes[row * k + first], [=](float value) {
+          return uint8_t(grid.encode(value, top));
+        });
     }
-  }
+  });
+  if (!llvm::all_of(llvm::concat<float>(rows.scales, rows.offsets), isFinite))
+    return fail("holds values too large for {0} scales", nameOf(scheme.floats));
+  if (scheme.offset == OffsetKind::None)
+    rows.offsets.clear();
   return Error::success();
 }

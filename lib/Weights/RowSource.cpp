@@ -15,6 +15,19 @@ bool qfuse::isStored(const Layer &layer) {
   return param.getCodec() || param.getValuesAttr();
 }
 
+const Codec *qfuse::findRoundingCodec(mlir::Operation *module) {
+  mlir::StringAttr name =
+      getDialect(module).getRoundingAttrHelper().getAttr(module);
+  return name ? findCodec(name) : nullptr;
+}
+
+RoundingMethod qfuse::getRoundingMethod(mlir::Operation *module) {
+  mlir::StringAttr method =
+      getDialect(module).getRoundingMethodAttrHelper().getAttr(module);
+  return symbolizeRoundingMethod(method ? method.getValue() : "")
+      .value_or(RoundingMethod::Search);
+}
+
 template <typename T>
 static std::vector<T> sliceRows(mlir::DenseElementsAttr values, int64_t first,
                                 int64_t count) {
@@ -115,22 +128,25 @@ static Expected<Rows> readValues(const Layer &layer, const Codec *rounding,
     return fail(
         "'{0}' would be {1}, but qfuse rounds floats only to plain integers",
         layer.names[0], scheme.str());
-  if (Error error = roundToNearest(rounding ? *rounding : kDenseCodec, scheme,
-                                   layer.layout.k, rows))
+  if (Error error =
+          roundRows(rounding ? *rounding : kDenseCodec, scheme, layer.layout.k,
+                    rows, getRoundingMethod(param->getParentOp())))
     return fail("'{0}' {1}", layer.names[0], toString(std::move(error)));
   return rows;
 }
 
 static Error readAndRound(const Codec &floats, const Codec &target,
-                          const RowRequest &request, Rows &rows) {
-  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
+                          RoundingMethod method, const RowRequest &request,
+                          Rows &rows) {
+  QFUSE_ASSIGN(Tensor weight,
+               request.checkpoint.get(request.layer, floats.parts.front()));
   QFUSE_TRY(weight.expectFloat().takeError());
   QFUSE_TRY(weight.expectShape(&floats == &kTransposedCodec
                                    ? Shape{request.k, request.n}
                                    : Shape{request.n, request.k},
                                "as planned"));
   QFUSE_TRY(floats.read(request, rows));
-  if (Error error = roundToNearest(target, request.scheme, request.k, rows))
+  if (Error error = roundRows(target, request.scheme, request.k, rows, method))
     return weight.reject(toString(std::move(error)));
   return Error::success();
 }
@@ -164,9 +180,7 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
   return [checkpoint, &log](const Layer &layer, size_t member, int64_t first,
                             int64_t count) -> Expected<Rows> {
     ParamOp param = layer.param;
-    mlir::StringAttr rounding =
-        getDialect(param).getRoundingAttrHelper().getAttr(param->getParentOp());
-    const Codec *target = rounding ? findCodec(rounding) : nullptr;
+    const Codec *target = findRoundingCodec(param->getParentOp());
     if (param.getValuesAttr())
       return readValues(layer, target, first, count);
     std::string name = layer.names[member];
@@ -184,9 +198,13 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
                        count,
                        log};
     Rows rows{.count = count};
-    if (target && (codec == &kDenseCodec || codec == &kTransposedCodec) &&
+    if (target &&
+        llvm::is_contained({&kDenseCodec, &kTransposedCodec, &kBareCodec},
+                           codec) &&
         !layer.scheme().isDense()) {
-      QFUSE_TRY(readAndRound(*codec, *target, request, rows));
+      QFUSE_TRY(readAndRound(*codec, *target,
+                             getRoundingMethod(param->getParentOp()), request,
+                             rows));
     } else {
       QFUSE_ASSIGN(Tensor weight, checkTensors(*codec, request));
       QFUSE_TRY(codec->read(request, rows));

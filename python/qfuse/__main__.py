@@ -15,7 +15,7 @@ from typing import NoReturn
 from . import cache
 from .arguments import JOBS, describe_error, parse_arguments
 from .capi import Error
-from .compiler import find_tool
+from .compiler import find_tool, make_environment
 from .hub import WANTED, locate
 from .loading import Record
 
@@ -25,7 +25,8 @@ _DOWNLOADS: dict[str, list[str]] = {
     "model-config": ["config.json"],
     "mmproj": WANTED,
     "reference": WANTED,
-    **{flag: [] for flag in ("depfile", "for", "layer", "name", "o", "only", "set", "tuning")},
+    **{flag: [] for flag in ("calibrate", "depfile", "for", "o", "policy-out", "text", "tuning")},
+    **{flag: [] for flag in ("layer", "name", "only", "set")},
 }
 
 
@@ -58,7 +59,8 @@ def _manage_cache(action: str) -> None:
                 cache.remove(entry)
                 continue
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.stat().st_mtime))
-            made_from = shlex.join(record.arguments) if (record := Record.read(entry)) else "?"
+            record = Record.read(entry)
+            made_from = shlex.join(record.arguments) if record else cache.name_calibration(entry)
             print(f"{entry.name}  {size / 1e6:9.1f} MB  {used}  {made_from}")
     total = f"{sum(sizes.values()) / 1e9:.2f} GB"
     most = f"{cache.find_limit_bytes() / 1e9:g} GB"
@@ -82,7 +84,7 @@ def _run(tool: str) -> None:
         print(find_tool().parent.parent)
     else:
         located = arguments if tool == "qfuse-opt" else _locate_arguments(arguments)
-        os.execv(find_tool(tool), [tool, *located])
+        os.execve(find_tool(tool), [tool, *located], make_environment())
 
 
 def main(tool: str = "qfuse") -> NoReturn:

@@ -10,7 +10,7 @@ from .capi import Error, Status
 from .defaults import CHECKS
 
 JOBS = {
-    "cache": "List or clear the compiled models that are kept",
+    "cache": "List or clear the compiled models and calibrations that are kept",
     "chat": "Answer each line of standard input",
     "generate": "Answer one prompt",
     "perplexity": "Score a text",
@@ -69,8 +69,11 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     add("--tuning", type=Path, metavar="FILE", help="the tiles that qfuse tune chose")
     add("--activations", choices=["int8", "f32", "f16", "bf16"], help="default: int8; a GPU's f16")
     add("--cache-type", choices=["f16", "int8"], help="of keys and values; default: f16")
-    add("--config", help="a quantization config, for a float checkpoint")
-    add("--set", action="append", metavar="PATTERN=...", help="override it")
+    add("--budget", metavar="4.5bpw|900MB", help="quantize a float checkpoint to this size")
+    add("--config", help="or by this quantization config")
+    add("--set", action="append", metavar="PATTERN=...", help="override either")
+    add("--calibrate", type=Path, metavar="FILE", help="round on this text")
+    add("--rounding", choices=["nearest", "search", "weighted", "feedback"])
 
 
 def _add_talking(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,8 @@
-"""The folder of compiled models. Each entry is a folder, whose time is that of its last use."""
+"""The folder of compiled models and calibrations. Each is a folder, timed by its last use."""
 
 import contextlib
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -56,8 +57,32 @@ def hold() -> Iterator[None]:
 
 def list_entries() -> list[Path]:
     """The last used comes first. QFUSE_CACHE may name a folder that holds other things too."""
-    found = {file.parent for file in find_root().glob("[0-9a-f]" * 16 + "/model.[sq][of]*")}
-    return sorted(found, key=lambda entry: -entry.stat().st_mtime_ns)
+    patterns = ["[0-9a-f]" * 16 + name for name in ("/model.[sq][of]*", "/calibration")]
+    found = {file.parent for pattern in patterns for file in find_root().glob(pattern)}
+    return sorted(filter(_is_idle, found), key=lambda entry: -entry.stat().st_mtime_ns)
+
+
+def _is_idle(entry: Path) -> bool:
+    """The compiler locks a calibration while it uses it."""
+    try:
+        descriptor = os.open(entry, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def name_calibration(entry: Path) -> str:
+    try:
+        record = (entry / "calibration").read_bytes().partition(b"\n")[0]
+        return f"calibration of {json.loads(record)['source']}"
+    except (OSError, LookupError, TypeError, ValueError):
+        return "?"
 
 
 def measure_bytes(entry: Path) -> int:

@@ -32,6 +32,7 @@ from .templates import ChatTemplate
 from .text import Control, Tokenizer
 
 _DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 1024, 1024
+_POLICY = ("budget", "config", "set", "calibrate", "rounding")
 
 
 @contextlib.contextmanager
@@ -51,7 +52,7 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
 
 def _open_model(path: Path, options: argparse.Namespace, head: int | None = None) -> Model:
     """Or the prediction head of that number."""
-    names = ("threads", "device", "target", "tuning", "activations", "cache_type", "config", "set")
+    names = ("threads", "device", "target", "tuning", "activations", "cache_type", *_POLICY)
     flags = {name: getattr(options, name) for name in names}
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None
@@ -92,7 +93,7 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
     if options.draft == "mtp":
         return _open_heads(processor, options)
     # The policy's flags are for the model alone.
-    own = argparse.Namespace(**vars(options) | {"config": None, "set": None, "image": []})
+    own = argparse.Namespace(**vars(options) | dict.fromkeys(_POLICY) | {"image": []})
     try:
         folder = find_checkpoint(options.draft)
     except Error as error:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ class CompilerWarning(UserWarning):
 class Options(TypedDict, total=False):
     """The flags of these names. None leaves one out, and a sequence repeats it."""
 
+    budget: str | None
+    calibrate: Source | None
+    rounding: Literal["nearest", "search", "weighted", "feedback"] | None
     config: Source | None
     format: str | None
     model: str | None
@@ -58,6 +62,12 @@ def find_tool(name: str = "qfuse") -> Path:
         if (path := prefix / "bin" / name).exists():
             return path
     raise Error(f"{name} is missing: install the wheel, or name the compiler in QFUSE")
+
+
+def make_environment() -> dict[str, str]:
+    """The compiler tokenizes with this Python, and shows its progress on this terminal."""
+    terminal = {"QFUSE_TERMINAL": os.ttyname(2)} if os.isatty(2) else {}
+    return {"QFUSE_PYTHON": sys.executable, **os.environ, **terminal}
 
 
 def locate_options(options: Options) -> Options:
@@ -97,6 +107,7 @@ def run(tool: str, arguments: Sequence[Source], text: str = "") -> Printed:
     done = subprocess.run(
         [find_tool(tool), *arguments],
         input=text,
+        env=make_environment(),
         capture_output=True,
         encoding="utf-8",
         errors="replace",

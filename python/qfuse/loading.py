@@ -121,6 +121,8 @@ def load_checkpoint(
         options["model_config"] = _settle(model_config)
     if mmproj := options.get("mmproj"):
         options["mmproj"] = _settle(mmproj)
+    if calibrate := options.get("calibrate"):
+        options["calibrate"] = _settle(calibrate)
     if tuning := options.get("tuning"):
         options["tuning"] = _settle(tuning)
     arguments = [str(path), *spell(**dict(sorted(options.items())))]

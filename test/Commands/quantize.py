@@ -8,7 +8,7 @@ import checkpoints
 import numpy as np
 from checkpoints import load_tensors, save, spread
 from decoders import CONFIGS, make, save_decoder, save_float_decoder
-from harness import distance, plan, qfuse, scratch
+from harness import dequantize, distance, plan, qfuse, scratch
 
 source = save_float_decoder(scratch / "float", "llama")
 (source / "tokenizer.json").write_text("{}")
@@ -34,6 +34,16 @@ def read_gptq(get, layer, added=1):
     zeros = unpack(get("qzeros"), layer["bits"]).T + added
     scales, zeros = (spread(x, layer["k"], layer["group_size"]) for x in (get("scales").T, zeros))
     return (unpack(get("qweight").T, layer["bits"]) - zeros) * scales, scales
+
+
+def read_compressed(get, layer):
+    assert list(get("weight_shape")) == [layer["n"], layer["k"]]
+    bits, zeros = layer["bits"], 2 ** (layer["bits"] - 1)
+    if layer["offset"] == "zero":
+        zeros = unpack(get("weight_zero_point").T, bits).T[: layer["n"]]
+        zeros = spread(zeros, layer["k"], layer["group_size"])
+    scales = spread(get("weight_scale"), layer["k"], layer["group_size"])
+    return (unpack(get("weight_packed"), bits) - zeros) * scales, scales
 
 
 def read_sdnq(get, layer):
@@ -81,6 +91,17 @@ CASES = {
         WIDTHS,
         lambda get, layer: read_gptq(get, layer, 0),
     ),
+    "gptq": ({"quant_method": "gptq", "bits": 4, "group_size": 32}, WIDTHS, read_gptq),
+    "gptq-2": (
+        ROUND | {"quant_method": "gptq", "sym": False, "checkpoint_format": "gptq_v2"},
+        WIDTHS,
+        lambda get, layer: read_gptq(get, layer, 0),
+    ),
+    "compressed": (
+        {"quant_method": "compressed-tensors", "config_groups": {"W4A16": ["Linear"]}},
+        ["--set=.*=group:32", "--set=embed=skip", *WIDTHS[2:], "--set=head|q_=bits:2,offset:zero"],
+        read_compressed,
+    ),
     "sdnq": (
         {
             "quant_method": "sdnq",
@@ -108,6 +129,8 @@ for case, (config, flags, read) in CASES.items():
     policy, folder = scratch / f"{case}.json", scratch / case
     policy.write_text(json.dumps(config))
     flags = ["--config", policy, *flags]
+    searched = dequantize(source, *flags)
+    flags.append("--rounding=nearest")
     qfuse("quantize", source, *flags, "-o", folder)
     assert (folder / "tokenizer.json").exists()
     assert qfuse("plan", folder).stderr == "", case
@@ -115,10 +138,15 @@ for case, (config, flags, read) in CASES.items():
     planned = plan(source, *flags)["layers"]
     if case == "sdnq":  # It stores each byte of 1-bit codes as an I64.
         planned["model.layers.1.self_attn.q_proj"]["bytes"] += 7 * 64 * 64 // 8
+    if case == "compressed":  # It pads the 67 zero points of each group to whole words.
+        planned["lm_head"]["bytes"] += 6
+    for layer in planned.values() if case.startswith("gptq") else ():
+        layer["bytes"] += 4 * layer["k"] * layer["quantized"]  # Its g_idx.
     assert summarize(layers) == summarize(planned), case
 
     quantized = {name: layer for name, layer in layers.items() if layer["quantized"]}
     assert len(quantized) >= 3
+    gains = []
     for name, layer in quantized.items():
         weight, scales = read(lambda part, t=stored, name=name: t[f"{name}.{part}"], layer)
         # Half a step, but at a group's ends, where the nearest code may not exist.
@@ -128,6 +156,15 @@ for case, (config, flags, read) in CASES.items():
         ends = [f.reduceat(weight, starts, axis=1) for f in (np.minimum, np.maximum)]
         is_end = np.any([weight == spread(end, layer["k"], size) for end in ends], axis=0)
         assert (steps <= np.where(is_end, 1.5, 0.501)).all(), (case, name, steps.max())
+        # The search weights an error by the size of its weight, and loses in no group.
+        exact = floats[name + ".weight"].astype(np.float64)
+        means = np.add.reduceat(exact**2, starts, axis=1) / np.diff([*starts, layer["k"]])
+        importance = 1 + exact**2 / spread(means, layer["k"], size)
+        errors = [(own - exact) ** 2 for own in (searched[name + ".weight"], weight)]
+        found, spanned = (np.add.reduceat(importance * e, starts, axis=1) for e in errors)
+        assert (found <= spanned * 1.001).all(), (case, name)
+        gains.append(errors[0].sum() / errors[1].sum())
+    assert np.mean(gains) < 0.95, (case, gains)
     for name, values in floats.items():
         assert name.removesuffix(".weight") in quantized or np.array_equal(stored[name], values)
 
@@ -157,6 +194,7 @@ tied = save_float_decoder(scratch / "tied", "llama-linear")
 for arguments, message in (
     ([source, *mlx, "--set=lm_head=bits:7"], "'lm_head' would be 67 x 64"),
     ([save(scratch / "broken", CONFIGS["llama"], broken), *mlx], "'lm_head.weight' holds a NaN"),
+    ([source, "--config", scratch / "gptq.json", "--set=proj=offset:zero"], "gptq_v2"),
     ([tied, "--config", scratch / "sdnq.json", "--set=embed=bits:4"], "tied to the head"),
     ([save_decoder(scratch / "quantized", "llama"), *mlx], "expected a float checkpoint"),
 ):

@@ -278,3 +278,18 @@ func.func @launch_c1(%pool: !qfuse.pool, %one: i64) {
 
 // expected-error @+1 {{expected rows and stages that suit the method}}
 #warp_tile_c2 = #qfuse.warp_tile<method = mma, rows = 8, warps = 4, stages = 1>
+
+// -----
+
+// expected-error @+1 {{expected at most 8 bits, and with them a group}}
+#option_c1 = #qfuse.option<bits = 4, bytes = 8>
+
+// -----
+
+// expected-error @+1 {{expected bytes and a divergence in range}}
+#option_c2 = #qfuse.option<bytes = 8, divergence = -1.0>
+
+// -----
+
+// expected-error @+1 {{expected valid names of layers, and an option}}
+qfuse.sensitivity ["sensitivity_c1"] []

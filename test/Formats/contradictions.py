@@ -130,8 +130,11 @@ pipeline = c.save(next(folders) / "transformer", SDNQ, {}).parent
 (pipeline / "model_index.json").write_text("{}")
 refused(pipeline, "diffusers pipeline", f"{pipeline}/transformer")
 
-# Only plain integers of the core formats are written.
+# Only plain integers of some formats are written.
 floats = save({}, c.dense(128, 128))
-for config, phrase in ((GPTQ, "cannot apply it"), (SDNQ | {"use_svd": True}, "plain integers")):
+for config, phrase in (
+    ({"quant_method": "awq", "bits": 4, "group_size": 128}, "cannot apply it"),
+    (SDNQ | {"use_svd": True}, "plain integers"),
+):
     (scratch / "policy.json").write_text(json.dumps(config))
     assert phrase in qfuse("plan", floats, "--config", scratch / "policy.json", status=1).stderr

@@ -62,8 +62,18 @@ Error pack(const ImportOptions &input, const PackOptions &options, Log &log,
 Error dequantize(Compilation &compilation, StringRef output,
                  std::optional<uint64_t> randomSeed, OutputFiles &files);
 
+struct QuantizeOptions {
+  std::string folder;
+  /// If set, the layers' schemes are written here too, as a config.
+  std::string policy;
+};
 /// Writes a float checkpoint, with its config applied, in that config's format.
-Error quantize(Compilation &compilation, StringRef folder, OutputFiles &files);
+Error quantize(Compilation &compilation, const QuantizeOptions &options,
+               OutputFiles &files);
+/// Refuses the outputs that it would, before any long work.
+Error checkQuantizeOutputs(Compilation &compilation,
+                           const QuantizeOptions &options,
+                           const OutputFiles &files);
 
 struct CompareOptions {
   /// The second input, and the float checkpoint that both come from, if known.
@@ -71,6 +81,10 @@ struct CompareOptions {
   bool json = false;
   int32_t threads = 1;
   int64_t rows = 1;
+  /// The path of a text to run both models on.
+  std::string text = {};
+  /// Whether to measure each layer on that text too, as the page needs.
+  bool byLayer = false, html = false;
 };
 Error compare(const ImportOptions &input, const CodeOptions &code,
               const CompareOptions &options, Log &log, raw_ostream &out);

@@ -150,6 +150,21 @@ def QFuse_ChoiceAttr : QFuse_Attr<"Choice", "choice"> {
                         QFuse_Text:$table, QFuse_Sides:$sides);
 }
 
+def QFuse_OptionAttr : QFuse_Attr<"Option", "option"> {
+  let summary = "One way to store some layers, and what it costs";
+  let description = [{
+    Without `bits` the layers stay dense. `bytes` is what they take of the file.
+    `divergence` is the model's KL divergence from float if only they are
+    rounded, and is absent if no text reaches them.
+
+    (C1) `bits` is at most 8, and comes with a positive `group`.
+    (C2) `bytes` is from 0 to 2^48, and `divergence` finite and not negative.
+  }];
+  let parameters = (ins QFuse_Int<0>:$bits, QFuse_Int<0>:$group, "int64_t":$bytes,
+                        OptionalParameter<"::mlir::FloatAttr">:$divergence);
+  let genVerifyDecl = 1;
+}
+
 def QFuse_TileAttr : QFuse_Attr<"Tile", "tile"> {
   let summary = "The shape of one loop nest of a kernel";
   let description = [{

@@ -27,6 +27,7 @@ def QFuse_Dialect : Dialect {
     | `qfuse.source` | The file or folder that holds the tensors |
     | `qfuse.scale_type`, `qfuse.dense_type` | Assumed where no tensor tells |
     | `qfuse.rounding` | The tensors are floats, for the packer to round as this codec would |
+    | `qfuse.rounding_method` | How it rounds them; `search` if absent |
     | `qfuse.unmatched` | Config entries that name no module |
     | `qfuse.unreproduced` | The config's settings for activations, which kernels do not follow |
     | `qfuse.target` | What to generate code for |
@@ -55,6 +56,7 @@ def QFuse_Dialect : Dialect {
     "::mlir::TypeAttr":$scale_type,
     "::mlir::TypeAttr":$dense_type,
     "::mlir::StringAttr":$rounding,
+    "::mlir::StringAttr":$rounding_method,
     "::mlir::ArrayAttr":$unmatched,
     "::mlir::ArrayAttr":$unreproduced,
     "::mlir::StringAttr":$target,

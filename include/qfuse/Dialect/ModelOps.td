@@ -159,6 +159,44 @@ def QFuse_ModulesOp : QFuse_Op<"modules", [InModule]> {
   let assemblyFormat = "$names attr-dict";
 }
 
+def QFuse_BudgetOp : QFuse_Op<"budget", [InModule]> {
+  let summary = "The size that a checkpoint's weights file may have";
+  let description = [{
+    Of those `bytes`, the `fixed` ones go to tensors that are no layers. What is
+    left is for the options of each `qfuse.sensitivity`. The model has so many
+    `weights` in all.
+
+        qfuse.budget 227000000 fixed 136904 weights 361821120
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$bytes,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$fixed,
+                       QFuse_Count:$weights);
+  let assemblyFormat = "$bytes `fixed` $fixed `weights` $weights attr-dict";
+}
+
+def QFuse_SensitivityOp : QFuse_Op<"sensitivity", [InModule]> {
+  let summary = "What each width and group would cost some layers";
+  let description = [{
+    The `layers` take one of the `options` together, since the format or its
+    loader joins them. Their names are templates, as for `qfuse.param`. They
+    need no parameter here, so the choice is the same whichever outputs are
+    compiled.
+
+        qfuse.sensitivity ["layers.3.v_proj"] [
+          #qfuse.option<bits = 4, group = 64, bytes = 172800, divergence = 2.1e-3>,
+          #qfuse.option<bytes = 614400, divergence = 0.0>]
+
+    (C1) There is a layer and an option, and each name is a valid template.
+  }];
+  let arguments = (ins StrArrayAttr:$layers,
+                       TypedArrayAttrBase<QFuse_OptionAttr, "options">:$options);
+  let assemblyFormat = "$layers $options attr-dict";
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<NameTemplate> getNames();
+  }];
+  let hasVerifier = 1;
+}
+
 def QFuse_WeightOp : QFuse_Op<"weight", [Pure, UsesSymbols]> {
   let summary = "A parameter's weight as a value";
   let description = [{

@@ -36,8 +36,8 @@ public:
   Stage getStage() const;
   /// Fails before the legalize stage.
   Expected<Target> getTarget() const;
-  std::vector<Layer> getLayers() const;
-  std::vector<Array> getArrays() const;
+  std::vector<Layer> getLayers() const { return listLayers(*module); }
+  std::vector<Array> getArrays() const { return listArrays(*module); }
   /// Of a language model, a vision tower or a user's graph.
   bool hasForward() const;
 

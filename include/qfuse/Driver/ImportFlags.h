@@ -32,7 +32,8 @@ private:
   Text config{"config", in, under, Value("file"),
               Help("Use this quantization config")};
   Text format{"format", in, under, Value("name"),
-              Help("Read the config as this format")};
+              Help("Read the config as this format; with --budget, write mlx "
+                   "(default), gptq or compressed-tensors")};
   Text model{"model", in, under, Value("preset"),
              Help("Take shapes from a preset; 'auto' picks one that fits, and "
                   "'none' ignores the checkpoint's own config.json")};

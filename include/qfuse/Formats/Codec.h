@@ -40,24 +40,6 @@ struct RowRequest {
   Log &log;
 };
 
-/// What `qfuse quantize` has made of a checkpoint.
-struct Written {
-  struct Layer {
-    std::string name;
-    LayerKind kind;
-    int64_t n, k;
-    bool bias;
-    Scheme scheme;
-  };
-
-  /// The config's settings.
-  Json policy;
-  /// The dense ones too.
-  std::vector<Layer> layers;
-  /// The JSON files to write, by name; at first the model's config.json.
-  Json files;
-};
-
 using Buffers = std::vector<std::vector<uint8_t>>;
 
 struct Codec {
@@ -68,8 +50,12 @@ struct Codec {
   StringRef biasPart = "bias";
   /// Whether a leading axis of the tensors may stack experts.
   bool stacks = false;
+  /// Whether its loaders want them so.
+  bool writesStacks = false;
   /// Whether a symmetric layer stores its constant zero points all the same.
   bool storesZeros = false;
+  /// Whether a symmetric layer may be written with negative scales.
+  bool takesNegativeScales = false;
   /// Whether the last group may be short, so that shapes do not fix the size.
   bool hasShortGroups = false;
   /// Whether scales for activations may lie beside a layer's own tensors.
@@ -85,9 +71,6 @@ struct Codec {
                                            int64_t k) = nullptr;
   /// Their data, for all rows of the layer.
   Buffers (*encode)(const Scheme &, int64_t k, const Rows &) = nullptr;
-  /// Adds what the format's loader needs to `files`. It spells out each layer
-  /// that is unusual, so that overrides are recorded too.
-  Error (*record)(Written &) = nullptr;
 };
 
 /// Null if there is none of that name.
@@ -138,10 +121,6 @@ std::vector<uint8_t> encodeSignedBytes(ArrayRef<uint8_t> codes);
 std::vector<uint8_t> encodeAll(FloatKind kind, ArrayRef<float> values);
 /// As safetensors spells it.
 inline std::string dtypeOf(FloatKind kind) { return nameOf(kind).upper(); }
-
-// The configs of the codecs that have a file of their own.
-Error recordSdnq(Written &written);
-Error recordAutoRound(Written &written);
 
 /// The requested rows of `LAYER.PART`, which has `perRow` floats in each.
 Expected<std::vector<float>> readFloatRows(const RowRequest &request,

@@ -8,7 +8,7 @@
 #define QFUSE_FORMATS_FORMAT_H
 
 #include "qfuse/Checkpoint/Keys.h"
-#include "qfuse/Formats/Codec.h"
+#include "qfuse/Formats/Writing.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace qfuse {
@@ -72,6 +72,8 @@ struct QuantConfig {
   bool isRecord = false;
   /// Whether qfuse can apply it to a float checkpoint.
   bool isWritable = true;
+  /// Null for a format that qfuse only reads.
+  Record *record = nullptr;
 
   /// Whether the format's writer skips an N x K layer, whatever the rules say.
   std::function<bool(int64_t n, int64_t k)> leavesDense;

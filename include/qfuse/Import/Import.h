@@ -7,6 +7,16 @@
 
 namespace qfuse {
 
+/// The size of a checkpoint's weights file.
+struct Budget {
+  /// From "4.5bpw", "900MB" and the like.
+  static Expected<Budget> parse(StringRef text);
+
+  /// In bytes, or in bits for each weight.
+  double amount;
+  bool isPerWeight;
+};
+
 /// The shape and policy flags, as the user spelled them.
 struct ImportOptions {
   std::string input;
@@ -24,13 +34,26 @@ struct ImportOptions {
   bool allowsUnmatched = false;
   /// The head that takes the model's place, from 1 on; 0 is the model itself.
   int64_t predictionHead = 0;
+
+  /// In the place of `config`; `format` then names the one to write.
+  std::optional<Budget> budget = {};
+  std::optional<RoundingMethod> method = {};
+  /// The path of a text.
+  std::string calibration = {};
+
+  /// These options for the input as it is stored.
+  ImportOptions withoutPolicy() const;
 };
 
 /// Of a float checkpoint that a config is to be applied to.
 struct Rounding {
   const Codec *codec;
+  Record *record;
   /// The config's settings, and the model's own config.json or an empty one.
   Json policy, model;
+  /// Tied heads that only repeat their embedding, and are not written again.
+  std::vector<std::string> twins = {};
+  int64_t budgetBytes = INT64_MAX;
 };
 
 /// Everything that import reads, as plain values.

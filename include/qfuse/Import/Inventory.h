@@ -50,7 +50,9 @@ public:
                       const Checkpoint *checkpoint, StringRef source);
 
   /// Keeps one copy of a tied weight that is stored under both of its names.
-  Error dropTwins(const Checkpoint &checkpoint, Log &log);
+  /// Returns the names of the others.
+  Expected<std::vector<std::string>> dropTwins(const Checkpoint &checkpoint,
+                                               Log &log);
 
   ModuleNames getModuleNames() const;
 

@@ -11,12 +11,15 @@ namespace qfuse {
 /// The very object that `qfuse compile` would write for some layers on Linux,
 /// with room for its weights file. It defines `model_module`.
 struct ModelImage {
+  /// With `isPaged` that room is in a temporary file, so it may exceed memory.
   static Expected<ModelImage> build(mlir::ModuleOp module, const Target &target,
                                     std::vector<Layer> layers,
-                                    std::vector<Array> arrays = {});
+                                    std::vector<Array> arrays = {},
+                                    bool isPaged = false);
 
-  /// Packs the first member of one of the directory's layers.
-  Error fill(const Layer &layer, const RowSource &source);
+  /// Packs one member of one of the directory's layers.
+  Error fill(const Layer &layer, const RowSource &source, size_t member = 0);
+  Error fillArrays(const ArraySource &source);
   /// Gives each layer random weights, the same for all of its members.
   Error fillRandomly();
   /// Makes a valid file of the present weights.

@@ -46,6 +46,18 @@ def QFuse_Strength : QFuse_Enum<"Strength", "how firmly a rule is meant", [
   I32EnumCase<"Override", 2, "override">
 ]>;
 
+// How floats become codes. Each does what the one before it does, and more.
+// nearest:  a group's grid spans its range.
+// search:   the grid is the one with the least error.
+// weighted: an error counts as much as its input is large, on some text.
+// feedback: the columns that are rounded later make up for earlier errors.
+def QFuse_RoundingMethod : QFuse_Enum<"RoundingMethod", "way of rounding", [
+  I32EnumCase<"Nearest", 0, "nearest">,
+  I32EnumCase<"Search", 1, "search">,
+  I32EnumCase<"Weighted", 2, "weighted">,
+  I32EnumCase<"Feedback", 3, "feedback">
+]>;
+
 def QFuse_Activations : QFuse_Enum<"Activations", "type of packed inputs", [
   I32EnumCase<"Int8", 0, "int8">,
   I32EnumCase<"F32", 1, "f32">,

@@ -157,6 +157,10 @@ struct Reading {
 /// A few consecutive rows of a matrix, unpacked: what a format's reader gives
 /// and the packer takes. All arrays are row-major.
 struct Rows {
+  /// These two keep only the codes, the scales and the offsets.
+  void appendCodes(const Rows &more);
+  Rows sliceCodes(int64_t first, int64_t size) const;
+
   int64_t count = 0;
   /// [count, K], one unsigned code per byte; empty if dense.
   std::vector<uint8_t> codes;

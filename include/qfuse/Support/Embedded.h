@@ -17,7 +17,7 @@ std::string_view getRuntimeFile(std::string_view name);
 /// A source file from Measure/Programs, or the simulator's library.
 std::string_view getProgramFile(std::string_view name);
 
-/// "Plan.html".
+/// "Plan.html" or "Compare.html".
 std::string_view getPageFile(std::string_view name);
 
 } // namespace qfuse

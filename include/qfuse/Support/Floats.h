@@ -38,6 +38,9 @@ void encodeFloats(FloatKind kind, ArrayRef<float> values, uint8_t *bytes);
 /// `value` as encodeFloats would store it.
 float truncateTo(FloatKind kind, float value);
 
+/// The nearest f16, bf16 or f32, and of two the even one. It may be infinite.
+float roundTo(FloatKind kind, float value);
+
 } // namespace qfuse
 
 #endif // QFUSE_SUPPORT_FLOATS_H

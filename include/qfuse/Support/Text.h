@@ -36,7 +36,7 @@ private:
 };
 
 /// A line on stderr that follows long work and then vanishes. It shows only
-/// on a terminal.
+/// on a terminal. A program that captures stderr names one in QFUSE_TERMINAL.
 class Progress {
 public:
   Progress(std::string label, int64_t total);

@@ -29,6 +29,17 @@ def DeclareEntriesPass : QFuse_Pass<"declare-entries"> {
 // Resolve
 //===----------------------------------------------------------------------===//
 
+def ChooseWidthsPass : QFuse_Pass<"choose-widths"> {
+  let summary = "Turn a budget into a rule for each layer";
+  let description = [{
+    Picks an option of each `qfuse.sensitivity`, so that their divergences add
+    up to little and their bytes fit the `qfuse.budget`. An override narrows
+    the options of the layers that it matches. Layers that were not measured
+    take their widest codes. The rules come right after the overrides, and
+    replace both kinds of op. If nothing fits, the error gives the least size.
+  }];
+}
+
 def FindUnmatchedPass : QFuse_Pass<"find-unmatched"> {
   let summary = "List the config entries that name no module";
   let description = [{

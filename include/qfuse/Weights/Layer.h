@@ -53,6 +53,13 @@ struct Member {
   std::string name() const { return layer->names[index]; }
 };
 
+/// They point into `layers`.
+llvm::StringMap<Member> indexMembers(ArrayRef<Layer> layers);
+
+/// Those of a module, at any stage.
+std::vector<Layer> listLayers(mlir::ModuleOp module);
+std::vector<Array> listArrays(mlir::ModuleOp module);
+
 /// The layers that one set of tensors holds: `P` alone, or each `P[e]` by e.
 struct StoredModule {
   std::string name;

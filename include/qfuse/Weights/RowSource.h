@@ -3,7 +3,7 @@
 #ifndef QFUSE_WEIGHTS_ROWSOURCE_H
 #define QFUSE_WEIGHTS_ROWSOURCE_H
 
-#include "qfuse/Checkpoint/Checkpoint.h"
+#include "qfuse/Formats/Codec.h"
 #include "qfuse/Weights/Layer.h"
 
 namespace qfuse {
@@ -23,8 +23,12 @@ ArraySource readStoredArrays(const Checkpoint *checkpoint,
 /// Gains near 1.
 ArraySource makeRandomArrays(uint64_t seed);
 
+/// The codec that a module's float tensors are rounded for, or null; and how.
+const Codec *findRoundingCodec(mlir::Operation *module);
+RoundingMethod getRoundingMethod(mlir::Operation *module);
+
 /// Reads a layer's own `values`, or else its tensors, which it rounds if the
-/// module says so. `checkpoint` may be null.
+/// module says so, with no calibration. `checkpoint` may be null.
 RowSource readStoredRows(const Checkpoint *checkpoint, Log &log);
 
 /// Plausible weights that depend only on the seed, the name and the row.

@@ -86,13 +86,13 @@ Expected<MatchingRules> Matcher::match(ArrayRef<std::string> names,
   return found;
 }
 
-/// Every name by which a rule may know this member.
+/// Every name by which a rule may know this member. `param` may be null.
 static SmallVector<std::string> getSpellings(ParamOp param,
                                              const std::string &name) {
   SmallVector<std::string> names = {name};
   if (withoutMemberIndex(name) != name)
     names.push_back(withoutMemberIndex(name).str());
-  if (ArrayAttr aliases = param.getAliasesAttr())
+  if (ArrayAttr aliases = param ? param.getAliasesAttr() : nullptr)
     for (StringRef alias : aliases.getAsValueRange<StringAttr>())
       names.push_back(alias.str());
   return names;
@@ -127,6 +127,19 @@ static Expected<RuleMatches> computeMatches(ModuleOp module) {
   for (auto [param, member, rule] : outside)
     if (foundPreferred.contains(rule))
       llvm::erase(result.members[param][member], rule);
+
+  SymbolTableCollection symbols;
+  for (SensitivityOp op : module.getOps<SensitivityOp>()) {
+    for (const NameTemplate &names : op.getNames()) {
+      auto param = symbols.getSymbolTable(module).lookup<ParamOp>(
+          ParamOp::getSymbolFor(names));
+      for (size_t member = 0; member < names.size(); ++member) {
+        QFUSE_ASSIGN(
+            result.measured[op].emplace_back(),
+            matcher.match(getSpellings(param, names[member]), std::nullopt));
+      }
+    }
+  }
 
   for (ModulesOp others : module.getOps<ModulesOp>()) {
     for (StringRef name : others.getNames().getAsValueRange<StringAttr>()) {

@@ -18,6 +18,8 @@ struct RuleMatches {
 
   /// For each member of each parameter.
   llvm::DenseMap<ParamOp, std::vector<MatchingRules>> members;
+  /// For each layer of each `qfuse.sensitivity`.
+  llvm::DenseMap<SensitivityOp, std::vector<MatchingRules>> measured;
   /// Every rule that matches some module, a layer or not.
   llvm::DenseSet<RuleOp> used;
 };
