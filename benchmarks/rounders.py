@@ -1,7 +1,8 @@
 """Has auto-round and mlx-lm quantize SmolLM2-135M, for `./dev budgets 135M --also`.
 
 Both get the text that the model wrote for qfuse, so `./dev budgets 135M --steps` comes first. Both
-take 4 bits in groups of 64.
+take 4 bits in groups of 64. MLX for CPUs comes with a reference BLAS, so it takes an hour unless
+LD_PRELOAD names OpenBLAS.
 """
 
 import argparse

@@ -11,11 +11,41 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECKPOINTS = sorted(ROOT.glob("test/Conformance/Inputs/*/model.safetensors"))
 SCHEMES = ["skip", "bits:3,group:10,offset:zero", "table:nf4,rank:2,gains", "order,rotation:16"]
+SEPARATOR = b"\n====\n"
+TEXT = "It's 12 <s>e\u0301\u0323 \u1100\u1161 \uff21\u5c71  ab\r\n abab.".encode()
+MESSAGES = [{"role": "user", "content": "a <b>\n", "n": [1, -2.5e-7, None, {"k": True}]}]
+
+
+def make_tokenizers() -> Iterator[bytes]:
+    """Each kind of model, with each kind of step."""
+    pattern = {"Regex": r"(?i:'s)|[^\r\p{L}&&\S]?+\p{N}{1,3}|\s+(?!\S)|\w+?$"}
+    keys = {"pattern": pattern, "content": "\u2581", "prepend": "a", "replacement": "\u2581"}
+    flags = "strip_left strip_right lowercase clean_text handle_chinese_chars add_prefix_space"
+    own = keys | dict.fromkeys([*flags.split(), "individual_digits"], True)
+    words = {"<unk>": 0, "a": 1, "b": 2, "ab": 3, "##b": 4, "<0x20>": 5}
+    rest = {"vocab": words, "unk_token": "<unk>", "byte_fallback": True}
+    models = [
+        rest | {"merges": ["a b"]},
+        rest | {"max_input_chars_per_word": 9, "continuing_subword_prefix": "##"},
+        {"vocab": [[word, -score] for word, score in words.items()], "unk_id": 0},
+    ]
+    normalizers = ["NFC", "Strip", "Replace", "Prepend", "Precompiled", "BertNormalizer"]
+    splitters = ["Split", "ByteLevel", "Metaspace", "Digits", "Punctuation", "Whitespace"]
+    for model, (first, second) in product(models, zip(normalizers, splitters, strict=True)):
+        steps = {"normalizer": own | {"type": first}, "pre_tokenizer": own | {"type": second}}
+        added = [{"content": "<s>", "special": True, "lstrip": True, "normalized": first == "NFC"}]
+        more = {"added_tokens": added, "decoder": own | {"type": "Metaspace"}, "model": model}
+        yield json.dumps(steps | more).encode()
+    pieces = b"".join(b"\n%c\n%c%s" % (len(w) + 2, len(w), w) for w in (b"a", b"b", b"ab"))
+    character_map = struct.pack("<3I", 8, 0x60 << 10, 0x161) + b"x\0"
+    for kind in (1, 2):
+        yield pieces + b"\x12\x02\x18%c\x1a\x10\x12\x0e" % kind + character_map
 
 
 def make_seeds(target: str, tools: Path, out: Path) -> Iterator[bytes]:
@@ -27,6 +57,13 @@ def make_seeds(target: str, tools: Path, out: Path) -> Iterator[bytes]:
             # With no architecture, a change to one tensor gets as far as its codec.
             settings = {key: value for key, value in config.items() if "quant" in key}
             yield json.dumps(settings).encode() + b"\0" + file.read_bytes()
+    elif target == "tokenizer":
+        yield from (file + SEPARATOR + TEXT for file in make_tokenizers())
+    elif target == "template":
+        start = b"{% set d = messages[0] %}{% set s = d.content %}{% set people = messages %}"
+        for line in (ROOT / "test/Text/templates.py").read_bytes().splitlines():
+            if line.startswith((b"{{", b"{%")):
+                yield start + line + SEPARATOR + json.dumps(MESSAGES).encode()
     elif target == "gguf":
         yield from map(Path.read_bytes, sorted(ROOT.glob("test/*/Inputs/**/*.gguf")))
         for kind in range(44):
@@ -46,7 +83,7 @@ def make_seeds(target: str, tools: Path, out: Path) -> Iterator[bytes]:
 
 def write_words(file: Path) -> None:
     """The short strings of the readers' sources, which hold all keys and most values."""
-    folders = ("Checkpoint", "Formats", "Models", "Weights")
+    folders = ("Checkpoint", "Formats", "Models", "Text", "Weights")
     text = "".join(f.read_text() for name in folders for f in (ROOT / "lib" / name).glob("*.cpp"))
     words = sorted(set(re.findall(r'"([\w.-]{2,40})"', text, re.ASCII)))
     file.write_text("".join(f'"\\"{word}\\""\n' for word in words))
@@ -74,7 +111,7 @@ def main(tools: str, out: str, seconds: str = "600", *targets: str) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(
             lambda target: fuzz(target, Path(tools), Path(out), seconds),
-            targets or ("config", "gguf", "safetensors", "weights"),
+            targets or ("config", "gguf", "safetensors", "template", "tokenizer", "weights"),
         )
     sys.exit(not all(results))
 

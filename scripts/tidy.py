@@ -27,6 +27,7 @@ FLAGS = {
     r".*\.c": ["-std=gnu11", "-Iscripts/tidy-include", "-Iinclude"],
     r"test/.*/Inputs/.*": ["-std=c++20", "-Iscripts/tidy-include", "-Iinclude"],
     r"lib/ABI/CpuX86\.cpp": [*FREESTANDING, "--target=x86_64-linux-gnu"],
+    r"lib/Runtime/SystemWasm\.cpp": [*FREESTANDING, "--target=wasm32", "-matomics"],
     r"lib/(ABI|Runtime)/.*": FREESTANDING,
 }
 # The hand-written kernels are not part of this repository.

@@ -11,8 +11,8 @@ declare -A debian_packages=(
   [build]="ccache clang-22 cmake gcc libboost-context-dev liblld-22-dev libmlir-22-dev
            libopenblas-serial-dev libpcre2-dev libvulkan-dev libzstd-dev lld-22 llvm-22-dev
            llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3 zlib1g-dev"
-  [test]="$cross_compiler libclang-rt-22-dev python3-numpy python3-venv qemu-user spirv-cross
-          time"
+  [test]="$cross_compiler chromium libclang-rt-22-dev python3-numpy python3-venv qemu-user
+          spirv-cross time"
   [windows]="gcc-mingw-w64-x86-64-win32 wine wine64"
   [lint]="clang-format-22 clang-tidy-22 git python3-venv"
 )

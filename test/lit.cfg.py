@@ -77,6 +77,19 @@ offer(
     can_import("huggingface_hub, jinja2, numpy, tokenizers", full_python),
     "--param python=PATH, with scripts/python-requirements.txt",
 )
+offer(
+    "chromium", has("chromium") and can_import("playwright", full_python), "Chromium, and the same"
+)
+ask_hub = (
+    "huggingface_hub as h; h.hf_hub_download('HuggingFaceTB/SmolLM2-135M-Instruct', 'config.json')"
+)
+offer("hub", can_import(ask_hub, full_python), "SmolLM2 from huggingface.co")
+for name, value in os.environ.items():
+    if name.startswith("HF_") or name.upper().endswith(("_PROXY", "_CA_BUNDLE", "_CERT_FILE")):
+        config.environment[f"QFUSE_TEST_{name}"] = value
+config.environment["QFUSE_TEST_HF_HOME"] = os.environ.get(
+    "HF_HOME", str(Path.home() / ".cache/huggingface")
+)
 offer("gguf", can_import("gguf, tokenizers", full_python), "the same as for tokenizers")
 offer("torch", can_import("diffusers, sdnq", full_python), "what ./dev conformance installs")
 for arch in ("aarch64", "x86_64"):

@@ -87,7 +87,8 @@ struct Flags {
           "host (default); x86-64-baseline, x86-64-avx2, x86-64-avxvnni, "
           "x86-64-avx512bw, x86-64-avx512, x86-64-amx, or x86-64 for all six; "
           "x86-64-avx512bf16; aarch64-neon, aarch64-dotprod, "
-          "aarch64-i8mm, or aarch64 for all three; vulkan, cuda-sm80 or "
+          "aarch64-i8mm, or aarch64 for all three; wasm32-simd, "
+          "wasm32-relaxed, or wasm32 for both; vulkan, cuda-sm80 or "
           "cuda-sm90")};
   cl::opt<std::string> cpu{
       "cpu", cl::sub(all), under, cl::value_desc("name"),

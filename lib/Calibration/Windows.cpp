@@ -2,46 +2,20 @@
 
 #include "qfuse/Calibration/Windows.h"
 
-#include "qfuse/Checkpoint/Json.h"
-#include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Program.h"
+#include "qfuse/Text/Text.h"
 
 using namespace qfuse;
-
-/// What `qfuse.tokenizing` answers. It reads the text's file itself.
-static Expected<Json> askPython(StringRef model, StringRef file) {
-  const char *named = std::getenv("QFUSE_PYTHON");
-  llvm::ErrorOr<std::string> python =
-      llvm::sys::findProgramByName(named && *named ? named : "python3");
-  QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
-  std::string answer = folder.locate("tokens.json");
-  // With -P, no module is taken from the working directory.
-  if (python &&
-      llvm::sys::ExecuteAndWait(
-          *python, {*python, "-P", "-m", "qfuse.tokenizing", model, file},
-          std::nullopt, {"", answer, ""}) == 0)
-    if (auto buffer = llvm::MemoryBuffer::getFile(answer))
-      return parseJson((*buffer)->getBuffer(), file);
-  return fail(
-      "{0}: reading text needs the tokenizers of qfuse's Python package\n"
-      "note: run the package's own qfuse, or name a Python that has it in "
-      "QFUSE_PYTHON",
-      file);
-}
 
 Expected<std::vector<Window>> qfuse::readWindows(StringRef file,
                                                  const Checkpoint &checkpoint,
                                                  int64_t length,
                                                  int64_t vocabulary) {
-  QFUSE_TRY(
-      InputFile::open(file).takeError()); // So that it counts as an input.
-  QFUSE_ASSIGN(
-      Json answer,
-      askPython(checkpoint.metadata ? checkpoint.path : checkpoint.getFolder(),
-                file));
-  if (answer.contains("error"))
-    return fail("{0}", answer["error"].get<std::string>());
-  Window before = answer["before"], tokens = answer["tokens"];
+  QFUSE_ASSIGN(text::Tokenized read,
+               text::tokenizeFile({checkpoint.metadata.get(),
+                                   {checkpoint.getFolder()},
+                                   checkpoint.path},
+                                  file));
+  auto &[before, tokens] = read;
   for (int32_t token : llvm::concat<int32_t>(before, tokens))
     if (token >= vocabulary)
       return fail(

@@ -13,7 +13,8 @@ namespace fs = llvm::sys::fs;
 
 using Tokens = llvm::SetVector<int32_t, std::vector<int32_t>>;
 
-/// The compiler runs no template, so it looks there for these spellings.
+/// An object has its stop tokens even without a tokenizer, so no template is
+/// run for them. These spellings are looked for in its source.
 static constexpr StringRef kEndsOfTurns[] = {
     "<|im_end|>",      "<|eot_id|>",
     "<|eom_id|>",      "<|end|>",

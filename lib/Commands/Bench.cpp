@@ -170,6 +170,9 @@ Error qfuse::bench(Compilation &compilation, const CodeOptions &code,
   QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   QFUSE_ASSIGN(const Platform *platform,
                Platform::of(*compilation.module, target));
+  if (platform->isWasm())
+    return fail(
+        "WebAssembly runs only in a browser, so it cannot be timed here");
   if (code.emulate)
     return fail("emulated times would mean nothing; --emulate is only for "
                 "trying a GPU's benchmark");

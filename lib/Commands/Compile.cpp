@@ -5,6 +5,7 @@
 #include "qfuse/Calibration/Calibration.h"
 #include "qfuse/Checkpoint/Unfinished.h"
 #include "qfuse/Measure/Gpu.h"
+#include "qfuse/Support/Embedded.h"
 #include "qfuse/Support/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
@@ -100,11 +101,49 @@ static Error checkOutput(StringRef output, const Platform &platform) {
     return fail(
         "{0}: the header or the weights would overwrite it; end it in .o",
         output);
+  if (output.ends_with(".wasm") != platform.isWasm())
+    return fail(
+        "{0}: --target wasm32 and a name that ends in .wasm go together",
+        output);
   if (output.ends_with(".dll") || output.ends_with(".dylib") ||
       (output.ends_with(".so") && !platform.getTriple().isOSBinFormatELF()))
     return fail("{0}: qfuse links only .so libraries, for Linux and Android\n"
                 "note: write a .o, and link that with the system's tools",
                 output);
+  return Error::success();
+}
+
+/// What a program needs to call the object: a header, or a JavaScript module
+/// with its types. Returns the path of the first.
+static Expected<std::string> writeInterface(StringRef output, StringRef name,
+                                            const Target &target,
+                                            const Platform &platform,
+                                            const WeightsDirectory &directory,
+                                            OutputFiles &files) {
+  std::string file = beside(output, platform.isWasm() ? "js" : "h");
+  if (!platform.isWasm()) {
+    QFUSE_TRY(files.write(
+        file, makeHeader(name, path::filename(output), target, platform)));
+    return file;
+  }
+  QFUSE_TRY(files.writeMarked(
+      file, {"// "}, makeJavaScript(path::stem(output), target, directory)));
+  QFUSE_TRY(files.writeMarked(beside(output, "d.ts"), {"// "},
+                              getRuntimeFile("Module.d.ts")));
+  return file;
+}
+
+static Error checkWasm(Compilation &compilation) {
+  auto bytes = int64_t(
+      WeightsDirectory::place(compilation.getLayers(), compilation.getArrays())
+          .header.fileBytes);
+  if (bytes > kMaxWasmWeightsBytes)
+    return fail("{0}: its weights take {1}, and WebAssembly has room for {2}",
+                compilation.options.input, humanBytes(bytes),
+                humanBytes(kMaxWasmWeightsBytes));
+  if (!EntryOp::find<LanguageAttr>(*compilation.module))
+    return fail("{0}: a .wasm is for a whole language model, and this has none",
+                compilation.options.input);
   return Error::success();
 }
 
@@ -115,7 +154,7 @@ static Error writeObject(Compilation &compilation,
                          std::string object, OutputFiles &files) {
   Log &log = compilation.log;
   StringRef output = options.output;
-  std::string header = beside(output, "h"), weights = beside(output, "qfw");
+  std::string weights = beside(output, "qfw");
   if (output.ends_with(".so")) {
     QFUSE_ASSIGN(object,
                  linkSharedLibrary(object, platform, path::filename(output)));
@@ -134,15 +173,20 @@ static Error writeObject(Compilation &compilation,
                chooseWeights(compilation, options.randomSeed));
   QFUSE_ASSIGN(ArraySource arrays,
                chooseArrays(compilation, options.randomSeed));
-  std::string size = humanBytes(int64_t(directory.header.fileBytes));
+  std::string text;
+  if (source) {
+    QFUSE_ASSIGN(text, compilation.compileText());
+  }
+  std::string size =
+      humanBytes(int64_t(directory.header.fileBytes + text.size()));
   if (options.randomSeed)
     log.note("writing " + size + " of random weights");
   if (source)
     QFUSE_TRY(files.write(weights, [&](llvm::raw_fd_ostream &out) {
-      return writeWeights(directory, source, arrays, out);
+      return writeWeights(directory, source, arrays, text, out);
     }));
-  QFUSE_TRY(files.write(
-      header, makeHeader(name, path::filename(output), target, platform)));
+  QFUSE_ASSIGN(std::string header, writeInterface(output, name, target,
+                                                  platform, directory, files));
   QFUSE_TRY(files.write(output, object));
   QFUSE_TRY(files.commit());
 
@@ -174,11 +218,13 @@ static Error writeObject(Compilation &compilation,
 Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
                      const CompileOptions &options, OutputFiles &files) {
   if (!options.stopAfter && options.emit == Emit::Object)
-    for (StringRef extension : {"h", "qfw"})
+    for (StringRef extension :
+         {options.output.ends_with(".wasm") ? "js" : "h", "qfw"})
       QFUSE_TRY(files.checkReplacing(beside(options.output, extension)));
   if (!options.depfile.empty()) {
-    // Saved IR opens its checkpoint only when asked.
+    // These open their files only when asked.
     QFUSE_TRY(compilation.getCheckpoint().takeError());
+    QFUSE_TRY(compilation.compileText().takeError());
     QFUSE_TRY(files.write(options.depfile, makeDepfile(compilation.options,
                                                        code, options.output)));
   }
@@ -193,19 +239,24 @@ Error qfuse::compile(Compilation &compilation, const CodeOptions &code,
 
   QFUSE_ASSIGN(std::string name, chooseName(options));
   std::optional<Progress> progress(std::in_place, "generating code", 1);
-  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
+  QFUSE_TRY(compilation.runThrough(Stage::Layout, code));
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,
                Platform::of(*compilation.module, target));
   if (options.emit == Emit::Object)
     QFUSE_TRY(checkOutput(options.output, *platform));
+  if (options.emit == Emit::Object && platform->isWasm())
+    QFUSE_TRY(checkWasm(compilation));
+  QFUSE_TRY(compilation.runThrough(Stage::ToLlvm, code));
   std::vector<Layer> layers = compilation.getLayers();
   WeightsDirectory directory = WeightsDirectory::place(
       options.sample ? takeSample(layers, compilation.log) : layers,
       compilation.getArrays(), Computation::of(*compilation.module));
-  QFUSE_ASSIGN(std::string bytes,
-               emitModel(*compilation.module, target, *platform, directory,
-                         name, options.emit));
+  QFUSE_ASSIGN(
+      std::string bytes,
+      emitModel(
+          *compilation.module, target, *platform, directory, name, options.emit,
+          /*hasText=*/bool(EntryOp::find<LanguageAttr>(*compilation.module))));
   progress.reset();
 
   if (options.emit == Emit::Object)

@@ -63,6 +63,7 @@ struct Supply {
   std::vector<Layer> layers;
   RowSource rows;
   ArraySource arrays;
+  std::string text;
   /// None if the input does not tell.
   std::optional<Computation> computation;
   /// The layers may point into it.
@@ -81,6 +82,7 @@ static Expected<Supply> openWeights(StringRef path, Log &log) {
   }
   QFUSE_TRY(file.check()); // New checksums would vouch for any damage.
   supply.computation = file.directory.computation;
+  QFUSE_ASSIGN(supply.text, file.readText());
   return supply;
 }
 
@@ -102,6 +104,7 @@ static Expected<Supply> openCheckpoint(ImportOptions input,
   QFUSE_ASSIGN(supply.arrays, chooseArrays(compilation, seed));
   if (!supply.rows)
     return fail("{0}: it has no tensors to pack", input.input);
+  QFUSE_ASSIGN(supply.text, compilation.compileText());
   return supply;
 }
 
@@ -122,14 +125,19 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
     QFUSE_TRY(supply.computation->checkServes(directory.computation,
                                               input.input, options.object));
 
+  if (directory.computation.textDigest.empty())
+    supply.text.clear();
+
   llvm::SmallString<128> output(options.output.empty() ? options.object
                                                        : options.output);
   if (options.output.empty())
     llvm::sys::path::replace_extension(output, "qfw");
   QFUSE_TRY(files.write(output, [&](llvm::raw_fd_ostream &out) {
-    log.note("writing " + humanBytes(int64_t(directory.header.fileBytes)) +
-             " to " + output);
-    return writeWeights(directory, source, supply.arrays, out);
+    log.note(
+        "writing " +
+        humanBytes(int64_t(directory.header.fileBytes + supply.text.size())) +
+        " to " + output);
+    return writeWeights(directory, source, supply.arrays, supply.text, out);
   }));
   return files.commit();
 }

@@ -152,7 +152,11 @@ Error qfuse::verify(Compilation &compilation, const CodeOptions &code,
   QFUSE_ASSIGN(Target target, compilation.getTarget());
   QFUSE_ASSIGN(const Platform *platform,
                Platform::of(*compilation.module, target));
-  if (platform != &Platform::getLinux(*target.family))
+  if (platform->isWasm())
+    return fail("WebAssembly runs only in a browser, so it cannot be verified "
+                "here\nnote: "
+                "--target x86-64-baseline has the same weights and loops");
+  if (platform != &Platform::getUsual(*target.family))
     compilation.log.note("verifying these kernels on Linux, not on " +
                          platform->triple);
   bool usesQemu = options.qemu || !target.family->isHost();

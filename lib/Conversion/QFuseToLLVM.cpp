@@ -113,7 +113,10 @@ static SmallVector<Value> read(RowStateOp, Record batch, ValueRange at) {
 }
 
 static SmallVector<Value> read(PageOp, Record pages, ValueRange at) {
-  return {pages.at(0, at[0], sizeof(void *)).getBytes(0)};
+  Type pointer = pages.start.getType(); // Its size is the target's.
+  pages.start = LLVM::GEPOp::create(pages.b, pages.loc, pointer, pointer,
+                                    pages.start, at[0]);
+  return {pages.getBytes(0)};
 }
 
 namespace {

@@ -3,4 +3,4 @@ qfuse_library(Driver
   ImportFlags.cpp
   Plugins.cpp
   Tuning.cpp
-  LINKS QFuseEmit QFuseImport QFusePipelines)
+  LINKS QFuseEmit QFuseImport QFusePipelines QFuseText)

@@ -7,6 +7,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "qfuse/Driver/Tuning.h"
 #include "qfuse/Transforms/Forward.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
@@ -271,6 +272,34 @@ Expected<const Checkpoint *> Compilation::getCheckpoint() {
     QFUSE_ASSIGN(checkpoint, Checkpoint::open(source.getValue()));
   }
   return checkpoint ? &*checkpoint : nullptr;
+}
+
+Expected<text::Origin> Compilation::findText() {
+  QFUSE_ASSIGN(const Checkpoint *tensors, getCheckpoint());
+  text::Origin origin = {.path = options.input};
+  if (tensors) {
+    origin.metadata = tensors->metadata.get();
+    origin.folders.push_back(tensors->getFolder());
+  }
+  for (StringRef config :
+       {StringRef(options.modelConfig), StringRef(options.input)})
+    if (llvm::sys::fs::is_directory(config))
+      origin.folders.push_back(config.str());
+    else if (llvm::sys::path::filename(config) == "config.json")
+      origin.folders.push_back(
+          config.contains('/') ? config.rsplit('/').first.str() : ".");
+  return origin;
+}
+
+Expected<std::string> Compilation::compileText() {
+  EntryOp entry = EntryOp::find<LanguageAttr>(*module);
+  if (entry && !textTables) {
+    QFUSE_ASSIGN(text::Origin origin, findText());
+    LanguageAttr model = entry.getLanguage();
+    textTables = text::compileText(origin, model.getStopTokens(),
+                                   model.getVocabulary(), log);
+  }
+  return textTables.value_or("");
 }
 
 std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {

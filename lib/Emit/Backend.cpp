@@ -8,7 +8,9 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Target/LLVMIR/LLVMTranslationInterface.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
+#include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
@@ -86,7 +88,22 @@ Error Backend::setPlatform(const Platform &platform) {
     if (triple.isAArch64() || triple.isOSDarwin())
       function.addFnAttr("frame-pointer", "non-leaf");
   }
-  return setMachine(triple, platform.getFamily().instructionSets.back().cpu);
+  const InstructionSet &baseline = platform.getFamily().instructionSets.back();
+  return setMachine(triple, baseline.cpu,
+                    platform.isWasm() ? baseline.features : "");
+}
+
+/// A load of WebAssembly takes a constant offset only if adding that cannot
+/// wrap, and no address of ours is near either end of the memory.
+static void promiseNoWrap(llvm::Module &code) {
+  for (llvm::Function &function : code)
+    for (llvm::Instruction &instruction : llvm::instructions(function))
+      if (auto *address = llvm::dyn_cast<llvm::GetElementPtrInst>(&instruction))
+        if (llvm::APInt offset(32, 0);
+            address->accumulateConstantOffset(code.getDataLayout(), offset) &&
+            offset.isNonNegative())
+          address->setNoWrapFlags(address->getNoWrapFlags() |
+                                  llvm::GEPNoWrapFlags::noUnsignedWrap());
 }
 
 void Backend::optimize() {
@@ -107,6 +124,24 @@ void Backend::optimize() {
   builder.crossRegisterProxies(loops, functions, calls, modules);
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
       .run(*code, modules);
+  if (code->getTargetTriple().isWasm())
+    promiseNoWrap(*code);
+  if (!finished)
+    return;
+
+  std::vector<std::string> shared;
+  for (const llvm::GlobalValue &value : finished->global_values())
+    shared.push_back(value.getName().str());
+  llvm::Linker::linkModules(*code, std::move(finished));
+  for (const std::string &name : shared) {
+    llvm::GlobalValue *value = code->getNamedValue(name);
+    if (!value || value->isDeclaration() || value->hasWeakAnyLinkage() ||
+        value->hasLocalLinkage())
+      continue;
+    value->setLinkage(llvm::GlobalValue::InternalLinkage);
+    if (auto *object = llvm::dyn_cast<llvm::GlobalObject>(value))
+      object->setComdat(nullptr);
+  }
 }
 
 Expected<std::string> Backend::emit(Emit form) {

@@ -9,4 +9,5 @@ qfuse_library(Emit
   Simulate.cpp
   Tables.cpp
   VariantParts.cpp
-  LINKS QFuseRuntime QFuseSimulator QFuseTarget QFuseWeights lldELF lldCommon)
+  WebAssembly.cpp
+  LINKS QFuseRuntime QFuseSimulator QFuseTarget QFuseWeights lldELF lldWasm lldCommon)

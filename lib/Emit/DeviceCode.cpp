@@ -71,7 +71,7 @@ static Expected<std::string> emitNvvm(Backend &backend,
   const InstructionSet &isa = *llvm::find_if(
       host->instructionSets, std::mem_fn(&InstructionSet::runsOnHost));
   // Calls of the simulator take most of its time, so optimizing would not pay.
-  QFUSE_TRY(backend.setMachine(Platform::getLinux(*host).getTriple(), isa.cpu,
+  QFUSE_TRY(backend.setMachine(Platform::getUsual(*host).getTriple(), isa.cpu,
                                "", llvm::CodeGenOptLevel::None));
   QFUSE_TRY(rewriteForSimulator(*backend.code));
   return backend.emit(Emit::Object);
@@ -109,7 +109,7 @@ Expected<DeviceCode> qfuse::emitDeviceCode(mlir::ModuleOp module,
     if (!isSimulated)
       break;
     QFUSE_ASSIGN(object, linkSharedLibrary(
-                             object, Platform::getLinux(*target.family), ""));
+                             object, Platform::getUsual(*target.family), ""));
   }
   return code;
 }

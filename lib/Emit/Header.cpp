@@ -24,10 +24,11 @@ const qfuse_module {0}_module;
 
 std::string qfuse::makeApiHeader() {
   std::string api;
-  for (StringRef paragraph :
-       llvm::split(StringRef(getRuntimeFile("Api.h")).rtrim(), "\n\n"))
-    if (!paragraph.starts_with("/* NOLINT"))
-      api += ((api.empty() ? "" : "\n") + paragraph + "\n").str();
+  for (StringRef file : {"Api.h", "TextApi.h"})
+    for (StringRef paragraph :
+         llvm::split(StringRef(getRuntimeFile(file)).rtrim(), "\n\n"))
+      if (!paragraph.starts_with("/* NOLINT"))
+        api += ((api.empty() ? "" : "\n") + paragraph + "\n").str();
   return api;
 }
 

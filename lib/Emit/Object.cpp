@@ -11,22 +11,38 @@
 
 using namespace qfuse;
 
-static Error linkRuntime(llvm::Module &code, const Platform &platform,
-                         const Target &target, StringRef name) {
+static Expected<std::unique_ptr<llvm::Module>>
+loadRuntime(const llvm::Module &code, const Platform &platform,
+            StringRef part) {
   StringRef bitcode =
-      getRuntimeFile((platform.triple + "-" +
-                      (target.gpu ? target.gpu->getApi() : "cpu") + ".bc")
-                         .str());
+      getRuntimeFile((platform.triple + "-" + part + ".bc").str());
   QFUSE_ASSIGN(std::unique_ptr<llvm::Module> runtime,
                llvm::parseBitcodeFile({bitcode, "runtime"}, code.getContext()));
   runtime->setTargetTriple(code.getTargetTriple()); // Clang respells some.
+  return runtime;
+}
+
+static Error linkRuntime(Backend &backend, const Platform &platform,
+                         const Target &target, StringRef name, bool hasText) {
+  llvm::Module &code = *backend.code;
+  QFUSE_ASSIGN(
+      std::unique_ptr<llvm::Module> runtime,
+      loadRuntime(code, platform, target.gpu ? target.gpu->getApi() : "cpu"));
   if (llvm::Linker::linkModules(code, std::move(runtime)))
     return fail("cannot link the runtime");
+  if (hasText) {
+    QFUSE_ASSIGN(backend.finished, loadRuntime(code, platform, "text"));
+  } else {
+    llvm::GlobalVariable *text = code.getGlobalVariable(runtime::kTextSymbol);
+    text->replaceAllUsesWith(llvm::Constant::getNullValue(text->getType()));
+    text->eraseFromParent();
+  }
 
   // The C API is weak and shared with other objects; the module is ours alone.
   llvm::GlobalVariable *handle = code.getGlobalVariable(runtime::kModuleSymbol);
   llvm::internalizeModule(code, [&](const llvm::GlobalValue &value) {
-    return &value == handle || value.hasWeakAnyLinkage();
+    return &value == handle || value.hasWeakAnyLinkage() ||
+           (hasText && backend.finished->getNamedValue(value.getName()));
   });
   handle->setName(name + "_module");
   // COFF's weak symbols may be defined only once.
@@ -37,12 +53,11 @@ static Error linkRuntime(llvm::Module &code, const Platform &platform,
   return Error::success();
 }
 
-Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
-                                       const Target &target,
-                                       const Platform &platform,
-                                       const WeightsDirectory &directory,
-                                       StringRef name, Emit form) {
-  Backend::prepare(*module.getContext());
+static Expected<std::string>
+emitVariants(mlir::ModuleOp module, const Target &target,
+             const Platform &platform, const WeightsDirectory &directory,
+             StringRef name, Emit form, bool hasText,
+             std::optional<size_t> onlyVariant = {}) {
   Backend backend;
   DeviceCode kernels;
   if (target.gpu) {
@@ -60,12 +75,30 @@ Expected<std::string> qfuse::emitModel(mlir::ModuleOp module,
     QFUSE_TRY(backend.translate(module));
   }
   QFUSE_TRY(backend.setPlatform(platform));
-  QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels));
-  QFUSE_TRY(linkRuntime(*backend.code, platform, target, name));
+  QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels,
+                         onlyVariant));
+  QFUSE_TRY(linkRuntime(backend, platform, target, name, hasText));
   if (parts)
     return parts->compile(backend, platform);
   backend.optimize();
   return backend.emit(form);
+}
+
+Expected<std::string>
+qfuse::emitModel(mlir::ModuleOp module, const Target &target,
+                 const Platform &platform, const WeightsDirectory &directory,
+                 StringRef name, Emit form, bool hasText) {
+  Backend::prepare(*module.getContext());
+  if (!platform.isWasm() || form != Emit::Object)
+    return emitVariants(module, target, platform, directory, name, form,
+                        hasText);
+  // Module.js knows the module by this name.
+  std::vector<std::string> objects(target.variants.size());
+  for (auto [variant, object] : llvm::enumerate(objects)) {
+    QFUSE_ASSIGN(object, emitVariants(module, target, platform, directory,
+                                      "model", form, hasText, variant));
+  }
+  return linkWebAssembly(objects, target, directory);
 }
 
 Expected<std::string> qfuse::emitFunctions(mlir::ModuleOp module,

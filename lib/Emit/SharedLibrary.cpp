@@ -9,16 +9,18 @@
 #include "llvm/Support/DynamicLibrary.h"
 
 LLD_HAS_DRIVER(elf)
+LLD_HAS_DRIVER(wasm)
 
 using namespace qfuse;
 
-static Error runLinker(ArrayRef<std::string> flags) {
-  std::vector<const char *> arguments = {"ld.lld", "--threads=1"};
+Error qfuse::runLinker(ArrayRef<std::string> flags, const char *linker) {
+  std::vector<const char *> arguments = {linker, "--threads=1"};
   for (const std::string &flag : flags)
     arguments.push_back(flag.c_str());
   std::string messages;
   llvm::raw_string_ostream log(messages);
-  if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}})
+  if (lld::lldMain(arguments, log, log,
+                   {{lld::Gnu, &lld::elf::link}, {lld::Wasm, &lld::wasm::link}})
           .retCode != 0)
     return fail("cannot link: {0}", StringRef(messages).rtrim());
   return Error::success();

@@ -123,7 +123,8 @@ static Expected<Constant *> buildVariant(llvm::Module &code,
 Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
                           const Target &target,
                           const WeightsDirectory &directory,
-                          const DeviceCode &deviceCode) {
+                          const DeviceCode &deviceCode,
+                          std::optional<size_t> onlyVariant) {
   TableBuilder b(code);
   llvm::MapVector<mlir::ArrayAttr, int64_t> kernels;
   std::vector<Constant *> runs, variants;
@@ -144,6 +145,8 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
   if (!module.getOps<EntryOp>().empty())
     QFUSE_TRY(checkEntries(module, target, directory));
   for (size_t index = 0; index < target.variants.size(); ++index) {
+    if (onlyVariant.value_or(index) != index)
+      continue;
     QFUSE_ASSIGN(
         variants.emplace_back(),
         buildVariant(code, symbols, llvm::to_vector(kernels.keys()), index));
@@ -168,6 +171,8 @@ Error qfuse::defineTables(llvm::Module &code, mlir::ModuleOp module,
   tables->setLinkage(llvm::GlobalValue::ExternalLinkage);
   tables->setDSOLocal(false);
 
+  if (code.getTargetTriple().isWasm()) // Its section is added after linking.
+    return Error::success();
   llvm::GlobalVariable *text = b.global(b.bytes(directory.text), "directory");
   text->setSection(code.getTargetTriple().isOSBinFormatMachO()
                        ? ("__TEXT," + kMachODirectorySection).str()

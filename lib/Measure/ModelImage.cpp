@@ -51,7 +51,7 @@ Expected<ModelImage> ModelImage::build(mlir::ModuleOp module,
                                        std::vector<Array> arrays,
                                        bool isPaged) {
   ModelImage image{
-      &Platform::getLinux(*target.family),
+      &Platform::getUsual(*target.family),
       WeightsDirectory::place(std::move(layers), std::move(arrays))};
   QFUSE_ASSIGN(image.object, emitModel(module, target, *image.platform,
                                        image.directory, "model", Emit::Object));

@@ -3,6 +3,7 @@
 #include "qfuse/Runtime/Model.h"
 
 #include "qfuse/Runtime/Chunk.h"
+#include "qfuse/Runtime/TextThunks.h"
 
 using namespace qfuse::runtime;
 
@@ -204,7 +205,8 @@ static constexpr Functions kFunctions = {
     loadContext,
     evaluateGreedily,
     nameModelDevice,
-    warmUpModel};
+    warmUpModel,
+    &qfuse_text_functions};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

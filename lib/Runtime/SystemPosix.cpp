@@ -29,6 +29,8 @@ int pthread_create(uintptr_t *thread, const void *attributes,
                    void *(*main)(void *), void *argument);
 int pthread_join(uintptr_t thread, void **result);
 char *strerror(int error);
+long time(long *now);
+int *localtime_r(const long *now, int *fields);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -55,7 +57,7 @@ void *findSymbol(void *library, const char *name) {
   return dlsym(library, name);
 }
 
-Pages allocatePages(size_t size) {
+Pages allocatePages(uint64_t size) {
   return map(size, kRead | kWrite, posix::kAnonymous, -1);
 }
 
@@ -144,5 +146,17 @@ bool startThread(Thread &thread) {
 void joinThread(Thread &thread) { pthread_join(thread.handle, nullptr); }
 
 int64_t getProcessId() { return getpid(); }
+
+LocalTime getLocalTime() {
+  // Every `struct tm` starts with these, and none is as large as the array.
+  enum : uint8_t { kSecond, kMinute, kHour, kDay, kMonth, kYear, kWeekday };
+  alignas(8) int fields[32] = {};
+  long now = time(nullptr);
+  localtime_r(&now, fields);
+  return {uint16_t(1900 + fields[kYear]), uint16_t(1 + fields[kMonth]),
+          uint16_t(fields[kWeekday]),     uint16_t(fields[kDay]),
+          uint16_t(fields[kHour]),        uint16_t(fields[kMinute]),
+          uint16_t(fields[kSecond]),      0};
+}
 
 } // namespace qfuse::runtime

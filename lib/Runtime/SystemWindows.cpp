@@ -25,6 +25,7 @@ int FlushFileBuffers(Handle file);
 uint32_t GetCurrentProcessId();
 int GetFileSizeEx(Handle file, uint64_t *size);
 uint32_t GetLastError();
+void GetLocalTime(qfuse::runtime::LocalTime *time);
 void *GetProcAddress(void *library, const char *name);
 void *LoadLibraryExA(const char *name, Handle file, uint32_t flags);
 void *MapViewOfFile(Handle mapping, uint32_t access, uint32_t offsetHigh,
@@ -63,7 +64,7 @@ static Pages map(Handle file, size_t size) {
   return data ? Pages{static_cast<uint8_t *>(data), size} : Pages();
 }
 
-Pages allocatePages(size_t size) { return map(kNoFile, size); }
+Pages allocatePages(uint64_t size) { return map(kNoFile, size); }
 
 void releasePages(Pages pages) {
   if (pages.data)
@@ -212,6 +213,12 @@ void joinThread(Thread &thread) {
 }
 
 int64_t getProcessId() { return GetCurrentProcessId(); }
+
+LocalTime getLocalTime() {
+  LocalTime now = {}; // It is laid out as SYSTEMTIME is.
+  GetLocalTime(&now);
+  return now;
+}
 
 void sleepWhile(const uint32_t &word, uint32_t value) {
   WaitOnAddress(&word, &value, sizeof(word), kForever);

@@ -4,6 +4,7 @@
 #include "qfuse/Runtime/Backend.h"
 #include "qfuse/Runtime/Pool.h"
 
+using namespace qfuse;
 using namespace qfuse::runtime;
 
 /// What is wrong with the file's header, or null.
@@ -28,6 +29,17 @@ qfuse_status Weights::open(const char *origin, const uint8_t *file,
   if (const char *problem = findProblem(file, size))
     return fail(QFUSE_BAD_WEIGHTS, origin, ": ", problem);
   const WeightsHeader &header = qfuse_tables.header;
+  if (size_t rest = size - header.fileBytes; rest > 0) {
+    __builtin_memcpy(&textHeader, file + header.fileBytes,
+                     rest < sizeof(textHeader) ? rest : sizeof(textHeader));
+    // Memory that a caller gave may go on with anything else.
+    if (__builtin_memcmp(textHeader.magic, text::kTablesMagic,
+                         sizeof(textHeader.magic)) != 0)
+      textHeader = {};
+    else if (rest < sizeof(textHeader) ||
+             rest - sizeof(textHeader) < textHeader.bytes)
+      return fail(QFUSE_BAD_WEIGHTS, origin, ": truncated");
+  }
   checksums = file + sizeof(header);
   data = file + header.dataOffset;
   size_t nameBytes = __builtin_strlen(origin) + 1;
@@ -42,6 +54,21 @@ qfuse_status Weights::open(const char *origin, const uint8_t *file,
 void Weights::close() {
   index.release();
   releasePages(memory);
+}
+
+qfuse_status Weights::findText(const uint8_t *&tables, int64_t &size) {
+  const WeightsHeader &header = qfuse_tables.header;
+  tables = data + (header.fileBytes - header.dataOffset) + sizeof(textHeader);
+  size = int64_t(textHeader.bytes);
+  if (__atomic_load_n(&isTextChecked, __ATOMIC_RELAXED))
+    return QFUSE_OK;
+  if (size % 32 != 0 || sumPieces(tables, size) != textHeader.checksum)
+    return fail(
+        QFUSE_BAD_WEIGHTS, name,
+        ": the tokenizer or the chat template is damaged; copy the file "
+        "again, or make it with 'qfuse pack'");
+  __atomic_store_n(&isTextChecked, true, __ATOMIC_RELAXED);
+  return QFUSE_OK;
 }
 
 uint64_t Weights::identify() const {

@@ -51,6 +51,8 @@ Authorship qfuse::findAuthorship(StringRef path) {
   bool isOwn =
       (code && definesOwnSymbols(**code)) ||
       start.starts_with({runtime::kWeightsMagic, 8}) ||
+      (code && (*code)->isWasm() &&
+       start.take_front(32).contains(".qfuse.directory")) ||
       startsWith(start.substr(8), R"([{]"__metadata__":)" + member) ||
       startsWith(start,
                  "(<!DOCTYPE html>\n)?(/[*/]|[#;]|<!--) " + kGeneratedMark) ||

@@ -5,5 +5,6 @@ qfuse_library(Target
   KernelPlan.cpp
   Platform.cpp
   Target.cpp
+  Wasm/Wasm.cpp
   X86/X86.cpp
   LINKS QFuseDialect)

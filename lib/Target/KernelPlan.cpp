@@ -59,7 +59,7 @@ void KernelPlan::planShortTable() {
 
 void KernelPlan::planUnsignedCodes() {
   const Scheme &scheme = layout.scheme;
-  usesShorts = isa.dot.sumBits() == 16 && bits > 6;
+  usesShorts = bits > (isa.dot.sumBits() == 16 ? 6 : isa.dot.isRelaxed ? 7 : 8);
   if (sumBits() == 32) {
     // Nothing can overflow, so centre only where that saves the offset term.
     hasStarts = scheme.offset == OffsetKind::None;

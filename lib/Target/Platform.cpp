@@ -24,6 +24,7 @@ static constexpr Platform kPlatforms[] = {
     {"arm64-apple-macosx14.4.0", "cc -arch arm64", kAppleFlags},
     {"x86_64-w64-windows-gnu", "x86_64-w64-mingw32-gcc", "-lsynchronization"},
     {"x86_64-pc-windows-msvc", "cl", "synchronization.lib"},
+    {"wasm32-unknown-unknown"},
 };
 
 /// Whether one object serves both triples, ignoring their versions.
@@ -72,9 +73,10 @@ Expected<const Platform *> Platform::parse(StringRef text) {
               text, llvm::join(known, ", "));
 }
 
-const Platform &Platform::getLinux(const CpuFamily &family) {
-  return *cantFail(
-      parse((Triple::getArchTypeName(family.arch) + "-linux").str()));
+const Platform &Platform::getUsual(const CpuFamily &family) {
+  return *llvm::find_if(kPlatforms, [&](const Platform &platform) {
+    return platform.getTriple().getArch() == family.arch;
+  });
 }
 
 Expected<const Platform *> Platform::of(mlir::ModuleOp module,
@@ -82,7 +84,7 @@ Expected<const Platform *> Platform::of(mlir::ModuleOp module,
   mlir::StringAttr name =
       getDialect(module).getTripleAttrHelper().getAttr(module);
   if (!name)
-    return &getLinux(*target.family);
+    return &getUsual(*target.family);
   QFUSE_ASSIGN(const Platform *platform, parse(name));
   QFUSE_TRY(platform->check(target));
   return platform;
@@ -95,13 +97,15 @@ const CpuFamily &Platform::getFamily() const {
 }
 
 bool Platform::isHost() const {
-  return getFamily().isHost() && this == &getLinux(getFamily());
+  return getFamily().isHost() && this == &getUsual(getFamily());
 }
 
 Error Platform::check(const Target &target) const {
-  if (target.gpu && !target.gpu->isVulkan() && this != &getLinux(getFamily()))
+  if (target.gpu && !target.gpu->isVulkan() && this != &getUsual(getFamily()))
     return fail("{0} objects are for Linux, and not for {1}", target.name(),
                 triple);
+  if (target.gpu && isWasm())
+    return fail("{0} code cannot run on {1}", target.name(), triple);
   if (target.gpu || target.family == &getFamily())
     return Error::success();
   return fail("{0} code cannot run on {1}\nnote: its target is {2}, or one of "

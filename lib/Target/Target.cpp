@@ -11,7 +11,8 @@ using namespace mlir;
 using namespace qfuse;
 
 ArrayRef<const CpuFamily *> qfuse::getCpuFamilies() {
-  static const std::array kFamilies = {&getX86Family(), &getAArch64Family()};
+  static const std::array kFamilies = {&getX86Family(), &getAArch64Family(),
+                                       &getWasmFamily()};
   return kFamilies;
 }
 

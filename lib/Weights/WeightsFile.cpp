@@ -3,6 +3,7 @@
 #include "qfuse/Weights/WeightsFile.h"
 
 #include "qfuse/ABI/Checksum.h"
+#include "qfuse/ABI/TextTables.h"
 #include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Formats/Codec.h"
 #include "qfuse/Support/Text.h"
@@ -93,7 +94,7 @@ static Error packArrays(ArrayRef<Array> arrays, const ArraySource &source,
 
 Error qfuse::writeWeights(const WeightsDirectory &directory,
                           const RowSource &source, const ArraySource &arrays,
-                          llvm::raw_fd_ostream &out) {
+                          StringRef text, llvm::raw_fd_ostream &out) {
   Progress progress("packing weights", int64_t(directory.header.fileBytes));
   out.seek(directory.header.dataOffset);
   std::vector<uint64_t> checksums;
@@ -110,6 +111,14 @@ Error qfuse::writeWeights(const WeightsDirectory &directory,
     QFUSE_TRY(layer ? packMember(source, *layer, member, write)
                     : packArrays(directory.arrays, arrays, write));
     checksums.push_back(checksum.get());
+  }
+  if (!text.empty()) {
+    text::TablesHeader header = {
+        .bytes = text.size(),
+        .checksum = runtime::sumPieces(text.bytes_begin(), std::ssize(text))};
+    llvm::copy(text::kTablesMagic, header.magic);
+    out << StringRef(reinterpret_cast<const char *>(&header), sizeof(header))
+        << text;
   }
   out.seek(0);
   out << directory.getPreamble(std::move(checksums));
@@ -182,10 +191,34 @@ Error WeightsFile::check() const {
                                             : "the norms and other arrays");
   }
   if (damaged.empty())
-    return Error::success();
+    return readText().takeError();
   return fail(
       "{0}: damaged: {1}\nnote: copy the file again, or pack its checkpoint",
       file->path, llvm::join(damaged, ", "));
+}
+
+Expected<std::string> WeightsFile::readText() const {
+  uint64_t start = directory.header.fileBytes, rest = file->size - start;
+  if (rest == 0)
+    return "";
+  text::TablesHeader header = {};
+  if (rest >= sizeof(header))
+    QFUSE_TRY(file->read(
+        start, {reinterpret_cast<uint8_t *>(&header), sizeof(header)}));
+  if (rest < sizeof(header) || rest - sizeof(header) < header.bytes)
+    return fail("{0}: truncated: it ends within its tokenizer", file->path);
+  QFUSE_ASSIGN(std::string tables,
+               file->readString(start + sizeof(header),
+                                std::min(header.bytes, text::kMaxTablesBytes)));
+  if (!llvm::equal(header.magic, text::kTablesMagic) ||
+      header.bytes % 32 != 0 ||
+      runtime::sumPieces(StringRef(tables).bytes_begin(), std::ssize(tables)) !=
+          header.checksum)
+    return fail("{0}: damaged: the tokenizer or the chat template\nnote: copy "
+                "the file again, or "
+                "pack its checkpoint",
+                file->path);
+  return tables;
 }
 
 ArraySource WeightsFile::getArrays() const {

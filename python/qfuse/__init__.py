@@ -1,15 +1,18 @@
 """Compiles quantized Hugging Face checkpoints into fused kernels, and runs them."""
 
-from .capi import Error, ImageFeatures, Layer, Model, Status, Tower
+from .capi import ImageFeatures, Layer, Model, Tower
 from .compiler import Compiled, CompilerWarning, Options, compile, opt
 from .contexts import Cache, Context, Output, eval_greedy, eval_many
 from .encoding import Encoder, Encoding
 from .entries import Entry, Tensor
+from .errors import Error, Status
 from .hub import find_checkpoint
 from .loading import load
+from .own_text import Answer, Thought
 from .planning import Plan, PlannedLayer, plan
 
 __all__ = [
+    "Answer",
     "Cache",
     "Compiled",
     "CompilerWarning",
@@ -27,6 +30,7 @@ __all__ = [
     "PlannedLayer",
     "Status",
     "Tensor",
+    "Thought",
     "Tower",
     "compile",
     "eval_greedy",

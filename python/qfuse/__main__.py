@@ -14,8 +14,8 @@ from typing import NoReturn
 
 from . import cache
 from .arguments import JOBS, describe_error, parse_arguments
-from .capi import Error
 from .compiler import find_tool, make_environment
+from .errors import Error
 from .hub import WANTED, locate
 from .loading import Record
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .capi import Error, Status
 from .defaults import CHECKS
+from .errors import Error, Status
 
 JOBS = {
     "cache": "List or clear the compiled models and calibrations that are kept",

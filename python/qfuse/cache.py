@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
-from .capi import Error
+from .errors import Error
 
 _DEFAULT_GB = 50
 _PARTIAL = ".qfuse-partial-"

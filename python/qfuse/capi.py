@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import enum
 import functools
 import math
 import os
@@ -20,7 +19,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import structs
 from .entries import DTYPES, Entry, Tensor
+from .errors import Error, Status
 from .library import open_library
+from .own_text import OwnText
 
 Floats = NDArray[np.float32]
 Cancel = Callable[[], bool]
@@ -31,30 +32,6 @@ class SupportsDLPack(Protocol):
 
 
 Array = ArrayLike | SupportsDLPack
-
-
-class Status(enum.IntEnum):
-    OK = 0
-    INVALID_ARGUMENT = 1
-    CANNOT_READ = 2
-    BAD_WEIGHTS = 3
-    UNSUPPORTED_CPU = 4
-    NO_SUCH_LAYER = 5
-    NO_RESOURCES = 6
-    NO_DEVICE = 7
-    DEVICE_ERROR = 8
-    NO_FORWARD_PASS = 9
-    CONTEXT_FULL = 10
-    CANCELLED = 11
-    NOT_FINITE = 12
-    CANNOT_WRITE = 13
-    BAD_CONTEXT_FILE = 14
-
-
-class Error(Exception):
-    def __init__(self, message: str, status: int = Status.INVALID_ARGUMENT) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def release_with(
@@ -101,6 +78,12 @@ def asking(cancel: Cancel | None) -> Iterator[object]:
             raise raised[0] from None
 
 
+def _close_model(library: ctypes.CDLL, chats: list[c_void_p], handle: c_void_p) -> None:
+    for chat in chats:
+        library.qfuse_chat_destroy(chat)
+    library.qfuse_model_close(handle)
+
+
 @dataclass(frozen=True)
 class Layer:
     """As `qfuse_layer_info`."""
@@ -132,7 +115,7 @@ class ImageFeatures:
     columns: int
 
 
-class Model:
+class Model(OwnText):
     """A library's layers, and any language model, vision tower or entries around them.
 
     It closes once nothing refers to it, or to a context of it. Without a language model, the sizes
@@ -172,7 +155,9 @@ class Model:
             raise Error(f"{path} has no '{symbol}'; qfuse.Model(name=...) takes another prefix")
         weights = os.fsencode(path.with_suffix(".qfw"))
         self._call("qfuse_model_open", module, weights, byref(options), byref(self._handle))
-        release_with(self, self._library.qfuse_model_close, self._handle)
+        self._idle_chats = []
+        closing = functools.partial(_close_model, self._library, self._idle_chats)
+        release_with(self, closing, self._handle)
 
         self.variant: str = self._library.qfuse_model_variant(self._handle).decode()
         self.device = self._name_device()

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import describe_error
-from .capi import Error, Model, Status
+from .capi import Model
 from .contexts import Context
 from .conversation import Conversation, cut_at
 from .defaults import read_defaults
 from .drafters import Drafter, DraftModel, NGrams, PredictionHeads
+from .errors import Error, Status
 from .generation import Generator, Speed, measure_perplexity
 from .gguf import count_prediction_heads
 from .history import FIRST_CONTEXT

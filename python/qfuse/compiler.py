@@ -4,14 +4,13 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
-from .capi import Error
+from .errors import Error
 from .hub import locate
 
 Source = str | os.PathLike[str]
@@ -65,9 +64,9 @@ def find_tool(name: str = "qfuse") -> Path:
 
 
 def make_environment() -> dict[str, str]:
-    """The compiler tokenizes with this Python, and shows its progress on this terminal."""
+    """The compiler shows its progress on this terminal."""
     terminal = {"QFUSE_TERMINAL": os.ttyname(2)} if os.isatty(2) else {}
-    return {"QFUSE_PYTHON": sys.executable, **os.environ, **terminal}
+    return {**os.environ, **terminal}
 
 
 def locate_options(options: Options) -> Options:
@@ -153,7 +152,8 @@ def compile(
     flags = spell(name=name, random_weights=random_weights, force=force)
     run_on("compile", source, options, *flags, "-o", path)
     is_new = weights.exists() and weights.stat().st_ino != older
-    return Compiled(path, path.with_suffix(".h"), weights if is_new else None)
+    header = path.with_suffix(".js" if path.suffix == ".wasm" else ".h")
+    return Compiled(path, header, weights if is_new else None)
 
 
 def opt(ir: str, pipeline: str) -> str:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import structs
-from .capi import Array, Cancel, Error, Floats, Model, asking, release_with, view_array
+from .capi import Array, Cancel, Floats, Model, asking, release_with, view_array
+from .errors import Error
 
 
 @dataclass

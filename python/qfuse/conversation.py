@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from .capi import Error, Status
+from .errors import Error, Status
 from .generation import Generator
 from .processor import Processor
 from .prompts import Prompt, Tiles
@@ -18,14 +18,11 @@ def cut_at(pieces: Iterable[str], stops: Collection[str], generator: Generator) 
     held: list[str] = []
     for piece in pieces:
         held += [piece] if isinstance(piece, Control) else piece
-        text = "".join(held)
-        ends = [text.index(stop) for stop in stops if stop in text]
-        starts = [i for i in range(len(text)) if any(stop.startswith(text[i:]) for stop in stops)]
-        free = min(ends or starts or [len(text)])
+        free, is_found = generator.context.model._find_stop("".join(held), stops)
         while held and len(held[0]) <= free:
             free -= len(held[0])
             yield held.pop(0)
-        if ends:
+        if is_found:
             generator.ended_by = "a stop string"
             return
     yield from held

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .capi import Error
+from .errors import Error
 from .gguf import read_sampling
 from .settings import read_settings
 

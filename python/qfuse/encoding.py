@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .capi import Error, Floats, Model
+from .capi import Floats, Model
 from .contexts import Context
+from .errors import Error
 from .hub import find_checkpoint, locate
 from .processor import Processor
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .capi import Error, Floats, Model
+from .capi import Floats, Model
 from .contexts import Context
 from .drafters import Drafter
+from .errors import Error
 from .history import History
 from .pacing import LONGEST_DRAFT
 from .prompts import Prompt
@@ -46,13 +47,12 @@ class Generator:
         drafter: Drafter | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        """The context grows up to `limit` tokens. No answer stops before `min_tokens`, holds any of
-        `suppressed`, or starts with one of `suppressed_first`. The `clock` tells whether the
-        `drafter` pays."""
+        """The context grows up to `limit` tokens. The rules for tokens are those of `Sampler.bind`.
+        The `clock` tells whether the `drafter` pays."""
         self._history = History(context, limit)
         self.sampler, self.stop_tokens = sampler, stop_tokens
-        self.limit, self._min_tokens = self._history.limit, min_tokens
-        self._suppressed, self._suppressed_first = suppressed, suppressed_first
+        self.limit = self._history.limit
+        sampler.bind(context.model, stop_tokens, min_tokens, suppressed, suppressed_first)
         self.prefill, self.decoding = Speed(), Speed()
         self.ended_by = ""
         self._held: list[int] = []  # As `Prompt.identify` gives them.
@@ -67,27 +67,19 @@ class Generator:
         """Whether the last answer ended for lack of room."""
         return self.ended_by == _FULL
 
-    def _list_banned(self, made: int) -> list[int]:
-        first = self._suppressed_first if made == 0 else ()
-        return [*self._suppressed, *first, *(self.stop_tokens if made < self._min_tokens else ())]
-
-    def _sample(self, logits: Floats, made: int) -> int:
-        logits[[token for token in self._list_banned(made) if token < len(logits)]] = -np.inf
-        return self.sampler(logits, self._held)
-
     def _step(self, token: int, made: int, wanted: int) -> int:
         """Appends `token`, and chooses the next."""
         start, history = time.perf_counter(), self._history
         logits = None
         if self.speculator:
             logits = self.speculator.step(token, wanted)
-        elif self.context.model.device and self.sampler.is_greedy and not self._list_banned(made):
+        elif self.context.model.device and self.sampler.is_greedy(made):
             chosen = history.append_greedily(token)
         else:
             logits = history.append({"tokens": [token]}).logits[0]
         self._held.append(token)
         if logits is not None:
-            chosen = self._sample(logits, made)
+            chosen = self.sampler(logits, self._held, made)
         self.decoding.tokens += 1
         self.decoding.seconds += time.perf_counter() - start
         return chosen
@@ -139,7 +131,7 @@ class Generator:
             self.prefill, self.decoding = Speed(), Speed()
             if self.speculator:
                 self.speculator.acceptance = Acceptance()
-        token = self._sample(self._read(prompt, unshared, ends), made)
+        token = self.sampler(self._read(prompt, unshared, ends), self._held, made)
         while token not in self.stop_tokens:
             yield token
             if (made := made + 1) >= max_tokens:

@@ -6,7 +6,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, processors
 
-from .capi import Error
+from .errors import Error
 from .gguf import Keys, read_keys
 from .vocabularies import Tokenizers, assemble_byte_pairs, match_words
 

@@ -7,7 +7,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .capi import Error
+from .errors import Error
 from .settings import read_settings
 
 # Pickles and code are never downloaded.

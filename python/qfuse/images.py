@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image, ImageOps
 
-from .capi import Error, Floats, Tower
+from .capi import Floats, Tower
+from .errors import Error
 from .gguf import read_image_settings
 from .hub import is_gguf
 from .settings import read_settings

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Unpack
 
 from . import cache
-from .capi import Error, Model, Status
+from .capi import Model
 from .compiler import CompilerWarning, Options, Source, find_tool, locate_options, run_on, spell
+from .errors import Error, Status
 from .hub import locate
 from .stamps import Stamp, digest, renew_stamps, take_stamps
 

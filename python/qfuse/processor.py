@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .capi import Error, Model
+from .capi import Model
+from .errors import Error
 from .gguf import read_image_settings
 from .prompts import Prompt, Tiles
 from .settings import read_settings

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .capi import Error, ImageFeatures, Model
+from .capi import ImageFeatures, Model
+from .errors import Error
 
 # The features of one image: its tiles', or just its own.
 Tiles = Sequence[ImageFeatures]

@@ -1,10 +1,16 @@
-"""Choosing the next token."""
+"""Choosing the next token, with the runtime's sampler."""
 
-from collections.abc import Sequence
+import ctypes
+import math
+import secrets
+from collections.abc import Collection, Sequence
+from ctypes import byref, c_int32, c_void_p
 
 import numpy as np
 
-from .capi import Error, Floats
+from . import structs
+from .capi import Floats, Model, release_with
+from .own_text import fill
 
 
 class Sampler:
@@ -19,36 +25,46 @@ class Sampler:
         repetition_penalty: float = 1,
         min_p: float = 0,
     ) -> None:
-        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
-        self.repetition_penalty, self.min_p = repetition_penalty, min_p
-        self._random = np.random.default_rng(seed)
+        self._settings = structs.Sampling(ctypes.sizeof(structs.Sampling), repetition_penalty)
+        fill(self._settings, {"temperature": temperature, "top_p": top_p, "min_p": min_p})
+        fill(self._settings, {"top_k": max(top_k, 0)})
+        self._settings.seed = secrets.randbits(64) if seed is None else seed
 
-    @property
-    def is_greedy(self) -> bool:
-        """Whether it takes the highest logit as it is, which a subclass may not."""
-        return type(self) is Sampler and self.temperature == 0 and self.repetition_penalty == 1
+    def bind(
+        self,
+        model: Model,
+        stop_tokens: Collection[int] = (),
+        min_tokens: int = 0,
+        suppressed: Collection[int] = (),
+        suppressed_first: Collection[int] = (),
+    ) -> None:
+        """Comes before the first call. No answer stops before `min_tokens`, holds any of
+        `suppressed`, or starts with one of `suppressed_first`."""
+        biases = [
+            structs.Bias(token, -math.inf, only_first)
+            for only_first, tokens in enumerate([suppressed, suppressed_first])
+            for token in tokens
+            if token < model.vocabulary_size
+        ]
+        settings, self._model, self._handle = self._settings, model, c_void_p()
+        settings.biases, settings.bias_count = (structs.Bias * len(biases))(*biases), len(biases)
+        settings.stop_tokens = (c_int32 * len(stop_tokens))(*stop_tokens)
+        settings.stop_token_count, settings.min_tokens = len(stop_tokens), min_tokens
+        model._call("qfuse_sampler_create", model._handle, byref(settings), byref(self._handle))
+        release_with(self, model._library.qfuse_sampler_destroy, self._handle, model)
 
-    def __call__(self, logits: Floats, seen: Sequence[int] = ()) -> int:
-        """Negative numbers in `seen` stand for images, and are not penalized."""
-        if (penalty := self.repetition_penalty) != 1:
-            logits, repeats = logits.copy(), np.array(seen, np.intp)
-            repeats = repeats[repeats >= 0]
-            logits[repeats] *= np.where(logits[repeats] < 0, penalty, 1 / penalty)
-        best = int(np.argmax(logits))
-        if not np.isfinite(logits[best]):
-            raise Error("the model gave logits that are not finite")
-        if self.temperature == 0:
-            return best
-        tokens = np.arange(len(logits))
-        if 0 < self.top_k < len(logits):
-            tokens = np.argpartition(logits, -self.top_k)[-self.top_k :]
-        weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self.temperature)
-        if self.top_p < 1:
-            # Lighter tokens together weigh less than what top-p drops, so they need no sorting.
-            total = weights.sum()
-            order = np.flatnonzero(weights >= min((1 - self.top_p) * total / len(weights), 1))
-            order = order[np.argsort(-weights[order])]
-            order = order[: np.searchsorted(np.cumsum(weights[order]), self.top_p * total) + 1]
-            tokens, weights = tokens[order], weights[order]
-        weights[weights < self.min_p] = 0  # The likeliest token weighs 1.
-        return int(self._random.choice(tokens, p=weights / weights.sum()))
+    def is_greedy(self, made: int) -> bool:
+        """Whether it would take the highest logit as it is, which a subclass may not."""
+        own = self._settings
+        is_plain = own.temperature == 0 and own.repetition_penalty == 1 and not own.bias_count
+        return type(self) is Sampler and is_plain and made >= own.min_tokens
+
+    def __call__(self, logits: Floats, seen: Sequence[int] = (), made: int = 0) -> int:
+        """The answer has `made` tokens so far. Negative numbers in `seen` stand for images."""
+        row = np.ascontiguousarray(logits, np.float32).reshape(self._model.vocabulary_size)
+        draw = structs.Draw(ctypes.sizeof(structs.Draw), row.ctypes.data, made=made)
+        if self._settings.repetition_penalty != 1:
+            tokens = np.maximum(np.array(seen, np.int64), -1).astype(np.int32)
+            draw.tokens, draw.count = tokens.ctypes.data, len(tokens)
+        self._model._call("qfuse_sample", self._handle, byref(draw))
+        return int(draw.token)

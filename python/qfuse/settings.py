@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .capi import Error
+from .errors import Error
 
 
 def read_text(path: Path) -> str:

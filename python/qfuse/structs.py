@@ -1,7 +1,7 @@
-"""The structs of Api.h, field for field."""
+"""The structs of Api.h and TextApi.h, field for field."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint32, c_void_p
+from ctypes import POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 
 Cancel = ctypes.CFUNCTYPE(c_int, c_void_p)
 
@@ -113,4 +113,67 @@ class CacheInfo(ctypes.Structure):
         ("max_tokens", c_int64),
         ("free_tokens", c_int64),
         ("used_bytes", c_int64),
+    )
+
+
+class Bias(ctypes.Structure):
+    _fields_ = (("token", c_int32), ("amount", c_float), ("only_first", c_int32))
+
+
+class Sampling(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("repetition_penalty", c_float),
+        ("presence_penalty", c_float),
+        ("frequency_penalty", c_float),
+        ("temperature", c_float),
+        ("top_k", c_int32),
+        ("top_p", c_float),
+        ("min_p", c_float),
+        ("seed", c_uint64),
+        ("biases", POINTER(Bias)),
+        ("bias_count", c_int64),
+        ("stop_tokens", POINTER(c_int32)),
+        ("stop_token_count", c_int64),
+        ("min_tokens", c_int64),
+    )
+
+
+class Draw(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("logits", c_void_p),
+        ("tokens", c_void_p),
+        ("count", c_int64),
+        ("made", c_int64),
+        ("mask", c_void_p),
+        ("token", c_int32),
+        ("is_stop", c_int32),
+    )
+
+
+class ChatOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("context_tokens", c_int64),
+        ("max_tokens", c_int64),
+        ("sampling", POINTER(Sampling)),
+        ("stop_strings", POINTER(c_char_p)),
+        ("stop_string_count", c_int64),
+        ("variables", c_char_p),
+    )
+
+
+class Piece(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("ending", c_int32),
+        ("thought", c_void_p),
+        ("text", c_void_p),
+        ("thought_size", c_int64),
+        ("text_size", c_int64),
+        ("prompt_tokens", c_int64),
+        ("reused_tokens", c_int64),
+        ("answer_tokens", c_int64),
+        ("dropped_turns", c_int64),
     )

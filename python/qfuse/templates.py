@@ -18,7 +18,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from .capi import Error
+from .errors import Error
 from .text import Control, Text, Tokenizer, join_plain, require_unicode
 from .vocabularies import match_any
 

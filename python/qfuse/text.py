@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import AddedToken
 
-from .capi import Error
+from .errors import Error
 from .gguf_tokenizer import read_tokenizer
 from .settings import read_settings, read_text
 from .vocabularies import SentencePiece, Tokenizers, match_any, read_vocabulary

@@ -13,8 +13,9 @@ from typing import Literal, NoReturn, TypeVar
 import safetensors
 import torch
 
-from .capi import Error, Model
+from .capi import Model
 from .compiler import CompilerWarning, Options, Source, run_on
+from .errors import Error
 from .hub import find_checkpoint
 from .loading import CachedModel, load_checkpoint
 from .planning import PlannedLayer, plan

@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers
 
-from .capi import Error
+from .errors import Error
 from .settings import read_settings, read_text
 
 

@@ -1,2 +1,3 @@
 /* Stands in for the header that qfuse writes beside its programs. */
 #include "qfuse/ABI/Api.h"
+#include "qfuse/ABI/TextApi.h"

@@ -33,9 +33,6 @@ text, PACKAGE = scratch / "text.txt", [sys.executable, "-m", "qfuse"]
 text.write_text(" ".join(f"w{token}" for token in TOKENS[:192]), encoding="utf-8-sig")
 
 rounding = [source, "--config", UNIFORM, "--calibrate"]
-os.environ["QFUSE_PYTHON"] = "false"
-assert "needs the tokenizers" in qfuse("verify", *rounding, text, status=1).stderr
-os.environ["QFUSE_PYTHON"] = sys.executable
 for contents, message in ((None, "No such file"), (b"w1 \xff", "not UTF-8"), (b"", "two tokens")):
     if contents is not None:
         (scratch / "bad.txt").write_bytes(contents)
@@ -82,7 +79,6 @@ assert page.count("<circle") == 2 and f'title="{name}: KL' in page
 assert "need --text" in qfuse("compare", source, folder, "--html", status=2).stderr
 
 # The package captures the compiler's messages, yet its progress reaches the terminal.
-del os.environ["QFUSE_PYTHON"]
 flags = ["--budget=6bpw", "--calibrate", long, "--prompt=w5 w6", "--max-tokens=4"]
 screen, terminal = pty.openpty()
 with subprocess.Popen(

@@ -54,7 +54,7 @@ weights.write_bytes(whole)
 assert "match their checksums" in qfuse("verify", weights).stdout
 for place, name in (
     (Weights(whole).data_offset, "'lm_head'"),
-    (len(whole) - 1, "other array"),
+    (Weights(whole).end - 1, "other array"),
     (64, "'lm_head'"),
 ):
     damaged = bytearray(whole)

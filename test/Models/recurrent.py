@@ -77,9 +77,9 @@ for count in (1, 600):
 
 
 class Recorder(Sampler):
-    def __call__(self, logits, seen=()):
+    def __call__(self, logits, *others):
         self.logits = logits
-        return super().__call__(logits, seen)
+        return super().__call__(logits, *others)
 
 
 generator = Generator(Context(model, 99), Recorder(), stop_tokens=[])

@@ -15,6 +15,7 @@ from harness import scratch
 from PIL import Image
 from qfuse.generation import Generator
 from qfuse.processor import Processor
+from qfuse.sampling import Sampler
 from references import LIMIT, PADDED, Case, check_fails, worst_row
 
 os.environ |= {"QFUSE_CACHE": str(scratch / "cache"), "HF_HUB_OFFLINE": "1"}
@@ -109,8 +110,15 @@ inputs = check_prompt(case, model, folder, spell(expected["tokens"]), files)
 logits = qfuse.Context(model, 99).eval(**inputs, all_logits=True).logits
 assert worst_row(logits[expected["rows"]], expected["logits"]) <= LIMIT
 
+
+class Recorder(Sampler):
+    def __call__(self, logits, *_):
+        seen.append(logits)
+        return 9
+
+
 processor, seen = Processor(folder), []
-generator = Generator(qfuse.Context(model, 99), lambda row, _: seen.append(row) or 9, [])
+generator = Generator(qfuse.Context(model, 99), Recorder(), [])
 flipped = Image.fromarray(expected["image1"][::-1])
 for image, tail, evaluated in ((files[1], [6] * 9, 18), (files[1], [7], 1), (flipped, [7], 8)):
     images, tokens = processor.encode_images(model, [image]), [5, 64, 66, 65, *tail]

@@ -49,7 +49,8 @@ def list_members(name):
 class Weights:
     def __init__(self, stored):
         self.version, size, self.data_offset, count = struct.unpack_from("<8xQ24x3Q", stored)
-        self.bytes, self.data = stored, stored[self.data_offset :]
+        (self.end,) = struct.unpack_from("<Q", stored, 32)  # Any tables of text follow.
+        self.bytes, self.data = stored, stored[self.data_offset : self.end]
         self.checksums = list(struct.unpack_from(f"<{count}Q", stored, 64))
         self.directory = stored[64 + 8 * count :][:size]
         # Each member's, in the order of the checksums.

@@ -51,15 +51,18 @@ constexpr int64_t kChunkRows = 512;
 /// The arguments and results of an entry that `qfuse_run` calls.
 constexpr int64_t kMaxTensors = 64;
 
+// Generated code reads the next structs at the offsets that they have in the
+// compiler, so their pointers take 8 bytes on WebAssembly too.
+
 /// One sequence's rows in a chunk.
 struct Segment {
   int64_t firstRow, rows;
   /// How many of the sequence's tokens come before them.
   int64_t past;
   /// For each of the sequence's tokens, in whole pages: 0 for padding.
-  const uint8_t *visible;
+  alignas(8) const uint8_t *visible;
   /// For each 64 of its tokens in turn, each group's page.
-  uint8_t *const *pages;
+  alignas(8) uint8_t *const *pages;
 };
 
 /// What a `!qfuse.batch` points to.
@@ -71,9 +74,9 @@ struct Batch {
   /// A row reads its sequence's recurrent state from one place and may write it
   /// to another, which leaves the earlier state for a context to go back to.
   struct Row {
-    const Segment *segment;
-    const uint8_t *stateIn;
-    uint8_t *stateOut;
+    alignas(8) const Segment *segment;
+    alignas(8) const uint8_t *stateIn;
+    alignas(8) uint8_t *stateOut;
   } rows[kChunkRows];
 };
 
@@ -141,8 +144,8 @@ constexpr char kLaunchSymbol[] = "qfuse_launch";
 /// `qfuse.on_device`.
 constexpr char kOnDeviceSymbol[] = "qfuse_on_device";
 
-// The compiler writes the tables below as constants. Each field takes 8 bytes,
-// so that it need not know about padding.
+// The compiler writes the tables below as constants. Each field is a pointer or
+// an int64_t, which LLVM lays out as C does.
 
 /// Layers `prefix + number + suffix`, for `count` numbers from `firstNumber`
 /// on; if that is negative, the one layer `prefix`.
@@ -296,6 +299,8 @@ struct ModelTables {
 /// renames to NAME_module.
 constexpr char kTablesSymbol[] = "qfuse_tables";
 constexpr char kModuleSymbol[] = "qfuse_this_module";
+/// The code for text defines this. Without it, the compiler makes it null.
+constexpr char kTextSymbol[] = "qfuse_text_functions";
 
 } // namespace qfuse::runtime
 

@@ -35,13 +35,12 @@ bool requestAmxState();
 /// Whether this process may use all of the CpuFeature bits in `wanted`. AMX is
 /// requested only if it is wanted, since it enlarges every signal's frame.
 inline bool enableCpuFeatures(uint32_t wanted) {
-  if ((wanted & ~detectCpuFeatures()) != 0)
-    return false;
+  bool hasAll = (wanted & ~detectCpuFeatures()) == 0;
 #ifdef __x86_64__
-  if ((wanted & kX86Amx) != 0)
+  if (hasAll && (wanted & kX86Amx) != 0)
     return requestAmxState();
 #endif
-  return true;
+  return hasAll;
 }
 
 /// Tells the CPU that this thread is spinning.
@@ -51,6 +50,10 @@ inline void relaxCpu() {
 #elif defined(__aarch64__)
   // On most cores yield takes no time at all, whereas isb pauses as x86 does.
   asm volatile("yield\n\tisb");
+#else
+  // WebAssembly has no such instruction, so this takes about as long as one.
+  for (volatile int step = 0; step < 32;)
+    step = step + 1;
 #endif
 }
 

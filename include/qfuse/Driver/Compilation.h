@@ -7,6 +7,7 @@
 #include "qfuse/Driver/Plugins.h"
 #include "qfuse/Import/Import.h"
 #include "qfuse/Target/Target.h"
+#include "qfuse/Text/Text.h"
 #include "qfuse/Weights/Layer.h"
 
 namespace qfuse {
@@ -44,6 +45,12 @@ public:
   /// Opens the tensors that the IR names; null if it names none.
   Expected<const Checkpoint *> getCheckpoint();
 
+  /// The checkpoint's folder or GGUF file, and the folders of the model's
+  /// config.
+  Expected<text::Origin> findText();
+  /// The tables of text for a weights file; empty without a language model.
+  Expected<std::string> compileText();
+
   Log &log;
   mlir::MLIRContext context;
   mlir::OwningOpRef<mlir::ModuleOp> module;
@@ -62,6 +69,7 @@ private:
 
   std::optional<Checkpoint> checkpoint;
   std::vector<ExtraPasses> extraPasses;
+  std::optional<std::string> textTables;
   std::string firstError;
 };
 

@@ -26,11 +26,15 @@ public:
   /// Takes a module or a `gpu.module`. The machine must be set afterwards.
   Error translate(mlir::Operation *module);
 
+  /// Then links `finished` in, if that is set.
   void optimize();
   Expected<std::string> emit(Emit form);
 
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code;
+  /// Bitcode that is optimized already. Its symbols, and those that it takes
+  /// from `code`, become internal.
+  std::unique_ptr<llvm::Module> finished;
 
 private:
   std::unique_ptr<llvm::TargetMachine> machine;
@@ -67,6 +71,16 @@ private:
   std::vector<llvm::SetVector<mlir::StringAttr>> entryPoints;
 };
 
+/// Runs LLD in this process, under that name.
+Error runLinker(ArrayRef<std::string> flags, const char *linker = "ld.lld");
+
+/// Takes an object for each variant. A module with an instruction that an
+/// engine lacks is refused whole, so the last variant's holds the others as
+/// sections.
+Expected<std::string> linkWebAssembly(ArrayRef<std::string> objects,
+                                      const Target &target,
+                                      const WeightsDirectory &directory);
+
 /// Joins ELF objects into one, in which their hidden symbols are local.
 Expected<std::string> joinObjects(ArrayRef<std::string> objects);
 
@@ -74,10 +88,11 @@ Expected<std::string> joinObjects(ArrayRef<std::string> objects);
 Error rewriteForSimulator(llvm::Module &code);
 
 /// Defines runtime::kTablesSymbol in `code`, which was translated from
-/// `module`.
+/// `module`. With `onlyVariant`, they list just that one.
 Error defineTables(llvm::Module &code, mlir::ModuleOp module,
                    const Target &target, const WeightsDirectory &directory,
-                   const DeviceCode &kernels);
+                   const DeviceCode &kernels,
+                   std::optional<size_t> onlyVariant);
 
 } // namespace qfuse
 

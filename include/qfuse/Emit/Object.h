@@ -17,11 +17,13 @@ constexpr StringLiteral kMachODirectorySection = "__qfuse_dir";
 
 /// Compiles the kernels that `directory`'s layers use, with their tables and
 /// the runtime. The object defines `NAME_module` and the weak C API. For a GPU,
-/// the forms that are text hold just the device's code.
+/// the forms that are text hold just the device's code. For WebAssembly, the
+/// object is a linked module. Only a language model can have the code for text.
 Expected<std::string> emitModel(mlir::ModuleOp module, const Target &target,
                                 const Platform &platform,
                                 const WeightsDirectory &directory,
-                                StringRef name, Emit form);
+                                StringRef name, Emit form,
+                                bool hasText = false);
 
 /// Compiles a module as it is, to an object.
 Expected<std::string> emitFunctions(mlir::ModuleOp module,
@@ -33,6 +35,10 @@ std::string makeApiHeader();
 /// The stand-alone C header. `fileName` is that of the object or library.
 std::string makeHeader(StringRef name, StringRef fileName, const Target &target,
                        const Platform &platform);
+
+/// The ES module that loads `STEM.wasm` and `STEM.qfw`.
+std::string makeJavaScript(StringRef stem, const Target &target,
+                           const WeightsDirectory &directory);
 
 /// Links one ELF object into a shared library, with LLD in this process. Unless
 /// `name` is empty, programs that link with it will look for that file.

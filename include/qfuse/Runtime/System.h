@@ -20,7 +20,7 @@ struct Pages {
 };
 
 /// Zeroed, and backed only once they are touched.
-Pages allocatePages(size_t size);
+Pages allocatePages(uint64_t size);
 
 /// Maps a file read-only. Returns null, or why that failed.
 const char *mapFile(const char *path, Pages &pages);
@@ -57,6 +57,13 @@ void joinThread(Thread &thread);
 
 /// Differs in a forked child, which has none of its parent's threads.
 int64_t getProcessId();
+
+/// The month counts from 1, and the weekday from 0 for Sunday.
+struct LocalTime {
+  uint16_t year, month, weekday, day, hour, minute, second, millisecond;
+};
+/// Chat templates may ask for the date.
+LocalTime getLocalTime();
 
 /// Sleeps if `word` still holds `value`. May return early.
 void sleepWhile(const uint32_t &word, uint32_t value);

@@ -16,6 +16,8 @@
 
 namespace qfuse::runtime {
 
+struct TextFunctions;
+
 struct Functions {
   size_t size;
   decltype(&qfuse_model_open) open;
@@ -56,6 +58,8 @@ struct Functions {
   decltype(&qfuse_eval_greedy) evalGreedy;
   decltype(&qfuse_model_device) device;
   decltype(&qfuse_model_warm_up) warmUp;
+  /// Null unless the object has a language model.
+  const TextFunctions *text;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.

@@ -10,6 +10,7 @@
 #define QFUSE_RUNTIME_WEIGHTS_H
 
 #include "qfuse/ABI/Api.h"
+#include "qfuse/ABI/TextTables.h"
 #include "qfuse/Runtime/LayerIndex.h"
 
 namespace qfuse::runtime {
@@ -27,6 +28,10 @@ public:
   bool check(int64_t offset, Pool &pool);
   /// QFUSE_BAD_WEIGHTS if a check has failed since the last call.
   qfuse_status takeDamage();
+
+  /// The tables of text, which the first call checks. Their size is 0 if the
+  /// file has none. Any thread may call this, with no lock.
+  qfuse_status findText(const uint8_t *&tables, int64_t &size);
 
   /// A hash of the checksums, which tells a fine-tune from its base model.
   uint64_t identify() const;
@@ -46,6 +51,8 @@ private:
   Pages memory;
   const char *name = nullptr;
   int64_t damaged = -1;
+  text::TablesHeader textHeader = {};
+  bool isTextChecked = false;
 };
 
 } // namespace qfuse::runtime

@@ -11,8 +11,12 @@
 
 namespace qfuse {
 
-/// "Api.h", or the runtime's bitcode: "TRIPLE-cpu.bc", or with cuda or vulkan.
+/// "Api.h" or "TextApi.h"; the runtime's bitcode: "TRIPLE-cpu.bc", or with
+/// cuda, vulkan or text; or WebAssembly's "Module.js" and "Module.d.ts".
 std::string_view getRuntimeFile(std::string_view name);
+
+/// "Unicode.json".
+std::string_view getUnicodeFile(std::string_view name);
 
 /// A source file from Measure/Programs, or the simulator's library.
 std::string_view getProgramFile(std::string_view name);

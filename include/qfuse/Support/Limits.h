@@ -40,6 +40,9 @@ constexpr int64_t kMaxRank = 4096, kMaxRotation = 8192;
 /// Of a causal convolution, whose kernel keeps them in registers.
 constexpr int64_t kMaxTaps = 16;
 
+/// WebAssembly addresses 4 GiB, and the rest is for a context and a workspace.
+constexpr int64_t kMaxWasmWeightsBytes = 3'000'000'000;
+
 } // namespace qfuse
 
 #endif // QFUSE_SUPPORT_LIMITS_H

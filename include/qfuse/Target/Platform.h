@@ -17,12 +17,15 @@ struct Platform {
 
   /// Takes any spelling of a triple, with that version or a later one.
   static Expected<const Platform *> parse(StringRef triple);
-  static const Platform &getLinux(const CpuFamily &family);
+  /// Linux, where the family has that.
+  static const Platform &getUsual(const CpuFamily &family);
   /// From the module's `qfuse.triple`.
   static Expected<const Platform *> of(mlir::ModuleOp module,
                                        const Target &target);
 
   llvm::Triple getTriple() const { return llvm::Triple(triple); }
+  /// qfuse links WebAssembly itself, so that has no link line.
+  bool isWasm() const { return getTriple().isWasm(); }
   const CpuFamily &getFamily() const;
   /// Whether this process could load its objects.
   bool isHost() const;

@@ -56,6 +56,9 @@ struct DotInstruction {
   bool accumulates = false;
   /// Whether it can take its values from one lane of a register.
   bool byLane = false;
+  /// Whether it is WebAssembly's, which takes the values, codes of at most 7
+  /// bits, and then the running sums.
+  bool isRelaxed = false;
 
   /// For `qfuse.widen`, where it is no product of shorts with ones.
   StringRef widenIntrinsic = {};
@@ -97,6 +100,8 @@ struct InstructionSet {
   bool convertsF16 = false, shiftsBytes = false, fmaByLane = false;
   /// Whether one instruction takes some bits from each of two registers.
   bool mergesBits = false;
+  /// Whether no program can have subnormal floats flushed to zero.
+  bool keepsSubnormals = false;
   /// Whether panels can be multiplied with the `amx` dialect.
   bool hasAmx = false;
   /// The most that a staged panel may take, so that it stays in L2 beside the
@@ -217,6 +222,7 @@ SmallVector<StringRef> getInstructionSetNames();
 ArrayRef<const CpuFamily *> getCpuFamilies();
 const CpuFamily &getX86Family();
 const CpuFamily &getAArch64Family();
+const CpuFamily &getWasmFamily();
 
 } // namespace qfuse
 

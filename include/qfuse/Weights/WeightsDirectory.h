@@ -2,7 +2,7 @@
 //
 // A runtime::WeightsHeader, the checksums, and a JSON directory of the layers
 // with their layouts. From the next page on come each layer's strips, and then
-// the arrays.
+// the arrays. A language model's tables of text follow `fileBytes`.
 //
 //===----------------------------------------------------------------------===//
 

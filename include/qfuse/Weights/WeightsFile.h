@@ -15,9 +15,10 @@ Error packMember(const RowSource &source, const Layer &layer, size_t member,
 /// That of a layer whose strips are those of `packed`, over and over.
 uint64_t sumRepeatedStrips(const Layer &layer, ArrayRef<uint8_t> packed);
 
-/// `out` must be able to seek.
+/// `text` has any tables of ABI/TextTables.h. `out` must be able to seek.
 Error writeWeights(const WeightsDirectory &directory, const RowSource &source,
-                   const ArraySource &arrays, llvm::raw_fd_ostream &out);
+                   const ArraySource &arrays, StringRef text,
+                   llvm::raw_fd_ostream &out);
 
 struct WeightsFile {
   /// Whether the file starts as a weights file does.
@@ -26,6 +27,9 @@ struct WeightsFile {
 
   /// Reads all the weights, and names the regions that are damaged.
   Error check() const;
+
+  /// The tables of text, checked; empty if the file has none.
+  Expected<std::string> readText() const;
 
   /// Reads `directory`'s layers back as rows.
   RowSource getRows() const;

@@ -202,6 +202,24 @@ Value Definitions::extendF16Bits(Value bits, VectorType floats) {
                               chooseBelow(rest, 0x0400, subnormal, large));
 }
 
+Value Definitions::extendF16ByScaling(Value vector) {
+  auto type = cast<VectorType>(vector.getType());
+  VectorType floats = type.clone(getF32Type());
+  Value bits =
+      arith::ExtSIOp::create(*this, type.clone(getI32Type()), as(16, vector));
+  Value scaled = vector::BitCastOp::create(
+      *this, floats,
+      apply<arith::AndIOp>(apply<arith::ShLIOp>(bits, 13), 0x8fffffff));
+  // The first factor gives the value, and the second makes the highest exponent
+  // overflow.
+  for (float factor : {0x1p112F, 0x1p112F, 0x1p-112F})
+    scaled = arith::MulFOp::create(
+        *this, scaled,
+        arith::ConstantOp::create(*this,
+                                  DenseElementsAttr::get(floats, factor)));
+  return scaled;
+}
+
 Value Definitions::extendToF32(Value vector) {
   auto type = cast<VectorType>(vector.getType());
   VectorType floats = type.clone(getF32Type());

@@ -196,8 +196,9 @@ Value Lowering::permuteFloats(PermuteOp op) {
 Value Lowering::lower(PermuteOp op) {
   Value table = op.getTable();
   int64_t size = op.getTable().getType().getNumElements();
-  StringRef intrinsic =
-      elementBits(op) == 16 ? isa.permute.shorts : isa.permute.bytes;
+  StringRef intrinsic = elementBits(op) == 32   ? isa.permute.floats
+                        : elementBits(op) == 16 ? isa.permute.shorts
+                                                : isa.permute.bytes;
   if (registersIn(op) != 1 || intrinsic.empty())
     return callDefinition(
         op,
@@ -232,6 +233,9 @@ Value Lowering::lower(DotOp op) {
   if (dot.intrinsic.empty() || registersIn(op) != 1 ||
       op.getProducts() != dot.products || op.getIsSigned() != dot.isSigned)
     return pin(define(op->getOperands()));
+  if (dot.isRelaxed)
+    return pin(callIntrinsic(dot.intrinsic, op.getType(),
+                             {op.getValues(), op.getCodes(), op.getSums()}));
   if (dot.accumulates)
     return callIntrinsic(dot.intrinsic, op.getType(), op->getOperands());
   Value products = callIntrinsic(dot.intrinsic, op.getType(),
@@ -301,7 +305,8 @@ Value Lowering::lower(arith::ExtFOp op) {
   if (!floats || floats.getRank() != 1 || !floats.getElementType().isF32() ||
       !lacksInstruction)
     return nullptr;
-  return extendToF32(op.getIn());
+  return from.isF16() && isa.keepsSubnormals ? extendF16ByScaling(op.getIn())
+                                             : extendToF32(op.getIn());
 }
 
 Value Lowering::lower(arith::TruncFOp op) {

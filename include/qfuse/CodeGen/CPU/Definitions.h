@@ -23,6 +23,9 @@ public:
   Value addPairsWide(Value sums);
   /// Widens a vector of f16 or bf16.
   Value extendToF32(Value vector);
+  /// In under half the instructions, if subnormal floats are never flushed. A
+  /// NaN becomes an infinity.
+  Value extendF16ByScaling(Value vector);
   /// Rounds a vector of f32 to the nearest, with ties to even.
   Value roundToF16(Value vector);
   Value roundToBF16(Value vector);
