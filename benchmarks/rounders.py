@@ -40,7 +40,6 @@ def run_auto_round(source: str, windows: list[list[int]], folder: Path, batch: i
         seqlen=len(windows[0]),
         batch_size=batch,
         device_map="cpu",
-        amp=False,
     ).quantize_and_save(str(folder), format="auto_round")
 
 

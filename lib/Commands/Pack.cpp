@@ -127,6 +127,10 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
 
   if (directory.computation.textDigest.empty())
     supply.text.clear();
+  else if (supply.text.empty()) // Format version 1 held no tokenizer.
+    supply.text = text::compileText(
+        {}, llvm::to_vector_of<int32_t>(directory.computation.stopTokens),
+        /*vocabulary=*/0, log);
 
   llvm::SmallString<128> output(options.output.empty() ? options.object
                                                        : options.output);

@@ -7,7 +7,8 @@
 #include "qfuse/Support/Files.h"
 #include "qfuse/Text/Generation.h"
 #include "qfuse/Text/Template.h"
-#include "llvm/ADT/SetVector.h"
+
+#include <set>
 
 namespace qfuse::text {
 
@@ -221,8 +222,7 @@ std::string compileText(const Origin &origin, ArrayRef<int32_t> stopTokens,
   if (Error error = reader.readGeneration().moveInto(generation))
     explain(std::move(error),
             "the object's own sampler will be greedy by default");
-  llvm::SetVector<int32_t, std::vector<int32_t>> stops(stopTokens.begin(),
-                                                       stopTokens.end());
+  std::set<int32_t> stops(stopTokens.begin(), stopTokens.end());
 
   Json variables = {{"tools", nullptr}, {"documents", nullptr}};
   if (Error error = addTokenizer(writer, reader)) {
@@ -248,7 +248,7 @@ std::string compileText(const Origin &origin, ArrayRef<int32_t> stopTokens,
     stops.insert(*end);
   }
   writer.root.sampling =
-      generation.write(writer, stops.takeVector(), vocabulary);
+      generation.write(writer, {stops.begin(), stops.end()}, vocabulary);
   return std::move(writer).finish();
 }
 
