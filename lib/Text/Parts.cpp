@@ -79,8 +79,7 @@ void replaceAll(std::string &text, StringRef old, StringRef fresh) {
 }
 
 void addNormalForm(Steps &steps, StringRef form) {
-  constexpr uint32_t kSyllable = 0xAC00, kLead = 0x1100, kVowel = 0x1161,
-                     kTail = 0x11A7, kLeads = 19, kVowels = 21, kTails = 28;
+  using namespace hangul;
   Replacements parts = form.contains('K')
                            ? getReplacements({"compatible", "canonical"})
                            : getReplacements({"canonical"});

@@ -47,6 +47,11 @@ def _encode(text: object) -> bytes:
         raise Error(f"the text is not UTF-8, at character {error.start}") from None
 
 
+def require_unicode(text: str) -> str:
+    _encode(text)
+    return text
+
+
 def _to_json(value: object) -> bytes:
     try:
         return _encode(json.dumps(value, ensure_ascii=False, allow_nan=False))

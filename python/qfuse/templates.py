@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import Error
-from .text import Control, Text, Tokenizer, join_plain, require_unicode
+from .own_text import require_unicode
+from .text import Control, Text, Tokenizer, join_plain
 from .vocabularies import match_any
 
 _REASONING_KEYS = ["reasoning", "reasoning_content", "thinking"]

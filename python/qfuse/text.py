@@ -11,6 +11,7 @@ from tokenizers import AddedToken
 
 from .errors import Error
 from .gguf_tokenizer import read_tokenizer
+from .own_text import require_unicode
 from .settings import read_settings, read_text
 from .vocabularies import SentencePiece, Tokenizers, match_any, read_vocabulary
 
@@ -30,14 +31,6 @@ def join_plain(text: Text) -> list[str]:
         pieces = list(run)
         joined += pieces if is_control else ["".join(pieces)]
     return joined
-
-
-def require_unicode(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Error(f"the text is not UTF-8, at character {error.start}") from None
-    return text
 
 
 def _read_template(folder: Path, settings: dict[str, Any]) -> str | None:

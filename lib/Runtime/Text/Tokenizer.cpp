@@ -261,10 +261,9 @@ void Tokenizer::mapClusters(Stage &stage, Bytes text) {
   });
 }
 
-/// 0 if the two do not compose. Hangul's syllables follow from a formula.
+/// 0 if the two do not compose.
 static uint32_t compose(View<Merge> pairs, uint32_t left, uint32_t right) {
-  constexpr uint32_t kSyllable = 0xAC00, kLead = 0x1100, kVowel = 0x1161,
-                     kTail = 0x11A7, kLeads = 19, kVowels = 21, kTails = 28;
+  using namespace hangul;
   if (left - kLead < kLeads && right - kVowel < kVowels)
     return kSyllable + ((left - kLead) * kVowels + right - kVowel) * kTails;
   if (left - kSyllable < kLeads * kVowels * kTails &&

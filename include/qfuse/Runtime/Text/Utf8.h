@@ -7,6 +7,12 @@
 
 namespace qfuse::text {
 
+/// A syllable's code follows from its letters: a lead, a vowel and any tail.
+namespace hangul {
+constexpr uint32_t kSyllable = 0xAC00, kLead = 0x1100, kVowel = 0x1161,
+                   kTail = 0x11A7, kLeads = 19, kVowels = 21, kTails = 28;
+} // namespace hangul
+
 /// Not owned.
 struct Bytes {
   static Bytes of(const char *text) {
