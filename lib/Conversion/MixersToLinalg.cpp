@@ -15,7 +15,8 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
   auto write = op.getCache().getDefiningOp<WriteCacheOp>();
   if (!write || write.getType().getBits() != 16)
     return rewriter.notifyMatchFailure(op, "expected keys of f16, in sight");
-  Value keys = write.getKeys(), values = write.getValues(), visible;
+  Value keys = write.getKeys(),
+        values = write.getValues() ? write.getValues() : keys, visible;
   if (op.getBatch())
     visible = UnrealizedConversionCastOp::create(
                   rewriter, op.getLoc(),
@@ -25,8 +26,8 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
                   .getResult(0);
   return tabulate(op, rewriter, [&](Term m, Term n) {
     Term d = n[write.getType().getSize()];
-    Term query = n / d * d;
-    Term key = n / d / n[widthOf(op.getQueries()) / widthOf(keys)] * d;
+    Term head = n / n[write.getType().getValueSize()], query = head * d;
+    Term key = head / n[widthOf(op.getQueries()) / widthOf(keys)] * d;
     auto cached = [&](Term x) {
       Value half = arith::TruncFOp::create(m.b, m.b.getF16Type(), x.value);
       return m.make<arith::ExtFOp>(m.b.getF32Type(), half);
@@ -37,16 +38,23 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
       });
       Term seen = (m - j < n[write.getType().getGroup().window])
                       .choose(visible ? j.in(visible) : n[1], n[0]);
-      return (n[0] < seen).choose(dot / d.toFloat().sqrt(), m(-INFINITY));
+      return (n[0] < seen)
+          .choose(op.getScale() ? dot * m(op.getScaleAttr().getValueAsDouble())
+                                : dot / d.toFloat().sqrt(),
+                  m(-INFINITY));
     };
-    Term slots = visible ? m + n[1] : m.rowsOf(keys);
+    Term ahead = op.getAhead() ? m.in(op.getAhead()) : n[0];
+    Term slots =
+        visible ? (m + ahead + n[1]).min(m.rowsOf(keys)) : m.rowsOf(keys);
+    Term sink = op.getSinks() ? head.in(op.getSinks()) : m(-INFINITY);
     Term top =
-        slots.fold(m(std::numeric_limits<float>::lowest()),
+        slots.fold(sink.max(m(std::numeric_limits<float>::lowest())),
                    [&](Term most, Term j) { return most.max(score(j)); });
     auto weight = [&](Term j) { return (score(j) - top).exp(); };
     return slots.sum([&](Term j) {
-      return weight(j) * cached(j.in(values, key + n % d));
-    }) / slots.sum(weight).max(m(1));
+      return weight(j) *
+             cached(j.in(values, key + n % n[write.getType().getValueSize()]));
+    }) / (slots.sum(weight) + (sink - top).exp()).max(m(1));
   });
 }
 

@@ -224,7 +224,7 @@ LogicalResult PlaceAttr::verify(EmitError emitError, Memory, int64_t offset,
 
 LogicalResult CacheType::verify(EmitError emitError, int64_t heads,
                                 int64_t size, bool isLocal, int64_t window,
-                                int64_t bits) {
+                                int64_t bits, int64_t latent) {
   constexpr int64_t kMost = 1024;
   if (std::min(heads, size) < 1 || std::max(heads, size) > kMost) // C1
     return emitError() << "expected at most " << kMost << " heads of at most "
@@ -232,11 +232,13 @@ LogicalResult CacheType::verify(EmitError emitError, int64_t heads,
   if ((bits != 8 && bits != 16) || window < 0 || window > INT32_MAX ||
       (isLocal && window != 0)) // C2
     return emitError() << "expected 8 or 16 bits, and a window only in a state";
+  if (latent < 0 || latent > size || (latent != 0 && bits != 16)) // C3
+    return emitError() << "expected latent values of 16 bits, within the keys";
   return success();
 }
 
 runtime::PageGroup CacheType::getGroup() const {
-  return {{getSize(), getBits() / 8},
+  return {{getSize(), getBits() / 8, getLatent() != 0 ? 0 : getSize()},
           getWindow() != 0 ? getWindow() : INT32_MAX,
           getHeads()};
 }

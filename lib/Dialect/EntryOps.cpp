@@ -57,6 +57,7 @@ Type EntryOp::getPortType(MLIRContext *context, Port port, int64_t width,
   switch (port) {
   case Port::Tokens:
   case Port::Extent:
+  case Port::Ahead:
     return RankedTensorType::get(kAny, b.getI32Type());
   case Port::Coordinates:
     return RankedTensorType::get({kAny, 3}, b.getI32Type());
@@ -89,7 +90,7 @@ LogicalResult EntryOp::verify() {
   if (LanguageAttr model = getLanguage()) {
     first = text;
     allowed = {Tokens, Embeddings, Coordinates, Unmasked,
-               Batch,  Extent,     Wanted};
+               Batch,  Extent,     Wanted,      Ahead};
     if (model.getDeepstack() != 0)
       allowed.append({Deepstack, HasDeepstack});
     outputs.assign(hasLogits(), Logits);

@@ -51,6 +51,8 @@ LogicalResult MergeOp::verify() {
 LogicalResult WriteCacheOp::verify() {
   if (widthOf(getKeys()) != getType().getWidth()) // C1
     return emitOpError() << "expected rows of " << getType().getWidth();
+  if (bool(getValues()) == (getType().getLatent() != 0)) // C1
+    return emitOpError() << "takes values exactly if its cache is not latent";
   if (getType().getLocal() ? getCache() || getBatch()
                            : !getCache() || !getBatch() ||
                                  getCache().getType() != getType()) // C2
@@ -62,8 +64,28 @@ LogicalResult WriteCacheOp::verify() {
   return success();
 }
 
-/// It bounds a task's queries and their sums, which lie in scratch memory.
-static constexpr int64_t kMaxGroupQueries = 32768;
+LogicalResult AttentionOp::inferReturnTypes(MLIRContext *,
+                                            std::optional<Location>, Adaptor op,
+                                            SmallVectorImpl<Type> &types) {
+  auto cache = dyn_cast<CacheType>(op.getCache().getType());
+  auto queries = dyn_cast<RankedTensorType>(op.getQueries().getType());
+  if (!cache || !queries || queries.getRank() != 2)
+    return failure();
+  int64_t heads =
+      ceilDiv(std::max<int64_t>(queries.getDimSize(1), 1), cache.getSize());
+  types.push_back(
+      queries.clone({queries.getDimSize(0), heads * cache.getValueSize()}));
+  return success();
+}
+
+int64_t AttentionOp::countHeads() {
+  return widthOf(getQueries()) / getCache().getType().getSize();
+}
+
+double AttentionOp::findScale() {
+  return getScale() ? getScale()->convertToDouble()
+                    : 1 / std::sqrt(double(getCache().getType().getSize()));
+}
 
 LogicalResult AttentionOp::verify() {
   CacheType cache = getCache().getType();
@@ -71,9 +93,10 @@ LogicalResult AttentionOp::verify() {
     return emitOpError() << "expected whole heads, in groups of equal size";
   if (bool(getBatch()) == cache.getLocal()) // C2
     return emitOpError() << "takes a batch exactly if its cache is a state";
-  if (widthOf(getQueries()) / cache.getHeads() > kMaxGroupQueries) // C3
-    return emitOpError() << "expected at most " << kMaxGroupQueries
-                         << " columns of queries for each head of keys";
+  if (getAhead() && !getBatch()) // C2
+    return emitOpError() << "looks ahead only in a batch";
+  if (getSinks() && widthOf(getSinks()) != countHeads()) // C3
+    return emitOpError() << "expected " << countHeads() << " sinks";
   return success();
 }
 

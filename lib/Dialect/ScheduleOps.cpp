@@ -130,9 +130,10 @@ LogicalResult AddOutliersOp::verifySymbolUses(SymbolTableCollection &symbols) {
 
 int64_t AttendOp::getScratchBytes() {
   constexpr int64_t kSpareQueries = 8, kSpareFloats = 64;
+  auto cache = cast<CacheType>(getCache());
   return 4 * (int64_t(getRows() * getGroup()) + kSpareQueries) *
-         (2 * cast<CacheType>(getCache()).getSize() + runtime::kPageTokens +
-          kSpareFloats);
+             (2 * cache.getSize() + runtime::kPageTokens + kSpareFloats) +
+         2 * runtime::kPageTokens * cache.getLatent();
 }
 
 LogicalResult ParallelOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -17,6 +17,7 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
       StateOp::listGroups(module), [&](const runtime::PageGroup &group) {
         return b.record({b.integer(group.layout.headSize),
                          b.integer(group.layout.elementBytes),
+                         b.integer(group.layout.valueSize),
                          b.integer(group.window), b.integer(group.pieces)});
       });
   return b.record(
@@ -27,6 +28,7 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
        b.integer(std::ssize(stops)),
        b.integer(StateOp::countRecurrentBytes(module)),
        b.integer(model.getMultimodal()), b.integer(model.getDeepstack()),
+       b.integer(llvm::is_contained(entry.getInputs(), Port::Ahead)),
        b.array(groups, "groups"), b.integer(std::ssize(groups))});
 }
 

@@ -31,7 +31,7 @@ static void count(SymbolTable &symbols, StringRef function, int64_t given,
       count(symbols, call.getCallee(), rows, work);
     if (isa<AttentionOp>(op))
       work.operations[Activations::F32] +=
-          4 * double(rows * rows * widthOf(result));
+          2 * double(rows * rows * (widthOf(input) + widthOf(result)));
     if (auto matmul = dyn_cast<MatmulOp>(op)) {
       RankedTensorType weight = matmul.getWeight().getType();
       work.weightBytes += countBytes(weight);

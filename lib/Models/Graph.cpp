@@ -199,12 +199,14 @@ Value Graph::gatePieces(Value x, Value gates) {
 
 Value Graph::attend(Value queries, Value keys, Value values, int64_t headSize,
                     const std::string &name, std::optional<int64_t> window) {
-  auto type = getType<CacheType>(widthOf(keys) / headSize, headSize,
-                                 name.empty(), window.value_or(0), /*bits=*/16);
+  auto type =
+      getType<CacheType>(widthOf(keys) / headSize, headSize, name.empty(),
+                         window.value_or(0), /*bits=*/16, /*latent=*/0);
   Value earlier = name.empty() ? nullptr : state(name, type);
   Value batch = name.empty() ? nullptr : input(Port::Batch);
   Value cache = WriteCacheOp::create(*this, type, keys, values, earlier, batch);
-  return AttentionOp::create(*this, queries, cache, batch);
+  return AttentionOp::create(*this, queries, cache, batch, nullptr, nullptr,
+                             nullptr);
 }
 
 Value Graph::takeWanted(Value x) {

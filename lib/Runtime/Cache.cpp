@@ -16,7 +16,7 @@ void copyTokens(const PageGroup &group, uint8_t *to, const uint8_t *from,
   for (int64_t at = 0; at < group.pageBytes(); at += layout.pieceBytes()) {
     for (int64_t line = 0; line < layout.headSize; ++line)
       copy(at + line * kPageTokens * layout.elementBytes, bytes);
-    copy(at + layout.valuesOffset(), layout.headSize * bytes);
+    copy(at + layout.valuesOffset(), layout.valueSize * bytes);
     if (!layout.hasScales())
       continue;
     copy(at + layout.keyScalesOffset(), 4 * count);

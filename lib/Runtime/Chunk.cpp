@@ -24,11 +24,24 @@ int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
   return slot == 0 ? 0 : context.following[slot - 1];
 }
 
+bool isJoined(const qfuse_batch &batch, int64_t index) {
+  return getLanguage().looksAhead && index > 0 && index < batch.count &&
+         (!batch.tokens ||
+          (batch.tokens[index] < 0 && batch.tokens[index - 1] < 0));
+}
+
 qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
                         int64_t number) {
   int64_t past = context.reached, first = past - context.length;
   int64_t left = given.count - first,
           count = left < kChunkRows - rows ? left : kChunkRows - rows;
+  for (; count > 0 && isJoined(given, first + count); --count)
+    isClosed = true;
+  if (count == 0)
+    return QFUSE_OK;
+  for (int64_t row = count; row-- > 0;)
+    aheads[rows + row] =
+        isJoined(given, first + row + 1) ? aheads[rows + row + 1] + 1 : 0;
   if (qfuse_status status = context.advance(count, batch.rows + rows))
     return status;
   Segment &segment = segments[pieceCount];
@@ -178,6 +191,7 @@ qfuse_status Chunk::run(Model &model, EntryCall call, int64_t &culprit) {
   bindings[kUnmasked] = makeInput(unmasked, rows, 1);
   bindings[kBatch] = {&batch, rows};
   bindings[kExtent] = makeInput(extents, rows, 4);
+  bindings[kAhead] = makeInput(aheads, rows, 4);
   bindings[kWanted] = {nullptr, wanted};
   bindings[kHasDeepstack] = makeInput(hasDeepstack, rows, 1);
   bindings[kLogits] = makeOutput(nullptr, wanted, 4 * getLanguage().vocabulary);

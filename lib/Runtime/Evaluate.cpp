@@ -38,7 +38,13 @@ static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
   if (qfuse_status status = context.checkRoom(context.length, batch.count))
     return status;
 
-  for (int64_t index = 0; index < batch.count; ++index) {
+  for (int64_t index = 0, run = 0; index < batch.count; ++index) {
+    run = isJoined(batch, index) ? run + 1 : 1;
+    if (run > kChunkRows)
+      return fail(QFUSE_INVALID_ARGUMENT,
+                  "qfuse_eval: this model takes a run of embeddings as one "
+                  "image, which may have at most ",
+                  Number(kChunkRows).text(), " tokens");
     int32_t token = batch.tokens ? batch.tokens[index] : -1;
     if (token < (batch.embeddings ? -1 : 0) || token >= tables.vocabulary)
       return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: tokens[",

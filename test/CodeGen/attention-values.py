@@ -1,6 +1,6 @@
 # REQUIRES: numpy
 # RUN: %python %s %t %baseline
-"""Attention over long contexts against NumPy: cut into spans, in windows, and in int8."""
+"""Attention over long contexts against NumPy: in spans, windows and int8, and its options."""
 
 import sys
 

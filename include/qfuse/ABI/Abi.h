@@ -110,6 +110,7 @@ enum Slot : uint8_t {
   kPixels,
   kPatchRows,
   kPatchColumns,
+  kAhead,
   kLogits,
   kHidden,
   /// Without a model, the arguments and then the results.
@@ -252,7 +253,7 @@ struct LanguageTables {
   int64_t hiddenCount;
   const int32_t *stopTokens;
   int64_t stopTokenCount;
-  int64_t stateBytes, isMultimodal, deepstack;
+  int64_t stateBytes, isMultimodal, deepstack, looksAhead;
   const PageGroup *groups;
   int64_t groupCount;
 };

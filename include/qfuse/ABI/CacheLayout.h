@@ -3,7 +3,7 @@
 // A page holds 64 tokens. It has one piece for each cache and head of keys:
 //
 //     keys    [head size][64 tokens]   f16 or int8
-//     values  [64 tokens][head size]   f16 or int8
+//     values  [64 tokens][head size]   f16 or int8, unless the cache is latent
 //     scales  [keys, values][64 tokens]   f32, only with int8
 //
 // Both products of attention then run along vectors of their results, and
@@ -24,11 +24,15 @@ constexpr int64_t kPageTokens = 64;
 
 struct CacheLayout {
   int64_t headSize, elementBytes;
+  /// Of a stored value: `headSize`, or 0 in a latent cache.
+  int64_t valueSize;
 
   bool operator==(const CacheLayout &) const = default;
   bool hasScales() const { return elementBytes == 1; }
   int64_t valuesOffset() const { return elementBytes * kPageTokens * headSize; }
-  int64_t keyScalesOffset() const { return 2 * valuesOffset(); }
+  int64_t keyScalesOffset() const {
+    return elementBytes * kPageTokens * (headSize + valueSize);
+  }
   int64_t valueScalesOffset() const {
     return keyScalesOffset() + 4 * kPageTokens;
   }

@@ -266,6 +266,17 @@ def QFuse_LanguageAttr : QFuse_Attr<"Language", "language"> {
   let genVerifyDecl = 1;
 }
 
+def QFuse_HeadsAttr : QFuse_Attr<"Heads", "heads"> {
+  let summary = "A stack whose members are runs of another layer's rows";
+  let description = [{
+    Member e is the rows of the parameter `of` from `first` + e * `period` on,
+    with their codes and scales as they are. A `transposed` member has those
+    rows as its columns. That cuts across their groups, so it holds floats.
+  }];
+  let parameters = (ins "::mlir::FlatSymbolRefAttr":$of, "int64_t":$first,
+                        "int64_t":$period, QFuse_Flag:$transposed);
+}
+
 def QFuse_TowerAttr : QFuse_Attr<"Tower", "tower"> {
   let summary = "What callers may know of a vision tower";
   let description = [{

@@ -23,6 +23,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     | `unmasked` | `tensor<?xi8>` | 0 for padding | |
     | `batch` | `!qfuse.batch` | The rows' sequences, and their places in those | |
     | `extent` | `tensor<?xi32>` | One more than the highest position of the row's sequence in this call | |
+    | `ahead` | `tensor<?xi32>` | For a given embedding, how many more follow it directly. No chunk cuts such a run | |
     | `wanted` | `index` | How many rows get logits | |
     | `deepstack` | `tensor<?xDxf32>` | More embeddings of each, side by side | Outputs: more embeddings, each H wide |
     | `has_deepstack` | `tensor<?xi8>` | Whether a row has those | |

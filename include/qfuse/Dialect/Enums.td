@@ -33,8 +33,9 @@ def QFuse_Port : QFuse_OpEnum<"Port", "input or output of a model's entry", [
   I32EnumAttrCase<"Pixels", 11, "pixels">,
   I32EnumAttrCase<"PatchRows", 12, "patch_rows">,
   I32EnumAttrCase<"PatchColumns", 13, "patch_columns">,
-  I32EnumAttrCase<"Logits", 14, "logits">,
-  I32EnumAttrCase<"Hidden", 15, "hidden">
+  I32EnumAttrCase<"Ahead", 14, "ahead">,
+  I32EnumAttrCase<"Logits", 15, "logits">,
+  I32EnumAttrCase<"Hidden", 16, "hidden">
 ]>;
 
 // rows:   each task takes some rows, whole.

@@ -99,6 +99,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
     | `stored` | Each way to read those tensors; K is `?` if they differ in it |
     | `scale_type` | The type of its scales, where a config states it |
     | `values` | For a weight from the IR itself: its `floats`, or its `codes`, `scales` and `offsets`; and its `bias` |
+    | `heads` | Where in another layer its weights lie, if it has no tensors of its own |
     | `expands` | The stored type, whose codes are too wide for a kernel and are packed as f32 |
     | `choice`, `reason` | What the rules decided, and which |
     | `kernel`, `entries` | Its kernel, and the entry point for each instruction set or a GPU's programs |
@@ -125,6 +126,7 @@ def QFuse_ParamOp : QFuse_Op<"param", [InModule, Symbol]> {
                        OptionalAttr<TypeAttrOf<AnyTypeOf<[F16, BF16, F32],
                            "float", "::mlir::Type">>>:$scale_type,
                        OptionalAttr<DictionaryAttr>:$values,
+                       OptionalAttr<QFuse_HeadsAttr>:$heads,
                        OptionalAttr<TypeAttrOf<AnyRankedTensor>>:$expands,
                        OptionalAttr<QFuse_ChoiceAttr>:$choice,
                        OptionalAttr<StrAttr>:$reason,

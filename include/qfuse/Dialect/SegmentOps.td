@@ -38,26 +38,28 @@ def QFuse_PageOp : QFuse_Op<"page", [Pure]> {
 
 def QFuse_CacheTypeAttr : TypeAttrOf<QFuse_CacheType>;
 
-def QFuse_AppendOp : QFuse_Op<"append", [AllTypesMatch<["keys", "values"]>]> {
+def QFuse_AppendOp : QFuse_Op<"append", [
+    OptionalTypesMatchWith<"values are like keys", "keys", "values", "$_self">]> {
   let summary = "Put one token's keys and values into a page of the cache";
   let description = [{
     `page` starts at the first head's piece; CacheLayout.h draws the rest.
   }];
   let arguments = (ins Arg<QFuse_Floats, "", [MemRead]>:$keys,
-                       Arg<QFuse_Floats, "", [MemRead]>:$values,
+                       Arg<Optional<QFuse_Floats>, "", [MemRead]>:$values,
                        Arg<QFuse_Bytes, "", [MemWrite]>:$page, Index:$token,
                        QFuse_CacheTypeAttr:$cache);
   let assemblyFormat = [{
-    $keys `,` $values `into` $page `[` $token `]` attr-dict `:` type($keys) `,`
+    $keys (`,` $values^)? `into` $page `[` $token `]` attr-dict `:` type($keys) `,`
     type($page)
   }];
 }
 
-def QFuse_AttendOp : QFuse_Op<"attend"> {
+def QFuse_AttendOp : QFuse_Op<"attend", [AttrSizedOperandSegments]> {
   let summary = "One task of a `qfuse.attention`";
   let description = [{
-    Takes the `group` heads of queries that share the keys of `head`, in up to
-    `rows` rows from `first_row` to `end_row`. The first is in slot `first_slot`.
+    Takes run number `head` of `group` heads of queries, in up to `rows` rows
+    from `first_row` to `end_row`. The first is in slot `first_slot`. So many
+    runs as `sharers` says share each head of keys.
     The pages that they see are cut into `spans`, and the task takes number
     `span`. For each row and head of queries, `totals` gets the highest score
     and the sum of the weights under it.
@@ -78,12 +80,15 @@ def QFuse_AttendOp : QFuse_Op<"attend"> {
                        Arg<QFuse_Matrix, "", [MemWrite]>:$into,
                        Arg<QFuse_Matrix, "", [MemWrite]>:$totals,
                        Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$scratch,
+                       Arg<Optional<QFuse_Floats>, "", [MemRead]>:$sinks,
+                       Arg<Optional<AnyStridedMemRefOfRank<1>>, "", [MemRead]>:$ahead,
                        QFuse_CacheTypeAttr:$cache, QFuse_Count:$rows,
-                       QFuse_Count:$group, QFuse_Count:$stride);
+                       QFuse_Count:$group, QFuse_Count:$sharers,
+                       QFuse_Count:$stride, F64Attr:$scale);
   let assemblyFormat = "operands attr-dict `:` type(operands)";
   let extraClassDeclaration = [{
     /// For whole tiles of queries, each with its sums, its scores for one page
-    /// and a few registers, on any instruction set.
+    /// and a few registers, on any instruction set; and for a page's latent values.
     int64_t getScratchBytes();
   }];
 }

@@ -8,6 +8,7 @@
 #ifndef QFUSE_DIALECT_SEQUENCEOPS_TD
 #define QFUSE_DIALECT_SEQUENCEOPS_TD
 
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "qfuse/Dialect/ForwardOps.td"
 
 def QFuse_TakeRowsOp
@@ -23,7 +24,8 @@ def QFuse_TakeRowsOp
 }
 
 def QFuse_WriteCacheOp
-    : QFuse_Op<"write_cache", [AllTypesMatch<["keys", "values"]>,
+    : QFuse_Op<"write_cache", [OptionalTypesMatchWith<"values are like keys", "keys",
+                                                      "values", "$_self">,
                                AttrSizedOperandSegments, QFuse_Splits<"Rows">]> {
   let summary = "Append keys and values to a cache";
   let description = [{
@@ -32,44 +34,60 @@ def QFuse_WriteCacheOp
 
         %new = qfuse.write_cache %k, %v to %old for %batch : ...
 
-    (C1) A row is the result's heads.
+    (C1) A row is the result's heads. There are `values` unless it is latent.
     (C2) The result is local, or else of the type of `cache`, which comes with a
          `batch` and has no other user.
   }];
-  let arguments = (ins QFuse_Rows:$keys, QFuse_Rows:$values,
+  let arguments = (ins QFuse_Rows:$keys, Optional<QFuse_Rows>:$values,
                        Optional<QFuse_CacheType>:$cache,
                        Optional<QFuse_BatchType>:$batch);
   let results = (outs QFuse_CacheType:$result);
   let assemblyFormat = [{
-    $keys `,` $values (`to` $cache^)? (`for` $batch^)? attr-dict `:` type($keys)
+    $keys (`,` $values^)? (`to` $cache^)? (`for` $batch^)? attr-dict `:` type($keys)
     (`,` qualified(type($cache))^)? `->` qualified(type($result))
   }];
   let hasVerifier = 1;
 }
 
 def QFuse_AttentionOp
-    : QFuse_Op<"attention", [Pure, AllTypesMatch<["queries", "result"]>,
+    : QFuse_Op<"attention", [Pure, AttrSizedOperandSegments, InferTypeOpAdaptor,
                              QFuse_Splits<"Own">]> {
   let summary = "Attention over a cache";
   let description = [{
     With the cache's heads of size d, of which equally many consecutive query
     heads share each head of keys, the token in slot i gets
 
-        result[i] = sum over j of softmax(q[i] . k[j] / sqrt(d)) * v[j]
+        result[i] = sum over j of softmax(scale * q[i] . k[j]) * v[j]
 
     over the slots j <= i in the cache's window that are not padding, or zeros
-    if there are none. In a local cache, every row sees all rows.
+    if there are none. In a local cache, every row sees all rows. `scale` is
+    1 / sqrt(d) by default.
+
+    A head's sink is one more score in its softmax, whose value is zeros.
+
+    A row also sees as many of the next rows of its segment as `ahead` says. The
+    last row that it sees must not come after the next row's last.
 
     (C1) The queries are a whole number of times as wide as the keys.
-    (C2) There is a `batch` unless the cache is local.
-    (C3) A head of keys has at most 32768 / d queries.
+    (C2) There is a `batch` unless the cache is local, and `ahead` needs one.
+    (C3) `sinks` has one for each head of queries.
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_CacheType:$cache,
-                       Optional<QFuse_BatchType>:$batch);
+                       Optional<QFuse_BatchType>:$batch,
+                       Optional<QFuse_Array>:$sinks,
+                       Optional<1DTensorOf<[I32]>>:$ahead,
+                       OptionalAttr<F64Attr>:$scale);
   let results = (outs QFuse_Rows:$result);
   let assemblyFormat = [{
-    $queries `,` $cache (`for` $batch^)? attr-dict `:` type($queries) `,`
+    $queries `,` $cache (`for` $batch^)? (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
+    (`ahead` `(` $ahead^ `:` type($ahead) `)`)? attr-dict `:` type($queries) `,`
     qualified(type($cache))
+  }];
+  let extraClassDeclaration = [{
+    /// Of queries.
+    int64_t countHeads();
+    /// `scale`, or its default.
+    double findScale();
   }];
   let hasVerifier = 1;
 }

@@ -27,16 +27,22 @@ def QFuse_CacheType : QFuse_Type<"Cache", "cache"> {
     and head. A token sees the last `window` tokens, itself included, or with 0
     all. A `local` cache is no state: it holds just the rows of one call.
 
+    A `latent` cache holds only keys, whose first so many numbers also serve as
+    the value.
+
     (C1) There are from 1 to 1024 heads, of a size from 1 to 1024.
     (C2) There are 8 or 16 bits. A window fits an i32, and is not local.
+    (C3) A latent cache has 16 bits, and values no longer than its keys.
   }];
   let parameters = (ins "int64_t":$heads, "int64_t":$size,
                         DefaultValuedParameter<"bool", "false">:$local,
                         DefaultValuedParameter<"int64_t", "0">:$window,
-                        DefaultValuedParameter<"int64_t", "16">:$bits);
+                        DefaultValuedParameter<"int64_t", "16">:$bits,
+                        DefaultValuedParameter<"int64_t", "0">:$latent);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     int64_t getWidth() const { return getHeads() * getSize(); }
+    int64_t getValueSize() const { return getLatent() ? getLatent() : getSize(); }
     /// The group of pages that it would be if it were alone.
     runtime::PageGroup getGroup() const;
   }];

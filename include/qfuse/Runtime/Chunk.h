@@ -11,6 +11,10 @@ namespace qfuse::runtime {
 int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
                       int64_t index, int axis);
 
+/// Whether a batch's token must be in one chunk with the one before it, because
+/// both are of an image whose tokens see each other.
+bool isJoined(const qfuse_batch &batch, int64_t index);
+
 /// Gathers the tokens of several batches, runs them, and hands each batch its
 /// results. It lives in `Model::chunk`, since it would not fit a small stack.
 class Chunk {
@@ -20,9 +24,10 @@ public:
   /// Unless it is null, `tokens` gets each batch's likeliest next one.
   void clear(int32_t *tokens) {
     rows = pieceCount = wanted = batch.longest = 0;
+    isClosed = false;
     greedyTokens = tokens;
   }
-  bool isFull() const { return rows == kChunkRows; }
+  bool isFull() const { return isClosed || rows == kChunkRows; }
   /// Takes as many of the tokens that the context has not reached as fit.
   /// `number` is the batch's in its call.
   qfuse_status add(Context &context, const qfuse_batch &given, int64_t number);
@@ -54,9 +59,11 @@ private:
   Segment segments[kChunkRows];
   Piece pieces[kChunkRows];
   int32_t tokens[kChunkRows], coordinates[kChunkRows][3], extents[kChunkRows],
-      chosen[kChunkRows];
+      aheads[kChunkRows], chosen[kChunkRows];
   uint8_t unmasked[kChunkRows], hasDeepstack[kChunkRows];
   int64_t rows, pieceCount, wanted;
+  /// The next image does not fit, so it must start a chunk.
+  bool isClosed;
   int32_t *greedyTokens;
 };
 

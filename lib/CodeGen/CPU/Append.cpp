@@ -85,7 +85,8 @@ void qfuse::generate(FloatBuilder &b, AppendOp op) {
     };
     if (!layout.hasScales())
       return b.forEachVector(size, [&](Value at, int64_t count) {
-        storeValues(at, roundToHalves(b, read(op.getValues(), at, count)));
+        if (op.getValues())
+          storeValues(at, roundToHalves(b, read(op.getValues(), at, count)));
         storeKeys(at, roundToHalves(b, read(op.getKeys(), at, count)));
       });
     int64_t count = countTurned(layout);

@@ -44,17 +44,20 @@ private:
   Buffer allocate(int64_t width);
   Address locate(Buffer buffer, Value query, Value column = nullptr);
   Value loadScalar(Address address, int64_t count);
-  /// A query's row, and its head's first column.
+  /// A query's row, and its head.
   std::pair<Value, Value> findQuery(Value query);
+  /// How many later slots a row sees.
+  Value findAhead(Value row);
 
   void start(Value query);
-  /// `ahead` is the same matrix in the next page.
-  void multiply(Buffer left, Value depth, Address right, Address ahead,
-                Buffer into, bool accumulates);
-  void multiplyColumns(Buffer left, Value depth, Address right, Address ahead,
-                       Buffer into, bool accumulates, int64_t first,
-                       int64_t end);
+  /// `next` is the same matrix in the next page, if it should be prefetched.
+  void multiply(Buffer left, Value depth, Address right,
+                std::optional<Address> next, Buffer into, bool accumulates);
+  void multiplyColumns(Buffer left, Value depth, Address right,
+                       std::optional<Address> next, Buffer into,
+                       bool accumulates, int64_t first, int64_t end);
   Address findPiece(Value page);
+  void gatherLatents(Address piece);
   Values findSlots(Value page);
   void weigh(Value query, ArrayRef<Value> slots, Address piece);
   void finish(Value query);
@@ -69,6 +72,8 @@ private:
   int64_t scratchBytes = 0;
   Value rows, count;
   Buffer queries, scores, sums, highest, rescale, totals;
+  /// One page's values of a latent cache, laid out as other caches store them.
+  Address latents;
 };
 
 } // namespace
@@ -82,10 +87,11 @@ Attention::Attention(FloatBuilder &b, AttendOp::Adaptor op)
   capacity = roundUp(most, tileQueries);
   queries = allocate(layout.headSize);
   scores = allocate(kTokens);
-  sums = allocate(layout.headSize);
+  sums = allocate(cache.getValueSize());
   highest = allocate(1);
   rescale = allocate(1);
   totals = allocate(lanes);
+  latents = Address{op.getScratch()} + scratchBytes;
   rows = b.min(b.sub(op.getEndRow(), op.getFirstRow()),
                b.index(int64_t(op.getRows())));
   count = b.mul(b.ceilDiv(b.mul(rows, group), tileQueries), tileQueries);
@@ -108,46 +114,61 @@ Value Attention::loadScalar(Address address, int64_t count) {
 std::pair<Value, Value> Attention::findQuery(Value query) {
   Value own = b.div(query, group);
   Value row = b.add(op.getFirstRow(), b.min(own, b.sub(rows, b.index(1))));
-  Value first = b.mul(op.getHead(), group);
-  return {row, b.mul(b.add(first, b.rem(query, group)), layout.headSize)};
+  return {row, b.add(b.mul(op.getHead(), group), b.rem(query, group))};
+}
+
+Value Attention::findAhead(Value row) {
+  return b.min(b.loadIndex(op.getAhead(), row),
+               b.sub(op.getEndRow(), b.add(row, b.index(1))));
 }
 
 void Attention::start(Value query) {
-  auto [row, first] = findQuery(query);
+  auto [row, head] = findQuery(query);
+  Value first = b.mul(head, layout.headSize);
   int64_t turned = countTurned(layout);
-  double scale = 1 / std::sqrt(double(layout.headSize)) / double(turned);
+  double scale = op.getScale().convertToDouble() / double(turned);
   auto copy = [&](Value at, int64_t size) {
     Value x = b.read(op.getQueries(), {row, b.add(first, at)}, size);
     x = b.times(turned > 1 ? turn(b, x) : x, b.like(x, scale));
     b.store(x, locate(queries, query, at));
-    b.store(b.like(x, 0), locate(sums, query, at));
   };
   if (turned > 1)
     b.loop(b.index(0), b.index(layout.headSize), turned,
            [&](Value at) { copy(at, turned); });
   else
     b.forEachVector(layout.headSize, copy);
+  b.forEachVector(sums.width, [&](Value at, int64_t size) {
+    b.store(b.splat(b.floats(size), 0), locate(sums, query, at));
+  });
   b.store(b.splat(b.getF32Type(), std::numeric_limits<float>::lowest()),
           locate(highest, query));
   b.store(b.splat(b.floats(lanes), 0), locate(totals, query));
+  // The first span has already seen the sink, which so far is the highest
+  // score.
+  if (op.getSinks())
+    b.when(b.less(op.getSpan(), b.index(1)), [&] {
+      b.store(b.read(op.getSinks(), head, 1), locate(highest, query));
+      b.store(b.splat(b.getF32Type(), 1), locate(totals, query));
+    });
 }
 
 /// into = rescale * into + left * right, or just the product. `right` is in
 /// the cache: `depth` rows as wide as `into`.
-void Attention::multiply(Buffer left, Value depth, Address right, Address ahead,
-                         Buffer into, bool accumulates) {
+void Attention::multiply(Buffer left, Value depth, Address right,
+                         std::optional<Address> next, Buffer into,
+                         bool accumulates) {
   // A head of 72 is four whole registers, and then half of one.
   int64_t whole = into.width / (2 * lanes) * (2 * lanes);
   if (whole != 0)
-    multiplyColumns(left, depth, right, ahead, into, accumulates, 0, whole);
+    multiplyColumns(left, depth, right, next, into, accumulates, 0, whole);
   if (whole != into.width)
-    multiplyColumns(left, depth, right, ahead, into, accumulates, whole,
+    multiplyColumns(left, depth, right, next, into, accumulates, whole,
                     into.width);
 }
 
 void Attention::multiplyColumns(Buffer left, Value depth, Address right,
-                                Address ahead, Buffer into, bool accumulates,
-                                int64_t first, int64_t end) {
+                                std::optional<Address> next, Buffer into,
+                                bool accumulates, int64_t first, int64_t end) {
   int64_t size = std::gcd(lanes, end - first), vectors = kMostVectors;
   while ((end - first) / size % vectors != 0 ||
          vectors * tileQueries > b.isa.registers * 3 / 4)
@@ -175,22 +196,23 @@ void Attention::multiplyColumns(Buffer left, Value depth, Address right,
       tile[index] = b.times(factor, b.load(b.floats(size), cell(index)));
     }
     // Tile by tile, this runs through the next page in the order of memory.
-    Address coming = b.advance(ahead, column, element * left.width);
+    Address coming =
+        b.advance(next.value_or(right), column, element * left.width);
     b.loop(b.index(0), depth, 1, tile, [&](Value k) {
       int64_t bytes = element * vectors * size;
-      for (int64_t line = 0; op.getRows() == 1 && line < bytes;
+      for (int64_t line = 0; next && op.getRows() == 1 && line < bytes;
            line += kCacheLineBytes)
         b.prefetch(b.advance(coming + line, k, bytes));
       Address line =
           b.advance(b.advance(right, column, element), k, element * into.width);
       Values operands;
-      for (int64_t next : llvm::seq(vectors))
-        operands.push_back(loadFloats(line + element * size * next));
-      for (int64_t next : llvm::seq(tileQueries)) {
+      for (int64_t vector : llvm::seq(vectors))
+        operands.push_back(loadFloats(line + element * size * vector));
+      for (int64_t own : llvm::seq(tileQueries)) {
         Value x =
-            loadScalar(locate(left, query, k) + 4 * left.width * next, size);
+            loadScalar(locate(left, query, k) + 4 * left.width * own, size);
         for (auto [sum, operand] :
-             llvm::zip(llvm::drop_begin(tile, next * vectors), operands))
+             llvm::zip(llvm::drop_begin(tile, own * vectors), operands))
           sum = b.fma(x, operand, sum);
       }
     });
@@ -237,6 +259,12 @@ void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
              ? b.sub(op.getEndRow(), b.index(1))
              : b.add(op.getFirstSlot(),
                      b.sub(findQuery(query).first, op.getFirstRow())));
+  Value reach = b.like(own, double(window));
+  if (op.getAhead()) {
+    Value ahead = broadcastIndex(b, findAhead(findQuery(query).first));
+    own = b.add(own, ahead);
+    reach = b.add(reach, ahead);
+  }
   auto scale = [&](Value x, int64_t offset, size_t index) {
     if (!layout.hasScales())
       return x;
@@ -249,8 +277,8 @@ void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
   for (auto [index, slot] : llvm::enumerate(slots)) {
     // The comparison is unsigned, so it also rejects a slot after the query's.
     Value distance = b.sub(own, slot);
-    Value isSeen = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, distance,
-                                         b.like(own, double(window)));
+    Value isSeen =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ult, distance, reach);
     Value score = b.load(b.floats(lanes), row + 4 * lanes * int64_t(index));
     score = scale(score, layout.keyScalesOffset(), index);
     seen.push_back(b.select(isSeen, score, b.like(score, -INFINITY)));
@@ -273,18 +301,19 @@ void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
 }
 
 void Attention::finish(Value query) {
-  auto [row, first] = findQuery(query);
+  auto [row, head] = findQuery(query);
+  Value first = b.mul(head, sums.width);
   // The highest score weighs 1, so the total is less only if nothing was seen.
   Value total = b.sum(b.load(b.floats(lanes), locate(totals, query)));
   Value one = b.like(total, 1), factor = b.over(one, b.atLeast(total, one));
-  b.forEachVector(layout.headSize, [&](Value at, int64_t size) {
+  b.forEachVector(sums.width, [&](Value at, int64_t size) {
     Value x = b.load(b.floats(size), locate(sums, query, at));
     x = b.times(x, b.broadcast(factor, size));
     b.write(x, op.getInto(), {row, b.add(first, at)});
   });
   if (cache.getLocal())
     return;
-  Value column = b.mul(b.div(first, layout.headSize), 2);
+  Value column = b.mul(head, 2);
   b.write(loadScalar(locate(highest, query), 1), op.getTotals(), {row, column});
   b.write(b.broadcast(total, 1), op.getTotals(),
           {row, b.add(column, b.index(1))});
@@ -297,13 +326,45 @@ Address Attention::findPiece(Value page) {
           : Address{PageOp::create(b, op.getPages(),
                                    b.mul(page, int64_t(op.getStride()))),
                     op.getOffset()};
-  return b.advance(start, op.getHead(), layout.pieceBytes());
+  return b.advance(start, b.div(op.getHead(), int64_t(op.getSharers())),
+                   layout.pieceBytes());
+}
+
+/// Transposes the start of the keys, square by square. Each round interleaves
+/// the first half of a square's lines with the second.
+void Attention::gatherLatents(Address piece) {
+  int64_t size = sums.width, side = std::gcd<int64_t>(size, 8);
+  auto type = VectorType::get(side, b.getI16Type());
+  auto interleave = [&](Value x, Value y, int64_t half) -> Value {
+    return vector::ShuffleOp::create(
+        b, x, y, llvm::map_to_vector(llvm::seq(side), [&](int64_t lane) {
+          return half * side / 2 + lane / 2 + lane % 2 * side;
+        }));
+  };
+  b.loop(b.index(0), b.index(size), side, [&](Value column) {
+    b.loop(b.index(0), b.index(kTokens), side, [&](Value token) {
+      Address from = b.advance(b.advance(piece, column, 2 * kTokens), token, 2);
+      Address to = b.advance(b.advance(latents, token, 2 * size), column, 2);
+      Values lines;
+      for (int64_t line : llvm::seq(side))
+        lines.push_back(b.load(type, from + 2 * kTokens * line));
+      for (int64_t round = 1; round < side; round *= 2)
+        lines = llvm::map_to_vector(llvm::seq(side), [&](int64_t line) {
+          return interleave(lines[line / 2], lines[(line + side) / 2],
+                            line % 2);
+        });
+      for (auto [line, halves] : llvm::enumerate(lines))
+        b.store(halves, to + 2 * size * int64_t(line));
+    });
+  });
 }
 
 void Attention::build() {
   b.loop(b.index(0), count, 1, [&](Value query) { start(query); });
   Value first = op.getFirstSlot(), one = b.index(1);
   Value end = cache.getLocal() ? op.getEndRow() : b.add(first, rows);
+  if (op.getAhead())
+    end = b.add(end, findAhead(b.sub(b.add(op.getFirstRow(), rows), one)));
   Value oldest = b.sub(first, b.min(first, b.index(window - 1)));
   Value firstPage = b.div(oldest, kTokens), endPage = b.ceilDiv(end, kTokens);
   auto findSpan = [&](Value span) {
@@ -313,19 +374,22 @@ void Attention::build() {
   Value begin = findSpan(op.getSpan());
   b.loop(begin, findSpan(b.add(op.getSpan(), one)), 1, [&](Value page) {
     Address piece = findPiece(page);
-    Address ahead = findPiece(b.min(b.add(page, one), b.sub(endPage, one)));
+    Address next = findPiece(b.min(b.add(page, one), b.sub(endPage, one)));
     for (int64_t line = layout.keyScalesOffset();
          op.getRows() == 1 && line < layout.pieceBytes();
          line += kCacheLineBytes)
-      b.prefetch(ahead + line);
-    multiply(queries, b.index(layout.headSize), piece, ahead, scores, false);
+      b.prefetch(next + line);
+    multiply(queries, b.index(layout.headSize), piece, next, scores, false);
     Values slots = findSlots(page);
     b.loop(b.index(0), count, 1,
            [&](Value query) { weigh(query, slots, piece); });
     // Later slots may hold anything, and 0 * NaN is not 0.
     Value filled = b.min(b.sub(end, b.mul(page, kTokens)), b.index(kTokens));
-    multiply(scores, filled, piece + layout.valuesOffset(),
-             ahead + layout.valuesOffset(), sums, true);
+    if (cache.getLatent() == 0)
+      return multiply(scores, filled, piece + layout.valuesOffset(),
+                      next + layout.valuesOffset(), sums, true);
+    gatherLatents(piece);
+    multiply(scores, filled, latents, std::nullopt, sums, true);
   });
   b.loop(b.index(0), b.mul(rows, group), 1,
          [&](Value query) { finish(query); });

@@ -71,7 +71,7 @@ private:
   AttentionOp op;
   AttentionWork work;
   /// `width` is the elements of a value that a thread reads at once.
-  int64_t size, queries, width;
+  int64_t size, valueSize, queries, width;
   Sharing ofKeys, ofValues;
   Value row, rows, span, firstHead, keyHead;
   std::pair<Value, Value> seen;
@@ -92,18 +92,20 @@ static Address locateSpan(ProgramBuilder &b, AttentionOp op, Value row,
 FlashAttention::FlashAttention(ProgramBuilder &b, CacheView &view, Value row,
                                Value column)
     : b(b), view(view), op(b.getLast<AttentionOp>()), work(op), size(work.size),
-      queries(b.tile.rows * work.queries), width(std::gcd(size, 2)),
+      valueSize(work.valueSize), queries(b.tile.rows * work.queries),
+      width(view.type.getLatent() != 0 ? 1 : std::gcd(size, 2)),
       ofKeys(b, kPageTokens / 2, queries),
-      ofValues(
-          b,
-          std::clamp<int64_t>(int64_t(llvm::bit_ceil(uint64_t(size / width))),
-                              b.threads / 8, b.threads),
-          queries),
+      ofValues(b,
+               std::clamp<int64_t>(
+                   int64_t(llvm::bit_ceil(uint64_t(valueSize / width))),
+                   b.threads / 8, b.threads),
+               queries),
       row(row), rows(b.min(b.index(b.tile.rows),
                            b.sub(b.add(view.firstRow, view.rows), row))),
       span(b.rem(column, b.tile.spans)),
       firstHead(b.mul(b.div(column, b.tile.spans), work.queries)),
-      keyHead(b.div(firstHead, work.group)), seen(view.findSeen(rows)) {}
+      keyHead(b.div(firstHead, work.group)),
+      seen(view.findSeen(rows, op.getAhead())) {}
 
 Values FlashAttention::getCached(Address address, int64_t count) {
   if (!view.layout.hasScales())
@@ -118,7 +120,7 @@ Values FlashAttention::getCached(Address address, int64_t count) {
 }
 
 void FlashAttention::stageQueries() {
-  double scale = 1 / std::sqrt(double(size)) / double(countTurned(view.layout));
+  double scale = op.findScale() / double(countTurned(view.layout));
   b.spread(queries * size, [&](Value place) {
     Value query = b.div(place, size);
     Value own = b.add(row, b.min(getRow(query), b.sub(rows, b.index(1))));
@@ -169,7 +171,11 @@ void FlashAttention::weigh(Address piece, Value firstSlot, Value &highest,
   Value hasQuery = b.less(b.thread, b.index(queries * kWeighers));
   Value query = b.min(b.div(b.thread, kWeighers), b.index(queries - 1));
   Value firstToken = b.mul(b.rem(b.thread, kWeighers), kWeighed);
-  Value slot = b.add(view.slot, b.min(getRow(query), b.sub(rows, b.index(1))));
+  Value further = b.min(getRow(query), b.sub(rows, b.index(1)));
+  Value last = view.findLastSeen(further, op.getAhead());
+  Value oldest =
+      b.max(b.index(0), b.sub(b.add(view.slot, further),
+                              b.index(view.type.getGroup().window - 1)));
   Address line =
       b.advance(b.advance(scores, query, 4 * kPageTokens), firstToken, 4);
   auto getScales = [&](int64_t offset) {
@@ -195,9 +201,7 @@ void FlashAttention::weigh(Address piece, Value firstSlot, Value &highest,
     isLive = b.both(isLive, view.isVisible(b.select(isLive, at, seen.first)));
     lives.push_back(b.select(isLive, b.word(1), b.word(0)));
     if (!view.type.getLocal())
-      isLive =
-          b.both(b.both(isLive, b.atMost(at, slot)),
-                 b.less(b.sub(slot, at), b.index(view.type.getGroup().window)));
+      isLive = b.both(isLive, b.both(b.atMost(oldest, at), b.atMost(at, last)));
     sees.push_back(isLive);
     top = higher(top, b.select(isLive, x, b.real(kNoScore)));
   }
@@ -232,6 +236,11 @@ void FlashAttention::addValues(Address piece, Value firstSlot,
   constexpr int64_t kUnroll = 4;
   int64_t bytes = view.layout.elementBytes,
           count = std::ssize(sums) / ofValues.queries;
+  // A latent cache's values are its keys, whose tokens lie side by side.
+  bool isLatent = view.type.getLatent() != 0;
+  Address start = piece + (isLatent ? 0 : view.layout.valuesOffset());
+  int64_t tokenBytes = bytes * (isLatent ? 1 : size),
+          columnBytes = bytes * (isLatent ? kPageTokens : width);
   Values totals;
   for (auto [cell, sum] : llvm::enumerate(sums))
     totals.push_back(
@@ -246,17 +255,16 @@ void FlashAttention::addValues(Address piece, Value firstSlot,
                                  b.advance(flags, first, 4)),
                values;
         for (int64_t next : llvm::seq(kUnroll)) {
-          Address line = b.advance(piece + view.layout.valuesOffset(), first,
-                                   bytes * size) +
-                         next * bytes * size;
+          Address line =
+              b.advance(start, first, tokenBytes) + next * tokenBytes;
           for (int64_t turn : llvm::seq(count / width)) {
             Value column =
                 b.min(b.add(ofValues.lane, b.index(turn * ofValues.lanes)),
-                      b.index(size / width - 1));
+                      b.index(valueSize / width - 1));
             // A slot that is not live may hold anything, and 0 times NaN is
             // NaN.
             for (Value x :
-                 getCached(b.advance(line, column, width * bytes), width))
+                 getCached(b.advance(line, column, columnBytes), width))
               values.push_back(b.select(b.isZero(lives[next]), b.real(0), x));
           }
         }
@@ -276,7 +284,7 @@ void FlashAttention::addValues(Address piece, Value firstSlot,
 
 void FlashAttention::finish(Value highest, Value weight, ArrayRef<Value> sums) {
   int64_t count = std::ssize(sums) / ofValues.queries;
-  Address parts = b.takeShared(4 * ofValues.termTeams * queries * size);
+  Address parts = b.takeShared(4 * ofValues.termTeams * queries * valueSize);
   Address weights = b.takeShared(4 * b.threads),
           tops = b.takeShared(4 * b.threads);
   b.put(weight, b.advance(weights, b.thread, 4));
@@ -284,11 +292,12 @@ void FlashAttention::finish(Value highest, Value weight, ArrayRef<Value> sums) {
   Value line = b.add(b.mul(ofValues.termTeam, queries), ofValues.firstQuery);
   for (int64_t turn : llvm::seq(count / width)) {
     Value column = b.add(ofValues.lane, b.index(turn * ofValues.lanes));
-    b.when(b.less(column, b.index(size / width)), [&] {
+    b.when(b.less(column, b.index(valueSize / width)), [&] {
       for (int64_t query : llvm::seq(ofValues.queries))
         b.put(sums.slice(query * count + turn * width, width),
-              b.advance(b.advance(parts, line, 4 * size), column, 4 * width) +
-                  4 * size * query);
+              b.advance(b.advance(parts, line, 4 * valueSize), column,
+                        4 * width) +
+                  4 * valueSize * query);
     });
   }
   b.barrier();
@@ -299,21 +308,22 @@ void FlashAttention::finish(Value highest, Value weight, ArrayRef<Value> sums) {
       total = b.plus(total, b.getFloat(first + next * stride));
     return total;
   };
-  b.spread(b.mul(rows, work.queries * size), [&](Value place) {
-    Value query = b.div(place, size), at = b.rem(place, size);
+  b.spread(b.mul(rows, work.queries * valueSize), [&](Value place) {
+    Value query = b.div(place, valueSize), at = b.rem(place, valueSize);
     Value sum = addAll(b.advance(parts, place, 4), ofValues.termTeams,
-                       4 * queries * size);
+                       4 * queries * valueSize);
     Value total =
         addAll(b.advance(weights, query, 4 * kWeighers), kWeighers, 4);
     Value own = b.add(row, getRow(query)), head = getHead(query);
     if (b.tile.spans == 1)
       return b.write(b.over(sum, b.atLeast(total, b.real(1))), op, own,
-                     b.add(b.mul(head, size), at));
+                     b.add(b.mul(head, valueSize), at));
     Address into = locateSpan(b, op, own, head, span);
     b.put(sum, b.advance(into, at, 4));
     b.when(b.isZero(at), [&] {
-      b.put(b.getFloat(b.advance(tops, query, 4 * kWeighers)), into + 4 * size);
-      b.put(total, into + 4 * (size + 1));
+      b.put(b.getFloat(b.advance(tops, query, 4 * kWeighers)),
+            into + 4 * valueSize);
+      b.put(total, into + 4 * (valueSize + 1));
     });
   });
 }
@@ -330,9 +340,18 @@ void FlashAttention::build() {
 
     // The highest score, the weight under it, and then the sums.
     Values state(2 + ofValues.queries * width *
-                         ceilDiv(size / width, ofValues.lanes),
+                         ceilDiv(valueSize / width, ofValues.lanes),
                  b.real(0));
     state[0] = b.real(kNoScore);
+    // The first span has already seen the sink. One weigher counts its weight.
+    if (op.getSinks()) {
+      Value head = getHead(b.div(b.thread, kWeighers)),
+            isFirst = b.isZero(span);
+      state[0] =
+          b.select(isFirst, b.read(op.getSinks(), b.index(0), head), state[0]);
+      state[1] = b.select(b.both(isFirst, b.isZero(b.rem(b.thread, kWeighers))),
+                          b.real(1), state[1]);
+    }
     {
       DeviceBuilder::Scope scope(b);
       staged = b.takeShared(4 * queries * size);
@@ -366,10 +385,10 @@ void qfuse::buildAttend(ProgramBuilder &b) {
 
 void qfuse::buildJoin(ProgramBuilder &b) {
   auto op = b.getLast<AttentionOp>();
-  int64_t size = op.getCache().getType().getSize();
+  int64_t size = op.getCache().getType().getValueSize();
   b.forTile(1, 1, [&](Value row, Value head) {
     CacheView view(b, op.getCache(), op.getBatch(), row);
-    Spans spans(b, view.findSeen(b.index(1)), b.tile.spans);
+    Spans spans(b, view.findSeen(b.index(1), op.getAhead()), b.tile.spans);
     Value pages = b.sub(spans.end, spans.first);
     Value count = arith::DivUIOp::create(
         b, b.add(pages, b.sub(spans.length, b.index(1))), spans.length);

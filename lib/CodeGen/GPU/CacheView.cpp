@@ -17,7 +17,7 @@ Address qfuse::locateBatchRow(ProgramBuilder &b, Value batch, Value row) {
 
 CacheView::CacheView(ProgramBuilder &b, Value cache, Value batch, Value row)
     : type(cast<CacheType>(cache.getType())), layout(type.getGroup().layout),
-      firstRow(b.index(0)), rows(b.rows), slot(row), b(b),
+      firstRow(b.index(0)), rows(b.rows), slot(row), b(b), row(row),
       start(b.getAddressOf(cache)) {
   if (!batch)
     return;
@@ -56,11 +56,23 @@ Value CacheView::isVisible(Value at) {
   return b.merge(isPlain, b.less(b.word(0), bits));
 }
 
-std::pair<Value, Value> CacheView::findSeen(Value count) {
+std::pair<Value, Value> CacheView::findSeen(Value count, Value ahead) {
   if (type.getLocal())
     return {b.index(0), rows};
   return {b.max(b.index(0), b.sub(slot, b.index(type.getGroup().window - 1))),
-          b.add(slot, count)};
+          ahead
+              ? b.add(findLastSeen(b.sub(count, b.index(1)), ahead), b.index(1))
+              : b.add(slot, count)};
+}
+
+Value CacheView::findLastSeen(Value further, Value ahead) {
+  Value last = b.add(slot, further);
+  if (!ahead)
+    return last;
+  Value own = b.add(row, further);
+  return b.add(last,
+               b.min(b.toIndex(b.read(ahead, own, b.index(0))),
+                     b.sub(b.add(firstRow, rows), b.add(own, b.index(1)))));
 }
 
 void qfuse::turnFloats(DeviceBuilder &b, Address floats, int64_t size,
@@ -109,9 +121,10 @@ void qfuse::appendHeads(ProgramBuilder &b, WriteCacheOp op, Value row,
                 scales = b.advance(piece, token, 4);
         body(op.getKeys(), b.advance(piece, token, bytes), bytes * kPageTokens,
              scales + layout.keyScalesOffset());
-        body(op.getValues(),
-             b.advance(piece + layout.valuesOffset(), token, bytes * size),
-             bytes, scales + layout.valueScalesOffset());
+        if (op.getValues())
+          body(op.getValues(),
+               b.advance(piece + layout.valuesOffset(), token, bytes * size),
+               bytes, scales + layout.valueScalesOffset());
       };
   if (!layout.hasScales())
     return b.spread(count * size, [&](Value place) {

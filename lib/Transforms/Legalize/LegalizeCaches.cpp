@@ -26,11 +26,11 @@ void LegalizeCaches::runOnOperation() {
   }
   AttrTypeReplacer replacer;
   replacer.addReplacement([&](CacheType cache) {
-    return cache.getLocal()
+    return cache.getLocal() || cache.getLatent() != 0
                ? cache
-               : CacheType::get(&getContext(), cache.getHeads(),
-                                cache.getSize(),
-                                /*local=*/false, cache.getWindow(), bits);
+               : CacheType::get(
+                     &getContext(), cache.getHeads(), cache.getSize(),
+                     /*local=*/false, cache.getWindow(), bits, /*latent=*/0);
   });
   replacer.recursivelyReplaceElementsIn(getOperation(), /*replaceAttrs=*/true,
                                         /*replaceLocs=*/false,

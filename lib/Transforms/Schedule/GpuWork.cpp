@@ -39,7 +39,8 @@ static int64_t countMostQueries(int64_t size) {
 AttentionWork::AttentionWork(AttentionOp op)
     : heads(op.getCache().getType().getHeads()),
       size(op.getCache().getType().getSize()),
-      group(widthOf(op) / (heads * size)),
+      valueSize(op.getCache().getType().getValueSize()),
+      group(op.countHeads() / heads),
       queries(std::min(group, countMostQueries(size))),
       hasSpans(op.getBatch()) {
   while (group % queries != 0)

@@ -73,12 +73,13 @@ void qfuse::buildTask(TaskBuilder &b, WriteCacheOp op, Value row) {
     page = b.viewBytes(sight.pages,
                        b.mul(number, op.getType().getGroup().pageBytes()));
   Value keys = b.viewRow(op.getKeys(), row),
-        values = b.viewRow(op.getValues(), row);
+        values = op.getValues() ? b.viewRow(op.getValues(), row) : nullptr;
   AppendOp::create(b, keys, values, page, b.rem(sight.slot, kPageTokens),
                    op.getType());
 }
 
-static Value countSpans(TaskBuilder &b, AttentionOp op, Value rows) {
+static Value countSpans(TaskBuilder &b, AttentionOp op, Value rows,
+                        int64_t runs) {
   if (!op.getBatch())
     return b.index(1);
   CacheType type = op.getCache().getType();
@@ -88,7 +89,7 @@ static Value countSpans(TaskBuilder &b, AttentionOp op, Value rows) {
                               b.index(0));
   Value spans = b.min(
       b.div(b.min(longest, b.index(type.getGroup().window)), kSpanTokens),
-      b.min(b.index(ceilDiv(kTasksPerRow, type.getHeads())),
+      b.min(b.index(ceilDiv(kTasksPerRow, runs)),
             arith::DivUIOp::create(b, b.index(SpanMemory::kSumRows), rows)));
   return arith::MaxSIOp::create(b, spans, b.index(1));
 }
@@ -96,9 +97,15 @@ static Value countSpans(TaskBuilder &b, AttentionOp op, Value rows) {
 void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
   constexpr int64_t kAny = ShapedType::kDynamic;
   CacheType type = op.getCache().getType();
-  int64_t group = widthOf(op.getQueries()) / type.getWidth();
+  // A task takes one run of the queries that share a head of keys. Mostly that
+  // is all of them.
+  int64_t sharing = op.countHeads() / type.getHeads(),
+          group = std::min(sharing, kQueriesPerTask);
+  while (sharing % group != 0)
+    --group;
+  int64_t runs = op.countHeads() / group;
   Value rows = b.countRows(*RowCount::ofWork(op)), one = b.index(1);
-  Value spans = countSpans(b, op, rows), isCut = b.less(one, spans);
+  Value spans = countSpans(b, op, rows, runs), isCut = b.less(one, spans);
   SpanMemory memory(op);
   Value own = b.locatePlanned(op, 1);
   auto viewSpan = [&](Value span, int64_t offset, int64_t width) {
@@ -108,7 +115,7 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
   };
 
   // Each row has tasks, but only those of a tile's first row do anything.
-  b.parallelLoop(b.mul(b.mul(rows, spans), type.getHeads()), [&](Value task) {
+  b.parallelLoop(b.mul(b.mul(rows, spans), runs), [&](Value task) {
     // A head's tiles follow each other and share its keys in the cache. The
     // last has the most work, and goes first, so that threads end together.
     Value span = arith::RemUIOp::create(b, task, spans);
@@ -123,12 +130,18 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
       Value totals =
           viewSpan(span, memory.getTotalsOffset(), memory.totalWidth);
       Value end = b.add(sight.firstRow, sight.rows);
-      b.needScratch(AttendOp::create(b, queries, head, row, end, sight.slot,
-                                     sight.pages, sight.offset, sight.visible,
-                                     span, spans, into, totals,
-                                     ScratchOp::create(b, b.getBytesType()),
-                                     type, tileRows, group, sight.stride)
-                        .getScratchBytes());
+      Value sinks =
+          op.getSinks() ? b.viewRow(op.getSinks(), b.index(0)) : nullptr;
+      Value ahead = op.getAhead() ? b.viewTensor(b.locate(op.getAhead()),
+                                                 op.getAhead().getType())
+                                  : nullptr;
+      b.needScratch(
+          AttendOp::create(b, queries, head, row, end, sight.slot, sight.pages,
+                           sight.offset, sight.visible, span, spans, into,
+                           totals, ScratchOp::create(b, b.getBytesType()),
+                           sinks, ahead, type, tileRows, group, sharing / group,
+                           sight.stride, APFloat(op.findScale()))
+              .getScratchBytes());
     };
     auto attendTile = [&] {
       int64_t tileRows = ceilDiv(kQueriesPerTask, group);
@@ -148,7 +161,7 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
       Value totals =
           viewSpan(b.index(0), memory.getTotalsOffset(), memory.totalWidth);
       JoinSpansOp::create(b, sums, totals, row, rows, spans, b.viewMatrix(op),
-                          group * type.getHeads(), type.getSize());
+                          op.countHeads(), type.getValueSize());
     });
   });
 }

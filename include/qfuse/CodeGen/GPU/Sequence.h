@@ -22,8 +22,10 @@ public:
   /// Whether the token in that slot is no padding.
   Value isVisible(Value slot);
   /// The slots from the first that the row sees to the last that `count` rows
-  /// from it on do.
-  std::pair<Value, Value> findSeen(Value count);
+  /// from it on do. `ahead` is the attention's, or null.
+  std::pair<Value, Value> findSeen(Value count, Value ahead);
+  /// The last slot that the row so many further on sees.
+  Value findLastSeen(Value further, Value ahead);
 
   CacheType type;
   runtime::CacheLayout layout;
@@ -31,7 +33,7 @@ public:
 
 private:
   ProgramBuilder &b;
-  Value start, pages, visible;
+  Value row, start, pages, visible;
   int64_t stride = 0, group = 0;
 };
 

@@ -29,10 +29,10 @@ struct AttentionWork {
     return heads * group / queries * tile.spans;
   }
   /// A span leaves for each head its sums, its highest score and its weight.
-  int64_t getSpanBytes() const { return 4 * (size + 2); }
+  int64_t getSpanBytes() const { return 4 * (valueSize + 2); }
   int64_t getBytes() const;
 
-  int64_t heads, size, group, queries;
+  int64_t heads, size, valueSize, group, queries;
   bool hasSpans;
 };
 

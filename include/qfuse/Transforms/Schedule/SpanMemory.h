@@ -15,8 +15,8 @@ struct SpanMemory {
   static constexpr int64_t kSumRows = 128;
 
   explicit SpanMemory(AttentionOp op)
-      : sumWidth(op.getBatch() ? widthOf(op.getQueries()) : 0),
-        totalWidth(2 * sumWidth / op.getCache().getType().getSize()) {}
+      : sumWidth(op.getBatch() ? widthOf(op) : 0),
+        totalWidth(2 * sumWidth / op.getCache().getType().getValueSize()) {}
 
   int64_t getTotalsOffset() const { return 4 * kSumRows * sumWidth; }
   int64_t getBytes() const {
