@@ -360,7 +360,7 @@ static bool wantsForward(const Flags &flags, const ImportOptions &input) {
   });
   return (flags.compile && !flags.sample) ||
          (flags.bench && (flags.output.empty() || isForGpu)) || flags.pack ||
-         (flags.plan && !input.outputs.empty());
+         (flags.plan && !(input.outputs.empty() && input.adapters.empty()));
 }
 
 static Expected<Request> readFlags(const Flags &flags) {
@@ -382,6 +382,9 @@ static Expected<Request> readFlags(const Flags &flags) {
       return fail("--passes-after {0}: --stop-after ends before that stage",
                   nameOf(extra.after));
   request.compile.depfile = flags.depfile;
+  if (!request.input.adapters.empty() && !wantsForward(flags, request.input))
+    return fail("--lora is for the commands that take a whole model: compile, "
+                "pack, plan and bench");
   request.input.layersOnly |= !wantsForward(flags, request.input);
   request.input.allowsUnmatched = bool(flags.plan);
   request.input.parametersOnly =

@@ -35,6 +35,7 @@ FloatModel::open(const ImportOptions &options) {
   ImportOptions own = options.withoutPolicy();
   own.format.clear();
   own.only.clear();
+  own.adapters.clear();
   own.outputs = "logits";
   own.layersOnly = own.parametersOnly = false;
   own.predictionHead = 0;

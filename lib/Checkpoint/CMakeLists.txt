@@ -1,4 +1,5 @@
 qfuse_library(Checkpoint
+  Adapter.cpp
   Checkpoint.cpp
   Document.cpp
   Foreign.cpp

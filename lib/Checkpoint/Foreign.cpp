@@ -13,8 +13,8 @@ static constexpr StringLiteral kPickle =
 static constexpr StringLiteral kGguf =
     "a GGUF file\nnote: name it as the input";
 static constexpr StringLiteral kAdapter =
-    "an adapter, which qfuse does not apply\nnote: merge it into its base "
-    "model, and compile that";
+    "an adapter\nnote: --lora takes it, beside a base model that has a folder "
+    "of its own";
 static constexpr StringLiteral kWebPage =
     "a web page\nnote: download the raw file instead";
 

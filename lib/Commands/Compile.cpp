@@ -3,6 +3,7 @@
 #include "qfuse/Commands/Commands.h"
 
 #include "qfuse/Calibration/Calibration.h"
+#include "qfuse/Checkpoint/Foreign.h"
 #include "qfuse/Checkpoint/Unfinished.h"
 #include "qfuse/Measure/Gpu.h"
 #include "qfuse/Support/Embedded.h"
@@ -20,8 +21,11 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
                                          std::optional<uint64_t> seed) {
   if (seed)
     return makeRandomRows(*seed);
+  // An adapter beside a lone config gives the model no weights.
   if (std::vector<Layer> layers = compilation.getLayers();
-      !layers.empty() && llvm::none_of(layers, isStored))
+      !layers.empty() && llvm::none_of(layers, [](const Layer &layer) {
+        return isStored(layer) && !isAdapterName(layer.names[0]);
+      }))
     return RowSource();
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   if (checkpoint)

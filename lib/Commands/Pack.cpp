@@ -114,6 +114,10 @@ Error qfuse::pack(const ImportOptions &input, const PackOptions &options,
   if (directory.header.version != runtime::kWeightsVersion)
     return fail("{0}: an earlier release compiled it\nnote: compile it again",
                 options.object);
+  if (WeightsFile::recognises(input.input) && !input.adapters.empty())
+    return fail("{0}: --lora goes with a checkpoint, and these are packed "
+                "weights",
+                input.input);
   QFUSE_ASSIGN(Supply supply, WeightsFile::recognises(input.input)
                                   ? openWeights(input.input, log)
                                   : openCheckpoint(input, directory.computation,

@@ -202,6 +202,20 @@ LogicalResult LanguageAttr::verify(EmitError emitError, int64_t hiddenSize,
   return success();
 }
 
+LogicalResult PoolingAttr::verify(EmitError emitError, ArrayAttr modes, int64_t,
+                                  int64_t maxTokens, bool, int64_t labels,
+                                  StringRef) {
+  bool areKnown = llvm::all_of(modes, [](Attribute mode) {
+    auto name = dyn_cast<StringAttr>(mode);
+    return name && llvm::is_contained(runtime::kPoolingNames, name.getValue());
+  });
+  if (!areKnown || modes.empty() == (labels == 0) || !isDimension(maxTokens) ||
+      !isDimension(labels + 1)) // C1
+    return emitError() << "expected known modes or else labels, and positive "
+                          "sizes";
+  return success();
+}
+
 LogicalResult TowerAttr::verify(EmitError emitError, int64_t patchSize,
                                 int64_t merge, int64_t embeddingSize,
                                 int64_t imageSize, bool classToken,

@@ -9,7 +9,7 @@ using namespace mlir;
 using namespace qfuse;
 
 static_assert(int(Port::Tokens) == runtime::kTokens &&
-              int(Port::Hidden) == runtime::kHidden);
+              int(Port::Adapter) == runtime::kAdapter);
 
 //===----------------------------------------------------------------------===//
 // EntryOp
@@ -64,6 +64,8 @@ Type EntryOp::getPortType(MLIRContext *context, Port port, int64_t width,
   case Port::Unmasked:
   case Port::HasDeepstack:
     return RankedTensorType::get(kAny, b.getI8Type());
+  case Port::Adapter:
+    return RankedTensorType::get({kAny, 1}, b.getF32Type());
   case Port::Batch:
     return b.getType<BatchType>();
   case Port::Wanted:
@@ -93,6 +95,8 @@ LogicalResult EntryOp::verify() {
                Batch,  Extent,     Wanted,      Ahead};
     if (model.getDeepstack() != 0)
       allowed.append({Deepstack, HasDeepstack});
+    if (getAdapters())
+      allowed.push_back(Adapter);
     outputs.assign(hasLogits(), Logits);
     outputs.append(model.getHidden().size(), Hidden);
   } else if (TowerAttr model = getTower()) {
@@ -109,6 +113,16 @@ LogicalResult EntryOp::verify() {
   }
   if (first != *this) // C3
     return emitOpError() << "must be the module's only one of its kind";
+  if (!getLanguage() && (getAdapters() || getPooling() || getEncoder())) // C4
+    return emitOpError() << "expected a language model, for its adapters or "
+                            "its pooling, or to be an encoder";
+  if (PoolingAttr pooling = getPoolingAttr();
+      pooling &&
+      (pooling.getLabels() != 0
+           ? !getEncoder() || !hasLogits()
+           : !llvm::is_contained(getLanguage().getHidden().asArrayRef(),
+                                 pooling.getState()))) // C4
+    return emitOpError() << "expected the output that its pooling takes";
   for (Port input : getInputs())
     if (!llvm::is_contained(allowed, input)) // C2
       return emitOpError() << "cannot have the input '" << stringifyPort(input)
@@ -151,10 +165,12 @@ static LogicalResult verifyPorts(EntryOp entry, FunctionType type) {
   LanguageAttr text = entry.getLanguage();
   int64_t width =
       text ? text.getHiddenSize() : entry.getTower().getEmbeddingSize();
+  int64_t logits = text ? text.getVocabulary() : 0;
+  if (entry.getEncoder())
+    logits = entry.getPooling() ? entry.getPoolingAttr().getLabels() : 0;
   auto getType = [&](Port port) {
     return EntryOp::getPortType(entry.getContext(), port,
-                                port == Port::Logits ? text.getVocabulary()
-                                                     : width,
+                                port == Port::Logits ? logits : width,
                                 text ? text.getDeepstack() : 1);
   };
   auto expected = FunctionType::get(
@@ -199,6 +215,20 @@ LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
                }) != 1) // C1
     return emitOpError() << "expected a private function of its own";
   return (getModel() ? verifyPorts : verifyTensors)(*this, type); // C2
+}
+
+//===----------------------------------------------------------------------===//
+// FactorsOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult FactorsOp::verify() {
+  ArrayRef<int64_t> down = getDown().getType().getShape(),
+                    up = getUp().getType().getShape(),
+                    gains = getGains().getType().getShape();
+  if (down.size() != 2 || up.size() != 2 || gains.size() != 2 || down[0] < 1 ||
+      up[1] != down[0] || gains[1] != down[0]) // C1
+    return emitOpError() << "expected three matrices of one rank";
+  return success();
 }
 
 //===----------------------------------------------------------------------===//

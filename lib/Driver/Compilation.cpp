@@ -6,6 +6,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "qfuse/Driver/Tuning.h"
+#include "qfuse/Import/Adapters.h"
 #include "qfuse/Transforms/Forward.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
@@ -61,6 +62,7 @@ Error Compilation::import() {
   if (wantsPreset) {
     ImportOptions shapes = options;
     shapes.outputs.clear();
+    shapes.adapters.clear();
     QFUSE_ASSIGN(Imported bare, importModel(shapes, quiet));
     if (bare.inventory.layers.empty()) {
       std::vector<StringRef> presets = findFittingPresets(options);
@@ -87,6 +89,9 @@ Error Compilation::import() {
   if (imported.forward)
     QFUSE_TRY(imported.forward->build(
         *module, checkpoint ? &*checkpoint : nullptr, log));
+  if (!options.adapters.empty())
+    QFUSE_TRY(addAdapters(*module, options.adapters, *imported.forward,
+                          checkpoint ? &*checkpoint : nullptr));
   return failed(verify(*module)) ? takeDiagnostics() : Error::success();
 }
 
@@ -107,11 +112,11 @@ Error Compilation::parse() {
                 options.input);
   if (!options.layers.empty() || !options.modelConfig.empty() ||
       !options.mmproj.empty() || options.denseType ||
-      !options.outputs.empty() ||
+      !options.outputs.empty() || !options.adapters.empty() ||
       !(options.model.empty() || options.model == "auto"))
     return fail(
         "{0}: MLIR has its own shapes, types and outputs, so it takes none of "
-        "--layer, --model, --model-config, --mmproj, --dense-type and "
+        "--layer, --model, --model-config, --mmproj, --lora, --dense-type and "
         "--outputs",
         options.input);
   // Only what qfuse has written names its stage.
@@ -314,6 +319,7 @@ std::vector<StringRef> qfuse::findFittingPresets(const ImportOptions &options) {
     trial.model = preset.name;
     trial.layersOnly = trial.parametersOnly = trial.allowsUnmatched = true;
     trial.outputs.clear();
+    trial.adapters.clear();
     Expected<std::unique_ptr<Compilation>> opened =
         Compilation::open(trial, quiet);
     if (errorToBool(opened.takeError()) ||

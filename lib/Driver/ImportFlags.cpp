@@ -26,6 +26,7 @@ Expected<ImportOptions> ImportFlags::get() const {
   QFUSE_ASSIGN(options.denseType, parseType(denseType));
   options.outputs = outputs;
   options.mmproj = mmproj;
+  options.adapters.assign(adapters.begin(), adapters.end());
   options.layersOnly = layersOnly;
   if (layersOnly && !outputs.empty())
     return fail("--outputs does not go with --layers-only");

@@ -8,6 +8,19 @@
 using namespace qfuse;
 using llvm::Constant;
 
+static Constant *describePooling(TableBuilder &b, PoolingAttr pooling,
+                                 ArrayRef<int32_t> hidden) {
+  SmallVector<uint8_t> modes;
+  for (StringRef mode : pooling.getModes().getAsValueRange<mlir::StringAttr>())
+    modes.push_back(uint8_t(llvm::find(runtime::kPoolingNames, mode) -
+                            runtime::kPoolingNames));
+  return b.record(
+      {b.integers(ArrayRef(modes), "modes"), b.integer(std::ssize(modes)),
+       b.integer(llvm::find(hidden, pooling.getState()) - hidden.begin()),
+       b.integer(pooling.getMaxTokens()), b.integer(pooling.getNormalize()),
+       b.integer(pooling.getLabels()), b.string(pooling.getPrompt())});
+}
+
 static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
                                   int64_t number) {
   auto module = entry->getParentOfType<mlir::ModuleOp>();
@@ -20,16 +33,25 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
                          b.integer(group.layout.valueSize),
                          b.integer(group.window), b.integer(group.pieces)});
       });
+  std::vector<Constant *> adapters;
+  if (mlir::ArrayAttr names = entry.getAdaptersAttr())
+    for (StringRef name : names.getAsValueRange<mlir::StringAttr>())
+      adapters.push_back(b.string(name));
+  Constant *pooling = b.null();
+  if (PoolingAttr own = entry.getPoolingAttr())
+    pooling = b.global(describePooling(b, own, hidden), "pooling");
   return b.record(
       {b.integer(number), b.integer(model.getHiddenSize()),
        b.integer(model.getVocabulary()), b.integer(model.getMaxPositions()),
-       b.integer(entry.hasLogits()), b.integers(hidden, "hidden"),
-       b.integer(std::ssize(hidden)), b.integers(stops, "stop_tokens"),
-       b.integer(std::ssize(stops)),
+       b.integer(entry.hasLogits() && !entry.getEncoder()),
+       b.integers(hidden, "hidden"), b.integer(std::ssize(hidden)),
+       b.integers(stops, "stop_tokens"), b.integer(std::ssize(stops)),
        b.integer(StateOp::countRecurrentBytes(module)),
        b.integer(model.getMultimodal()), b.integer(model.getDeepstack()),
        b.integer(llvm::is_contained(entry.getInputs(), Port::Ahead)),
-       b.array(groups, "groups"), b.integer(std::ssize(groups))});
+       b.array(groups, "groups"), b.integer(std::ssize(groups)),
+       b.array(adapters, "adapters"), b.integer(std::ssize(adapters)),
+       b.integer(entry.getEncoder()), pooling});
 }
 
 static Constant *describeTower(TableBuilder &b, TowerAttr model,

@@ -24,7 +24,7 @@ const qfuse_module {0}_module;
 
 std::string qfuse::makeApiHeader() {
   std::string api;
-  for (StringRef file : {"Api.h", "TextApi.h"})
+  for (StringRef file : {"Api.h", "TextApi.h", "AdapterApi.h", "EmbedApi.h"})
     for (StringRef paragraph :
          llvm::split(StringRef(getRuntimeFile(file)).rtrim(), "\n\n"))
       if (!paragraph.starts_with("/* NOLINT"))

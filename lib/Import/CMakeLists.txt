@@ -1,4 +1,5 @@
 qfuse_library(Import
+  Adapters.cpp
   ApplyPolicy.cpp
   BuildGraph.cpp
   CheckForward.cpp

@@ -226,7 +226,9 @@ static Error explainMissingForward(const ImportOptions &options,
     return fail("{0}: {1} needs a forward pass, which the other flags or the "
                 "target leave out",
                 options.input,
-                options.predictionHead != 0 ? "--mtp" : "--outputs");
+                options.predictionHead != 0 ? "--mtp"
+                : options.outputs.empty()   ? "--lora"
+                                            : "--outputs");
   if (!sources.model)
     return fail("{0}: no config.json tells its architecture, so it has layers "
                 "but no forward pass\nnote: --model-config names one",
@@ -279,7 +281,7 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
   QFUSE_TRY(takeInventory(imported, options, models, log));
   if (imported.forward)
     QFUSE_TRY(addStopTokens(*imported.forward, imported.checkpoint, log));
-  else if (!options.outputs.empty())
+  else if (!options.outputs.empty() || !options.adapters.empty())
     return explainMissingForward(options, sources);
   QFUSE_TRY(dropForeignLayers(imported, options));
   if (imported.rounding && !options.budget)

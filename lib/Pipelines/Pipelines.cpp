@@ -83,6 +83,7 @@ void qfuse::buildStage(OpPassManager &passes, Stage stage,
     break;
   case Stage::Fuse:
     importGraphs(passes);
+    passes.addPass(createApplyAdaptersPass());
     passes.addPass(createFuseMatmulPass());
     passes.addPass(createDigestForwardPass());
     passes.addPass(createInlineLayersPass());

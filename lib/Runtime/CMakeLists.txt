@@ -3,8 +3,8 @@
 
 find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
-set(common_sources Cache Chunk Context ContextFile Evaluate Graphs Image LayerIndex
-  Model Pool Shares TextThunks Thunks Weights)
+set(common_sources Adapters Cache Chunk Context ContextFile Evaluate Graphs Image
+  LayerIndex Model Pool Shares TextThunks Thunks Weights)
 set(gpu_sources BackendGpu GpuCommands GpuEntries GpuMemory)
 set(cpu_sources BackendCpu)
 set(cuda_sources ${gpu_sources} DeviceCuda CudaDriver)
@@ -81,6 +81,8 @@ qfuse_runtime(wasm32-unknown-unknown SystemWasm BACKENDS cpu
 qfuse_embed(EmbeddedRuntime.cpp getRuntimeFile ${bitcode}
   ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/Api.h
   ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/TextApi.h
+  ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/AdapterApi.h
+  ${PROJECT_SOURCE_DIR}/include/qfuse/ABI/EmbedApi.h
   ${CMAKE_CURRENT_SOURCE_DIR}/Module.js ${CMAKE_CURRENT_SOURCE_DIR}/Module.d.ts)
 qfuse_library(Runtime EmbeddedRuntime.cpp ${readers} Text/HostPages.cpp
   LINKS QFuseABI)

@@ -54,6 +54,7 @@ qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
     for (int axis = 0; axis < 3; ++axis)
       coordinates[rows][axis] = getCoordinate(context, given, index, axis);
     extents[rows] = context.extent;
+    adapters[rows] = float(context.adapter);
     unmasked[rows] = context.visible[context.length + index];
     hasDeepstack[rows] = given.deepstack && tokens[rows] < 0;
     if ((given.logits && given.all_logits) ||
@@ -196,6 +197,8 @@ qfuse_status Chunk::run(Model &model, EntryCall call, int64_t &culprit) {
   bindings[kHasDeepstack] = makeInput(hasDeepstack, rows, 1);
   bindings[kLogits] = makeOutput(nullptr, wanted, 4 * getLanguage().vocabulary);
   bindings[kHidden] = {nullptr, rows};
+  if (getLanguage().adapterCount != 0)
+    bindings[kAdapter] = makeInput(adapters, rows, 4);
   call.chooses = greedyTokens && wanted != 0;
   if (call.chooses)
     bindings[kFirstTensor + 1] = makeOutput(chosen, wanted, 4);

@@ -267,6 +267,10 @@ qfuse_status copyContext(qfuse_context *target, const qfuse_context *source) {
       from.cache->model != to.cache->model)
     return fail(QFUSE_INVALID_ARGUMENT,
                 "qfuse_context_copy: the contexts belong to different models");
+  if (qfuse_status status =
+          checkSameAdapter(QFUSE_INVALID_ARGUMENT, "qfuse_context_copy",
+                           to.adapter, from.length ? from.adapter : to.adapter))
+    return status;
   return &to == &from ? QFUSE_OK : to.assign(from, to.cache == from.cache);
 }
 
@@ -384,6 +388,7 @@ qfuse_status createSizedContext(qfuse_cache *handle, int64_t maxTokens,
   context.cache = &cache;
   context.capacity = maxTokens;
   context.rewindLimit = kMaxTokens;
+  context.adapter = getLanguage().adapterCount > 0;
   *result = &context;
   return QFUSE_OK;
 }

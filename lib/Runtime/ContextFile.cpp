@@ -22,7 +22,7 @@ struct FileHeader {
   uint64_t model[3];
   /// These differ with --cache-type.
   int64_t tokenBytes, stateBytes;
-  int64_t length, floor, markCount;
+  int64_t length, floor, markCount, adapter;
 };
 
 /// Writes through a buffer of one piece of the checksum.
@@ -55,7 +55,8 @@ static FileHeader describe(const Context &context) {
                        getLanguage().stateBytes,
                        context.length,
                        context.floor,
-                       context.markCount};
+                       context.markCount,
+                       context.adapter};
   __builtin_memcpy(header.magic, kMagic, sizeof(kMagic));
   return header;
 }
@@ -254,6 +255,9 @@ static qfuse_status loadFrom(Pages file, Context &context, const char *path) {
   if (const char *problem = findProblem(file, describe(context)))
     return fail(QFUSE_BAD_CONTEXT_FILE, path, ": ", problem);
   const auto &header = *reinterpret_cast<FileHeader *>(file.data);
+  if (qfuse_status status = checkSameAdapter(QFUSE_BAD_CONTEXT_FILE, path,
+                                             context.adapter, header.adapter))
+    return status;
   Pages arrays = allocatePages(
       (kMaxMarks + 1) * sizeof(State) + kMaxMarks * sizeof(Sequence::Mark) +
       countPages(header.length) * getLanguage().groupCount * sizeof(uint8_t *));

@@ -9,17 +9,30 @@ static qfuse_status refuseArguments(const char *name) {
               ": a null argument, or a negative count");
 }
 
+static qfuse_status refuseRelease(const char *name) {
+  return fail(
+      QFUSE_NO_FORWARD_PASS, name,
+      ": an earlier release compiled this object, which lacks the call");
+}
+
 static qfuse_status checkModel(const char *name, const qfuse_model *model,
                                bool hasArguments) {
   if (!model || !hasArguments)
     return refuseArguments(name);
   if (model->functions->size <= offsetof(Functions, text))
-    return fail(
-        QFUSE_NO_FORWARD_PASS, name,
-        ": an earlier release compiled this object, which lacks the call");
+    return refuseRelease(name);
   return model->functions->text ? QFUSE_OK
                                 : fail(QFUSE_NO_FORWARD_PASS, name,
                                        ": this object has no language model");
+}
+
+/// Whether a table has the calls of adapters and embeddings.
+static bool hasAdapters(const TextFunctions *text) {
+  return text && text->size > offsetof(TextFunctions, nameAdapter);
+}
+static bool hasAdapters(const Functions *functions) {
+  return functions->size > offsetof(Functions, text) &&
+         hasAdapters(functions->text);
 }
 
 static bool isBuffer(const void *data, int64_t count) {
@@ -172,6 +185,44 @@ qfuse_chat_configure(qfuse_chat *chat, const qfuse_chat_options *options) {
   if (!chat || !piece)
     return refuseArguments(__func__);
   return chat->functions->makePiece(chat, piece);
+}
+
+[[gnu::weak]] const char *qfuse_model_adapter(const qfuse_model *model,
+                                              int64_t index) {
+  return model && hasAdapters(model->functions)
+             ? model->functions->text->nameAdapter(model, index)
+             : nullptr;
+}
+
+[[gnu::weak]] int64_t qfuse_model_adapter_count(const qfuse_model *model) {
+  int64_t count = 0;
+  while (qfuse_model_adapter(model, count))
+    ++count;
+  return count;
+}
+
+[[gnu::weak]] qfuse_status qfuse_context_set_adapter(qfuse_context *context,
+                                                     const char *name) {
+  if (!context || !name)
+    return refuseArguments(__func__);
+  return hasAdapters(context->functions)
+             ? context->functions->text->setContextAdapter(context, name)
+             : refuseRelease(__func__);
+}
+
+[[gnu::weak]] const char *qfuse_context_adapter(const qfuse_context *context) {
+  return context && hasAdapters(context->functions)
+             ? context->functions->text->nameContextAdapter(context)
+             : "";
+}
+
+[[gnu::weak]] qfuse_status qfuse_chat_set_adapter(qfuse_chat *chat,
+                                                  const char *name) {
+  if (!chat || !name)
+    return refuseArguments(__func__);
+  return hasAdapters(chat->functions)
+             ? chat->functions->setChatAdapter(chat, name)
+             : refuseRelease(__func__);
 }
 }
 // NOLINTEND(readability-identifier-naming)

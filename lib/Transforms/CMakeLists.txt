@@ -1,6 +1,7 @@
 qfuse_library(Transforms
   DeclareEntries.cpp
   Forward.cpp
+  Fuse/ApplyAdapters.cpp
   Fuse/DigestForward.cpp
   Fuse/FuseMatmul.cpp
   Fuse/InlineLayers.cpp

@@ -51,6 +51,6 @@ void qfuse::dropForward(ModuleOp module) {
   for (func::FuncOp function : getForwardFunctions(module))
     function.erase();
   for (Operation &op : llvm::make_early_inc_range(module.getOps()))
-    if (isa<EntryOp, StateOp, ArrayOp>(op))
+    if (isa<EntryOp, StateOp, ArrayOp, FactorsOp>(op))
       op.erase();
 }

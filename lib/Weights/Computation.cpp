@@ -24,6 +24,8 @@ Computation Computation::of(mlir::ModuleOp module) {
   std::vector<std::string> outputs(text.hasLogits(), "logits");
   for (int32_t state : text.getLanguage().getHidden().asArrayRef())
     outputs.push_back(formatv("hidden:{0}", state));
+  if (text.getPooling() && text.getPoolingAttr().getLabels() == 0)
+    outputs.emplace_back("embedding");
   result.textDigest = text.getDigest().value_or("");
   result.textOutputs = llvm::join(outputs, ",");
   llvm::append_range(result.stopTokens,
@@ -66,7 +68,8 @@ Error Computation::checkServes(const Computation &wanted, StringRef input,
   if ((wantsText && textDigest != wanted.textDigest) ||
       (wantsTower && towerDigest != wanted.towerDigest))
     return fail("{0}: its model computes differently from {1}, as with another "
-                "RoPE, window or epsilon\nnote: compile an object for it",
+                "RoPE, window, epsilon, pooling or adapter's name\nnote: "
+                "compile an object for it",
                 input, object);
   if (!wanted.graphDigests.empty() && graphDigests != wanted.graphDigests)
     return fail("{0}: its functions compute differently from those of {1}\n"

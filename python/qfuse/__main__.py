@@ -16,7 +16,7 @@ from . import cache
 from .arguments import JOBS, describe_error, parse_arguments
 from .compiler import find_tool, make_environment
 from .errors import Error
-from .hub import WANTED, locate
+from .hub import WANTED, locate, locate_adapter
 from .loading import Record
 
 # Of the flags whose values may look like Hub ids, what to download; nothing for those that are not.
@@ -37,7 +37,9 @@ def _locate_arguments(arguments: list[str]) -> list[str]:
         if argument.startswith("-"):
             flag, _, value = argument.partition("=")
         wanted = _DOWNLOADS.get(flag.lstrip("-"), [] if argument.startswith("-") else WANTED)
-        if wanted and value and (path := locate(value, wanted)) != Path(value):
+        if flag.lstrip("-") == "lora" and value:
+            argument = argument.removesuffix(value) + locate_adapter(value)
+        elif wanted and value and (path := locate(value, wanted)) != Path(value):
             argument = argument.removesuffix(value) + str(path)
         located.append(argument)
     return located

@@ -63,6 +63,7 @@ def _variable(text: str) -> tuple[str, Any]:
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a folder, a GGUF file, or an id on the Hugging Face Hub")
+    add("--lora", action="append", metavar="PATH", help="an adapter of PEFT, mlx-lm or GGUF")
     add("--threads", type=_count, default=0, help="default: one for each performance core")
     add("--target", help="host (default), vulkan, cuda-sm80 or cuda-sm90")
     add("--device", type=_index, help="the GPU's number; default: a discrete one")
@@ -120,6 +121,8 @@ def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
         add("--prompt", required=True)
         add("--raw", action="store_true", help="no chat template; spell control tokens yourself")
     options = parser.parse_args(arguments)
+    if command != "cache" and len(options.lora or []) > 1:
+        parser.error("one sequence takes one --lora")
     if options.raw and (options.system or options.template_var):
         parser.error("--system and --template-var need the chat template, which --raw turns off")
     return options

@@ -186,6 +186,7 @@ class Model(OwnText):
         self.state_bytes: int = info.state_bytes
         self.has_coordinates = bool(info.has_coordinates)
         self.deepstack_count: int = info.deepstack_count
+        self.adapters = self._name_adapters()
 
     def __deepcopy__(self, _memo: object) -> Self:
         """It never changes, so copies of what holds it share it."""
@@ -199,6 +200,13 @@ class Model(OwnText):
             return None  # An earlier release compiled it.
         name.restype = c_char_p
         return (name(self._handle) or b"").decode(errors="replace") or None
+
+    def _name_adapters(self) -> list[str]:
+        if not (name := getattr(self._library, "qfuse_model_adapter", None)):
+            return []  # An earlier release compiled it.
+        name.restype = c_char_p
+        count = self._library.qfuse_model_adapter_count(self._handle)
+        return [os.fsdecode(name(self._handle, c_int64(index))) for index in range(count)]
 
     def _check(self, status: int) -> None:
         if status:

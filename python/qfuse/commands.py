@@ -57,6 +57,7 @@ def _open_model(path: Path, options: argparse.Namespace, head: int | None = None
     flags = {name: getattr(options, name) for name in names}
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None
+    flags["lora"] = None if head else options.lora
     flags["mmproj"] = options.mmproj if options.image and not head else None
     outputs = "logits" + ",image" * bool(options.image and not head)
     outputs += ",mtp" * (options.draft == "mtp")
@@ -93,8 +94,8 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
         return []
     if options.draft == "mtp":
         return _open_heads(processor, options)
-    # The policy's flags are for the model alone.
-    own = argparse.Namespace(**vars(options) | dict.fromkeys(_POLICY) | {"image": []})
+    # The policy's flags and the adapter are for the model alone.
+    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora"]) | {"image": []})
     try:
         folder = find_checkpoint(options.draft)
     except Error as error:

@@ -5,13 +5,13 @@ import re
 import shutil
 import subprocess
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from .errors import Error
-from .hub import locate
+from .hub import locate, locate_adapter
 
 Source = str | os.PathLike[str]
 # Where the wheel has the programs, and where `./dev build` leaves them.
@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     model: str | None
     model_config: Source | None
     mmproj: Source | None
+    lora: Source | Sequence[Source] | Mapping[str, Source] | None
     layer: str | Sequence[str] | None
     set: str | Sequence[str] | None
     only: str | Sequence[str] | None
@@ -82,6 +83,12 @@ def locate_options(options: Options) -> Options:
         located["model_config"] = locate(model_config, ["config.json"])
     if mmproj := options.get("mmproj"):
         located["mmproj"] = locate(mmproj)
+    if isinstance(lora := options.get("lora"), Mapping):
+        paths = {name: locate(path).absolute() for name, path in lora.items()}
+        located["lora"] = [f"{name}={path}" for name, path in paths.items()]
+    elif lora is not None:
+        several = [lora] if isinstance(lora, str | os.PathLike) else lora
+        located["lora"] = list(map(locate_adapter, several))
     return located
 
 

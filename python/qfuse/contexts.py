@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from . import structs
 from .capi import Array, Cancel, Floats, Model, asking, release_with, view_array
 from .errors import Error
+from .own_text import Adapter
 
 
 @dataclass
@@ -109,8 +110,10 @@ class Cache:
 class Context:
     """One sequence of tokens. Calls from several threads take turns."""
 
-    def __init__(self, model: Model, max_tokens: int, *, cache: Cache | None = None) -> None:
-        """Without a `cache`, it has one of its own."""
+    def __init__(
+        self, model: Model, max_tokens: int, *, cache: Cache | None = None, adapter: Adapter = ...
+    ) -> None:
+        """Without a `cache`, it has one of its own. By default it has the model's first adapter."""
         if cache and cache.model is not model:
             raise Error("the cache belongs to another model")
         self.model, self.max_tokens, self.cache = model, max_tokens, cache
@@ -119,6 +122,9 @@ class Context:
         create = "qfuse_context_create_sized" if cache else "qfuse_context_create"
         model._call(create, (cache or model)._handle, _count(max_tokens), byref(self._handle))
         release_with(self, model._library.qfuse_context_destroy, self._handle, model)
+        self._adapter = next(iter(model.adapters), None)
+        if adapter is not ...:
+            self.adapter = adapter
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a qfuse.Context is copied with 'copy_from', and cannot be pickled")
@@ -144,6 +150,17 @@ class Context:
     @property
     def nbytes(self) -> int:
         return int(self.model._library.qfuse_context_bytes(self._handle))
+
+    @property
+    def adapter(self) -> str | None:
+        """Only an empty context can change it."""
+        return self._adapter
+
+    @adapter.setter
+    def adapter(self, name: str | None) -> None:
+        if name != self._adapter:
+            self._call("qfuse_context_set_adapter", self.model._spell_adapter(name))
+            self._adapter = name
 
     def rewind(self, length: int = 0) -> None:
         self._call("qfuse_context_rewind", _count(length))

@@ -63,7 +63,7 @@ class History:
         start, model = len(self), self.context.model
         end = start + count
         if self.context.max_tokens < min(end, self.limit):
-            larger = Context(model, min(2 * end, self.limit))
+            larger = Context(model, min(2 * end, self.limit), adapter=self.context.adapter)
             larger.copy_from(self.context)
             larger.limit_rewind(self._rewind_limit)
             self.context = larger

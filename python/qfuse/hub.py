@@ -150,6 +150,16 @@ def locate(name: str | os.PathLike[str], wanted: list[str] = WANTED) -> Path:
     return _download(match, wanted)
 
 
+def locate_adapter(given: str | os.PathLike[str]) -> str:
+    """As `--lora` takes it: PATH or NAME=PATH. A Hub id is named after its last part."""
+    name, path = "", given
+    if isinstance(given, str) and "=" in given and not os.path.exists(given):
+        name, _, path = given.partition("=")
+    if (found := locate(path)) != Path(path):
+        name = name or re.split("[:@]", str(path))[0].rpartition("/")[2].removesuffix(".gguf")
+    return f"{name}={found.absolute()}" if name else str(found.absolute())
+
+
 def is_gguf(path: Path) -> bool:
     """By its first bytes, since some stores name their files by a hash."""
     if not path.is_file():

@@ -3,10 +3,12 @@
 import abc
 import ctypes
 import json
+import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ctypes import byref, c_char, c_char_p, c_int32, c_int64, c_void_p
 from numbers import Integral
+from types import EllipsisType
 from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
@@ -15,6 +17,8 @@ from . import structs
 from .errors import Error, Status
 
 Messages = Sequence[Mapping[str, Any]]
+# An adapter's name; None for the model with no adapter, and `...` for its first one, if it has any.
+Adapter = str | None | EllipsisType
 
 _ENDINGS = [None, "stop token", "stop string", "max tokens", "no room"]
 _PARSE_SPECIAL = 1
@@ -128,9 +132,17 @@ class OwnText(abc.ABC):
     _handle: c_void_p
     # Each keeps its context, so that the next conversation can reuse its start.
     _idle_chats: list[c_void_p]
+    adapters: list[str]
 
     @abc.abstractmethod
     def _call(self, function: str, *arguments: object) -> None: ...
+
+    def _spell_adapter(self, adapter: Adapter) -> bytes:
+        if adapter is ...:
+            adapter = next(iter(self.adapters), None)
+        if adapter is not None and adapter not in self.adapters:
+            raise Error(f"no adapter is named {adapter!r}; 'lora' gave this model {self.adapters}")
+        return os.fsencode(adapter or "")
 
     def _collect(self, function: str, kind: Any, guess: int, *arguments: object) -> Any:
         """For the calls that end in a buffer, its capacity and a count."""
@@ -212,6 +224,7 @@ class OwnText(abc.ABC):
         tools: Sequence[Mapping[str, Any]] | None = None,
         variables: Mapping[str, Any] | None = None,
         thoughts: bool = False,
+        adapter: Adapter = ...,
         **sampling: Unpack[Sampling],
     ) -> Answer:
         """With `thoughts`, the pieces of the thought come too, each as a `Thought`."""
@@ -220,6 +233,7 @@ class OwnText(abc.ABC):
                 raise Error(f"'{name}' is {count!r}, expected a positive integer")
         if not isinstance(bias or {}, Mapping):
             raise Error("'bias' must map tokens to amounts")
+        adapter_name = self._spell_adapter(adapter)
         stops = _list_strings([stop] if isinstance(stop, str) else stop)
         options = structs.ChatOptions(ctypes.sizeof(structs.ChatOptions))
         fill(options, {"context_tokens": context or 0, "max_tokens": max_tokens or 0})
@@ -232,5 +246,7 @@ class OwnText(abc.ABC):
             self._call("qfuse_chat_create", self._handle, byref(options), byref(chat := c_void_p()))
         answer = Answer(self, chat, thoughts)
         self._call("qfuse_chat_configure", chat, byref(options))
+        if self.adapters:
+            self._call("qfuse_chat_set_adapter", chat, adapter_name)
         self._call("qfuse_chat_set", chat, _to_json(messages))
         return answer

@@ -94,7 +94,7 @@ struct Buffer {
   int64_t readBytes, writtenBytes;
 };
 
-/// From kTokens to kHidden, these are the ports that `qfuse.entry` describes.
+/// From kTokens to kAdapter, these are the ports that `qfuse.entry` describes.
 enum Slot : uint8_t {
   kWeights,
   kWorkspace,
@@ -113,6 +113,7 @@ enum Slot : uint8_t {
   kAhead,
   kLogits,
   kHidden,
+  kAdapter,
   /// Without a model, the arguments and then the results.
   kFirstTensor,
   kSlotCount = kFirstTensor + kMaxTensors
@@ -246,6 +247,18 @@ struct GpuTables {
   int64_t chooser;
 };
 
+enum class Pooling : uint8_t { First, Max, Mean, RootMean, WeightedMean, Last };
+/// As sentence-transformers has them, and in its order.
+constexpr const char *kPoolingNames[] = {
+    "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"};
+
+/// A `#qfuse.pooling`. `state` is a position among the hidden states.
+struct PoolingTables {
+  const Pooling *modes;
+  int64_t modeCount, state, maxTokens, normalizes, labels;
+  const char *prompt;
+};
+
 /// Each of these three starts with the number of its entry.
 struct LanguageTables {
   int64_t entry, hiddenSize, vocabulary, maxPositions, hasLogits;
@@ -256,6 +269,10 @@ struct LanguageTables {
   int64_t stateBytes, isMultimodal, deepstack, looksAhead;
   const PageGroup *groups;
   int64_t groupCount;
+  const char *const *adapters;
+  int64_t adapterCount, isEncoder;
+  /// Null if it has none.
+  const PoolingTables *pooling;
 };
 
 struct TowerTables {

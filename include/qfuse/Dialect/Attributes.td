@@ -277,6 +277,25 @@ def QFuse_HeadsAttr : QFuse_Attr<"Heads", "heads"> {
                         "int64_t":$period, QFuse_Flag:$transposed);
 }
 
+def QFuse_PoolingAttr : QFuse_Attr<"Pooling", "pooling"> {
+  let summary = "How a whole passage becomes one row";
+  let description = [{
+    Each of the `modes` reduces the tokens' hidden `state` to a vector, as its
+    namesake in sentence-transformers does. The vectors are joined, and to
+    `normalize`, scaled to a length of 1. A reranker has `labels` instead. A text
+    follows the `prompt`, and is cut to `max_tokens`.
+
+        #qfuse.pooling<modes = ["mean"], state = 6, max_tokens = 256>
+
+    (C1) The modes are known, there are modes or labels, and the sizes are
+         positive.
+  }];
+  let parameters = (ins "::mlir::ArrayAttr":$modes, "int64_t":$state,
+                        "int64_t":$max_tokens, QFuse_Flag:$normalize,
+                        QFuse_Int<0>:$labels, QFuse_Text:$prompt);
+  let genVerifyDecl = 1;
+}
+
 def QFuse_TowerAttr : QFuse_Attr<"Tower", "tower"> {
   let summary = "What callers may know of a vision tower";
   let description = [{

@@ -27,6 +27,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     | `wanted` | `index` | How many rows get logits | |
     | `deepstack` | `tensor<?xDxf32>` | More embeddings of each, side by side | Outputs: more embeddings, each H wide |
     | `has_deepstack` | `tensor<?xi8>` | Whether a row has those | |
+    | `adapter` | `tensor<?x1xf32>` | Its place among `adapters`, from 1 on; 0 for none | |
     | `pixels` | `tensor<?x?x3xf32>` | | The image |
     | `patch_rows`, `patch_columns` | `index` | | Its size in patches |
     | `logits` | `tensor<?xVxf32>` | Output, first if at all: the wanted rows' | |
@@ -34,6 +35,11 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
 
         qfuse.entry @forward inputs [tokens, batch, wanted] outputs [logits]
             model #qfuse.language<...>
+
+    A language model may have the names of `adapters`, and a `pooling` for
+    `qfuse_embed`. An `encoder` gets each sequence whole in one chunk, with each
+    token's type as its second coordinate. Its logits are a first token's, one
+    for each of the pooling's labels.
 
     `--qfuse-digest-forward` sets `digest`. `--qfuse-plan-buffers` replaces the
     function by its `variants`, one for each instruction set, and keeps its
@@ -45,12 +51,17 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
          most 64 tensors of the C API's types, dynamic only in their rows.
     (C3) A module has at most one language model and one tower, whose
          embeddings are equally wide.
+    (C4) Only a language model has `adapters` or a `pooling`, or is an `encoder`.
+         It has the hidden state or the logits that its pooling takes.
   }];
   let arguments = (ins FlatSymbolRefAttr:$function,
                        OptionalAttr<DenseI32ArrayAttr>:$input_ports,
                        OptionalAttr<DenseI32ArrayAttr>:$output_ports,
                        OptionalAttr<AnyAttrOf<[QFuse_LanguageAttr,
                                                QFuse_TowerAttr]>>:$model,
+                       OptionalAttr<StrArrayAttr>:$adapters,
+                       OptionalAttr<QFuse_PoolingAttr>:$pooling,
+                       UnitAttr:$encoder,
                        OptionalAttr<StrAttr>:$digest,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
                        OptionalAttr<TypeAttrOf<FunctionType>>:$signature,
@@ -87,6 +98,28 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     static ::mlir::Type getPortType(::mlir::MLIRContext *context, Port port,
                                     int64_t width, int64_t deepstack);
   }];
+  let hasVerifier = 1;
+}
+
+def QFuse_FactorsOp : QFuse_Op<"factors", [InModule]> {
+  let summary = "What low-rank adapters add to a layer, not yet applied";
+  let description = [{
+    The ranks of all adapters lie side by side, in R columns. For a row x of
+    a sequence with the adapter a, the language model's calls of `layer` gain
+
+        up * (gains[a] . (down * x))
+
+    where `.` multiplies element by element. `gains[a]` has that adapter's scale
+    for its own ranks, and zeros for the others; `gains[0]` is all zeros. `down`
+    and `up` will be stored as `type`.
+
+    (C1) `down` is R x K, `up` is N x R, and `gains` has rows of R.
+  }];
+  let arguments = (ins StrAttr:$layer, FloatElementsAttr<32>:$down,
+                       FloatElementsAttr<32>:$up, FloatElementsAttr<32>:$gains,
+                       TypeAttrOf<AnyTypeOf<[F16, BF16, F32], "float",
+                                            "::mlir::Type">>:$type);
+  let assemblyFormat = "$layer `:` $type attr-dict";
   let hasVerifier = 1;
 }
 

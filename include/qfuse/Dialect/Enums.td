@@ -35,7 +35,8 @@ def QFuse_Port : QFuse_OpEnum<"Port", "input or output of a model's entry", [
   I32EnumAttrCase<"PatchColumns", 13, "patch_columns">,
   I32EnumAttrCase<"Ahead", 14, "ahead">,
   I32EnumAttrCase<"Logits", 15, "logits">,
-  I32EnumAttrCase<"Hidden", 16, "hidden">
+  I32EnumAttrCase<"Hidden", 16, "hidden">,
+  I32EnumAttrCase<"Adapter", 17, "adapter">
 ]>;
 
 // rows:   each task takes some rows, whole.

@@ -41,6 +41,9 @@ private:
                    Help("Take shapes from a model's config.json")};
   Text mmproj{"mmproj", in, under, Value("file"),
               Help("Take a GGUF model's vision tower from this file")};
+  Texts adapters{"lora", in, under, Value("[NAME=]PATH"),
+                 Help("Add an adapter of PEFT, mlx-lm or GGUF, beside the "
+                      "weights; it may be repeated")};
   Texts layers{"layer", in, under, Value("NAME=NxK[+bias]"),
                Help("Give one layer's shape")};
   Texts overrides{

@@ -27,6 +27,8 @@ struct ImportOptions {
   std::vector<std::string> layers, overrides, only;
   std::optional<FloatKind> scaleType, denseType;
   std::string outputs, mmproj;
+  /// Each is PATH or NAME=PATH.
+  std::vector<std::string> adapters = {};
   bool layersOnly = false;
   /// Leaves out the layers' functions: most of the IR, and nothing to a plan.
   bool parametersOnly = false;

@@ -61,6 +61,7 @@ private:
   int32_t tokens[kChunkRows], coordinates[kChunkRows][3], extents[kChunkRows],
       aheads[kChunkRows], chosen[kChunkRows];
   uint8_t unmasked[kChunkRows], hasDeepstack[kChunkRows];
+  float adapters[kChunkRows];
   int64_t rows, pieceCount, wanted;
   /// The next image does not fit, so it must start a chunk.
   bool isClosed;

@@ -14,6 +14,13 @@ constexpr int64_t kSlotBytes = 5;
 /// What a token takes of a context.
 int64_t countTokenBytes();
 
+/// Adapters are numbered from 1 on, and 0 is none.
+qfuse_status findAdapter(const char *name, int64_t &adapter);
+/// Fails unless a context with the adapter `own` can take tokens that had
+/// `other`. The message starts with `origin`.
+qfuse_status checkSameAdapter(qfuse_status status, const char *origin,
+                              int64_t own, int64_t other);
+
 /// What a context holds, and what its file does.
 struct Sequence {
   /// Whether a length that it can be rewound to needs this page of the group.
@@ -60,7 +67,7 @@ struct Context : qfuse_context, Sequence {
 
   Pages memory;
   Cache *cache;
-  int64_t capacity, rewindLimit;
+  int64_t capacity, rewindLimit, adapter;
   /// No page from this one on is held.
   int64_t pageCount;
 

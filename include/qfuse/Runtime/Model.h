@@ -55,6 +55,11 @@ qfuse_status copyContext(qfuse_context *to, const qfuse_context *from);
 int64_t countTokens(const qfuse_context *context);
 int64_t countBytes(const qfuse_context *context);
 
+// And in Adapters.cpp.
+const char *nameAdapter(const qfuse_model *model, int64_t index);
+qfuse_status setContextAdapter(qfuse_context *context, const char *name);
+const char *nameContextAdapter(const qfuse_context *context);
+
 // And in ContextFile.cpp.
 qfuse_status saveContext(const qfuse_context *context, const char *path);
 qfuse_status loadContext(qfuse_context *context, const char *path);

@@ -11,6 +11,9 @@
 
 #include "qfuse/ABI/TextApi.h"
 
+#include "qfuse/ABI/AdapterApi.h"
+#include "qfuse/ABI/EmbedApi.h"
+
 namespace qfuse::runtime {
 
 struct TextFunctions {
@@ -32,6 +35,11 @@ struct TextFunctions {
   decltype(&qfuse_chat_add) addMessage;
   decltype(&qfuse_chat_set) setMessages;
   decltype(&qfuse_chat_next) makePiece;
+  // QFUSE_API_2_ADAPTERS.
+  decltype(&qfuse_model_adapter) nameAdapter;
+  decltype(&qfuse_context_set_adapter) setContextAdapter;
+  decltype(&qfuse_context_adapter) nameContextAdapter;
+  decltype(&qfuse_chat_set_adapter) setChatAdapter;
 };
 
 } // namespace qfuse::runtime

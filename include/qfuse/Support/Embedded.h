@@ -11,8 +11,8 @@
 
 namespace qfuse {
 
-/// "Api.h" or "TextApi.h"; the runtime's bitcode: "TRIPLE-cpu.bc", or with
-/// cuda, vulkan or text; or WebAssembly's "Module.js" and "Module.d.ts".
+/// "Api.h" or a later part of it; the runtime's bitcode: "TRIPLE-cpu.bc", or
+/// with cuda, vulkan or text; or WebAssembly's "Module.js" and "Module.d.ts".
 std::string_view getRuntimeFile(std::string_view name);
 
 /// "Unicode.json".

@@ -115,6 +115,21 @@ def InsertCastsPass : QFuse_Pass<"insert-casts"> {
 // Fuse
 //===----------------------------------------------------------------------===//
 
+def ApplyAdaptersPass : QFuse_Pass<"apply-adapters"> {
+  let summary = "Add low-rank adapters beside the layers that they adapt";
+  let description = [{
+    Turns each `qfuse.factors` into two dense layers, `NAME.lora_down` and
+    `NAME.lora_up`, and adds their product to the language model's calls of that
+    layer. Between the two, a row keeps just the ranks of its own adapter, which
+    the entry now takes as an input. The adapted weight stays as it is.
+
+    It follows the resolve stage, so that no rule applies to the new layers.
+  }];
+  let dependentDialects = ["::qfuse::QFuseDialect", "::mlir::arith::ArithDialect",
+                           "::mlir::linalg::LinalgDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 def FuseMatmulPass : QFuse_Pass<"fuse-matmul"> {
   let summary = "Fuse a weight's cast, its matmul and its bias into one op";
   let description = [{

@@ -224,6 +224,10 @@ extern "C" const runtime::TextFunctions qfuse_text_functions = {
     configureChat,
     addMessage,
     setMessages,
-    makePiece};
+    makePiece,
+    runtime::nameAdapter,
+    runtime::setContextAdapter,
+    runtime::nameContextAdapter,
+    setChatAdapter};
 
 } // namespace qfuse::text

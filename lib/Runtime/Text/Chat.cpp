@@ -1,6 +1,6 @@
 //===- Chat.cpp - A conversation in one context ---------------------------===//
 
-#include "qfuse/Runtime/Cache.h"
+#include "qfuse/Runtime/Context.h"
 #include "qfuse/Runtime/Text/Answer.h"
 #include "qfuse/Runtime/Text/Transcript.h"
 
@@ -101,6 +101,8 @@ qfuse_status Chat::configure(const qfuse_chat_options &options) {
   endAnswer();
   sampler = newSampler;
   if (newContext) {
+    if (context)
+      qfuse_context_set_adapter(newContext, qfuse_context_adapter(context));
     qfuse_context_destroy(context);
     context = newContext;
     capacity = size;
@@ -288,6 +290,19 @@ qfuse_status setMessages(qfuse_chat *handle, const char *messages) {
   chat.isAnswering = false;
   chat.piece.dropped_turns = 0;
   return QFUSE_OK;
+}
+
+qfuse_status setChatAdapter(qfuse_chat *handle, const char *name) {
+  Chat &chat = *static_cast<Chat *>(handle);
+  int64_t adapter = 0;
+  if (qfuse_status status = runtime::findAdapter(name, adapter))
+    return status;
+  if (adapter == static_cast<runtime::Context *>(chat.context)->adapter)
+    return QFUSE_OK;
+  chat.endAnswer();
+  qfuse_context_reset(chat.context);
+  chat.held.size = chat.mark = 0;
+  return qfuse_context_set_adapter(chat.context, name);
 }
 
 qfuse_status makePiece(qfuse_chat *handle, qfuse_piece *result) {

@@ -86,6 +86,11 @@ static void setDigest(EntryOp entry, SymbolTable &symbols) {
                           llvm::DenseMap<Value, size_t>()};
   for (Port input : entry.getInputs())
     description.out << stringifyPort(input) << " ";
+  // A caller chooses adapters by these names, and the runtime pools.
+  if (ArrayAttr names = entry.getAdaptersAttr())
+    description.out << names << " ";
+  if (PoolingAttr pooling = entry.getPoolingAttr())
+    description.out << pooling << " ";
   for (size_t next = 0; next < description.functions.size(); ++next)
     description.add(description.functions[next].front());
   auto hash = llvm::SHA256::hash(llvm::arrayRefFromStringRef(text));

@@ -45,9 +45,11 @@ func::FuncOp qfuse::buildLayer(ImplicitLocOpBuilder &b, ParamOp param) {
   }
   Value weight =
       WeightOp::create(b, param.getType(), param.getSymName(), member);
+  auto floats = RankedTensorType::get({n, k}, f32);
   if (param.getType().getEncoding())
-    weight = quant::DequantizeCastOp::create(
-        b, RankedTensorType::get({n, k}, f32), weight);
+    weight = quant::DequantizeCastOp::create(b, floats, weight);
+  else if (param.getType() != floats)
+    weight = arith::ExtFOp::create(b, floats, weight);
   auto product = linalg::MatmulTransposeBOp::create(
       b, b.getLoc(), ValueRange{x, weight}, ValueRange{start});
   func::ReturnOp::create(b, product.getResults());

@@ -39,7 +39,8 @@ void AddChooser::runOnOperation() {
   ModuleOp module = getOperation();
   EntryOp language = EntryOp::find<LanguageAttr>(module);
   if (!Target::isGpu(module) || !language || !language.hasLogits() ||
-      language.getVariants() || module.lookupSymbol(kChooserName))
+      language.getEncoder() || language.getVariants() ||
+      module.lookupSymbol(kChooserName))
     return;
   auto b =
       ImplicitLocOpBuilder::atBlockEnd(language.getLoc(), module.getBody());

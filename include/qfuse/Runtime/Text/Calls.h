@@ -59,6 +59,7 @@ void destroyChat(qfuse_chat *chat);
 qfuse_status configureChat(qfuse_chat *chat, const qfuse_chat_options *options);
 qfuse_status addMessage(qfuse_chat *chat, const char *role, const char *text);
 qfuse_status setMessages(qfuse_chat *chat, const char *messages);
+qfuse_status setChatAdapter(qfuse_chat *chat, const char *name);
 qfuse_status makePiece(qfuse_chat *chat, qfuse_piece *piece);
 
 } // namespace qfuse::text
