@@ -2,7 +2,7 @@
 
 usage: adapters.py OUT_DIR
 
-QFUSE_LLAMA_CPP names llama.cpp's source. OUT_DIR/lora is replaced; test/Models/adapters.py reads it.
+QFUSE_LLAMA_CPP names llama.cpp's source. OUT_DIR/lora is replaced, for test/Models/adapters.py.
 """
 
 import json
@@ -93,9 +93,13 @@ def run_mlx(base: Path, folder: Path) -> Any:
     linear_to_lora_layers(model, 1, settings)
     shapes = {name: own.shape for name, own in tree_flatten(model.trainable_parameters())}
     random = np.random.RandomState(0)
-    factors = {name: random.normal(0, 0.3 / shape[0] ** 0.5, shape) for name, shape in shapes.items()}
+    factors = {
+        name: random.normal(0, 0.3 / shape[0] ** 0.5, shape) for name, shape in shapes.items()
+    }
     folder.mkdir()
-    save_file({k: torch.tensor(v).half() for k, v in factors.items()}, folder / "adapters.safetensors")
+    save_file(
+        {k: torch.tensor(v).half() for k, v in factors.items()}, folder / "adapters.safetensors"
+    )
     config = {"fine_tune_type": "lora", "num_layers": 1, "lora_parameters": settings}
     (folder / "adapter_config.json").write_text(json.dumps(config, indent=1) + "\n")
     model = load_adapters(mlx_lm.utils.load_model(base)[0], str(folder))

@@ -14,7 +14,7 @@ MOST_BYTES = 50e6
 # Between them they have every job of a GPU's programs.
 MODELS = ["qwen3-vl-sdnq", "qwen3-moe-mixed", "qwen3.5-moe-mlx", "step3.5-mlx", "internvl-int8"]
 # These need nothing but NumPy.
-BINDINGS = ["capi", "contexts", "entries", "errors", "own_text", "library", "structs"]
+BINDINGS = ["capi", "contexts", "entries", "errors", "own_text", "library", "passages", "structs"]
 POLICY = {"quantization": {"bits": 4, "group_size": 128}}
 WIDTHS = [
     *("--model=none", "--layer=w.{1..8}=4099x1152", "--layer=d=67x200", "--set=^d$=skip"),

@@ -49,7 +49,7 @@ FloatModel::open(const ImportOptions &options) {
   QFUSE_TRY(compilation.runThrough(Stage::Fuse));
   QFUSE_ASSIGN(model->checkpoint, compilation.getCheckpoint());
   model->entry = EntryOp::find<LanguageAttr>(*compilation.module);
-  if (!model->checkpoint || !model->entry)
+  if (!model->checkpoint || !model->entry || model->entry.isEncoder())
     return fail(
         "{0}: measuring on text needs a language model's float checkpoint",
         options.input);

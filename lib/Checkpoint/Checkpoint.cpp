@@ -59,7 +59,9 @@ Error Checkpoint::addGguf() {
     if (tensor.name.ends_with(".ssm_conv1d.weight") && tensor.shape.size() == 2)
       tensor.shape.insert(tensor.shape.begin() + 1, 1);
     if ((tensor.name.ends_with(".ffn_gate_inp_shexp.weight") ||
-         tensor.name.ends_with(".attn_gate.weight")) &&
+         tensor.name.ends_with(".attn_gate.weight") ||
+         tensor.name == "cls.output.weight" ||
+         tensor.name == "token_types.weight") &&
         tensor.shape.size() == 1)
       tensor.shape.insert(tensor.shape.begin(), 1);
   }

@@ -113,13 +113,13 @@ LogicalResult EntryOp::verify() {
   }
   if (first != *this) // C3
     return emitOpError() << "must be the module's only one of its kind";
-  if (!getLanguage() && (getAdapters() || getPooling() || getEncoder())) // C4
+  if (!getLanguage() && (getAdapters() || getPooling() || isEncoder())) // C4
     return emitOpError() << "expected a language model, for its adapters or "
                             "its pooling, or to be an encoder";
   if (PoolingAttr pooling = getPoolingAttr();
       pooling &&
       (pooling.getLabels() != 0
-           ? !getEncoder() || !hasLogits()
+           ? !isEncoder() || !hasLogits()
            : !llvm::is_contained(getLanguage().getHidden().asArrayRef(),
                                  pooling.getState()))) // C4
     return emitOpError() << "expected the output that its pooling takes";
@@ -166,7 +166,7 @@ static LogicalResult verifyPorts(EntryOp entry, FunctionType type) {
   int64_t width =
       text ? text.getHiddenSize() : entry.getTower().getEmbeddingSize();
   int64_t logits = text ? text.getVocabulary() : 0;
-  if (entry.getEncoder())
+  if (entry.isEncoder())
     logits = entry.getPooling() ? entry.getPoolingAttr().getLabels() : 0;
   auto getType = [&](Port port) {
     return EntryOp::getPortType(entry.getContext(), port,

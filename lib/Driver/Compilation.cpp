@@ -300,6 +300,7 @@ Expected<std::string> Compilation::compileText() {
   EntryOp entry = EntryOp::find<LanguageAttr>(*module);
   if (entry && !textTables) {
     QFUSE_ASSIGN(text::Origin origin, findText());
+    origin.expectsChat = !entry.getPooling() && !entry.isEncoder();
     LanguageAttr model = entry.getLanguage();
     textTables = text::compileText(origin, model.getStopTokens(),
                                    model.getVocabulary(), log);

@@ -43,7 +43,7 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
   return b.record(
       {b.integer(number), b.integer(model.getHiddenSize()),
        b.integer(model.getVocabulary()), b.integer(model.getMaxPositions()),
-       b.integer(entry.hasLogits() && !entry.getEncoder()),
+       b.integer(entry.hasLogits() && !entry.isEncoder()),
        b.integers(hidden, "hidden"), b.integer(std::ssize(hidden)),
        b.integers(stops, "stop_tokens"), b.integer(std::ssize(stops)),
        b.integer(StateOp::countRecurrentBytes(module)),
@@ -51,7 +51,7 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
        b.integer(llvm::is_contained(entry.getInputs(), Port::Ahead)),
        b.array(groups, "groups"), b.integer(std::ssize(groups)),
        b.array(adapters, "adapters"), b.integer(std::ssize(adapters)),
-       b.integer(entry.getEncoder()), pooling});
+       b.integer(int64_t(entry.getEncoderTypes().value_or(0))), pooling});
 }
 
 static Constant *describeTower(TableBuilder &b, TowerAttr model,

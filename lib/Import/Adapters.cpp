@@ -93,6 +93,14 @@ Expected<func::FuncOp> AdapterFitter::findLayer(StringRef name,
   if (NameTemplate::ofExpert(name).isStack())
     return refuse("an expert");
   auto [layer, index] = declared.lookup(dropOwners(name));
+  // Such as BERT's pooler, which PEFT adapts along with the other `dense`
+  // layers.
+  if (!layer &&
+      llvm::any_of(forward.architecture.submodels.front().spares,
+                   [&](StringRef start) {
+                     return dropOwners(name).starts_with(dropOwners(start));
+                   }))
+    return func::FuncOp();
   if (!layer)
     return factor.reject("adapts a layer that " + forward.architecture.source +
                          " does not have\nnote: is it for another base model?");

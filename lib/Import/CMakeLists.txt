@@ -8,6 +8,7 @@ qfuse_library(Import
   Import.cpp
   Inventory.cpp
   Policy.cpp
+  Pooling.cpp
   Sources.cpp
   Tensors.cpp
   LINKS QFuseFormats QFuseModels QFuseTransforms)

@@ -18,6 +18,8 @@ Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
       outputs.logits = true;
     else if (item == "image")
       outputs.image = true;
+    else if (item == "embedding")
+      outputs.embedding = true;
     else if (item == "mtp")
       outputs.headState = true;
     else if (!item.consume_front("hidden:") ||
@@ -60,13 +62,75 @@ static std::set<std::string> findSpares(const Submodel &submodel,
   return spares;
 }
 
+/// Whether the layers that only the logits need are there.
+static bool hasHead(const Submodel &submodel, const Inventory &inventory) {
+  auto spelling = inventory.spellings.find(submodel.description);
+  return spelling == inventory.spellings.end() ||
+         llvm::all_of(submodel.layers, [&](const DeclaredLayer &layer) {
+           auto found =
+               inventory.layers.find(spelling->second.apply(layer.name));
+           return layer.depth <= submodel.forward.blocks ||
+                  found == inventory.layers.end() ||
+                  found->second.problem.empty();
+         });
+}
+
+/// By default an encoder reranks if it has a head, and else embeds. A decoder
+/// embeds too if its checkpoint names a pooling.
+static Error choosePooling(ChosenForward &chosen, bool isDefault,
+                           const Inventory &inventory,
+                           const Checkpoint *checkpoint, Log &log) {
+  const Submodel &submodel = chosen.architecture.submodels.front();
+  const ForwardPass &pass = submodel.forward;
+  StringRef source = chosen.architecture.source;
+  Outputs &outputs = chosen.outputs;
+  if (pass.isEncoder() && isDefault)
+    outputs = {.logits = pass.labels != 0, .embedding = pass.labels == 0};
+  bool reranks = pass.isEncoder() && outputs.logits;
+  if (reranks && (pass.labels == 0 || outputs.embedding))
+    return fail("--outputs: {0} is an encoder, which gives logits only with a "
+                "head for sequences, and then no embedding",
+                source);
+  bool isRequired = reranks || outputs.embedding;
+  if (!isRequired && !isDefault)
+    return Error::success();
+
+  Pooling pooling;
+  if (Error error = Pooling::read(checkpoint, source).moveInto(pooling)) {
+    std::string problem = toString(std::move(error));
+    if (isRequired)
+      return fail("{0}\nnote: --outputs hidden:-1 gives each token's state",
+                  problem);
+    if (checkpoint &&
+        llvm::sys::fs::exists(checkpoint->getFolder() + "/modules.json"))
+      log.warning(problem + "; so the object will give no embeddings");
+    return Error::success();
+  }
+  // As in sentence-transformers, the mean stands in.
+  if (reranks || (pooling.modes.empty() && pass.isEncoder()))
+    pooling.modes.assign(!reranks, "mean");
+  else if (pooling.modes.empty())
+    return isRequired ? fail("--outputs embedding: no modules.json beside {0} "
+                             "names a pooling",
+                             source)
+                      : Error::success();
+  if (!reranks && !llvm::is_contained(outputs.hidden, pass.blocks))
+    outputs.hidden.push_back(int32_t(pass.blocks));
+  if (!isRequired)
+    outputs.logits = hasHead(submodel, inventory);
+  chosen.pooling = std::move(pooling);
+  return Error::success();
+}
+
 Expected<std::optional<ChosenForward>>
 ChosenForward::choose(const Architecture &architecture, StringRef flag,
                       Inventory &inventory, const Checkpoint *checkpoint,
-                      function_ref<bool(StringRef)> isForeign) {
-  QFUSE_ASSIGN(Outputs outputs, parseOutputs(flag));
+                      function_ref<bool(StringRef)> isForeign, Log &log) {
+  ChosenForward chosen{architecture};
+  Outputs &outputs = chosen.outputs;
+  QFUSE_ASSIGN(outputs, parseOutputs(flag));
   QFUSE_TRY(countFromStart(outputs, architecture));
-  ChosenForward chosen{architecture, outputs};
+  QFUSE_TRY(choosePooling(chosen, flag.empty(), inventory, checkpoint, log));
   if (outputs.image && !flag.empty() &&
       !architecture.submodels.back().forward.isTower())
     return fail(
@@ -121,6 +185,30 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
                                   : std::optional(std::move(chosen));
 }
 
+static void describePassages(EntryOp entry, const ChosenForward &forward,
+                             Log &log) {
+  const ForwardPass &pass = forward.architecture.submodels.front().forward;
+  if (pass.isEncoder())
+    entry.setEncoderTypes(pass.tokenTypes);
+  if (!forward.pooling)
+    return;
+  const Pooling &pooling = *forward.pooling;
+  int64_t most = std::min({pooling.maxTokens, kMaxDimension,
+                           entry.getLanguage().getMaxPositions()});
+  if (pass.isEncoder() && most > runtime::kChunkRows) {
+    log.warning(formatv("{0}: the model takes {1:N} tokens, but qfuse cuts an "
+                        "encoder's texts to {2}",
+                        forward.architecture.source, most,
+                        runtime::kChunkRows));
+    most = runtime::kChunkRows;
+  }
+  mlir::Builder b(entry);
+  entry.setPoolingAttr(b.getAttr<PoolingAttr>(
+      b.getStrArrayAttr(llvm::to_vector_of<StringRef>(pooling.modes)),
+      pass.blocks, most, pooling.normalizes,
+      pooling.modes.empty() ? pass.labels : 0, pooling.prompt));
+}
+
 Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
                            Log &log) const {
   for (auto [index, spelling] : submodels) {
@@ -128,6 +216,8 @@ Error ChosenForward::build(mlir::ModuleOp module, const Checkpoint *checkpoint,
     architecture.submodels[index].forward.build(
         graph, {architecture.source, stopTokens, outputs, log});
   }
+  if (EntryOp entry = EntryOp::find<LanguageAttr>(module))
+    describePassages(entry, *this, log);
   Error error = architecture.ledger->takeError();
   if (!error && checkpoint)
     error = check(module, *checkpoint, log);

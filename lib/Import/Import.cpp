@@ -191,7 +191,7 @@ static Error takeInventory(Imported &imported, const ImportOptions &options,
         *std::ranges::min_element(architectures, {}, isPreset);
     QFUSE_ASSIGN(imported.forward,
                  ChosenForward::choose(architecture, options.outputs, inventory,
-                                       storage.checkpoint, isForeign));
+                                       storage.checkpoint, isForeign, log));
     if (imported.forward && imported.checkpoint && isPreset(architecture))
       log.warning("the forward pass follows " + architecture.source +
                   ", which the tensors cannot confirm; --model-config takes "

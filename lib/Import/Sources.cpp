@@ -118,9 +118,9 @@ static Error findConfigs(StringRef folder, bool wantsQuantization,
   });
   for (const std::string &file : files) {
     StringRef name = path::filename(file);
-    // These are large, and their keys are words.
+    // These are large, and their keys are words; or they are lists.
     bool isOtherData = name == "tokenizer.json" || name == "vocab.json" ||
-                       name.ends_with(".index.json");
+                       name == "modules.json" || name.ends_with(".index.json");
     if (isOtherData || (!wantsQuantization && name != "config.json"))
       continue;
     Expected<Document> document = Document::load(file);

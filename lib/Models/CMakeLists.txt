@@ -1,7 +1,9 @@
 qfuse_library(Models
+  Bert.cpp
   Decoder.cpp
   Experts.cpp
   GgufConfig.cpp
+  GgufEncoder.cpp
   GgufNames.cpp
   Graph.cpp
   InternLm2.cpp

@@ -242,6 +242,8 @@ Expected<Document> qfuse::describeGgufModel(const Checkpoint &checkpoint) {
     return fail("{0}: this is a vision tower\nnote: --mmproj takes it, beside "
                 "its model",
                 checkpoint.path);
+  if (type == "bert")
+    return describeGgufEncoder(checkpoint);
   ConfigWriter writer;
   Json &config = writer.config;
   for (const auto &entry : keys.items())

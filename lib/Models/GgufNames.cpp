@@ -54,6 +54,21 @@ static constexpr std::pair<StringRef, StringRef> kGgufNames[] = {
     {"eh_proj", "nextn.eh_proj"},
     {"shared_head.norm", "nextn.shared_head_norm"},
     {"shared_head.output", "nextn.shared_head_head"},
+    // Encoders.
+    {"bert.embeddings.word_embeddings", "token_embd"},
+    {"bert.embeddings.position_embeddings", "position_embd"},
+    {"bert.embeddings.token_type_embeddings", "token_types"},
+    {"bert.embeddings.LayerNorm", "token_embd_norm"},
+    {"attention.self.query", "attn_q"},
+    {"attention.self.key", "attn_k"},
+    {"attention.self.value", "attn_v"},
+    {"attention.output.dense", "attn_output"},
+    {"attention.output.LayerNorm", "attn_output_norm"},
+    {"intermediate.dense", "ffn_up"},
+    {"output.dense", "ffn_down"},
+    {"output.LayerNorm", "layer_output_norm"},
+    {"classifier.dense", "cls"},
+    {"classifier.out_proj", "cls.output"},
     // Towers.
     {"patch_embed.proj", "v.patch_embd"},
     {"vision_model.embeddings.patch_embedding", "v.patch_embd"},
@@ -79,6 +94,7 @@ static constexpr std::pair<StringRef, StringRef> kGgufNames[] = {
 /// A number follows each of these.
 static constexpr std::pair<StringRef, StringRef> kGgufLists[] = {
     {"model.layers.", "blk."},
+    {"bert.encoder.layer.", "blk."},
     {"blocks.", "v.blk."},
     {"vision_model.encoder.layers.", "v.blk."},
     {"deepstack_merger_list.", "v.deepstack."}};

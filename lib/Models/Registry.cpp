@@ -7,13 +7,23 @@
 using namespace qfuse;
 
 static constexpr std::pair<StringRef, Declare *> kArchitectures[] = {
-    {"internlm2", declareInternLm2},   {"internvl_chat", declareInternVl},
-    {"llama", declareLlama},           {"mistral", declareLlama},
-    {"qwen2", declareLlama},           {"qwen3", declareLlama},
-    {"qwen3_5", declareQwen35},        {"qwen3_5_text", declareQwen35},
-    {"qwen3_5_moe", declareQwen35},    {"qwen3_5_moe_text", declareQwen35},
-    {"qwen3_moe", declareQwen3Moe},    {"qwen3_vl", declareQwen3Vl},
-    {"qwen3_vl_text", declareQwen3Vl}, {"step3p5", declareStep35},
+    {"bert", declareBert},
+    {"roberta", declareBert},
+    {"xlm-roberta", declareBert},
+    {"internlm2", declareInternLm2},
+    {"internvl_chat", declareInternVl},
+    {"llama", declareLlama},
+    {"mistral", declareLlama},
+    {"qwen2", declareLlama},
+    {"qwen3", declareLlama},
+    {"qwen3_5", declareQwen35},
+    {"qwen3_5_text", declareQwen35},
+    {"qwen3_5_moe", declareQwen35},
+    {"qwen3_5_moe_text", declareQwen35},
+    {"qwen3_moe", declareQwen3Moe},
+    {"qwen3_vl", declareQwen3Vl},
+    {"qwen3_vl_text", declareQwen3Vl},
+    {"step3p5", declareStep35},
     {"step3p7", declareStep37},
 };
 

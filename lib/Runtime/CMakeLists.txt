@@ -3,8 +3,8 @@
 
 find_program(QFUSE_LLVM_LINK llvm-link HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
-set(common_sources Adapters Cache Chunk Context ContextFile Evaluate Graphs Image
-  LayerIndex Model Pool Shares TextThunks Thunks Weights)
+set(common_sources Adapters Cache Chunk Context ContextFile Embed Evaluate Graphs
+  Image LayerIndex Model Pool Shares TextThunks Thunks Weights)
 set(gpu_sources BackendGpu GpuCommands GpuEntries GpuMemory)
 set(cpu_sources BackendCpu)
 set(cuda_sources ${gpu_sources} DeviceCuda CudaDriver)
@@ -16,7 +16,7 @@ set(readers Arena Builtins Collections Decimal Json Machine Operators Printing
   Stream Strings Tokenizer Utf8 Values Words)
 list(TRANSFORM readers REPLACE ".+" "Text/\\0.cpp")
 set(text_sources ${readers} Text/Answer.cpp Text/Calls.cpp Text/Chat.cpp
-  Text/Sampler.cpp Text/Transcript.cpp)
+  Text/Passages.cpp Text/Sampler.cpp Text/Transcript.cpp)
 list(TRANSFORM text_sources REPLACE ".+" "#include \"${CMAKE_CURRENT_SOURCE_DIR}/\\0\"\n")
 string(JOIN "" text_sources ${text_sources})
 file(CONFIGURE OUTPUT AllText.cpp CONTENT "${text_sources}")

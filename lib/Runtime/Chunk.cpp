@@ -18,6 +18,8 @@ int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
                       int64_t index, int axis) {
   if (batch.coordinates)
     return batch.coordinates[3 * index + axis];
+  if (axis == 1 && getLanguage().encoderTypes != 0)
+    return 0;
   if (batch.positions)
     return batch.positions[index];
   int64_t slot = context.length + index;
@@ -26,7 +28,7 @@ int32_t getCoordinate(const Context &context, const qfuse_batch &batch,
 
 bool isJoined(const qfuse_batch &batch, int64_t index) {
   return getLanguage().looksAhead && index > 0 && index < batch.count &&
-         (!batch.tokens ||
+         (!batch.tokens || getLanguage().encoderTypes != 0 ||
           (batch.tokens[index] < 0 && batch.tokens[index - 1] < 0));
 }
 
@@ -48,6 +50,7 @@ qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
   segment = {rows, count, past, context.visible, context.pages};
   Piece &piece = pieces[pieceCount++];
   piece = {&given, number, first, wanted, 0};
+  int64_t chosenRow = getLanguage().encoderTypes != 0 ? 0 : given.count - 1;
   for (int64_t index = first; index < first + count; ++index, ++rows) {
     batch.rows[rows].segment = &segment;
     tokens[rows] = given.tokens ? given.tokens[index] : -1;
@@ -58,7 +61,7 @@ qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
     unmasked[rows] = context.visible[context.length + index];
     hasDeepstack[rows] = given.deepstack && tokens[rows] < 0;
     if ((given.logits && given.all_logits) ||
-        ((given.logits || greedyTokens) && index + 1 == given.count))
+        ((given.logits || greedyTokens) && index == chosenRow))
       batch.wanted[wanted++] = int32_t(rows);
   }
   piece.wanted = wanted - piece.firstWanted;
@@ -70,7 +73,7 @@ qfuse_status Chunk::add(Context &context, const qfuse_batch &given,
 float *Chunk::findLogits(const Piece &piece) const {
   const qfuse_batch &given = *piece.batch;
   return given.logits && given.all_logits
-             ? given.logits + piece.first * getLanguage().vocabulary
+             ? given.logits + piece.first * countLogits()
              : given.logits;
 }
 
@@ -108,7 +111,7 @@ bool Chunk::bindStaged(Pages &staging, Bindings &bindings) const {
     hidden = piece->batch->hidden ? tables.hiddenCount * width : hidden;
   }
   // A GPU picks the tokens itself.
-  int64_t logits = greedyTokens && hasDevice() ? 0 : wanted * tables.vocabulary;
+  int64_t logits = greedyTokens && hasDevice() ? 0 : wanted * countLogits();
   size_t size = 4 * (logits + rows * (embedded + deep + hidden));
   if (size > staging.size) {
     releasePages(staging);
@@ -160,16 +163,16 @@ bool Chunk::deliver(int64_t index, Bindings &bindings) const {
                        4 * count);
     return areFinite(to, count);
   };
-  int64_t firstLogit = piece.firstWanted * tables.vocabulary;
+  int64_t firstLogit = piece.firstWanted * countLogits();
   bool isFinite = true;
   if (!greedyTokens) {
     isFinite = copy(findLogits(piece), kLogits, firstLogit,
-                    piece.wanted * tables.vocabulary);
+                    piece.wanted * countLogits());
   } else if (piece.wanted != 0) {
     const auto *logits = static_cast<const float *>(bindings[kLogits].data);
     greedyTokens[piece.number] =
         hasDevice() ? chosen[piece.firstWanted]
-                    : findHighest(logits + firstLogit, tables.vocabulary);
+                    : findHighest(logits + firstLogit, countLogits());
     isFinite = greedyTokens[piece.number] >= 0;
   }
   for (int64_t state = 0; piece.batch->hidden && state < tables.hiddenCount;
@@ -195,7 +198,7 @@ qfuse_status Chunk::run(Model &model, EntryCall call, int64_t &culprit) {
   bindings[kAhead] = makeInput(aheads, rows, 4);
   bindings[kWanted] = {nullptr, wanted};
   bindings[kHasDeepstack] = makeInput(hasDeepstack, rows, 1);
-  bindings[kLogits] = makeOutput(nullptr, wanted, 4 * getLanguage().vocabulary);
+  bindings[kLogits] = makeOutput(nullptr, wanted, 4 * countLogits());
   bindings[kHidden] = {nullptr, rows};
   if (getLanguage().adapterCount != 0)
     bindings[kAdapter] = makeInput(adapters, rows, 4);

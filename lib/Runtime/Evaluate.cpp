@@ -1,6 +1,7 @@
 //===- Evaluate.cpp - Appending batches to contexts, all or none ----------===//
 
 #include "qfuse/Runtime/Chunk.h"
+#include "qfuse/Runtime/Embed.h"
 
 namespace qfuse::runtime {
 
@@ -8,9 +9,30 @@ namespace qfuse::runtime {
 /// int32.
 static constexpr int32_t kMaxCoordinate = 1 << 30;
 
-static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
-                               bool isGreedy) {
+/// An encoder looks its positions and types up in tables.
+static qfuse_status checkEncoded(const Context &context,
+                                 const qfuse_batch &batch) {
   const LanguageTables &tables = getLanguage();
+  int64_t most =
+      tables.maxPositions < kChunkRows ? tables.maxPositions : kChunkRows;
+  if (batch.count > most)
+    return fail(QFUSE_INVALID_ARGUMENT,
+                "qfuse_eval: this encoder takes at most ", Number(most).text(),
+                " tokens");
+  for (int64_t index = 0;
+       (batch.positions || batch.coordinates) && index < batch.count; ++index)
+    if (getCoordinate(context, batch, index, 0) >= tables.maxPositions ||
+        getCoordinate(context, batch, index, 1) >= tables.encoderTypes)
+      return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: token ",
+                  Number(index).text(),
+                  " has a position or a type that this encoder lacks");
+  return QFUSE_OK;
+}
+
+static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
+                               bool isGreedy, bool isPassage) {
+  const LanguageTables &tables = getLanguage();
+  bool isEncoder = tables.encoderTypes != 0;
   const char *problem = nullptr;
   if (batch.size < sizeof(qfuse_batch))
     problem = "a batch must start from qfuse_default_batch()";
@@ -23,12 +45,18 @@ static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
     problem = "with no tokens there is no last one to give logits for";
   else if (isGreedy && (batch.count == 0 || batch.logits))
     problem = "a greedy batch must have tokens, and ask for no logits";
-  else if ((batch.logits || isGreedy) && !tables.hasLogits)
+  else if (isEncoder && (batch.logits || isGreedy) && !isPassage)
+    problem = "an encoder predicts no tokens; it is for qfuse_embed or "
+              "qfuse_rerank";
+  else if (isEncoder && batch.count != 0 && context.length != 0)
+    problem = "an encoder takes a whole sequence, into an empty context";
+  else if ((batch.logits || isGreedy) && !tables.hasLogits && !isEncoder)
     problem = "this object gives no logits; compile with --outputs logits";
   else if (batch.hidden && tables.hiddenCount == 0)
     problem =
         "this object gives no hidden states; compile with --outputs hidden:N";
-  else if (batch.coordinates && (batch.positions || !tables.isMultimodal))
+  else if (batch.coordinates &&
+           (batch.positions || !(tables.isMultimodal || isEncoder)))
     problem = "coordinates take the place of positions, and only in a model "
               "with multimodal RoPE";
   else if (batch.deepstack && tables.deepstack == 0)
@@ -36,6 +64,8 @@ static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
   if (problem)
     return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: ", problem);
   if (qfuse_status status = context.checkRoom(context.length, batch.count))
+    return status;
+  if (qfuse_status status = isEncoder ? checkEncoded(context, batch) : QFUSE_OK)
     return status;
 
   for (int64_t index = 0, run = 0; index < batch.count; ++index) {
@@ -99,6 +129,7 @@ struct Call {
   int64_t count;
   /// For `qfuse_eval_greedy`.
   int32_t *tokens = nullptr;
+  bool arePassages = false;
   /// How many contexts have begun, and whose error ended the call, if anyone's.
   int64_t begun = 0, culprit = -1;
 };
@@ -112,7 +143,8 @@ qfuse_status Call::begin() {
       return fail(QFUSE_INVALID_ARGUMENT,
                   "the context is null, or not of the first one's model");
     Context &context = getContext(culprit);
-    if (qfuse_status status = checkBatch(context, batches[culprit], tokens))
+    if (qfuse_status status =
+            checkBatch(context, batches[culprit], tokens, arePassages))
       return status;
     placeTokens(context, batches[culprit]);
     ++begun;
@@ -166,6 +198,13 @@ static qfuse_status evaluateAll(Call &call) {
 
 qfuse_status evaluate(qfuse_context *context, const qfuse_batch *batch) {
   Call call{"qfuse_eval", &context, batch, 1};
+  return evaluateAll(call);
+}
+
+qfuse_status evaluatePassages(const char *caller,
+                              qfuse_context *const *contexts,
+                              const qfuse_batch *batches, int64_t count) {
+  Call call{caller, contexts, batches, count, nullptr, /*arePassages=*/true};
   return evaluateAll(call);
 }
 

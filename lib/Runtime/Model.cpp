@@ -11,6 +11,8 @@ static constexpr int32_t kMaxThreads = 4096;
 
 static void closeModel(qfuse_model *handle) {
   auto *model = static_cast<Model *>(handle);
+  if (model->passageCache)
+    destroyCache(model->passageCache);
   if (model->backend)
     closeBackend(*model->backend);
   model->weights.close();

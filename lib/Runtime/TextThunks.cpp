@@ -35,6 +35,13 @@ static bool hasAdapters(const Functions *functions) {
          hasAdapters(functions->text);
 }
 
+static qfuse_status checkEmbedder(const char *name, const qfuse_model *model,
+                                  bool hasArguments) {
+  if (qfuse_status status = checkModel(name, model, hasArguments))
+    return status;
+  return hasAdapters(model->functions) ? QFUSE_OK : refuseRelease(name);
+}
+
 static bool isBuffer(const void *data, int64_t count) {
   return count == 0 || (count > 0 && data);
 }
@@ -223,6 +230,28 @@ qfuse_chat_configure(qfuse_chat *chat, const qfuse_chat_options *options) {
   return hasAdapters(chat->functions)
              ? chat->functions->setChatAdapter(chat, name)
              : refuseRelease(__func__);
+}
+
+[[gnu::weak]] qfuse_status
+qfuse_embedding_describe(const qfuse_model *model, qfuse_embedding_info *info) {
+  if (qfuse_status status = checkEmbedder(__func__, model, info))
+    return status;
+  return model->functions->text->describeEmbedding(model, info);
+}
+
+[[gnu::weak]] qfuse_status qfuse_embed(qfuse_model *model,
+                                       const qfuse_passages *passages) {
+  if (qfuse_status status = checkEmbedder(__func__, model, passages))
+    return status;
+  return model->functions->text->embed(model, passages);
+}
+
+[[gnu::weak]] qfuse_status qfuse_rerank(qfuse_model *model, const char *query,
+                                        int64_t query_size,
+                                        const qfuse_passages *passages) {
+  if (qfuse_status status = checkEmbedder(__func__, model, passages))
+    return status;
+  return model->functions->text->rerank(model, query, query_size, passages);
 }
 }
 // NOLINTEND(readability-identifier-naming)

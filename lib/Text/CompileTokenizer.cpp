@@ -170,6 +170,22 @@ static void addTexts(TableWriter &writer, const TokenizerSource &source) {
     writer.root.tokenizer.firstTexts = writer.add(firstTexts);
 }
 
+static std::vector<PairItem> framePair(const TokenizerSource &source) {
+  std::vector<PairItem> pair;
+  auto add = [&](ArrayRef<int32_t> tokens, int32_t type) {
+    for (int32_t token : tokens)
+      pair.push_back({token, type});
+  };
+  add(source.before, 0);
+  add(PairItem::kFirstText, 0);
+  add(source.after, 0);
+  if (source.pairsAsRoberta)
+    add(source.after, 0);
+  add(PairItem::kSecondText, !source.pairsAsRoberta);
+  add(source.after, !source.pairsAsRoberta);
+  return pair;
+}
+
 Error compileTokenizer(TableWriter &writer, TokenizerSource source,
                        const Json &named, StringRef chatTemplate) {
   TokenizerTables &tables = writer.root.tokenizer;
@@ -180,6 +196,8 @@ Error compileTokenizer(TableWriter &writer, TokenizerSource source,
   tables.flags = writer.add(flags);
   tables.before = writer.add(source.before);
   tables.after = writer.add(source.after);
+  writer.root.pair =
+      writer.add(source.pair.empty() ? framePair(source) : source.pair);
   tables.spaces = writer.add(CodeSet::find("space")->ranges);
   tables.wordCharacters = writer.add(CodeSet::find("rust word")->ranges);
   return Error::success();

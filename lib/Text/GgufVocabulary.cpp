@@ -154,6 +154,7 @@ Expected<TokenizerSource> readGgufVocabulary(Keys keys) {
                        },
                        makeFallbackDecoder()};
   }
+  source.pairsAsRoberta = !isBert;
   auto addEnd = [&](std::vector<int32_t> &side, StringRef key,
                     StringRef bertsKey) {
     side = {int32_t(

@@ -134,7 +134,8 @@ Tables TableWriter::read() const { return {toBytes(bytes), root}; }
 std::string TableWriter::finish() && {
   static_assert(sizeof(Root) == sizeof(TokenizerTables) +
                                     sizeof(TemplateTables) +
-                                    sizeof(ChatTables) + sizeof(SamplingTables),
+                                    sizeof(ChatTables) +
+                                    sizeof(SamplingTables) + sizeof(Root::pair),
                 "padding would make the same input give other bytes");
   std::memcpy(bytes.data(), &root, sizeof(root));
   bytes.resize(llvm::alignTo(bytes.size(), 32));

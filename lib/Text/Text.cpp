@@ -231,8 +231,10 @@ std::string compileText(const Origin &origin, ArrayRef<int32_t> stopTokens,
         std::move(error),
         reader.hasTokenizer() ? "the object will have no tokenizer" : ""));
   } else if (reader.chatTemplate.empty()) {
-    log.note(origin.path +
-             " has no chat template, so the object can tokenize, but not chat");
+    if (origin.expectsChat)
+      log.note(
+          origin.path +
+          " has no chat template, so the object can tokenize, but not chat");
     writer.root.chatTemplate.problem =
         writer.addString("the checkpoint has no chat template");
   } else if (variables.update(reader.named);

@@ -214,17 +214,32 @@ static void readPostProcessor(Keys keys, TokenizerSource &source) {
     for (const Keys &inner : keys.objects("processors"))
       readPostProcessor(inner, source);
   } else if (type == "TemplateProcessing") {
+    auto readTokens = [&](Keys item) {
+      return keys.object("special_tokens")
+          .object(item.object("SpecialToken").string("id"))
+          .integers("ids", 0, kMaxVocabulary);
+    };
     std::vector<int32_t> *side = &before;
     for (Keys item : keys.objects("single")) {
       if (item.has("Sequence"))
         side = &after;
       else
-        llvm::append_range(*side,
-                           keys.object("special_tokens")
-                               .object(item.object("SpecialToken").string("id"))
-                               .integers("ids", 0, kMaxVocabulary));
+        llvm::append_range(*side, readTokens(item));
+    }
+    for (Keys item : keys.objects("pair")) {
+      bool isText = item.has("Sequence");
+      Keys own = item.object(isText ? "Sequence" : "SpecialToken");
+      auto kind = int32_t(own.integer("type_id", 0, kMaxVocabulary, 0));
+      if (isText)
+        source.pair.push_back({own.string("id") == "A" ? PairItem::kFirstText
+                                                       : PairItem::kSecondText,
+                               kind});
+      else
+        for (int64_t token : readTokens(item))
+          source.pair.push_back({int32_t(token), kind});
     }
   } else if (type == "BertProcessing" || type == "RobertaProcessing") {
+    source.pairsAsRoberta = type == "RobertaProcessing";
     for (auto [key, side] :
          {std::pair("cls", &before), std::pair("sep", &after)}) {
       const Json *pair = keys.peek(key);

@@ -9,6 +9,7 @@ from .errors import Error, Status
 from .hub import find_checkpoint
 from .loading import load
 from .own_text import Answer, Thought
+from .passages import Embedding
 from .planning import Plan, PlannedLayer, plan
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Compiled",
     "CompilerWarning",
     "Context",
+    "Embedding",
     "Encoder",
     "Encoding",
     "Entry",

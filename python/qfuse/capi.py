@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_char_p, c_int64, c_void_p
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -21,7 +21,8 @@ from . import structs
 from .entries import DTYPES, Entry, Tensor
 from .errors import Error, Status
 from .library import open_library
-from .own_text import OwnText
+from .own_text import Adapter, OwnText, require_unicode
+from .passages import Embedding, Passages, Request, Tokens
 
 Floats = NDArray[np.float32]
 Cancel = Callable[[], bool]
@@ -187,6 +188,7 @@ class Model(OwnText):
         self.has_coordinates = bool(info.has_coordinates)
         self.deepstack_count: int = info.deepstack_count
         self.adapters = self._name_adapters()
+        self.embedding = self._describe_embedding()
 
     def __deepcopy__(self, _memo: object) -> Self:
         """It never changes, so copies of what holds it share it."""
@@ -207,6 +209,13 @@ class Model(OwnText):
         name.restype = c_char_p
         count = self._library.qfuse_model_adapter_count(self._handle)
         return [os.fsdecode(name(self._handle, c_int64(index))) for index in range(count)]
+
+    def _describe_embedding(self) -> Embedding | None:
+        info = structs.EmbeddingInfo(ctypes.sizeof(structs.EmbeddingInfo))
+        describe = getattr(self._library, "qfuse_embedding_describe", None)
+        if not describe or describe(self._handle, byref(info)) != Status.OK:
+            return None
+        return Embedding(bool(info.is_normalized), info.width, info.label_count, info.max_tokens)
 
     def _check(self, status: int) -> None:
         if status:
@@ -293,6 +302,48 @@ class Model(OwnText):
             arguments += [(c_void_p * len(own))(*(array.ctypes.data for array in own)), len(own)]
         self._call("qfuse_run", *arguments)
         return tuple(outputs)
+
+    def _run_passages(
+        self,
+        function: str,
+        request: Request,
+        adapter: Adapter | list[Adapter],
+        cancel: Cancel | None,
+        *query: object,
+    ) -> Floats:
+        several = adapter if isinstance(adapter, list) else [adapter]
+        request.set_adapters(list(map(self._spell_adapter, several)))
+        with asking(cancel) as request.struct.cancel:
+            self._call(function, self._handle, *query, byref(request.struct))
+        return request.results
+
+    def embed(
+        self,
+        passages: Passages,
+        *,
+        types: Iterable[Tokens] | None = None,
+        adapter: Adapter | list[Adapter] = ...,
+        cancel: Cancel | None = None,
+    ) -> Floats:
+        """A row for each text or list of tokens, pooled as the checkpoint says."""
+        request = Request(passages, types, self.embedding.width if self.embedding else 0)
+        return self._run_passages("qfuse_embed", request, adapter, cancel)
+
+    def rerank(
+        self,
+        query: str | None,
+        passages: Passages,
+        *,
+        types: Iterable[Tokens] | None = None,
+        adapter: Adapter | list[Adapter] = ...,
+        cancel: Cancel | None = None,
+    ) -> Floats:
+        """The head's logit for each passage after the query, or a row if it has several labels."""
+        labels = self.embedding.label_count if self.embedding else 0
+        text = None if query is None else require_unicode(query).encode()
+        request, size = Request(passages, types, labels), c_int64(len(text or b""))
+        logits = self._run_passages("qfuse_rerank", request, adapter, cancel, text, size)
+        return logits[:, 0] if labels == 1 else logits
 
     def require_tower(self) -> Tower:
         if not self.tower:

@@ -124,6 +124,8 @@ def _download(match: re.Match[str], wanted: list[str]) -> Path:
     here = [name for name in repository.names if "/" not in name]
     names = [name for name in here if any(fnmatchcase(name, pattern) for pattern in wanted)]
     if wanted == WANTED:
+        if "modules.json" in names:  # sentence-transformers keeps each module in a folder.
+            names += [name for name in repository.names if fnmatchcase(name, "[0-9]*/config.json")]
         # An index is among the small files, and tells which weights are the model's.
         names = [name for name in names if not name.endswith(".safetensors")]
         weights = [name for name in repository.names if name.endswith(".safetensors")]

@@ -1,4 +1,4 @@
-"""The structs of Api.h and TextApi.h, field for field."""
+"""The structs of the C API, field for field."""
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_float, c_int, c_int32, c_int64, c_uint32, c_uint64, c_void_p
@@ -176,4 +176,30 @@ class Piece(ctypes.Structure):
         ("reused_tokens", c_int64),
         ("answer_tokens", c_int64),
         ("dropped_turns", c_int64),
+    )
+
+
+class EmbeddingInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("is_normalized", c_int32),
+        ("width", c_int64),
+        ("label_count", c_int64),
+        ("max_tokens", c_int64),
+    )
+
+
+class Passages(ctypes.Structure):
+    _fields_ = (
+        ("size", c_uint32),
+        ("count", c_int64),
+        ("texts", POINTER(c_char_p)),
+        ("tokens", POINTER(c_void_p)),
+        ("sizes", POINTER(c_int64)),
+        ("types", POINTER(c_void_p)),
+        ("adapters", POINTER(c_char_p)),
+        ("results", c_void_p),
+        ("token_counts", c_void_p),
+        ("cancel", Cancel),
+        ("cancel_context", c_void_p),
     )

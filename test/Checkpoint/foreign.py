@@ -46,7 +46,7 @@ refused({"model.safetensors": whole[:-9]}, "truncated")
 refused({"model-00001-of-00002.safetensors": whole}, "only 1 of its 2 shards")
 refused({"model.safetensors": whole, "model.safetensors.aria2": b"x"}, "a download is unfinished")
 refused({"model.safetensors.part": whole[:9]}, "a download is unfinished")
-refused({"adapter_config.json": b"{}", "adapter_model.safetensors": whole}, "merge it")
+refused({"adapter_config.json": b"{}", "adapter_model.safetensors": whole}, "--lora takes")
 for name in ("adapter_model", "adapters", "pytorch_lora_weights"):
     refused({"model.safetensors": whole, f"{name}.safetensors": whole}, "an adapter")
 assert plan(save({"mixture-of-8-experts.safetensors": whole, "adapters.py": b"x"}))["layers"]

@@ -270,7 +270,9 @@ struct LanguageTables {
   const PageGroup *groups;
   int64_t groupCount;
   const char *const *adapters;
-  int64_t adapterCount, isEncoder;
+  int64_t adapterCount;
+  /// An encoder's types of tokens; 0 for a decoder.
+  int64_t encoderTypes;
   /// Null if it has none.
   const PoolingTables *pooling;
 };

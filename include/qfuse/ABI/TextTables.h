@@ -227,11 +227,20 @@ struct SamplingTables {
   Table<int32_t> stopTokens;
 };
 
+/// One part of a pair of texts, as a reranker takes it.
+struct PairItem {
+  static constexpr int32_t kFirstText = -1, kSecondText = -2;
+
+  int32_t token, type;
+};
+
 struct Root {
   TokenizerTables tokenizer;
   TemplateTables chatTemplate;
   ChatTables chat;
   SamplingTables sampling;
+  /// Earlier files lack it, but none of those is an encoder's.
+  Table<PairItem> pair;
 };
 
 /// Precedes the `Root`. The tables' size is a multiple of 32, for the checksum.

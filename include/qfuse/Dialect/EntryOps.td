@@ -23,7 +23,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     | `unmasked` | `tensor<?xi8>` | 0 for padding | |
     | `batch` | `!qfuse.batch` | The rows' sequences, and their places in those | |
     | `extent` | `tensor<?xi32>` | One more than the highest position of the row's sequence in this call | |
-    | `ahead` | `tensor<?xi32>` | For a given embedding, how many more follow it directly. No chunk cuts such a run | |
+    | `ahead` | `tensor<?xi32>` | For a given embedding, how many more follow it directly; in an encoder, how many tokens do. No chunk cuts such a run | |
     | `wanted` | `index` | How many rows get logits | |
     | `deepstack` | `tensor<?xDxf32>` | More embeddings of each, side by side | Outputs: more embeddings, each H wide |
     | `has_deepstack` | `tensor<?xi8>` | Whether a row has those | |
@@ -37,9 +37,9 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
             model #qfuse.language<...>
 
     A language model may have the names of `adapters`, and a `pooling` for
-    `qfuse_embed`. An `encoder` gets each sequence whole in one chunk, with each
-    token's type as its second coordinate. Its logits are a first token's, one
-    for each of the pooling's labels.
+    `qfuse_embed`. With `encoder_types` it is an encoder: it gets each sequence
+    whole in one chunk, and a token's second coordinate is one of so many types.
+    Its logits are a first token's, one for each of the pooling's labels.
 
     `--qfuse-digest-forward` sets `digest`. `--qfuse-plan-buffers` replaces the
     function by its `variants`, one for each instruction set, and keeps its
@@ -51,7 +51,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
          most 64 tensors of the C API's types, dynamic only in their rows.
     (C3) A module has at most one language model and one tower, whose
          embeddings are equally wide.
-    (C4) Only a language model has `adapters` or a `pooling`, or is an `encoder`.
+    (C4) Only a language model has `adapters` or a `pooling`, or is an encoder.
          It has the hidden state or the logits that its pooling takes.
   }];
   let arguments = (ins FlatSymbolRefAttr:$function,
@@ -61,7 +61,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
                                                QFuse_TowerAttr]>>:$model,
                        OptionalAttr<StrArrayAttr>:$adapters,
                        OptionalAttr<QFuse_PoolingAttr>:$pooling,
-                       UnitAttr:$encoder,
+                       OptionalAttr<QFuse_Count>:$encoder_types,
                        OptionalAttr<StrAttr>:$digest,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
                        OptionalAttr<TypeAttrOf<FunctionType>>:$signature,
@@ -93,6 +93,7 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     ::llvm::SmallVector<Port> getInputs();
     ::llvm::SmallVector<Port> getOutputs();
     bool hasLogits();
+    bool isEncoder() { return getEncoderTypes().has_value(); }
 
     /// The type of an input, for embeddings of `width` and `deepstack` more.
     static ::mlir::Type getPortType(::mlir::MLIRContext *context, Port port,

@@ -52,9 +52,10 @@ private:
   Texts only{"only", in, under, Value("PATTERN"),
              Help("Keep just the matching layers")};
   Text outputs{
-      "outputs", in, under, Value("logits,hidden:N,image,mtp"),
+      "outputs", in, under, Value("logits,hidden:N,embedding,image,mtp"),
       Help("What the forward passes give; layers that none of it needs "
-           "are left out (default: logits and image, as far as the model has "
+           "are left out (default: logits, embedding and image, as far as the "
+           "model has "
            "them)")};
   llvm::cl::opt<unsigned> predictionHead{
       "mtp", in, under, Value("N"),

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "qfuse/Import/Inventory.h"
+#include "qfuse/Import/Pooling.h"
 
 namespace qfuse {
 
@@ -19,7 +20,7 @@ struct ChosenForward {
   static Expected<std::optional<ChosenForward>>
   choose(const Architecture &architecture, StringRef flag, Inventory &inventory,
          const Checkpoint *checkpoint,
-         function_ref<bool(StringRef layer)> isForeign);
+         function_ref<bool(StringRef layer)> isForeign, Log &log);
 
   /// Adds them to a module that holds the layers, and checks them against
   /// `checkpoint`, which may be null.
@@ -36,6 +37,8 @@ struct ChosenForward {
   /// its names.
   SmallVector<std::pair<size_t, Spelling>, 2> submodels = {};
   std::vector<int32_t> stopTokens = {};
+  /// Set if the outputs have embeddings, or an encoder's logits.
+  std::optional<Pooling> pooling = {};
 };
 
 } // namespace qfuse

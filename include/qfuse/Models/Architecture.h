@@ -36,6 +36,8 @@ struct Outputs {
   /// Also the hidden state that a prediction head takes, whose number only the
   /// architecture knows.
   bool headState = false;
+  /// Also the last hidden state, and the checkpoint's way to pool it.
+  bool embedding = false;
 
   bool hasText() const { return logits || !hidden.empty(); }
   /// The largest `DeclaredLayer::depth` that these outputs need.
@@ -72,6 +74,11 @@ struct ForwardPass {
   /// has no heads. `blocks` + 1 is the last one before the final norm.
   int64_t headState = 0;
 
+  /// Of an encoder, which sees a sequence whole: its types of tokens, and the
+  /// logits that its head gives a sequence, if it has one.
+  int64_t tokenTypes = 0, labels = 0;
+
+  bool isEncoder() const { return tokenTypes != 0; }
   bool isTower() const { return !patches.empty(); }
 };
 
@@ -163,6 +170,8 @@ Error selectHead(Architecture &architecture, int64_t number,
 /// The config.json that a GGUF file's keys amount to. It has `kLayoutKey`,
 /// since llama.cpp's converter also renames and rearranges the tensors.
 Expected<Document> describeGgufModel(const Checkpoint &checkpoint);
+/// The same for the architecture "bert", which RoBERTa and XLM-R have too.
+Expected<Document> describeGgufEncoder(const Checkpoint &checkpoint);
 constexpr StringLiteral kLayoutKey = "tensor_layout";
 /// From the name of a module or a tensor, or the start of one.
 std::string renameForGguf(StringRef name);
@@ -189,6 +198,8 @@ ArrayRef<Preset> getPresets();
 using Declare = std::vector<Submodel>(Keys config, const Storage &storage);
 Declare declareLlama, declareInternLm2, declareInternVl, declareQwen3Moe,
     declareQwen3Vl, declareQwen35, declareStep35, declareStep37;
+
+Declare declareBert;
 
 } // namespace qfuse
 

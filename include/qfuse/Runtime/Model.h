@@ -19,9 +19,19 @@ struct Model : qfuse_model {
   /// batches or for them. `turn` guards both.
   Pages chunk, staging;
   Signal turn;
+  /// The pages of `qfuse_embed`'s passages, from its first call on, and what
+  /// guards them.
+  qfuse_cache *passageCache;
+  Signal passageTurn;
 };
 
 inline const LanguageTables &getLanguage() { return *qfuse_tables.language; }
+/// What a row of the entry's logits has.
+inline int64_t countLogits() {
+  const LanguageTables &tables = getLanguage();
+  return tables.pooling && tables.encoderTypes != 0 ? tables.pooling->labels
+                                                    : tables.vocabulary;
+}
 /// QFUSE_NO_FORWARD_PASS unless the object has a language model.
 qfuse_status requireLanguage();
 

@@ -40,6 +40,10 @@ struct TextFunctions {
   decltype(&qfuse_context_set_adapter) setContextAdapter;
   decltype(&qfuse_context_adapter) nameContextAdapter;
   decltype(&qfuse_chat_set_adapter) setChatAdapter;
+  // QFUSE_API_2_EMBED, of the same release.
+  decltype(&qfuse_embedding_describe) describeEmbedding;
+  decltype(&qfuse_embed) embed;
+  decltype(&qfuse_rerank) rerank;
 };
 
 } // namespace qfuse::runtime

@@ -74,6 +74,10 @@ struct TokenizerSource {
   std::vector<AddedToken> added;
   std::vector<Decoder> decoders;
   std::vector<int32_t> before, after;
+  /// If the file spells out no pair, the tokens around a text frame it: as in
+  /// BERT, or else as in RoBERTa, with two ends between the texts and no types.
+  std::vector<PairItem> pair;
+  bool pairsAsRoberta = false;
 };
 
 // What several readers share, in Parts.cpp.

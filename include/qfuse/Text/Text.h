@@ -14,6 +14,8 @@ struct Origin {
   std::vector<std::string> folders;
   /// What warnings name.
   std::string path;
+  /// An embedder's missing template is worth no note.
+  bool expectsChat = true;
 };
 
 /// The tables of ABI/TextTables.h. Compiling a model does not depend on them,

@@ -2,7 +2,7 @@
 
 #include "qfuse/Runtime/Text/Calls.h"
 
-#include "qfuse/Runtime/Model.h"
+#include "qfuse/Runtime/Embed.h"
 #include "qfuse/Runtime/Text/Stream.h"
 
 namespace qfuse::text {
@@ -228,6 +228,9 @@ extern "C" const runtime::TextFunctions qfuse_text_functions = {
     runtime::nameAdapter,
     runtime::setContextAdapter,
     runtime::nameContextAdapter,
-    setChatAdapter};
+    setChatAdapter,
+    runtime::describeEmbedding,
+    embed,
+    rerank};
 
 } // namespace qfuse::text

@@ -39,7 +39,7 @@ void AddChooser::runOnOperation() {
   ModuleOp module = getOperation();
   EntryOp language = EntryOp::find<LanguageAttr>(module);
   if (!Target::isGpu(module) || !language || !language.hasLogits() ||
-      language.getEncoder() || language.getVariants() ||
+      language.isEncoder() || language.getVariants() ||
       module.lookupSymbol(kChooserName))
     return;
   auto b =

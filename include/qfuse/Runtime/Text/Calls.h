@@ -52,6 +52,11 @@ qfuse_status createSampler(qfuse_model *model, const qfuse_sampling *sampling,
 void destroySampler(qfuse_sampler *sampler);
 qfuse_status sample(qfuse_sampler *sampler, qfuse_draw *draw);
 
+// In Passages.cpp.
+qfuse_status embed(qfuse_model *model, const qfuse_passages *passages);
+qfuse_status rerank(qfuse_model *model, const char *query, int64_t querySize,
+                    const qfuse_passages *passages);
+
 // In Chat.cpp.
 qfuse_status createChat(qfuse_model *model, const qfuse_chat_options *options,
                         qfuse_chat **result);
