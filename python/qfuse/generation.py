@@ -72,7 +72,10 @@ class Generator:
         start, history = time.perf_counter(), self._history
         logits = None
         if self.speculator:
-            logits = self.speculator.step(token, wanted)
+            if (logits := self.speculator.follow(token)) is None:
+                tokens = self.speculator.propose(token, wanted)
+                output = history.append({"tokens": tokens}, len(tokens) - 1, all_logits=True)
+                logits = self.speculator.receive(output)
         elif self.context.model.device and self.sampler.is_greedy(made):
             chosen = history.append_greedily(token)
         else:
