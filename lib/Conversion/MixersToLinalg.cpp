@@ -13,8 +13,8 @@ using namespace qfuse;
 
 static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
   auto write = op.getCache().getDefiningOp<WriteCacheOp>();
-  if (!write || write.getType().getBits() != 16)
-    return rewriter.notifyMatchFailure(op, "expected keys of f16, in sight");
+  if (!write || write.getType().getBits() == 8)
+    return rewriter.notifyMatchFailure(op, "expected keys of floats, in sight");
   Value keys = write.getKeys(),
         values = write.getValues() ? write.getValues() : keys, visible;
   if (op.getBatch())
@@ -28,24 +28,45 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
     Term d = n[write.getType().getSize()];
     Term head = n / n[write.getType().getValueSize()], query = head * d;
     Term key = head / n[widthOf(op.getQueries()) / widthOf(keys)] * d;
+    Term page = n[runtime::kPageTokens], one = n[1];
+    Term sequences = op.getSequences() ? Term{m.b, op.getSequences()} : one;
+    Term share = (m.rowsOf(op.getQueries()) + sequences - one) / sequences,
+         sequence = m / share;
+    Term pages = (m.rowsOf(keys) + page - one) / page / sequences,
+         first = sequence * pages * page;
+    auto bias = [&](Term j) {
+      if (!op.getBias())
+        return m(0);
+      Term owner = op.getBiasPerSequence() ? sequence : n[0];
+      return ((op.getBiasPerQuery() ? owner * share + m % share : owner) *
+                  pages +
+              j / page)
+          .in(op.getBias(),
+              (head * page + j % page) % n[widthOf(op.getBias())]);
+    };
     auto cached = [&](Term x) {
+      if (write.getType().getBits() == 32)
+        return x;
       Value half = arith::TruncFOp::create(m.b, m.b.getF16Type(), x.value);
       return m.make<arith::ExtFOp>(m.b.getF32Type(), half);
     };
     auto score = [&](Term j) {
       Term dot = d.sum([&](Term i) {
-        return m.in(op.getQueries(), query + i) * cached(j.in(keys, key + i));
+        return m.in(op.getQueries(), query + i) *
+               cached((first + j).in(keys, key + i));
       });
       Term seen = (m - j < n[write.getType().getGroup().window])
                       .choose(visible ? j.in(visible) : n[1], n[0]);
       return (n[0] < seen)
-          .choose(op.getScale() ? dot * m(op.getScaleAttr().getValueAsDouble())
-                                : dot / d.toFloat().sqrt(),
-                  m(-INFINITY));
+                 .choose(op.getScale()
+                             ? dot * m(op.getScaleAttr().getValueAsDouble())
+                             : dot / d.toFloat().sqrt(),
+                         m(-INFINITY)) +
+             bias(j);
     };
     Term ahead = op.getAhead() ? m.in(op.getAhead()) : n[0];
-    Term slots =
-        visible ? (m + ahead + n[1]).min(m.rowsOf(keys)) : m.rowsOf(keys);
+    Term slots = visible ? (m + ahead + n[1]).min(m.rowsOf(keys))
+                         : (pages * page).min(m.rowsOf(keys) - first);
     Term sink = op.getSinks() ? head.in(op.getSinks()) : m(-INFINITY);
     Term top =
         slots.fold(sink.max(m(std::numeric_limits<float>::lowest())),
@@ -53,7 +74,8 @@ static LogicalResult lowerAttention(AttentionOp op, PatternRewriter &rewriter) {
     auto weight = [&](Term j) { return (score(j) - top).exp(); };
     return slots.sum([&](Term j) {
       return weight(j) *
-             cached(j.in(values, key + n % n[write.getType().getValueSize()]));
+             cached((first + j).in(
+                 values, key + n % n[write.getType().getValueSize()]));
     }) / (slots.sum(weight) + (sink - top).exp()).max(m(1));
   });
 }

@@ -243,9 +243,10 @@ LogicalResult CacheType::verify(EmitError emitError, int64_t heads,
   if (std::min(heads, size) < 1 || std::max(heads, size) > kMost) // C1
     return emitError() << "expected at most " << kMost << " heads of at most "
                        << kMost;
-  if ((bits != 8 && bits != 16) || window < 0 || window > INT32_MAX ||
-      (isLocal && window != 0)) // C2
-    return emitError() << "expected 8 or 16 bits, and a window only in a state";
+  if ((bits != 8 && bits != 16 && (bits != 32 || !isLocal)) || window < 0 ||
+      window > INT32_MAX || (isLocal && window != 0)) // C2
+    return emitError() << "expected 8 or 16 bits, and a window only in a "
+                          "state, which cannot have 32";
   if (latent < 0 || latent > size || (latent != 0 && bits != 16)) // C3
     return emitError() << "expected latent values of 16 bits, within the keys";
   return success();

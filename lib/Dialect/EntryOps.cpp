@@ -130,21 +130,75 @@ LogicalResult EntryOp::verify() {
   if (getOutputs() != outputs || (getModel() && outputs.empty())) // C2
     return emitOpError() << "expected the outputs that its model describes";
   if (getVariants() &&
-      (!getSignature() || !getRowMultiple() || !getResultRows() ||
-       getResultRows()->size() != getSignature()->getNumResults()))
+      (!getSignature() || !getRowMultiple() || !(getModel() || getShapes())))
     return emitOpError() << "expected with its variants a signature, and the "
-                            "rows of each result";
+                            "shapes of its tensors";
   return success();
 }
 
-static LogicalResult verifyTensors(EntryOp entry, FunctionType type) {
+/// The runtime evaluates a size by recursion, on a stack that may be small.
+static bool isShallow(AffineExpr size, int64_t room = 128) {
+  auto binary = dyn_cast<AffineBinaryOpExpr>(size);
+  return !binary || (room > 0 && isShallow(binary.getLHS(), room - 1) &&
+                     isShallow(binary.getRHS(), room - 1));
+}
+
+static LogicalResult verifyShapes(EntryOp entry, FunctionType type,
+                                  SmallVector<Attribute> maps,
+                                  DictionaryAttr limits) {
+  auto refuse = [&] {
+    return emitError(entry.getLoc()) << "'" << entry.getFunction() << "' ";
+  };
+  if (maps.size() != type.getNumInputs() + type.getNumResults() +
+                         size_t(entry.getVariants().has_value()) ||
+      !llvm::all_of(maps, llvm::IsaAndPresentPred<AffineMapAttr>))
+    return refuse() << "must have an affine map as the qfuse.shape of each "
+                       "argument and result, or of none";
+  unsigned axes = 0;
+  for (auto [input, shape] : llvm::zip(type.getInputs(), maps)) {
+    ArrayRef<AffineExpr> sizes =
+        cast<AffineMapAttr>(shape).getValue().getResults();
+    if (!input.isIndex())
+      axes += sizes.size() -
+              llvm::count_if(sizes, llvm::IsaPred<AffineConstantExpr>);
+    else if (sizes.size() != 1)
+      return refuse() << "must have one result in the qfuse.shape of a size";
+  }
+  if (entry.getVariants() &&
+      (cast<AffineMapAttr>(maps.back()).getValue().getNumResults() !=
+           type.getNumResults() ||
+       (entry.getChunkBytes() &&
+        entry.getChunkBytes()->size() != type.getNumInputs())))
+    return refuse() << "must have the rows of each result, and the bytes of "
+                       "each argument";
+  for (NamedAttribute limit :
+       limits ? limits.getValue() : ArrayRef<NamedAttribute>())
+    maps.push_back(limit.getValue());
+  for (Attribute attribute : maps) {
+    auto map = dyn_cast<AffineMapAttr>(attribute);
+    if (!map || map.getValue().getNumDims() != 0 ||
+        map.getValue().getNumSymbols() > axes ||
+        !llvm::all_of(map.getValue().getResults(),
+                      [](AffineExpr size) { return isShallow(size); }))
+      return refuse() << "has the shape or limit " << attribute
+                      << ", but expected a short affine map with no dimensions "
+                         "and at most "
+                      << axes << " symbols";
+  }
+  return success();
+}
+
+static LogicalResult verifyTensors(EntryOp entry, FunctionType type,
+                                   bool hasSizes) {
   if (type.getNumResults() == 0 ||
       type.getNumInputs() + type.getNumResults() > runtime::kMaxTensors)
     return emitError(entry.getLoc())
            << "'" << entry.getFunction() << "' must have a result, and at most "
            << runtime::kMaxTensors << " arguments and results";
-  for (Type own :
-       llvm::concat<const Type>(type.getInputs(), type.getResults())) {
+  ArrayRef<Type> inputs = type.getInputs();
+  while (hasSizes && !inputs.empty() && inputs.back().isIndex())
+    inputs = inputs.drop_back();
+  for (Type own : llvm::concat<const Type>(inputs, type.getResults())) {
     auto tensor = dyn_cast<RankedTensorType>(own);
     bool hasApiType =
         tensor && !tensor.getEncoding() && getApiType(tensor.getElementType());
@@ -200,21 +254,47 @@ LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return symbols.lookupNearestSymbolFrom<FunctionOpInterface>(*this, name);
   };
   FunctionType type;
+  SmallVector<Attribute> shapes;
+  DictionaryAttr limits = getLimitsAttr();
+  ArrayAttr checks = getChecksAttr();
   if (ArrayAttr variants = getVariantsAttr()) {
     type = *getSignature();
+    if (getShapes())
+      llvm::append_range(shapes, getShapesAttr());
     for (auto name : variants.getAsRange<FlatSymbolRefAttr>())
       if (!isVariant(lookUp(name), type))
         return emitOpError() << "expected " << name << " to be a variant of it";
   } else if (FunctionOpInterface function = lookUp(getFunctionAttr());
              function && function.isPrivate() && !function.isExternal()) {
     type = dyn_cast<FunctionType>(function.getFunctionType());
+    shapes = getStatedShapes(function);
+    limits = getDialect(function).getLimitsAttrHelper().getAttr(function);
+    checks = getDialect(function).getChecksAttrHelper().getAttr(function);
   }
   auto all = getOperation()->getParentOfType<ModuleOp>().getOps<EntryOp>();
   if (!type || llvm::count_if(all, [&](EntryOp other) {
                  return other.getFunction() == getFunction();
                }) != 1) // C1
     return emitOpError() << "expected a private function of its own";
-  return (getModel() ? verifyPorts : verifyTensors)(*this, type); // C2
+  Type verdict =
+      RankedTensorType::get({1, 1}, IntegerType::get(getContext(), 64));
+  if (checks && (getModel() || type.getNumResults() < 2 ||
+                 type.getResults().back() != verdict ||
+                 !llvm::all_of(checks, llvm::IsaPred<StringAttr>))) // C6
+    return emitOpError()
+           << "expected checks to be strings, for a last result of " << verdict
+           << " after others";
+  bool hasShapes =
+      limits || llvm::count(shapes, Attribute()) != std::ssize(shapes);
+  if (getModel())
+    return hasShapes ? emitOpError("has ports, and so no shapes")
+                     : verifyPorts(*this, type); // C2
+  if (failed(verifyTensors(*this, type,
+                           getVariants() ? bool(getChunkBytes())
+                                         : hasShapes))) // C2
+    return failure();
+  return hasShapes ? verifyShapes(*this, type, shapes, limits)
+                   : success(); // C5
 }
 
 //===----------------------------------------------------------------------===//

@@ -22,6 +22,16 @@ std::optional<unsigned> qfuse::findRowLoop(GenericOp op) {
   return ::findRowLoop(op, *op.getDpsInitOperand(0));
 }
 
+// Upstream's search passes over an operand whose other indices are no loops.
+std::pair<Value, unsigned> qfuse::findLoopAxis(GenericOp op, unsigned loop) {
+  AffineExpr wanted = getAffineDimExpr(loop, op.getContext());
+  for (OpOperand &operand : op->getOpOperands())
+    if (std::optional<unsigned> axis =
+            op.getMatchingIndexingMap(&operand).getResultPosition(wanted))
+      return {operand.get(), *axis};
+  llvm_unreachable("linalg's verifier finds an axis for each loop");
+}
+
 /// Whether every result is written once at each place, by the same loops, and
 /// has its rows from the same one.
 static bool hasRegularResults(GenericOp op) {
@@ -53,7 +63,9 @@ static Access getAccess(GenericOp op, tensor::ExtractOp extract) {
     return Access::Whole;
   auto loop =
       extract.getIndices()[*shape->axis].getDefiningOp<linalg::IndexOp>();
-  return loop && loop.getDim() == findRowLoop(op) ? Access::Row : Access::Whole;
+  bool isOwnRow = loop && loop.getDim() == findRowLoop(op) &&
+                  RowCount::of(extract.getTensor()) == RowCount::ofWork(op);
+  return isOwnRow ? Access::Row : Access::Whole;
 }
 
 namespace {

@@ -97,6 +97,13 @@ LogicalResult AttentionOp::verify() {
     return emitOpError() << "looks ahead only in a batch";
   if (getSinks() && widthOf(getSinks()) != countHeads()) // C3
     return emitOpError() << "expected " << countHeads() << " sinks";
+  if ((getSequences() || getBias()) && !cache.getLocal()) // C4
+    return emitOpError()
+           << "takes sequences and a bias only with a local cache";
+  if (getBias() && widthOf(getBias()) != runtime::kPageTokens &&
+      widthOf(getBias()) != countHeads() * runtime::kPageTokens) // C4
+    return emitOpError() << "expected a bias of " << runtime::kPageTokens
+                         << " columns, or as many for each head";
   return success();
 }
 

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "qfuse/ABI/Abi.h"
 #include "qfuse/ABI/Api.h"
@@ -64,6 +65,31 @@ std::optional<int32_t> qfuse::getApiType(Type element) {
   return std::nullopt;
 }
 
+SmallVector<Attribute> qfuse::getStatedShapes(Operation *op) {
+  auto function = cast<FunctionOpInterface>(op);
+  StringRef name = QFuseDialect::ShapeAttrHelper::getNameStr();
+  SmallVector<Attribute> shapes;
+  for (unsigned position : llvm::seq(function.getNumArguments()))
+    shapes.push_back(function.getArgAttr(position, name));
+  for (unsigned position : llvm::seq(function.getNumResults()))
+    shapes.push_back(function.getResultAttr(position, name));
+  return shapes;
+}
+
+// An entry's verifier sees to it that the others have one too.
+bool qfuse::statesShapes(Operation *op) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  return function && function.getNumResults() != 0 &&
+         function.getResultAttr(0, QFuseDialect::ShapeAttrHelper::getNameStr());
+}
+
+AffineExpr qfuse::countRows(AffineMap shape, int64_t width) {
+  AffineExpr elements = getAffineConstantExpr(1, shape.getContext());
+  for (AffineExpr size : shape.getResults())
+    elements = elements * size;
+  return elements.floorDiv(width);
+}
+
 std::optional<RowCount> RowCount::scale(int64_t more, int64_t fewer) const {
   if (more < 1 || fewer < 1 || std::max(more, fewer) > kMaxElements)
     return std::nullopt;
@@ -117,8 +143,9 @@ std::optional<RowCount> RowCount::of(Value tensor) {
     return RowCount{nullptr, shape->rows};
   tensor = seeThroughDispatch(tensor);
   Operation *op = tensor.getDefiningOp();
-  if (!op)
-    return ofArguments(*tensor.getParentBlock());
+  if (Block *body = tensor.getParentBlock(); !op)
+    return statesShapes(body->getParentOp()) ? RowCount{tensor}
+                                             : ofArguments(*body);
   if (auto empty = dyn_cast<tensor::EmptyOp>(op))
     return ofIndex(empty.getDynamicSizes().front());
   if (auto take = dyn_cast<TakeRowsOp>(op))

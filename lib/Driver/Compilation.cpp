@@ -49,6 +49,8 @@ bool Compilation::isMlir(StringRef input) {
 Expected<std::unique_ptr<Compilation>> Compilation::open(ImportOptions options,
                                                          Log &log) {
   auto result = std::make_unique<Compilation>(log);
+  if (!options.checkpoint.empty() && !isMlir(options.input))
+    return fail("{0}: --checkpoint goes with MLIR", options.input);
   result->options = std::move(options);
   QFUSE_TRY(isMlir(result->options.input) ? result->parse() : result->import());
   return result;
@@ -95,6 +97,27 @@ Error Compilation::import() {
   return failed(verify(*module)) ? takeDiagnostics() : Error::success();
 }
 
+// The checkpoint's own config resolves its layers. The user's then applies to
+// the floats among them.
+Error Compilation::link() {
+  if (getDialect(*module).getStageAttrHelper().isAttrPresent(*module))
+    return fail("{0}: it is imported already, too late for --checkpoint",
+                options.input);
+  OwningOpRef<ModuleOp> graph = std::move(module);
+  ImportOptions own = std::exchange(options, {.input = options.checkpoint,
+                                              .model = "none",
+                                              .layersOnly = true,
+                                              .parametersOnly = true});
+  QFUSE_TRY(import());
+  QFUSE_TRY(runThrough(Stage::Resolve));
+  options = std::move(own);
+  if (!checkpoint)
+    return fail("{0} has no safetensors weights", options.checkpoint);
+  std::swap(graph, module);
+  return failed(linkLayers(*module, *graph, *checkpoint)) ? takeDiagnostics()
+                                                          : Error::success();
+}
+
 Error Compilation::parse() {
   if (options.input != "-") // So that it counts as an input.
     QFUSE_TRY(InputFile::open(options.input).takeError());
@@ -119,6 +142,8 @@ Error Compilation::parse() {
         "--layer, --model, --model-config, --mmproj, --lora, --dense-type and "
         "--outputs",
         options.input);
+  if (!options.checkpoint.empty())
+    QFUSE_TRY(link());
   // Only what qfuse has written names its stage.
   if (!getDialect(*module).getStageAttrHelper().isAttrPresent(*module)) {
     PassManager passes(&context);

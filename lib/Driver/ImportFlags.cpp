@@ -27,6 +27,7 @@ Expected<ImportOptions> ImportFlags::get() const {
   options.outputs = outputs;
   options.mmproj = mmproj;
   options.adapters.assign(adapters.begin(), adapters.end());
+  options.checkpoint = checkpoint;
   options.layersOnly = layersOnly;
   if (layersOnly && !outputs.empty())
     return fail("--outputs does not go with --layers-only");

@@ -3,6 +3,7 @@ qfuse_library(Emit
   DeviceCode.cpp
   EntryTables.cpp
   GpuTables.cpp
+  GraphTables.cpp
   Header.cpp
   Object.cpp
   SharedLibrary.cpp

@@ -2,7 +2,7 @@
 
 #include "qfuse/Emit/TableBuilder.h"
 
-#include "qfuse/Dialect/Rows.h"
+#include "qfuse/Dialect/Ops.h"
 #include "qfuse/Target/GPU/Gpu.h"
 
 using namespace qfuse;
@@ -63,36 +63,6 @@ static Constant *describeTower(TableBuilder &b, TowerAttr model,
                    b.integer(model.getDeepstack())});
 }
 
-static Constant *describeTensor(TableBuilder &b, mlir::Type tensor,
-                                int64_t rowsPerMultiple) {
-  auto type = mlir::cast<mlir::ShapedType>(tensor);
-  RowShape rows = *RowShape::of(type);
-  auto spell = [](int64_t size) { return std::max<int64_t>(size, -1); };
-  SmallVector<int64_t> shape = llvm::map_to_vector(type.getShape(), spell);
-  int64_t bytes = getElementBytes(type);
-  return b.record({b.integer(*getApiType(type.getElementType())),
-                   b.integer(type.getRank()),
-                   b.integers(ArrayRef(shape), "shape"),
-                   b.integer(rows.isDynamic() ? rowsPerMultiple : 0),
-                   b.integer(spell(rows.rows)), b.integer(rows.width * bytes),
-                   b.integer(bytes)});
-}
-
-static Constant *describeGraph(TableBuilder &b, EntryOp entry, int64_t number) {
-  mlir::FunctionType type = *entry.getSignature();
-  auto multiple = int64_t(*entry.getRowMultiple());
-  std::vector<Constant *> tensors;
-  for (mlir::Type input : type.getInputs())
-    tensors.push_back(describeTensor(b, input, multiple));
-  ArrayRef<int64_t> resultRows = *entry.getResultRows();
-  for (auto [result, rows] : llvm::zip(type.getResults(), resultRows))
-    tensors.push_back(describeTensor(b, result, rows));
-  return b.record({b.integer(number), b.string(entry.getFunction()),
-                   b.integer(type.getNumInputs()),
-                   b.integer(type.getNumResults()), b.integer(multiple),
-                   b.array(tensors, "tensors")});
-}
-
 SmallVector<Constant *> qfuse::buildEntryTables(TableBuilder &b,
                                                 mlir::ModuleOp module) {
   Constant *language = b.null(), *tower = b.null();
@@ -104,7 +74,7 @@ SmallVector<Constant *> qfuse::buildEntryTables(TableBuilder &b,
     else if (entry.getTower())
       tower = b.global(describeTower(b, entry.getTower(), number), "tower");
     else if (entry.getFunction() != kChooserName)
-      graphs.push_back(describeGraph(b, entry, number));
+      graphs.push_back(buildGraphTables(b, entry, number));
     ++number;
   }
   return {language, tower, b.array(graphs, "graphs"),

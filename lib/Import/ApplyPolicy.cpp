@@ -33,8 +33,10 @@ Expected<std::optional<Imported>>
 qfuse::applyPolicy(mlir::ModuleOp module, const ImportOptions &options,
                    Log &log) {
   SmallVector<ParamOp> constants =
-      llvm::filter_to_vector(module.getOps<ParamOp>(), [](ParamOp param) {
-        return param.getValue("floats") && !param.getReason();
+      llvm::filter_to_vector(module.getOps<ParamOp>(), [&](ParamOp param) {
+        return (param.getValue("floats") ||
+                (param.getCodec() && !options.checkpoint.empty())) &&
+               !param.getReason();
       });
   bool hasRules = !module.getOps<RuleOp>().empty();
   if ((!options.config.empty() || !options.format.empty() ||
@@ -63,6 +65,9 @@ qfuse::applyPolicy(mlir::ModuleOp module, const ImportOptions &options,
     rules.push_back({.action = RuleAction::Set,
                      .origin = "default",
                      .group = kDefaultGroup});
+    if (!options.checkpoint.empty())
+      dialect.getRoundingAttrHelper().setAttr(
+          module, mlir::StringAttr::get(module.getContext(), kDenseCodec.name));
   }
   if (scaleType)
     dialect.getScaleTypeAttrHelper().setAttr(

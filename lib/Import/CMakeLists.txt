@@ -7,6 +7,7 @@ qfuse_library(Import
   Forward.cpp
   Import.cpp
   Inventory.cpp
+  LinkLayers.cpp
   Policy.cpp
   Pooling.cpp
   Sources.cpp

@@ -130,14 +130,15 @@ qfuse_status runEntry(Backend &backend, const EntryCall &call,
   const EntryCode &code = backend.variant->entries[call.entry];
   int64_t chunks = call.rows > 0 ? (call.rows - 1) / kChunkRows + 1 : 1,
           size = 0;
-  bool overflows = __builtin_mul_overflow(chunks, code.workspaceBytes, &size);
+  bool overflows = __builtin_mul_overflow(chunks, code.workspaceBytes, &size) ||
+                   __builtin_add_overflow(size, call.moreBytes, &size);
   Pages extra;
   if (overflows || size > backend.variant->workspaceBytes) {
     extra = overflows ? Pages() : allocatePages(size);
     if (!extra.data)
       return fail(QFUSE_NO_RESOURCES, call.caller, ": no memory for ",
-                  Number(chunks).text(), " times ",
-                  Number(code.workspaceBytes).text(), " bytes of workspace");
+                  Number(overflows ? INT64_MAX : size).text(),
+                  " bytes of workspace");
   }
   bindings[kWeights] = {backend.weights->data};
   bindings[kWorkspace] = {extra.data ? extra.data

@@ -129,7 +129,8 @@ static qfuse_status runOnDevice(Backend &backend, const EntryCall &call,
       call.chooses ? &getGpu().entries[getGpu().chooser] : nullptr;
   int64_t chunks = call.rows > 0 ? (call.rows - 1) / kChunkRows + 1 : 1,
           size = 0;
-  if (__builtin_mul_overflow(chunks, code.workspaceBytes, &size))
+  if (__builtin_mul_overflow(chunks, code.workspaceBytes, &size) ||
+      __builtin_add_overflow(size, call.moreBytes, &size))
     size = INT64_MAX;
   if (chooser && chooser->workspaceBytes > size)
     size = chooser->workspaceBytes;

@@ -208,7 +208,9 @@ static constexpr Functions kFunctions = {
     evaluateGreedily,
     nameModelDevice,
     warmUpModel,
-    &qfuse_text_functions};
+    &qfuse_text_functions,
+    runShapedGraph,
+    inferShapes};
 
 // NOLINTNEXTLINE(readability-identifier-naming): kModuleSymbol.
 extern "C" const qfuse_module qfuse_this_module = {&kFunctions};

@@ -11,16 +11,19 @@ static bool hasApi2(const Handle *handle) {
   return handle->functions->size > offsetof(Functions, warmUp);
 }
 
-/// The first checks of a call of QFUSE_API_2.
+/// The first checks of a call of QFUSE_API_2, which the functions up to
+/// `offset` serve.
 template <typename Handle>
 static qfuse_status checkCall(const char *name, const Handle *handle,
-                              bool hasArguments = true) {
+                              bool hasArguments = true,
+                              size_t offset = offsetof(Functions, warmUp)) {
   if (!handle || !hasArguments)
     return fail(QFUSE_INVALID_ARGUMENT, name, ": a null argument");
-  return hasApi2(handle) ? QFUSE_OK
-                         : fail(QFUSE_NO_FORWARD_PASS, name,
-                                ": an earlier release compiled this object, "
-                                "which lacks the call");
+  return handle->functions->size > offset
+             ? QFUSE_OK
+             : fail(QFUSE_NO_FORWARD_PASS, name,
+                    ": an earlier release compiled this object, "
+                    "which lacks the call");
 }
 
 // NOLINTBEGIN(readability-identifier-naming): the C API's names.
@@ -207,6 +210,32 @@ extern "C" {
     return status;
   return model->functions->run(model, entry, rows, inputs, input_count, outputs,
                                output_count);
+}
+
+[[gnu::weak]] qfuse_status
+qfuse_run_shaped(qfuse_model *model, const char *entry,
+                 const int64_t *const *input_shapes, const void *const *inputs,
+                 int32_t input_count, void *const *outputs,
+                 int32_t output_count) {
+  if (qfuse_status status =
+          checkCall(__func__, model,
+                    ((inputs && input_shapes) || input_count == 0) && outputs,
+                    offsetof(Functions, runShaped)))
+    return status;
+  return model->functions->runShaped(model, entry, input_shapes, inputs,
+                                     input_count, outputs, output_count);
+}
+
+[[gnu::weak]] qfuse_status
+qfuse_infer_shapes(const qfuse_model *model, const char *entry,
+                   const int64_t *const *input_shapes, int32_t input_count,
+                   int64_t *const *output_shapes, int32_t output_count) {
+  if (qfuse_status status = checkCall(
+          __func__, model, (input_shapes || input_count == 0) && output_shapes,
+          offsetof(Functions, inferShapes)))
+    return status;
+  return model->functions->inferShapes(model, entry, input_shapes, input_count,
+                                       output_shapes, output_count);
 }
 
 [[gnu::weak]] qfuse_status qfuse_cache_create(qfuse_model *model,

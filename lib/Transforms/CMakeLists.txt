@@ -33,6 +33,7 @@ qfuse_library(Transforms
   Schedule/ChooseTiles.cpp
   Schedule/Decompose.cpp
   Schedule/Distribute.cpp
+  Schedule/EntryShapes.cpp
   Schedule/ExpertTasks.cpp
   Schedule/FindPrologues.cpp
   Schedule/FormDispatches.cpp

@@ -24,6 +24,7 @@ _DOWNLOADS: dict[str, list[str]] = {
     "config": WANTED,
     "model-config": ["config.json"],
     "mmproj": WANTED,
+    "checkpoint": WANTED,
     "reference": WANTED,
     **{flag: [] for flag in ("calibrate", "depfile", "for", "o", "policy-out", "text", "tuning")},
     **{flag: [] for flag in ("layer", "name", "only", "set")},

@@ -35,6 +35,11 @@ class SupportsDLPack(Protocol):
 Array = ArrayLike | SupportsDLPack
 
 
+def _list_addresses(addresses: Iterable[int]) -> "ctypes.Array[c_void_p]":
+    listed = list(addresses)
+    return (c_void_p * len(listed))(*listed)
+
+
 def release_with(
     owner: object, release: Callable[[c_void_p], object], handle: c_void_p, *needed: object
 ) -> None:
@@ -287,20 +292,22 @@ class Model(OwnText):
         info = self.entries[name]
         if len(inputs) != len(info.inputs):
             raise Error(f"{name!r} takes {len(info.inputs)} inputs, and not {len(inputs)}")
-        given = [view_array(f"inputs[{index}]", values) for index, values in enumerate(inputs)]
-        rows, arrays = info.count_rows(given), []
-        for index, (tensor, array) in enumerate(zip(info.inputs, given, strict=True)):
-            shape = tuple(rows if size < 0 else size for size in tensor.shape)
+        arrays = []
+        for index, (tensor, values) in enumerate(zip(info.inputs, inputs, strict=True)):
+            array = view_array(f"inputs[{index}]", values)
+            shape = tensor.shape_like(array)
             if array.shape != shape or (converted := tensor.convert(array)) is None:
                 found, wanted = f"{array.dtype} {array.shape}", f"{tensor.dtype} {shape}"
                 raise Error(f"input {index} of {name!r} is {found}, expected {wanted}")
             arrays.append(converted)
-        multiples = rows // info.row_multiple
-        outputs = [np.empty(tensor.shape_for(multiples), tensor.dtype) for tensor in info.outputs]
-        arguments: list[object] = [self._handle, os.fsencode(name), c_int64(rows)]
-        for own in (arrays, outputs):
-            arguments += [(c_void_p * len(own))(*(array.ctypes.data for array in own)), len(own)]
-        self._call("qfuse_run", *arguments)
+        given = [(c_int64 * array.ndim)(*array.shape) for array in arrays]
+        shapes = [(c_int64 * len(tensor.shape))() for tensor in info.outputs]
+        call = self._handle, os.fsencode(name), _list_addresses(map(ctypes.addressof, given))
+        inferred = _list_addresses(map(ctypes.addressof, shapes))
+        self._call("qfuse_infer_shapes", *call, len(given), inferred, len(shapes))
+        outputs = [np.empty(s[:], t.dtype) for s, t in zip(shapes, info.outputs, strict=True)]
+        read, written = (_list_addresses(a.ctypes.data for a in own) for own in (arrays, outputs))
+        self._call("qfuse_run_shaped", *call, read, len(arrays), written, len(outputs))
         return tuple(outputs)
 
     def _run_passages(

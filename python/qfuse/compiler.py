@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     model_config: Source | None
     mmproj: Source | None
     lora: Source | Sequence[Source] | Mapping[str, Source] | None
+    checkpoint: Source | None
     layer: str | Sequence[str] | None
     set: str | Sequence[str] | None
     only: str | Sequence[str] | None
@@ -89,6 +90,8 @@ def locate_options(options: Options) -> Options:
     elif lora is not None:
         several = [lora] if isinstance(lora, str | os.PathLike) else lora
         located["lora"] = list(map(locate_adapter, several))
+    if checkpoint := options.get("checkpoint"):
+        located["checkpoint"] = locate(checkpoint)
     return located
 
 

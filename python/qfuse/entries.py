@@ -1,6 +1,5 @@
 """The functions of an object that was compiled from MLIR, and the arrays that they take."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +18,11 @@ class Tensor:
     shape: tuple[int, ...]
     rows_per_multiple: int
 
-    def shape_for(self, multiples: int) -> tuple[int, ...]:
-        return tuple(multiples * self.rows_per_multiple if n < 0 else n for n in self.shape)
+    def shape_like(self, given: NDArray[Any]) -> tuple[int, ...]:
+        """With the dynamic axes of that array, if it has the rank."""
+        if given.ndim != len(self.shape):
+            return self.shape
+        return tuple(n if own < 0 else own for own, n in zip(self.shape, given.shape, strict=True))
 
     def convert(self, given: NDArray[Any]) -> NDArray[Any] | None:
         """None if that would do more than round floats."""
@@ -42,10 +44,3 @@ class Entry:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     row_multiple: int
-
-    def count_rows(self, arrays: Sequence[NDArray[Any]]) -> int:
-        """Those of the first input that is dynamic; 0 if there is none."""
-        for tensor, array in zip(self.inputs, arrays, strict=True):
-            if -1 in tensor.shape and array.ndim == len(tensor.shape):
-                return int(array.shape[tensor.shape.index(-1)])
-        return 0

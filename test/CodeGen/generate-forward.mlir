@@ -48,11 +48,11 @@ func.func @recur(%x: !rows, %s: memref<?xi8>, %i: index) attributes {qfuse.isa =
 func.func @twice(%x: !rows, %b: memref<?xi8>, %i: index) attributes {qfuse.isa = "x86-64-avx2"} {
   qfuse.attend %x, %i, %i, %i, %i, %b, %i, %b, %i, %i, %x, %x, %b
       {cache = !cache, rows = 1, group = 2, sharers = 1, stride = 1, scale = 0.25,
-       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>}
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0>}
       : !rows, index, index, index, index, !bytes, index, !bytes, index, index, !rows, !rows, !bytes
   qfuse.attend %x, %i, %i, %i, %i, %b, %i, %b, %i, %i, %x, %x, %b
       {cache = !cache, rows = 1, group = 2, sharers = 1, stride = 1, scale = 0.25,
-       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0>}
+       operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0>}
       : !rows, index, index, index, index, !bytes, index, !bytes, index, index, !rows, !rows, !bytes
   return
 }

@@ -91,3 +91,30 @@ func.func @binding_c1(%bindings: !qfuse.bindings) {
   %0:4 = qfuse.binding %bindings[999] : memref<?xi8>
   return
 }
+
+// -----
+
+// expected-error @+1 {{must have an affine map as the qfuse.shape of each argument and result}}
+qfuse.entry @entry_c2
+func.func private @entry_c2(%x: tensor<?xf32> {qfuse.shape = affine_map<()[n] -> (n)>})
+    -> tensor<?xf32> {
+  return %x : tensor<?xf32>
+}
+
+// -----
+
+// expected-error @+1 {{no dimensions and at most 1 symbols}}
+qfuse.entry @entry_c5
+func.func private @entry_c5(%x: tensor<?xf32> {qfuse.shape = affine_map<()[n] -> (n)>})
+    -> (tensor<?xf32> {qfuse.shape = affine_map<()[n, m] -> (m)>}) {
+  return %x : tensor<?xf32>
+}
+
+// -----
+
+// expected-error @+1 {{for a last result of 'tensor<1x1xi64>'}}
+qfuse.entry @entry_c6
+func.func private @entry_c6(%x: tensor<?xf32>) -> (tensor<?xf32>, tensor<?xf32>)
+    attributes {qfuse.checks = ["too large"]} {
+  return %x, %x : tensor<?xf32>, tensor<?xf32>
+}

@@ -160,6 +160,15 @@ func.func @attention_c1(%q: tensor<?x12xf32>, %c: !qfuse.cache<heads = 2, size =
 
 // -----
 
+!cache = !qfuse.cache<heads = 2, size = 4, local = true>
+func.func @attention_c4(%q: tensor<?x8xf32>, %c: !cache) {
+  // expected-error @+1 {{expected a bias of 64 columns, or as many for each head}}
+  %0 = qfuse.attention %q, %c bias(%q : tensor<?x8xf32>) : tensor<?x8xf32>, !cache
+  return
+}
+
+// -----
+
 func.func @attention_c2(%q: tensor<?x8xf32>, %c: !qfuse.cache<heads = 2, size = 4>) {
   // expected-error @+1 {{takes a batch exactly if its cache is a state}}
   %0 = qfuse.attention %q, %c : tensor<?x8xf32>, !qfuse.cache<heads = 2, size = 4>

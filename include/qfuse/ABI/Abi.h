@@ -49,7 +49,7 @@ using Linear = void (*)(Pool *pool, MemRef<const uint8_t, 1> *weights,
 /// any number of rows, and its workspace for each so many of them.
 constexpr int64_t kChunkRows = 512;
 /// The arguments and results of an entry that `qfuse_run` calls.
-constexpr int64_t kMaxTensors = 64;
+constexpr int64_t kMaxTensors = 128;
 
 // Generated code reads the next structs at the offsets that they have in the
 // compiler, so their pointers take 8 bytes on WebAssembly too.
@@ -282,12 +282,43 @@ struct TowerTables {
       deepstack;
 };
 
+/// A size is a list of words: one of these, and then its operands. kConstant
+/// has a number, kAxis an input and one of its axes, and the others two sizes.
+enum SizeOp : uint8_t {
+  kConstant,
+  kAxis,
+  kSum,
+  kProduct,
+  kFloorQuotient,
+  kCeilQuotient,
+  kRemainder
+};
+
+/// Holds if none of the `count` sizes is negative.
+struct LimitTables {
+  const char *text;
+  const int64_t *sizes;
+  int64_t count;
+};
+
 struct GraphTables {
   int64_t entry;
   const char *name;
   int64_t inputCount, outputCount, rowMultiple;
   /// The inputs, and then the outputs.
   const struct TensorTables *tensors;
+  /// The arguments that follow the inputs.
+  const int64_t *sizes;
+  int64_t sizeCount;
+  /// For each argument, the workspace of a further chunk of its rows. Null if
+  /// all arguments have equally many rows.
+  const int64_t *chunkBytes;
+  const LimitTables *limits;
+  int64_t limitCount;
+  /// If there are any, a last result that follows the outputs picks one. The
+  /// first is for a number that is out of range.
+  const char *const *checks;
+  int64_t checkCount;
 };
 
 struct TensorTables {
@@ -295,8 +326,11 @@ struct TensorTables {
   int64_t type, rank;
   const int64_t *shape;
   int64_t rowsPerMultiple;
-  /// Of the rows as the entry sees them; `rows` is -1 where that is dynamic.
-  int64_t rows, rowBytes, elementBytes;
+  /// One for each axis.
+  const int64_t *sizes;
+  /// Of the rows as the entry sees them. Their number is a size.
+  const int64_t *rows;
+  int64_t rowBytes, elementBytes;
 };
 
 struct ModelTables {

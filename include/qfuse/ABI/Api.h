@@ -352,8 +352,9 @@ typedef struct qfuse_entry_info {
 typedef struct qfuse_tensor_info {
   uint32_t size;
   int32_t type, rank;   /* `type` is a qfuse_type. */
-  const int64_t *shape; /* [rank]; the dynamic axis, if any, is -1. */
-  /* That axis has rows / row_multiple * rows_per_multiple. */
+  const int64_t *shape; /* [rank]; a dynamic axis is -1. */
+  /* That axis has rows / row_multiple * rows_per_multiple. Where this is 0,
+   * qfuse_infer_shapes tells. */
   int64_t rows_per_multiple;
 } qfuse_tensor_info;
 
@@ -372,6 +373,18 @@ qfuse_status qfuse_model_tensor(const qfuse_model *model, int64_t index,
 qfuse_status qfuse_run(qfuse_model *model, const char *entry, int64_t rows,
                        const void *const *inputs, int32_t input_count,
                        void *const *outputs, int32_t output_count);
+
+/* The same for inputs whose dynamic axes differ. Each shape has its tensor's
+ * rank. qfuse_infer_shapes checks them, and writes those of the outputs. */
+qfuse_status qfuse_run_shaped(qfuse_model *model, const char *entry,
+                              const int64_t *const *input_shapes,
+                              const void *const *inputs, int32_t input_count,
+                              void *const *outputs, int32_t output_count);
+qfuse_status qfuse_infer_shapes(const qfuse_model *model, const char *entry,
+                                const int64_t *const *input_shapes,
+                                int32_t input_count,
+                                int64_t *const *output_shapes,
+                                int32_t output_count);
 
 #ifdef __cplusplus
 }

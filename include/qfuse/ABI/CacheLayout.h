@@ -6,6 +6,8 @@
 //     values  [64 tokens][head size]   f16 or int8, unless the cache is latent
 //     scales  [keys, values][64 tokens]   f32, only with int8
 //
+// A local cache may have f32 in their place.
+//
 // Both products of attention then run along vectors of their results, and
 // nothing is summed across lanes. Each token has scales of its own, so a write
 // never changes an earlier token.

@@ -45,6 +45,9 @@ def QFuse_Dialect : Dialect {
     weights file, and an op's `qfuse.places` say where its results go. A
     dispatch is a `qfuse.prologue` if a GPU runs one row of it within the next.
 
+    An entry's arguments and results may each have a `qfuse.shape`, and its
+    function `qfuse.limits` and `qfuse.checks`; see `qfuse.entry`.
+
     An `scf.forall` that reads weights has the `qfuse.stretches` of its
     `qfuse.parallel`.
   }];
@@ -65,6 +68,9 @@ def QFuse_Dialect : Dialect {
     "::mlir::ArrayAttr":$emulated,
     "::mlir::StringAttr":$isa,
     "::mlir::UnitAttr":$stored,
+    "::mlir::AffineMapAttr":$shape,
+    "::mlir::DictionaryAttr":$limits,
+    "::mlir::ArrayAttr":$checks,
     "::mlir::UnitAttr":$prologue,
     "::mlir::ArrayAttr":$places,
     "::mlir::DenseI64ArrayAttr":$stretches,

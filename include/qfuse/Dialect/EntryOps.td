@@ -9,7 +9,22 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
   let summary = "A function that the runtime calls";
   let description = [{
     Without a `model`, `qfuse_run` calls `function` by its name, with the
-    caller's own tensors. Those with dynamic rows all have equally many.
+    caller's own tensors. Those with dynamic rows all have equally many, unless
+    every argument and result has a `qfuse.shape`. That is the caller's shape of
+    the same elements, as a map whose symbols are the dynamic axes of all inputs
+    in turn. After its tensors, such a function may take "sizes": indices that
+    the runtime computes, from 1 up. A tensor that it makes may have as many
+    rows as any argument. Its `qfuse.limits` map a condition in words to sizes,
+    and a call is refused if one of those is negative.
+
+        func.func @f(
+            %x: tensor<?x8xf32> {qfuse.shape = affine_map<()[b, n] -> (b, n, 8)>},
+            %b: index {qfuse.shape = affine_map<()[b, n] -> (b)>})
+            -> (tensor<?x8xf32> {qfuse.shape = affine_map<()[b, n] -> (b, 8)>})
+
+    If a function has `qfuse.checks`, which are messages, its last result is not
+    the caller's. It is 0, or else the call fails with that message, counted
+    from 1.
 
     A `#qfuse.language` is behind `qfuse_eval`, and a `#qfuse.tower` behind
     `qfuse_encode_image`. `inputs` and `outputs` then say what each argument and
@@ -43,16 +58,23 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
 
     `--qfuse-digest-forward` sets `digest`. `--qfuse-plan-buffers` replaces the
     function by its `variants`, one for each instruction set, and keeps its
-    `signature`. For a call of n rows, which `row_multiple` divides, dynamic
-    result i then has n * `result_rows`[i] / `row_multiple` rows.
+    `signature`. Without a model, it also keeps the `limits`, the `checks`, and the
+    `shapes` of the arguments, of the results, and last of each result's rows. Either
+    `row_multiple` divides the rows of a call, or each argument's rows need
+    `chunk_bytes` of workspace for each 512.
 
     (C1) `function` is private, and no other entry names it.
     (C2) Its arguments and results are as the ports say, or else they are at
-         most 64 tensors of the C API's types, dynamic only in their rows.
+         most 128 sizes and tensors of the C API's types, dynamic only in their
+         rows.
     (C3) A module has at most one language model and one tower, whose
          embeddings are equally wide.
     (C4) Only a language model has `adapters` or a `pooling`, or is an encoder.
          It has the hidden state or the logits that its pooling takes.
+    (C5) Shapes and limits have no dimensions, and no more symbols than the
+         inputs have dynamic axes. A size's shape has one result.
+    (C6) `checks` are strings, for a last result of `tensor<1x1xi64>` after
+         others.
   }];
   let arguments = (ins FlatSymbolRefAttr:$function,
                        OptionalAttr<DenseI32ArrayAttr>:$input_ports,
@@ -66,7 +88,10 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
                        OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
                        OptionalAttr<TypeAttrOf<FunctionType>>:$signature,
                        OptionalAttr<QFuse_Count>:$row_multiple,
-                       OptionalAttr<DenseI64ArrayAttr>:$result_rows);
+                       OptionalAttr<AffineMapArrayAttr>:$shapes,
+                       OptionalAttr<DictionaryAttr>:$limits,
+                       OptionalAttr<StrArrayAttr>:$checks,
+                       OptionalAttr<DenseI64ArrayAttr>:$chunk_bytes);
   let builders = [
     OpBuilder<(ins "::llvm::StringRef":$function,
                    CArg<"::llvm::ArrayRef<Port>", "{}">:$inputs,

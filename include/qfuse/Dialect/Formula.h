@@ -130,6 +130,10 @@ mlir::Value buildReshape(mlir::ImplicitLocOpBuilder &b, mlir::Value tensor,
 /// one row.
 std::optional<unsigned> findRowLoop(mlir::linalg::GenericOp op);
 
+/// An operand, and its axis, that is as long as the loop.
+std::pair<mlir::Value, unsigned> findLoopAxis(mlir::linalg::GenericOp op,
+                                              unsigned loop);
+
 /// Makes `linalg.generic` Dispatchable.
 void attachFormulaInterface(mlir::MLIRContext *context);
 

@@ -9,7 +9,9 @@
 //     tensor<16xf32>        1 row of 16
 //
 // All dynamic tensors that a function takes have equally many rows. Every other
-// has a fixed multiple of those, so memory can be planned before the call.
+// has a fixed multiple of those, so memory can be planned before the call. In a
+// function that states its shapes, each argument has its own number of rows,
+// and every other tensor a fixed multiple of one of them.
 //
 //===----------------------------------------------------------------------===//
 
@@ -38,6 +40,13 @@ int64_t getElementBytes(mlir::Type shaped);
 
 /// The `qfuse_type` of an element; none if the C API has none.
 std::optional<int32_t> getApiType(mlir::Type element);
+
+/// Whether the function's arguments and results have a `qfuse.shape`.
+bool statesShapes(mlir::Operation *function);
+/// Those of the arguments and then of the results; null where one has none.
+llvm::SmallVector<mlir::Attribute> getStatedShapes(mlir::Operation *function);
+/// How many rows of that width the elements of a stated shape make.
+mlir::AffineExpr countRows(mlir::AffineMap shape, int64_t width);
 
 /// `times` / `per` rows for each of `origin`'s, or just `times` without one.
 struct RowCount {

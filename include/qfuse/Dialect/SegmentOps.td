@@ -66,8 +66,9 @@ def QFuse_AttendOp : QFuse_Op<"attend", [AttrSizedOperandSegments]> {
 
     `pages` is a segment's table from this cache's group on, with `stride`
     entries for each page, and the cache starts at `offset` in each. A local
-    cache's `pages` are the pages themselves. Its rows see the slots up to
-    `end_row`, and it uses neither `visible` nor `totals`.
+    cache's `pages` are the pages themselves. All its rows are in `first_slot`,
+    and it uses neither `visible` nor `totals`. The first row's `bias` starts at
+    `bias_row`; its other attributes are as for `qfuse.attention`.
 
     The queries and their sums lie in `scratch`, since large heads would not fit
     a small stack.
@@ -82,9 +83,12 @@ def QFuse_AttendOp : QFuse_Op<"attend", [AttrSizedOperandSegments]> {
                        Arg<QFuse_Bytes, "", [MemRead, MemWrite]>:$scratch,
                        Arg<Optional<QFuse_Floats>, "", [MemRead]>:$sinks,
                        Arg<Optional<AnyStridedMemRefOfRank<1>>, "", [MemRead]>:$ahead,
+                       Arg<Optional<QFuse_Matrix>, "", [MemRead]>:$bias,
+                       Optional<Index>:$bias_row,
                        QFuse_CacheTypeAttr:$cache, QFuse_Count:$rows,
                        QFuse_Count:$group, QFuse_Count:$sharers,
-                       QFuse_Count:$stride, F64Attr:$scale);
+                       QFuse_Count:$stride, F64Attr:$scale,
+                       UnitAttr:$bias_per_query, UnitAttr:$bias_per_head);
   let assemblyFormat = "operands attr-dict `:` type(operands)";
   let extraClassDeclaration = [{
     /// For whole tiles of queries, each with its sums, its scores for one page

@@ -68,19 +68,38 @@ def QFuse_AttentionOp
     A row also sees as many of the next rows of its segment as `ahead` says. The
     last row that it sees must not come after the next row's last.
 
+    With a local cache, each of the `sequences` has an equal share of the rows
+    and of the cache's pages of 64 tokens, and sees just its own. `bias` is
+    added to the scores. It has a row for each page that a sequence sees: for
+    each query in turn if `bias_per_query`, and all that for each sequence in
+    turn if `bias_per_sequence`.
+
     (C1) The queries are a whole number of times as wide as the keys.
     (C2) There is a `batch` unless the cache is local, and `ahead` needs one.
     (C3) `sinks` has one for each head of queries.
+    (C4) `sequences` and `bias` need a local cache. A row of `bias` has 64
+         scores, or as many for each head of queries.
   }];
   let arguments = (ins QFuse_Rows:$queries, QFuse_CacheType:$cache,
                        Optional<QFuse_BatchType>:$batch,
                        Optional<QFuse_Array>:$sinks,
                        Optional<1DTensorOf<[I32]>>:$ahead,
-                       OptionalAttr<F64Attr>:$scale);
+                       Optional<Index>:$sequences, Optional<QFuse_Rows>:$bias,
+                       OptionalAttr<F64Attr>:$scale, UnitAttr:$bias_per_query,
+                       UnitAttr:$bias_per_sequence);
   let results = (outs QFuse_Rows:$result);
+  let builders = [
+    OpBuilder<(ins "::mlir::Value":$queries, "::mlir::Value":$cache,
+                   "::mlir::Value":$batch, "::mlir::Value":$sinks,
+                   "::mlir::Value":$ahead, "::mlir::FloatAttr":$scale), [{
+      build($_builder, $_state, queries, cache, batch, sinks, ahead,
+            /*sequences=*/nullptr, /*bias=*/nullptr, scale);
+    }]>
+  ];
   let assemblyFormat = [{
     $queries `,` $cache (`for` $batch^)? (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
-    (`ahead` `(` $ahead^ `:` type($ahead) `)`)? attr-dict `:` type($queries) `,`
+    (`ahead` `(` $ahead^ `:` type($ahead) `)`)? (`in` $sequences^)?
+    (`bias` `(` $bias^ `:` type($bias) `)`)? attr-dict `:` type($queries) `,`
     qualified(type($cache))
   }];
   let extraClassDeclaration = [{

@@ -25,13 +25,15 @@ def QFuse_CacheType : QFuse_Type<"Cache", "cache"> {
     Each token has `heads` keys and as many values, of `size` numbers. With 16
     `bits` these are f16. With 8 they are integers, with a scale for each token
     and head. A token sees the last `window` tokens, itself included, or with 0
-    all. A `local` cache is no state: it holds just the rows of one call.
+    all. A `local` cache is no state: it holds just the rows of one call,
+    and with 32 bits it holds them exactly.
 
     A `latent` cache holds only keys, whose first so many numbers also serve as
     the value.
 
     (C1) There are from 1 to 1024 heads, of a size from 1 to 1024.
-    (C2) There are 8 or 16 bits. A window fits an i32, and is not local.
+    (C2) There are 8 or 16 bits, or if it is local 32. A window fits an i32, and
+         is not local.
     (C3) A latent cache has 16 bits, and values no longer than its keys.
   }];
   let parameters = (ins "int64_t":$heads, "int64_t":$size,

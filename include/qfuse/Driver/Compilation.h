@@ -64,6 +64,7 @@ public:
 private:
   Error import();
   Error parse();
+  Error link();
   Error checkOptions(const CodeOptions &options) const;
   Error takeDiagnostics();
 

@@ -44,6 +44,9 @@ private:
   Texts adapters{"lora", in, under, Value("[NAME=]PATH"),
                  Help("Add an adapter of PEFT, mlx-lm or GGUF, beside the "
                       "weights; it may be repeated")};
+  Text checkpoint{
+      "checkpoint", in, under, Value("path"),
+      Help("Take the layers that MLIR declares from this checkpoint")};
   Texts layers{"layer", in, under, Value("NAME=NxK[+bias]"),
                Help("Give one layer's shape")};
   Texts overrides{

@@ -3,6 +3,7 @@
 #ifndef QFUSE_EMIT_TABLEBUILDER_H
 #define QFUSE_EMIT_TABLEBUILDER_H
 
+#include "qfuse/Dialect/Ops.h"
 #include "qfuse/Emit/Backend.h"
 #include "llvm/IR/Constants.h"
 
@@ -66,6 +67,10 @@ private:
 /// in the module's order.
 SmallVector<llvm::Constant *> buildEntryTables(TableBuilder &b,
                                                mlir::ModuleOp module);
+
+/// A runtime::GraphTables.
+llvm::Constant *buildGraphTables(TableBuilder &b, EntryOp entry,
+                                 int64_t number);
 
 /// The address of a runtime::GpuTables.
 Expected<llvm::Constant *> buildGpuTables(llvm::Module &code,

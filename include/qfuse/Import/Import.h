@@ -43,6 +43,9 @@ struct ImportOptions {
   /// The path of a text.
   std::string calibration = {};
 
+  /// For MLIR: what holds the layers that it only declares.
+  std::string checkpoint = {};
+
   /// These options for the input as it is stored.
   ImportOptions withoutPolicy() const;
 };
@@ -80,6 +83,10 @@ Expected<Imported> importModel(const ImportOptions &options, Log &log);
 /// what it has read of a config, if there is one.
 Expected<std::optional<Imported>>
 applyPolicy(mlir::ModuleOp module, const ImportOptions &options, Log &log);
+/// Gives each layer that `graph` declares its function, and unless it has
+/// values, its tensors. `stored` is the checkpoint's IR, once it is resolved.
+mlir::LogicalResult linkLayers(mlir::ModuleOp graph, mlir::ModuleOp stored,
+                               const Checkpoint &checkpoint);
 /// Adds rules for the layers that the format's own writer would leave alone.
 void skipUnfitLayers(Imported &imported, Log &log);
 /// Refuses a config whose format qfuse cannot round to.

@@ -55,6 +55,8 @@ struct EntryCall {
   /// On a GPU: whether `GpuTables::chooser` follows, from the logits to the
   /// second tensor's slot.
   bool chooses = false;
+  /// The workspace beyond what `rows` take.
+  int64_t moreBytes = 0;
 };
 
 inline Buffer makeInput(const void *data, int64_t rows, int64_t stride) {

@@ -95,6 +95,13 @@ qfuse_status describeTensor(const qfuse_model *model, int64_t index,
 qfuse_status runGraph(qfuse_model *model, const char *name, int64_t rows,
                       const void *const *inputs, int32_t inputCount,
                       void *const *outputs, int32_t outputCount);
+qfuse_status runShapedGraph(qfuse_model *model, const char *name,
+                            const int64_t *const *shapes,
+                            const void *const *inputs, int32_t inputCount,
+                            void *const *outputs, int32_t outputCount);
+qfuse_status inferShapes(const qfuse_model *model, const char *name,
+                         const int64_t *const *shapes, int32_t inputCount,
+                         int64_t *const *outputShapes, int32_t outputCount);
 
 } // namespace qfuse::runtime
 

@@ -60,6 +60,8 @@ struct Functions {
   decltype(&qfuse_model_warm_up) warmUp;
   /// Null unless the object has a language model.
   const TextFunctions *text;
+  decltype(&qfuse_run_shaped) runShaped;
+  decltype(&qfuse_infer_shapes) inferShapes;
 };
 
 /// Sets this thread's last error to the joined `parts`, which end with null.

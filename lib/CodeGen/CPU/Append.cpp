@@ -83,11 +83,12 @@ void qfuse::generate(FloatBuilder &b, AppendOp op) {
     auto storeValues = [&](Value at, Value codes) {
       b.store(codes, b.advance(values, at, bytes));
     };
+    auto round = [&](Value x) { return bytes == 4 ? x : roundToHalves(b, x); };
     if (!layout.hasScales())
       return b.forEachVector(size, [&](Value at, int64_t count) {
         if (op.getValues())
-          storeValues(at, roundToHalves(b, read(op.getValues(), at, count)));
-        storeKeys(at, roundToHalves(b, read(op.getKeys(), at, count)));
+          storeValues(at, round(read(op.getValues(), at, count)));
+        storeKeys(at, round(read(op.getKeys(), at, count)));
       });
     int64_t count = countTurned(layout);
     Address scales = b.advance(piece, op.getToken(), 4);

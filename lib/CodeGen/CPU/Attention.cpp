@@ -13,6 +13,7 @@
 
 #include "qfuse/CodeGen/CPU/ForwardKernels.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
@@ -59,7 +60,8 @@ private:
   Address findPiece(Value page);
   void gatherLatents(Address piece);
   Values findSlots(Value page);
-  void weigh(Value query, ArrayRef<Value> slots, Address piece);
+  Values readBias(Value query, Value page);
+  void weigh(Value query, ArrayRef<Value> slots, Value page, Address piece);
   void finish(Value query);
 
   FloatBuilder &b;
@@ -175,6 +177,8 @@ void Attention::multiplyColumns(Buffer left, Value depth, Address right,
     --vectors;
   int64_t element = layout.elementBytes;
   auto loadFloats = [&](Address address) -> Value {
+    if (element == 4)
+      return b.load(b.floats(size), address);
     if (layout.hasScales())
       return arith::SIToFPOp::create(
           b, b.floats(size),
@@ -249,14 +253,32 @@ Values Attention::findSlots(Value page) {
   return slots;
 }
 
+/// The row is kept within the bias, whose size nothing else checks.
+Values Attention::readBias(Value query, Value page) {
+  if (!op.getBias())
+    return {};
+  auto [own, head] = findQuery(query);
+  Value row = b.add(op.getBiasRow(), page), one = b.index(1);
+  if (op.getBiasPerQuery())
+    row = b.add(row, b.mul(b.sub(own, op.getFirstRow()),
+                           b.ceilDiv(b.add(op.getFirstSlot(), one), kTokens)));
+  row = b.min(row,
+              b.sub(memref::DimOp::create(b, op.getBias(), b.index(0)), one));
+  Value first = op.getBiasPerHead() ? b.mul(head, kTokens) : b.index(0);
+  Values bias;
+  for (int64_t token = 0; token < kTokens; token += lanes)
+    bias.push_back(
+        b.read(op.getBias(), {row, b.add(first, b.index(token))}, lanes));
+  return bias;
+}
+
 /// Turns one query's scores into weights. The scales of int8 keys go into the
 /// former, and those of its values into the latter.
-void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
-  // Without a causal mask, treat each query as the last token, so that it sees
-  // every key.
+void Attention::weigh(Value query, ArrayRef<Value> slots, Value page,
+                      Address piece) {
   Value own = broadcastIndex(
       b, cache.getLocal()
-             ? b.sub(op.getEndRow(), b.index(1))
+             ? op.getFirstSlot()
              : b.add(op.getFirstSlot(),
                      b.sub(findQuery(query).first, op.getFirstRow())));
   Value reach = b.like(own, double(window));
@@ -273,7 +295,7 @@ void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
   };
   Address row = locate(scores, query);
   Value before = loadScalar(locate(highest, query), lanes), top = before;
-  Values seen;
+  Values seen, bias = readBias(query, page);
   for (auto [index, slot] : llvm::enumerate(slots)) {
     // The comparison is unsigned, so it also rejects a slot after the query's.
     Value distance = b.sub(own, slot);
@@ -281,6 +303,8 @@ void Attention::weigh(Value query, ArrayRef<Value> slots, Address piece) {
         arith::CmpIOp::create(b, arith::CmpIPredicate::ult, distance, reach);
     Value score = b.load(b.floats(lanes), row + 4 * lanes * int64_t(index));
     score = scale(score, layout.keyScalesOffset(), index);
+    if (!bias.empty())
+      score = b.plus(score, bias[index]);
     seen.push_back(b.select(isSeen, score, b.like(score, -INFINITY)));
     top = b.atLeast(top, seen.back());
   }
@@ -362,7 +386,7 @@ void Attention::gatherLatents(Address piece) {
 void Attention::build() {
   b.loop(b.index(0), count, 1, [&](Value query) { start(query); });
   Value first = op.getFirstSlot(), one = b.index(1);
-  Value end = cache.getLocal() ? op.getEndRow() : b.add(first, rows);
+  Value end = b.add(first, cache.getLocal() ? one : rows);
   if (op.getAhead())
     end = b.add(end, findAhead(b.sub(b.add(op.getFirstRow(), rows), one)));
   Value oldest = b.sub(first, b.min(first, b.index(window - 1)));
@@ -382,7 +406,7 @@ void Attention::build() {
     multiply(queries, b.index(layout.headSize), piece, next, scores, false);
     Values slots = findSlots(page);
     b.loop(b.index(0), count, 1,
-           [&](Value query) { weigh(query, slots, piece); });
+           [&](Value query) { weigh(query, slots, page, piece); });
     // Later slots may hold anything, and 0 * NaN is not 0.
     Value filled = b.min(b.sub(end, b.mul(page, kTokens)), b.index(kTokens));
     if (cache.getLatent() == 0)

@@ -31,6 +31,8 @@ public:
 
 private:
   Spacing getSpacing(OpOperand &operand, unsigned loop);
+  Spacing getSpacing(Value index, unsigned loop);
+  Spacing getSpacing(memref::LoadOp load, unsigned loop);
   std::optional<unsigned> chooseVectorLoop();
   void assignDepths();
 
@@ -40,6 +42,7 @@ private:
   Values locate(OpOperand &operand, int64_t lane);
   Value load(OpOperand &operand);
   Value load(memref::LoadOp op);
+  Value loadWithin(Value memory, Values at);
   void store(Value vector, OpOperand &operand);
   Value buildIndex(unsigned loop);
   Value compute(Operation *op);
@@ -66,6 +69,7 @@ private:
   /// vector, which has one lane if all iterations share the value.
   llvm::DenseMap<Value, size_t> depths;
   llvm::DenseMap<Value, Value> vectors;
+  llvm::DenseMap<std::pair<Value, unsigned>, Spacing> spacings;
   Operation *unsupported = nullptr;
 };
 
@@ -140,6 +144,45 @@ Spacing FormulaNest::getSpacing(OpOperand &operand, unsigned loop) {
              : Spacing::Adjacent;
 }
 
+Spacing FormulaNest::getSpacing(Value index, unsigned loop) {
+  if (index.getParentBlock() != op.getBody())
+    return Spacing::Same;
+  if (auto element = dyn_cast<BlockArgument>(index)) {
+    OpOperand *operand = op.getMatchingOpOperand(element);
+    return op.isDpsInit(operand) ||
+                   op.getMatchingIndexingMap(operand).isFunctionOfDim(loop)
+               ? Spacing::Apart
+               : Spacing::Same;
+  }
+  Operation *own = index.getDefiningOp();
+  if (auto counter = dyn_cast<linalg::IndexOp>(own))
+    return counter.getDim() == loop ? Spacing::Adjacent : Spacing::Same;
+  if (auto found = spacings.find({index, loop}); found != spacings.end())
+    return found->second;
+  Spacing result = Spacing::Same;
+  for (Value operand : own->getOperands())
+    if (Spacing spacing = getSpacing(operand, loop); spacing != Spacing::Same)
+      result = result == Spacing::Same && isa<arith::AddIOp>(own)
+                   ? spacing
+                   : Spacing::Apart;
+  return spacings[{index, loop}] = result;
+}
+
+Spacing FormulaNest::getSpacing(memref::LoadOp load, unsigned loop) {
+  Spacing last = Spacing::Same;
+  for (Value index : load.getIndices()) {
+    if (last != Spacing::Same)
+      return Spacing::Apart;
+    last = getSpacing(index, loop);
+  }
+  MemRefType type = load.getMemRefType();
+  return last != Spacing::Adjacent || (hasWholeBytes(load.getMemRef()) &&
+                                       type.isLastDimUnitStride() &&
+                                       !type.isDynamicDim(type.getRank() - 1))
+             ? last
+             : Spacing::Apart;
+}
+
 /// The loop along which the fewest operands need gathering. Of those, the one
 /// that best fills a register, and then the last.
 std::optional<unsigned> FormulaNest::chooseVectorLoop() {
@@ -154,6 +197,8 @@ std::optional<unsigned> FormulaNest::chooseVectorLoop() {
         llvm::count_if(op->getOpOperands(), [&](OpOperand &operand) {
           return getSpacing(operand, loop) == Spacing::Apart;
         });
+    for (auto load : op.getBody()->getOps<memref::LoadOp>())
+      gathered += getSpacing(load, loop) == Spacing::Apart ? 1 : 0;
     std::pair score(-gathered, std::min(sizes[loop], b.isa.lanes));
     if (!best || score >= bestScore)
       std::tie(best, bestScore) = std::pair(loop, score);
@@ -243,6 +288,47 @@ Value FormulaNest::load(OpOperand &operand) {
                 [&](int64_t lane) { return locate(operand, lane); });
 }
 
+/// Adjacent elements from `at` on, where one outside the last axis is its last.
+/// A concatenation or a padding reads many vectors that lie wholly outside.
+Value FormulaNest::loadWithin(Value memory, Values at) {
+  int64_t size = widthOf(memory);
+  Value first = at.back();
+  auto loadOne = [&](Value place) -> Value {
+    at.back() = arith::MinUIOp::create(b, place, b.index(size - 1));
+    return memref::LoadOp::create(b, memory, at);
+  };
+  auto type = VectorType::get(lanes, getElementTypeOrSelf(memory));
+  auto choose = [&](Value value, int64_t bound, function_ref<Value()> under,
+                    function_ref<Value()> otherwise) {
+    Value isUnder = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value,
+                                          b.index(std::max<int64_t>(bound, 0)));
+    auto branch = scf::IfOp::create(b, type, isUnder, /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, under());
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, otherwise());
+    return branch.getResult(0);
+  };
+  auto loadInside = [&]() -> Value {
+    return vector::LoadOp::create(b, type, memory, at);
+  };
+  auto loadOutside = [&] { return b.broadcast(loadOne(first), lanes); };
+  auto loadAcross = [&] {
+    Values result = {loadOutside()};
+    b.loop(b.index(1), b.index(lanes), 1, result, [&](Value lane) {
+      result[0] = vector::InsertOp::create(b, loadOne(b.add(first, lane)),
+                                           result[0], OpFoldResult(lane));
+    });
+    return result[0];
+  };
+  return extendHalves(b, choose(first, size - lanes + 1, loadInside, [&] {
+                        return choose(b.add(first, b.index(lanes - 1)),
+                                      size + lanes - 1, loadAcross,
+                                      loadOutside);
+                      }));
+}
+
 // An index may come from the caller's data, so it is kept within its axis.
 Value FormulaNest::load(memref::LoadOp own) {
   Value memory = own.getMemRef();
@@ -261,13 +347,14 @@ Value FormulaNest::load(memref::LoadOp own) {
   auto isShared = [](Value index) { return widthOf(index) == 1; };
   if (llvm::all_of(indices, isShared))
     return gather(memory, 1, locateLane);
-  auto last = own.getIndices().back().getDefiningOp<linalg::IndexOp>();
-  if (last && last.getDim() == vectorLoop &&
-      sizes[*vectorLoop] <= widthOf(memory) && hasWholeBytes(memory) &&
-      own.getMemRefType().isLastDimUnitStride() &&
-      llvm::all_of(ArrayRef(indices).drop_back(), isShared))
-    return loadAdjacent(b, memory, locateLane(0), lanes);
-  return gather(memory, lanes, locateLane);
+  if (getSpacing(own, *vectorLoop) != Spacing::Adjacent)
+    return gather(memory, lanes, locateLane);
+  Values at = locateLane(0);
+  if (own.getIndices().back().getDefiningOp<linalg::IndexOp>() &&
+      sizes[*vectorLoop] <= widthOf(memory))
+    return loadAdjacent(b, memory, at, lanes);
+  at.back() = vector::ExtractOp::create(b, indices.back(), 0);
+  return loadWithin(memory, at);
 }
 
 void FormulaNest::store(Value vector, OpOperand &operand) {
@@ -345,9 +432,7 @@ void FormulaNest::runLoop(unsigned loop, Values &carried,
     body();
   };
   if (loop != vectorLoop) {
-    Value memory;
-    unsigned axis = 0;
-    (void)op.mapIterationSpaceDimToOperandDim(loop, memory, axis);
+    auto [memory, axis] = findLoopAxis(op, loop);
     return b.loop(b.index(0),
                   b.createOrFold<memref::DimOp>(memory, b.index(axis)), 1,
                   carried, [&](Value counter) { runAt(counter, 1); });

@@ -109,7 +109,9 @@ FlashAttention::FlashAttention(ProgramBuilder &b, CacheView &view, Value row,
 
 Values FlashAttention::getCached(Address address, int64_t count) {
   if (!view.layout.hasScales())
-    return b.getFloats(count, FloatKind::F16, address);
+    return b.getFloats(
+        count, view.layout.elementBytes == 4 ? FloatKind::F32 : FloatKind::F16,
+        address);
   Value bits = arith::ExtUIOp::create(
       b, b.getI32Type(), b.get(b.getIntegerType(8 * count), address));
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t byte) -> Value {
@@ -194,7 +196,12 @@ void FlashAttention::weigh(Address piece, Value firstSlot, Value &highest,
       x = b.plus(x, more);
   for (auto [x, scale] : llvm::zip(own, getScales(layout.keyScalesOffset())))
     x = b.times(x, scale);
-  Value top = highest;
+  Value top = highest, biasRow, biasColumn = firstToken;
+  if (op.getBias()) {
+    biasRow = view.findBiasRow(op, further, b.div(firstSlot, kPageTokens));
+    if (widthOf(op.getBias()) != kPageTokens)
+      biasColumn = b.add(b.mul(getHead(query), kPageTokens), firstToken);
+  }
   for (auto [next, x] : llvm::enumerate(own)) {
     Value at = b.add(b.add(firstSlot, firstToken), b.index(int64_t(next)));
     Value isLive = b.both(b.atMost(seen.first, at), b.less(at, seen.second));
@@ -202,6 +209,13 @@ void FlashAttention::weigh(Address piece, Value firstSlot, Value &highest,
     lives.push_back(b.select(isLive, b.word(1), b.word(0)));
     if (!view.type.getLocal())
       isLive = b.both(isLive, b.both(b.atMost(oldest, at), b.atMost(at, last)));
+    // Only minus infinity hides a token, and not a bias that is very low.
+    if (biasRow) {
+      Value bias = b.read(op.getBias(), biasRow,
+                          b.add(biasColumn, b.index(int64_t(next))));
+      isLive = b.both(isLive, b.isBelow(b.real(-INFINITY), bias));
+      x = b.atLeast(b.plus(x, bias), b.real(kNoScore));
+    }
     sees.push_back(isLive);
     top = higher(top, b.select(isLive, x, b.real(kNoScore)));
   }
@@ -378,6 +392,8 @@ void qfuse::buildAttend(ProgramBuilder &b) {
   auto op = b.getLast<AttentionOp>();
   b.forTile(1, 1, [&](Value row, Value column) {
     CacheView view(b, op.getCache(), op.getBatch(), row);
+    if (!op.getBatch())
+      view.findSequence(op);
     b.when(b.isZero(b.rem(b.sub(row, view.firstRow), b.tile.rows)),
            [&] { FlashAttention(b, view, row, column).build(); });
   });

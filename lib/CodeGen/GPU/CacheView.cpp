@@ -36,7 +36,38 @@ CacheView::CacheView(ProgramBuilder &b, Value cache, Value batch, Value row)
   visible = b.getAddress(segment + offsetof(Segment, visible));
 }
 
+void CacheView::findSequence(AttentionOp op) {
+  keys = b.getRowsOf(op.getCache());
+  sequence = b.index(0);
+  share = rows;
+  if (!op.getSequences())
+    return;
+  auto divide = [&](Value x, Value y) {
+    return b.createOrFold<arith::DivUIOp>(x, y);
+  };
+  Value count = b.toIndex(b.getScalar(op.getSequences()));
+  share = divide(b.add(rows, b.sub(count, b.index(1))), count);
+  sequence = divide(row, share);
+  firstRow = b.mul(sequence, share);
+  rows = b.min(share, b.sub(rows, firstRow));
+  Value ownPages = divide(b.ceilDiv(keys, kPageTokens), count);
+  firstPage = b.mul(sequence, ownPages);
+  keys = b.min(b.mul(ownPages, kPageTokens),
+               b.sub(keys, b.mul(firstPage, kPageTokens)));
+}
+
+// It is kept within the bias, whose size nothing else checks.
+Value CacheView::findBiasRow(AttentionOp op, Value further, Value page) {
+  Value owner = op.getBiasPerSequence() ? sequence : b.index(0);
+  if (op.getBiasPerQuery())
+    owner = b.add(b.mul(owner, share), b.add(b.sub(row, firstRow), further));
+  return b.min(b.add(b.mul(owner, b.ceilDiv(keys, kPageTokens)), page),
+               b.sub(b.getRowsOf(op.getBias()), b.index(1)));
+}
+
 Address CacheView::locatePiece(Value page, Value head) {
+  if (firstPage)
+    page = b.add(firstPage, page);
   Address own =
       pages ? Address{b.add(start,
                             b.getAddress(b.advance(Address{pages} + 8 * group,
@@ -58,7 +89,7 @@ Value CacheView::isVisible(Value at) {
 
 std::pair<Value, Value> CacheView::findSeen(Value count, Value ahead) {
   if (type.getLocal())
-    return {b.index(0), rows};
+    return {b.index(0), keys};
   return {b.max(b.index(0), b.sub(slot, b.index(type.getGroup().window - 1))),
           ahead
               ? b.add(findLastSeen(b.sub(count, b.index(1)), ahead), b.index(1))
@@ -131,12 +162,14 @@ void qfuse::appendHeads(ProgramBuilder &b, WriteCacheOp op, Value row,
       Value column = b.add(b.mul(firstHead, size), place);
       forKeysAndValues(b.div(column, size), [&](Value from, Address to,
                                                 int64_t stride, Address) {
+        Value x = b.read(from, row, column);
+        to = b.advance(to, b.rem(column, size), stride);
+        if (bytes == 4)
+          return b.put(x, to);
         // An infinite key could get the weight 0, but a NaN reaches the
         // results.
-        Value x = b.read(from, row, column);
         Value fits = b.isBelow(math::AbsFOp::create(b, x), b.real(kF16Limit));
-        b.putFloat(b.select(fits, x, b.real(NAN)), FloatKind::F16,
-                   b.advance(to, b.rem(column, size), stride));
+        b.putFloat(b.select(fits, x, b.real(NAN)), FloatKind::F16, to);
       });
     });
 

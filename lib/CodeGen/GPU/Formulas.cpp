@@ -121,12 +121,9 @@ Values ProgramBuilder::runSums(Formula op, Point &point, Value first,
   SmallVector<std::pair<unsigned, Value>> loops;
   Value terms = index(1);
   for (unsigned loop : llvm::seq(op.getNumLoops())) {
-    Value tensor;
-    unsigned axis = 0;
-    if (point.counters[loop] ||
-        failed(cast<linalg::LinalgOp>(*op).mapIterationSpaceDimToOperandDim(
-            loop, tensor, axis)))
+    if (point.counters[loop])
       continue;
+    auto [tensor, axis] = findLoopAxis(op, loop);
     terms = mul(terms, loops.emplace_back(loop, getSize(tensor, axis)).second);
   }
   if (loops.empty())

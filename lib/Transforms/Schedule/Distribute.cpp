@@ -9,6 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Schedule/EntryShapes.h"
 #include "qfuse/Transforms/Schedule/Launches.h"
 #include "qfuse/Transforms/Schedule/Schedulable.h"
 #include "qfuse/Transforms/Schedule/TaskBuilder.h"
@@ -44,6 +45,7 @@ private:
   void bindPorts();
   void bindArguments();
   void placeAtOffset(Value value, Value offset);
+  void divideWorkspace();
   void buildRows(DispatchOp dispatch);
   void buildPanels(DispatchOp dispatch);
   void buildDispatch(DispatchOp dispatch);
@@ -54,6 +56,7 @@ private:
   Launcher launcher;
   func::FuncOp source, function;
   EntryOp entry;
+  Value workspace;
   /// Of what lies in the weights file or in a context.
   llvm::DenseMap<Value, Value> offsets;
 };
@@ -101,7 +104,7 @@ void Distributor::placeAtOffset(Value value, Value offset) {
 }
 
 void Distributor::bindPorts() {
-  b.workspace = b.bind(runtime::kWorkspace).getBytes();
+  workspace = b.bind(runtime::kWorkspace).getBytes();
   int64_t nextTensor = runtime::kFirstTensor;
   SmallVector<Port> inputs = entry.getInputs(), outputs = entry.getOutputs();
   for (BlockArgument argument : source.getArguments()) {
@@ -132,7 +135,7 @@ void Distributor::bindPorts() {
 
 void Distributor::bindArguments() {
   Type bytes = b.getBytesType(), index = b.getIndexType();
-  b.workspace = addArgument(bytes);
+  workspace = addArgument(bytes);
   for (Value argument : source.getArguments()) {
     if (isStoredValue(argument) || isState(argument))
       placeAtOffset(argument, addArgument(index));
@@ -146,6 +149,35 @@ void Distributor::bindArguments() {
   }
   for ([[maybe_unused]] Type result : source.getResultTypes())
     b.results.push_back({addArgument(bytes), nullptr, addArgument(index)});
+}
+
+// The arguments' own parts follow that for a fixed number of rows.
+void Distributor::divideWorkspace() {
+  auto countChunks = [&](const RowCount &rows) {
+    return arith::MaxSIOp::create(
+        b, b.index(1), b.ceilDiv(b.countRows(rows), runtime::kChunkRows));
+  };
+  b.workspaces[nullptr] = {workspace, b.index(1)};
+  if (!statesShapes(source)) {
+    // A language model gets one chunk at a time.
+    if (std::optional<RowCount> rows = RowCount::ofArguments(source.front());
+        rows && !(entry && entry.getLanguage()))
+      b.workspaces[nullptr].chunks = countChunks(*rows);
+    return;
+  }
+  int64_t fixedBytes =
+      getDialect(source).getWorkspaceAttrHelper().getAttr(source).getInt();
+  for (unsigned argument : llvm::seq(source.getNumArguments()))
+    fixedBytes -= getChunkBytes(source, argument);
+  Value start = b.index(fixedBytes);
+  for (BlockArgument argument : source.getArguments()) {
+    int64_t bytes = getChunkBytes(source, argument.getArgNumber());
+    if (bytes == 0)
+      continue;
+    Value chunks = countChunks({argument});
+    b.workspaces[argument] = {b.viewBytes(workspace, start), chunks};
+    start = b.add(start, b.mul(chunks, bytes));
+  }
 }
 
 void Distributor::buildCall(func::CallOp call) {
@@ -268,12 +300,7 @@ func::FuncOp Distributor::build() {
   b.pool = addArgument(b.getType<PoolType>());
   b.bindings = addArgument(b.getType<BindingsType>());
   entry ? bindPorts() : bindArguments();
-  std::optional<RowCount> rows = RowCount::ofArguments(source.front());
-  b.chunks = b.index(1);
-  // A language model gets one chunk at a time.
-  if (rows && !(entry && entry.getLanguage()))
-    b.chunks = arith::MaxSIOp::create(
-        b, b.chunks, b.ceilDiv(b.countRows(*rows), runtime::kChunkRows));
+  divideWorkspace();
 
   for (Operation &op : source.getOps()) {
     if (isa<WeightOp, ReadOp, OpenOp>(op))
@@ -329,7 +356,8 @@ static LogicalResult checkPlanned(func::FuncOp function,
   QFuseDialect &dialect = getDialect(function);
   if (failed(kernels.check(function)))
     return failure();
-  if (!dialect.getScratchAttrHelper().isAttrPresent(function))
+  if (!dialect.getScratchAttrHelper().isAttrPresent(function) ||
+      !dialect.getWorkspaceAttrHelper().isAttrPresent(function))
     return function.emitOpError("has no plan; run --qfuse-plan-buffers");
   WalkResult result = function.walk([&](Operation *op) -> WalkResult {
     if (isa<WeightOp, ReadOp, OpenOp>(op) && !findOffset(op, symbols))

@@ -1,6 +1,7 @@
 //===- PlanBuffers.cpp - A place for every value --------------------------===//
 
 #include "qfuse/Transforms/Passes.h"
+#include "qfuse/Transforms/Schedule/EntryShapes.h"
 #include "qfuse/Transforms/Schedule/GpuWork.h"
 #include "qfuse/Transforms/Schedule/Kernels.h"
 #include "qfuse/Transforms/Schedule/Schedulable.h"
@@ -9,7 +10,6 @@
 #include "llvm/ADT/MapVector.h"
 
 #include <map>
-#include <numeric>
 
 namespace qfuse {
 #define GEN_PASS_DEF_PLANBUFFERSPASS
@@ -40,6 +40,9 @@ struct Buffer {
   Operation *first = nullptr, *last = nullptr;
   std::optional<unsigned> result;
   SmallVector<Attribute, 1> places;
+  Value origin = nullptr;
+  /// Whether only formulas write and read it.
+  bool isPlain = true;
 };
 
 class Planner {
@@ -61,6 +64,10 @@ private:
                : nullptr;
   }
   Value findLastWriter(Value value);
+  Value findOrigin(Operation *op) {
+    return statesShapes(function) ? RowCount::ofWork(op)->origin : nullptr;
+  }
+  void describeWorkspace();
 
   func::FuncOp function;
   const KernelTable &kernels;
@@ -69,7 +76,9 @@ private:
   llvm::DenseMap<Value, Value> heirs;
   /// By the last value that each holds.
   llvm::MapVector<Value, Buffer> buffers;
-  Arena workspace;
+  /// If the function states its shapes, an arena for each origin of rows, since
+  /// each grows with its own. Else there is one, for the null origin.
+  llvm::DenseMap<Value, Arena> workspaces;
 };
 
 } // namespace
@@ -139,10 +148,14 @@ void Planner::findBuffers(ArrayRef<Port> outputs) {
         Buffer &buffer = buffers[findLastWriter(result)];
         buffer.first = buffer.first ? buffer.first : &own;
         buffer.last = reader;
+        buffer.isPlain &= isa<linalg::GenericOp>(op);
       }
-      for (Value input : getInputs(op))
-        if (Buffer *buffer = findBuffer(input))
+      for (Value input : getInputs(op)) {
+        if (Buffer *buffer = findBuffer(input)) {
           buffer->last = reader;
+          buffer->isPlain &= isa<linalg::GenericOp>(op);
+        }
+      }
     }
   }
   Operation *end = function.front().getTerminator();
@@ -166,11 +179,13 @@ void Planner::findBuffers(ArrayRef<Port> outputs) {
 
 /// A dynamic row has room for a whole last step, and an odd number of cache
 /// lines keeps a tile's rows in different cache sets. Static rows are dense, so
-/// that any reshape of them is a view.
-static int64_t chooseStride(Value tensor) {
+/// that any reshape of them is a view. So are the narrow rows of formulas,
+/// which would be mostly padding.
+static int64_t chooseStride(Value tensor, bool isPlain) {
   RowShape shape = *RowShape::of(tensor);
   int64_t element = getElementBytes(tensor.getType());
-  if (!shape.isDynamic())
+  if (!shape.isDynamic() ||
+      (isPlain && element * shape.width <= kCacheLineBytes))
     return element * shape.width;
   return (ceilDiv(element * (shape.width + kStepSize), kCacheLineBytes) | 1) *
          kCacheLineBytes;
@@ -184,6 +199,8 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
   if (buffer.result)
     return place(Memory::Result, *buffer.result);
   Operation *op = value.getDefiningOp();
+  buffer.origin = findOrigin(op);
+  Arena &workspace = workspaces[buffer.origin];
   if (auto cache = dyn_cast<CacheType>(value.getType())) {
     int64_t pages =
         ceilDiv(RowCount::ofWork(op)->getCapacity(), runtime::kPageTokens);
@@ -203,7 +220,7 @@ void Planner::allocate(Value value, Buffer &buffer, Arena &scratch) {
     }
     return;
   }
-  int64_t stride = chooseStride(value);
+  int64_t stride = chooseStride(value, buffer.isPlain);
   auto dispatch = dyn_cast<DispatchOp>(buffer.first);
   if (kernels.isa && buffer.last == buffer.first && dispatch &&
       dispatch.getSplit() == Split::Rows)
@@ -222,6 +239,21 @@ int64_t Planner::countOwnBytes(Operation *op) {
                        : AttentionWork(attention).getBytes();
   Operation *callee = symbols.lookup(cast<func::CallOp>(op).getCallee());
   return getDialect(op).getWorkspaceAttrHelper().getAttr(callee).getInt();
+}
+
+// The function's own figure includes one chunk for each argument.
+void Planner::describeWorkspace() {
+  Builder b(function);
+  int64_t bytes = 0;
+  for (auto &[origin, arena] : workspaces) {
+    bytes += arena.peakBytes;
+    if (origin)
+      function.setArgAttr(cast<BlockArgument>(origin).getArgNumber(),
+                          QFuseDialect::WorkspaceAttrHelper::getNameStr(),
+                          b.getI64IntegerAttr(arena.peakBytes));
+  }
+  getDialect(function).getWorkspaceAttrHelper().setAttr(
+      function, b.getI64IntegerAttr(bytes));
 }
 
 void Planner::plan(ArrayRef<Port> outputs) {
@@ -244,6 +276,7 @@ void Planner::plan(ArrayRef<Port> outputs) {
         llvm::append_range(places, buffer.places);
       }
       if (needsOwnMemory(op)) {
+        Arena &workspace = workspaces[findOrigin(op)];
         int64_t offset = workspace.take(countOwnBytes(op));
         workspace.release(offset);
         places.push_back(b.getAttr<PlaceAttr>(Memory::Workspace, offset, 0));
@@ -254,10 +287,10 @@ void Planner::plan(ArrayRef<Port> outputs) {
     for (Buffer *buffer : dying.lookup(&own))
       for (Attribute place : buffer->places)
         if (cast<PlaceAttr>(place).getMemory() == Memory::Workspace)
-          workspace.release(cast<PlaceAttr>(place).getOffset());
+          workspaces[buffer->origin].release(
+              cast<PlaceAttr>(place).getOffset());
   }
-  dialect.getWorkspaceAttrHelper().setAttr(
-      function, b.getI64IntegerAttr(workspace.peakBytes));
+  describeWorkspace();
   dialect.getScratchAttrHelper().setAttr(function,
                                          b.getI64IntegerAttr(scratchBytes));
 }
@@ -292,21 +325,6 @@ planVariant(func::FuncOp function, StringRef name, ArrayRef<Port> outputs,
   return variants[function] = variant;
 }
 
-/// What `qfuse_run` must know once the function is gone.
-static void describeRows(EntryOp entry, func::FuncOp function) {
-  int64_t multiple = 1;
-  function.walk([&](Dispatchable op) {
-    multiple = std::lcm(multiple, RowCount::ofWork(op)->per);
-  });
-  entry.setSignature(function.getFunctionType());
-  entry.setRowMultiple(multiple);
-  entry.setResultRows(llvm::map_to_vector(
-      function.front().getTerminator()->getOperands(), [&](Value result) {
-        RowCount rows = *RowCount::of(result);
-        return rows.origin ? rows.times * (multiple / rows.per) : 0;
-      }));
-}
-
 static LogicalResult planEntries(ModuleOp module) {
   std::optional<Target> target = Target::of(module);
   if (!target || failed(checkSchedulable(module)))
@@ -325,6 +343,7 @@ static LogicalResult planEntries(ModuleOp module) {
     if (!function)
       return entry.emitOpError("needs its function");
     SmallVector<Attribute> names;
+    SmallVector<func::FuncOp> planned;
     for (const InstructionSet *isa : sets) {
       llvm::DenseMap<Operation *, func::FuncOp> variants;
       func::FuncOp variant = planVariant(
@@ -333,9 +352,10 @@ static LogicalResult planEntries(ModuleOp module) {
       if (!variant)
         return failure();
       names.push_back(SymbolRefAttr::get(variant));
+      planned.push_back(variant);
     }
     entry.setVariantsAttr(ArrayAttr::get(module.getContext(), names));
-    describeRows(entry, function);
+    describeEntry(entry, planned);
   }
   for (func::FuncOp function : originals)
     function.erase();

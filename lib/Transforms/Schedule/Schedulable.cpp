@@ -54,7 +54,10 @@ static LogicalResult checkTensor(Operation *op, Value value) {
       (!element.isSignlessInteger() || element.getIntOrFloatBitWidth() >= 8))
     return refuse(op) << "gives elements of " << element
                       << ", which qfuse does not compute with";
-  if (!RowCount::of(value))
+  // A stated shape does not promise that a fraction of its rows is whole.
+  std::optional<RowCount> rows = RowCount::of(value);
+  if (!rows ||
+      (rows->per != 1 && statesShapes(op->getParentOfType<func::FuncOp>())))
     return refuse(op) << "gives a number of rows that is no fixed multiple of "
                          "those of the function's arguments";
   return success();
@@ -78,6 +81,13 @@ static LogicalResult checkOperands(Dispatchable op) {
                                      : RowCount::ofWork(op);
   if (failed(checkRowsOfBatch(op, rows)))
     return failure();
+  // The runtime sees to it that there is at least one.
+  auto attention = dyn_cast<AttentionOp>(*op);
+  if (attention && attention.getSequences() &&
+      !(isa<BlockArgument>(attention.getSequences()) &&
+        statesShapes(op->getParentOfType<func::FuncOp>())))
+    return refuse(op)
+           << "expected its sequences to be a size that the function takes";
   for (Value input : getInputs(op)) {
     if (!isa<RankedTensorType>(input.getType()) || isStoredValue(input) ||
         findOwner(input).getDefiningOp<PackActivationsOp>())
@@ -89,6 +99,8 @@ static LogicalResult checkOperands(Dispatchable op) {
     std::optional<RowShape> shape = RowShape::of(input);
     bool isByRows = !formula || (findRowLoop(formula) &&
                                  op.getAccess(input) != Access::Whole);
+    if (attention && input == attention.getBias())
+      continue;
     if (isByRows && (formula || (shape && shape->isDynamic())) &&
         RowCount::of(input) != rows)
       return refuse(op) << "expected operands with as many rows as its result";
@@ -124,6 +136,9 @@ static LogicalResult checkCall(func::CallOp call, SymbolTable &symbols) {
   auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
   if (!isForwardFunction(callee) || !callee.getBody().hasOneBlock())
     return call.emitOpError("must be inlined; run --qfuse-fuse");
+  if (statesShapes(callee) || statesShapes(call->getParentOp()))
+    return call.emitOpError(
+        "must be inlined, since a function states its shapes");
   std::optional<RowCount> rows;
   for (auto [operand, argument] :
        llvm::zip(call.getOperands(), callee.getArguments())) {
@@ -215,7 +230,7 @@ static LogicalResult checkRowsOfPorts(EntryOp entry, func::FuncOp function) {
     auto empty = dyn_cast<tensor::EmptyOp>(op);
     std::optional<RowCount> rows = empty ? RowCount::of(empty) : std::nullopt;
     if (rows && rows->origin && rows->origin.getType().isIndex() &&
-        getPort(rows->origin) != Port::Wanted)
+        getPort(rows->origin) != Port::Wanted && !statesShapes(function))
       return empty.emitOpError(
           "expected the rows of a tensor, or the wanted ones");
     return WalkResult::advance();

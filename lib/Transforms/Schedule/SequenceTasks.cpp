@@ -38,7 +38,10 @@ namespace {
 struct Sight {
   Sight(TaskBuilder &b, Value cache, Value batch, Value rows, Value row);
 
-  Value firstRow, rows, slot, pages, offset, visible;
+  /// Narrows a local cache to the row's own sequence.
+  void findSequence(TaskBuilder &b, AttentionOp op, Value row);
+
+  Value firstRow, rows, slot, pages, offset, visible, biasRow;
   int64_t stride = 1;
 };
 } // namespace
@@ -60,6 +63,37 @@ Sight::Sight(TaskBuilder &b, Value cache, Value batch, Value rows, Value row)
                                      b.index(int64_t(sizeof(void *) * group))));
   visible = segment.getVisible();
   stride = std::ssize(groups);
+}
+
+// To see every key, each query stands in the place of the last.
+void Sight::findSequence(TaskBuilder &b, AttentionOp op, Value row) {
+  auto divide = [&](Value x, Value y) {
+    return b.createOrFold<arith::DivUIOp>(x, y);
+  };
+  Value keys = b.locate(op.getCache()).rows, one = b.index(1),
+        sequence = b.index(0);
+  Value ownPages = b.ceilDiv(keys, kPageTokens), share = rows;
+  if (op.getSequences()) {
+    Value count = b.getArgument(op.getSequences());
+    share = divide(b.add(rows, b.sub(count, one)), count);
+    sequence = divide(row, share);
+    firstRow = b.mul(sequence, share);
+    rows = b.min(share, b.sub(rows, firstRow));
+    ownPages = divide(ownPages, count);
+    Value firstPage = b.mul(sequence, ownPages);
+    pages = b.viewBytes(
+        pages,
+        b.mul(firstPage, op.getCache().getType().getGroup().pageBytes()));
+    keys = b.min(b.mul(ownPages, kPageTokens),
+                 b.sub(keys, b.mul(firstPage, kPageTokens)));
+  }
+  slot = b.sub(keys, one);
+  if (!op.getBias())
+    return;
+  Value owner = op.getBiasPerSequence() ? sequence : b.index(0);
+  if (op.getBiasPerQuery())
+    owner = b.add(b.mul(owner, share), b.sub(row, firstRow));
+  biasRow = b.mul(owner, ownPages);
 }
 
 void qfuse::buildTask(TaskBuilder &b, WriteCacheOp op, Value row) {
@@ -123,6 +157,8 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
     Value head = arith::DivUIOp::create(b, task, rows);
     Value row = b.sub(b.sub(rows, one), arith::RemUIOp::create(b, task, rows));
     Sight sight(b, op.getCache(), op.getBatch(), rows, row);
+    if (type.getLocal())
+      sight.findSequence(b, op, row);
     auto attend = [&](int64_t tileRows) {
       Value queries = b.viewMatrix(op.getQueries());
       Value sums = viewSpan(span, 0, memory.sumWidth);
@@ -135,12 +171,15 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
       Value ahead = op.getAhead() ? b.viewTensor(b.locate(op.getAhead()),
                                                  op.getAhead().getType())
                                   : nullptr;
+      Value bias = op.getBias() ? b.viewMatrix(op.getBias()) : nullptr;
       b.needScratch(
           AttendOp::create(b, queries, head, row, end, sight.slot, sight.pages,
                            sight.offset, sight.visible, span, spans, into,
                            totals, ScratchOp::create(b, b.getBytesType()),
-                           sinks, ahead, type, tileRows, group, sharing / group,
-                           sight.stride, APFloat(op.findScale()))
+                           sinks, ahead, bias, sight.biasRow, type, tileRows,
+                           group, sharing / group, sight.stride,
+                           APFloat(op.findScale()), op.getBiasPerQuery(),
+                           bias && widthOf(op.getBias()) != kPageTokens)
               .getScratchBytes());
     };
     auto attendTile = [&] {
@@ -149,7 +188,9 @@ void qfuse::buildLoops(TaskBuilder &b, AttentionOp op) {
              [&] { attend(tileRows); });
     };
     // An encoder gets all its rows at once, so it needs no one-row kernel.
-    if (type.getLocal())
+    if (type.getLocal() && !op.getSequences() &&
+        RowCount::ofWork(op) ==
+            RowCount::ofWork(findOwner(op.getCache()).getDefiningOp()))
       return attendTile();
     b.branch(b.atMost(sight.rows, one), [&] { attend(1); }, attendTile);
   });

@@ -68,8 +68,12 @@ Value TaskBuilder::viewOnDevice(Value bytes) {
 Value TaskBuilder::locatePlanned(Operation *op, size_t position) {
   PlaceAttr place = getPlace(op, position);
   switch (place.getMemory()) {
-  case Memory::Workspace:
-    return viewBytes(workspace, mul(chunks, place.getOffset()));
+  case Memory::Workspace: {
+    Value origin =
+        isa<Dispatchable>(op) ? RowCount::ofWork(op)->origin : nullptr;
+    Workspace own = workspaces.lookup_or(origin, workspaces.lookup(nullptr));
+    return viewBytes(own.bytes, mul(own.chunks, place.getOffset()));
+  }
   case Memory::Scratch:
     return viewBytes(ScratchOp::create(*this, getBytesType()),
                      index(place.getOffset()));
@@ -91,8 +95,9 @@ Value TaskBuilder::locatePacking(Value packed, KernelOp kernel) {
 Place TaskBuilder::locateResult(OpResult value) {
   Operation *op = value.getOwner();
   if (auto write = dyn_cast<WriteCacheOp>(op))
-    return {write.getCache() ? locate(write.getCache()).bytes
-                             : locatePlanned(op, 0)};
+    return write.getCache() ? Place{locate(write.getCache()).bytes}
+                            : Place{locatePlanned(op, 0),
+                                    countRows(*RowCount::ofWork(op)), index(0)};
   Value rows = countRows(*RowCount::of(value));
   // The rows of a static tensor are dense, and so it is a view of any other.
   RowShape shape = *RowShape::of(value);

@@ -44,6 +44,13 @@ int main(int argc, char **argv) {
   qfuse_status status = qfuse_run(model, NULL, 2, inputs, 2, outputs, 1);
   assert(status != QFUSE_NOT_FINITE);
   assert(status == QFUSE_OK && y[0] == 5 && y[3] == 32);
+  const int64_t shape[] = {2, 2}, *shapes[] = {shape, shape};
+  int64_t inferred[2] = {0}, *results[] = {inferred};
+  assert(!qfuse_infer_shapes(model, NULL, shapes, 2, results, 1));
+  assert(inferred[0] == 2 && inferred[1] == 2);
+  shapes[1] = NULL;
+  assert(qfuse_run_shaped(model, NULL, shapes, inputs, 2, outputs, 1) ==
+         QFUSE_INVALID_ARGUMENT);
   assert(qfuse_run(model, "other", 2, inputs, 2, outputs, 1) ==
          QFUSE_INVALID_ARGUMENT);
   assert(qfuse_run(model, "scale", 2, inputs, 1, outputs, 1) ==

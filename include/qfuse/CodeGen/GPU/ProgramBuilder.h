@@ -41,6 +41,9 @@ public:
   /// That of a weight or a batch, or a state's offset.
   Value getAddressOf(Value value) { return findMemory(value).address; }
   Value getOwnMemory(mlir::Operation *op) { return ownMemories.lookup(op); }
+  /// Of a tensor or a local cache that is in memory.
+  Value getRowsOf(Value value) { return toIndex(findMemory(value).rows); }
+  Value getScalar(Value scalar);
   Address locateRow(Value tensor, Value row);
   /// For what is in memory, or else is a prologue's.
   Value read(Value tensor, Value row, Value column);
@@ -78,7 +81,6 @@ private:
   Value findStored(Value value);
   Memory findMemory(Value value) { return memories.lookup(findStored(value)); }
   Value getSize(Value tensor, int64_t axis);
-  Value getScalar(Value scalar);
   std::pair<Value, Value> flatten(Value tensor, ArrayRef<Value> indices);
   Value readAt(Value tensor, ArrayRef<Value> indices);
   Value loadElement(mlir::Type element, Address address);

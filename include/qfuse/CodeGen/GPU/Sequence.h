@@ -18,6 +18,11 @@ public:
 
   CacheView(ProgramBuilder &b, Value cache, Value batch, Value row);
 
+  /// Narrows a local cache to the row's own sequence.
+  void findSequence(AttentionOp op);
+  /// The row of the bias for a page, and for the row so many further on.
+  Value findBiasRow(AttentionOp op, Value further, Value page);
+
   Address locatePiece(Value page, Value head);
   /// Whether the token in that slot is no padding.
   Value isVisible(Value slot);
@@ -34,6 +39,9 @@ public:
 private:
   ProgramBuilder &b;
   Value row, start, pages, visible;
+  /// Of a local cache: the row's sequence, its first page and its keys, and
+  /// each sequence's rows.
+  Value sequence, firstPage, keys, share;
   int64_t stride = 0, group = 0;
 };
 

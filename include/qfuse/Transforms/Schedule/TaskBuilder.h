@@ -10,8 +10,8 @@
 
 namespace qfuse {
 
-/// Where a tensor's rows lie when the code runs. Anything else has just
-/// `bytes`, which for a state is its offset.
+/// Where a tensor's rows lie when the code runs. A local cache has its rows
+/// too. Anything else has just `bytes`, which for a state is its offset.
 struct Place {
   mlir::Value bytes, rows, stride;
 };
@@ -55,9 +55,13 @@ public:
 
   const KernelTable &kernels;
   mlir::SymbolTable &symbols;
-  Value pool, bindings, workspace;
-  /// How many chunks the function's rows make, and at least 1.
-  Value chunks;
+  Value pool, bindings;
+  /// A part of the workspace, and how many chunks its rows make; at least 1.
+  struct Workspace {
+    Value bytes, chunks;
+  };
+  /// By the origin of the rows. That of the null origin serves all others.
+  llvm::DenseMap<Value, Workspace> workspaces;
   /// Of arguments, weights, arrays and states.
   llvm::DenseMap<Value, Place> places;
   /// The caller's memory for each result.
