@@ -13,7 +13,13 @@ import torch
 from diffusers import FluxTransformer2DModel
 from harness import scratch
 from sdnq import save_sdnq_model, sdnq_post_load_quant
-from transformers import AutoModelForCausalLM, GPTNeoXConfig, LlamaConfig
+from transformers import (
+    AutoModelForCausalLM,
+    GPTNeoXConfig,
+    LlamaConfig,
+    ViTConfig,
+    ViTForImageClassification,
+)
 
 os.environ["QFUSE_CACHE"] = str(scratch / "cache")
 torch.manual_seed(0)
@@ -39,6 +45,19 @@ def check(label, own, build, folder, run, **options):
             print(f"{label}, {len(paths)} layers, {activations}, {way}: {error:.1e}")
             assert error <= limit
     return loaded
+
+
+def check_export(label, own, loaded, inputs, **options):
+    """From the quantizer's own modules, and from qfuse's."""
+    expected, library = own(**inputs)[0], scratch / "exported.so"
+    arrays = [value for value in inputs.values() if isinstance(value, torch.Tensor)]
+    for way, model in {"own": own, "load": loaded}.items():
+        qfuse.torch.export(model, (), library, kwargs=inputs, activations="f32", **options)
+        exported = qfuse.load(library)
+        error = float((torch.tensor(exported.run(*arrays)[0]) - expected).norm() / expected.norm())
+        print(f"{label}, exported from {way}: {error:.1e}")
+        assert error <= LIMITS["f32"] and any(layer.bits for layer in exported.layers.values())
+    assert torch.equal(own(**inputs)[0], expected)
 
 
 def quantize(model, name, **options):
@@ -75,7 +94,20 @@ latents = {
     "txt_ids": torch.zeros(7, 3),
 }
 own, flux = quantize(build_flux(), "flux", weights_dtype="uint4", use_svd=True, svd_rank=4)
-check("Flux, SDNQ", own, build_flux, flux, run_flux)
+check_export("Flux, SDNQ", own, check("Flux, SDNQ", own, build_flux, flux, run_flux), latents)
+
+
+def build_vit():
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "image_size": 32}
+    return ViTForImageClassification(ViTConfig(num_attention_heads=2, **sizes))
+
+
+# Its checkpoint has other names than its modules.
+pixels = torch.randn(2, 3, 32, 32)
+own, vit = quantize(build_vit(), "vit", weights_dtype="int8")
+assert "vit.encoder.layer.0.attention.attention.query" in qfuse.plan(vit).layers
+model = check("ViT, SDNQ", own, build_vit, vit, lambda model: model(pixels).logits)
+check_export("ViT, SDNQ", own, model, {"pixel_values": pixels})
 
 tokens = torch.randint(8, (2, 9))
 
@@ -93,15 +125,11 @@ def build_llama(**changes):
     return AutoModelForCausalLM.from_config(config)
 
 
-def rename_head(name):
-    return name.replace("embed_out", "lm_head")
-
-
 # An architecture that qfuse lacks, with biases; and a head that is tied to a quantized embedding.
 sizes = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 own, neox = quantize(build_neox(), "neox", weights_dtype="int5")
-raises("no place for 'embed_out.weight'", qfuse.torch.load, build_neox, neox)
-model = check("GPT-NeoX, SDNQ", own, build_neox, neox, run_tokens, rename=rename_head)
+raises("no place for 'embed_out.weight'", qfuse.torch.load, build_neox, neox, rename=str)
+model = check("GPT-NeoX, SDNQ", own, build_neox, neox, run_tokens)
 assert model.generate(tokens[:1], max_new_tokens=3, min_new_tokens=3).shape == (1, 12)
 assert model.gpt_neox.layers[0].mlp.dense_h_to_4h.bias.shape == (0,)
 assert model.to(torch.bfloat16)(tokens).logits.dtype == torch.bfloat16

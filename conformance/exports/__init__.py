@@ -1,0 +1,1 @@
+"""The modules that `exported.py` puts through `qfuse.torch.export`."""

@@ -1,0 +1,1 @@
+"""Writes tensors of any shape as MLIR, in which every tensor is rows of a fixed width."""
