@@ -132,10 +132,23 @@ def check_refusals(library: Path) -> None:
 
     length = torch.export.Dim("length", max=20)
     shapes = {"inputs": ({0: length}, {0: length})}
-    export(Calling(torch.add), (x, x + 1), library, dynamic_shapes=shapes)
+    export(Calling(torch.add), (x, x), library, dynamic_shapes=shapes)
     run = qfuse.load(library).run
+    assert torch.equal(torch.tensor(run(x, -x)[0]), 0 * x)
     expect_error("is 2, expected 3", run, x, x[:2])
     expect_error("axis 0 of 'inputs_0' <= 20", run, *torch.zeros(2, 21, 8))
+
+
+def check_policy(library: Path) -> None:
+    """A policy reaches the layers by their paths, and leaves a matrix that is no parameter."""
+    frequencies, x = torch.randn(64, 64), torch.randn(3, 64)
+    module = nn.Sequential(Calling(lambda y: y @ frequencies), nn.Linear(64, 64), nn.Linear(64, 8))
+    qfuse.torch.export(module, (x,), library, set=[".*=bits:4", "^2$=bits:8"])
+    assert {n: own.bits for n, own in qfuse.load(library).layers.items()} == {
+        "0": 0,
+        "1": 4,
+        "2": 8,
+    }
 
 
 def check(out: Path, pattern: str, **options: Any) -> None:
@@ -149,4 +162,5 @@ def check(out: Path, pattern: str, **options: Any) -> None:
             error = compare(module, calls, out / f"{name}_{kind}.so", **options)
             print(f"{name}, {kind}: {error:.1e}", flush=True)
             assert error <= FLOAT_LIMIT
+    check_policy(out / "policy.so")
     check_refusals(out / "refused.so")

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch._decomp import get_decompositions
 from torch.nn import Module
+from torch.utils._pytree import tree_map_only
 
 from ..compiler import Compiled, Options, Source, compile
 from ..errors import Error
@@ -35,6 +36,15 @@ def _list_decompositions() -> dict[Any, Any]:
 def _trace(module: Module, example: Any, keywords: Any, dynamic_shapes: Any) -> Any:
     """With no op that writes in place, and every op that qfuse has still whole."""
     example = (example,) if isinstance(example, torch.Tensor) else tuple(example)
+    seen = set()
+
+    def separate(tensor: torch.Tensor) -> torch.Tensor:
+        """The trace would take two inputs that are one tensor to be equal."""
+        is_new = id(tensor) not in seen
+        seen.add(id(tensor))
+        return tensor if is_new else tensor.clone()
+
+    example, keywords = tree_map_only(torch.Tensor, separate, (example, keywords))
     with torch.no_grad():
         program = torch.export.export(
             module, example, keywords, dynamic_shapes=dynamic_shapes, strict=False
@@ -83,6 +93,8 @@ def export(
     For several entries, those four are mappings from the entries' names. The other arguments are
     those of `qfuse.compile`.
     """
+    if options.get("checkpoint"):
+        raise Error("an export takes its weights from the module; swap() gives it a checkpoint's")
     entries = _list_entries(module, example, kwargs, dynamic_shapes)
     prefixes: dict[Module, str] = {}
     for entry, (own, *_) in entries.items():

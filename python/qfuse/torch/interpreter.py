@@ -69,6 +69,8 @@ class Interpreter:
         self._values: dict[Node, Any] = {}
         self._results: dict[Hashable, Any] = {}
         self._verdict: Tensor | None = None
+        # The constants that are parameters or follow from some, by their ids.
+        self._learned: set[int] = set()
         nodes = {node.name: node for node in program.graph.nodes}
         specs = {nodes[s.arg.name]: s for s in program.graph_signature.input_specs if s.arg.name}
         inputs = {
@@ -89,6 +91,8 @@ class Interpreter:
                 if tensor.is_meta:
                     raise Unsupported(f"'{prefix}{spec.target}' has no values")
                 self._values[node] = tensor.detach().cpu()
+                if spec.kind == InputKind.PARAMETER:
+                    self._learned.add(id(self._values[node]))
 
     def run(self) -> None:
         *nodes, end = self._program.graph.nodes
@@ -136,7 +140,7 @@ class Interpreter:
         if not isinstance(value, torch.Tensor):
             return value
         if (key := ("constant", id(value))) not in self._results:
-            self._results[key] = hold(self.function, value)
+            self._results[key] = hold(self.function, value, id(value) in self._learned)
         return self._results[key]
 
     def _call(self, node: Node) -> Any:
@@ -160,11 +164,17 @@ class Interpreter:
                     raise Unsupported(f"qfuse lacks result {position} of {node.args[0].target}")
                 return None
             return self._share(items[position], node)
-        if self._can_fold(op, tree_leaves((arguments, keywords))):
-            return op(*arguments, **keywords)
+        if not self._can_fold(op, operands := tree_leaves((arguments, keywords))):
+            return self._share(self._lower(node, arguments, keywords), node)
+        result = op(*arguments, **keywords)
+        if not self._learned.isdisjoint(map(id, operands)):
+            self._learned.update(id(own) for own in tree_leaves(result) if torch.is_tensor(own))
+        return result
+
+    def _lower(self, node: Node, arguments: Any, keywords: Any) -> Any:
+        op, example = node.target, node.meta.get("val")
         if not (lowering := find_lowering(op)):
             raise Unsupported("qfuse lacks this op")
-
         given = dict(zip((own.name for own in op._schema.arguments), arguments, strict=False))
         given |= keywords
         values = [given.get(own.name, own.default_value) for own in op._schema.arguments]
@@ -179,7 +189,7 @@ class Interpreter:
             self._results[key] = lowering(call, *values)
             for message, fault in call.faults:
                 self._add_check(f"in '{self.function.place}', {message}", fault)
-        return self._share(self._results[key], node)
+        return self._results[key]
 
     def _can_compute(self, size: Size) -> bool:
         symbols: set[Size] = getattr(size, "free_symbols", set()) - self.function.items.keys()
@@ -205,8 +215,8 @@ class Interpreter:
     @staticmethod
     def _share(value: Any, node: Node) -> Any:
         """Stores floats that several ops read."""
-        readers = [user for user in node.users if not is_symbolic(user.meta.get("val"))]
-        readers = [user for user in readers if user.meta.get("val") is not None]
+        results = (user.meta.get("val") for user in node.users)
+        readers = [own for own in results if own is not None and not is_symbolic(own)]
         if isinstance(value, Tensor) and value.kind == FLOAT and len(readers) > 1:
             value.store()
         return value

@@ -30,10 +30,11 @@ def spell_number(number: float, kind: str) -> str:
         return "true" if number else "false"
     if kind != FLOAT:
         return f"{int(number)} : {kind}"
-    rounded = torch.tensor(float(number), dtype=torch.float64).float().item()
-    if math.isfinite(rounded):
-        return f"{rounded:.8e} : f32"
-    return f"0x{struct.pack('>f', rounded).hex()} : f32"
+    if not math.isfinite(number):
+        return f"0x{struct.pack('>f', number).hex()} : f32"
+    # The lowest f64, which masks use, must stay finite.
+    most = torch.finfo(torch.float32).max
+    return f"{min(max(float(number), -most), most):.17e} : f32"
 
 
 class Block:

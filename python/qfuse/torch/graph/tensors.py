@@ -35,6 +35,7 @@ class Tensor:
         self.function, self.kind, self.cost, self._element = function, kind, cost, element
         self.shape: Shape = tuple(map(to_size, shape))
         self.constant: torch.Tensor | None = None
+        self.is_learned = False
         if cost > _MOST_COST:
             self.store()
 
@@ -163,8 +164,9 @@ def give_result(tensor: Tensor, dtype: torch.dtype) -> None:
     tensor.function.add_result(buffer, tensor.shape)
 
 
-def hold(function: Function, constant: torch.Tensor) -> Tensor:
-    """The constant enters the graph only if a formula reads it."""
+def hold(function: Function, constant: torch.Tensor, is_learned: bool) -> Tensor:
+    """The constant enters the graph only if a formula reads it. It is learned if it follows from a
+    parameter."""
     kind, elements = get_kind(constant.dtype), list[Element]()
 
     def element(formula: Formula, indices: Indices) -> Scalar:
@@ -173,7 +175,7 @@ def hold(function: Function, constant: torch.Tensor) -> Tensor:
         return elements[0](formula, indices)
 
     tensor = Tensor(function, constant.shape, kind, element)
-    tensor.constant = constant
+    tensor.constant, tensor.is_learned = constant, is_learned
     return tensor
 
 

@@ -30,7 +30,10 @@ def _identify(tensor: torch.Tensor | None) -> Hashable:
 
 @dataclass(frozen=True)
 class Layer:
-    """`weight` and `bias` are None if a quantized checkpoint has them."""
+    """`weight` and `bias` are None if a quantized checkpoint has them.
+
+    No config rounds a matrix that is not learned, such as one of frequencies.
+    """
 
     name: str
     kind: str
@@ -39,6 +42,7 @@ class Layer:
     has_bias: bool
     weight: torch.Tensor | None = None
     bias: torch.Tensor | None = None
+    is_learned: bool = True
 
     @property
     def symbol(self) -> str:
@@ -49,14 +53,15 @@ class Layer:
         return f"tensor<{self.n}x{self.k}xf32>"
 
     def spell(self, with_values: bool) -> str:
-        text = f"qfuse.param {self.symbol} {self.kind}{' bias' * self.has_bias} : {self.type}"
-        if self.weight is None or not with_values:
-            return text
-        values = f'floats = dense<"0x{spell_bytes(self.weight.float())}"> : {self.type}'
-        if self.bias is not None:
-            bias = spell_bytes(self.bias.float())
-            values += f', bias = dense<"0x{bias}"> : tensor<{self.n}xf32>'
-        return f"{text} {{values = {{{values}}}}}"
+        attributes = [] if self.is_learned else ['reason = "a constant, and no parameter"']
+        if self.weight is not None and with_values:
+            values = f'floats = dense<"0x{spell_bytes(self.weight.float())}"> : {self.type}'
+            if self.bias is not None:
+                bias = spell_bytes(self.bias.float())
+                values += f', bias = dense<"0x{bias}"> : tensor<{self.n}xf32>'
+            attributes.append(f"values = {{{values}}}")
+        head = f"qfuse.param {self.symbol} {self.kind}{' bias' * self.has_bias}"
+        return f"{head} : {self.type} {{{', '.join(attributes)}}}"
 
 
 class Weights:
@@ -68,9 +73,10 @@ class Weights:
         self.layers: dict[Hashable, Layer] = {}
         self._arrays: dict[Hashable, tuple[str, torch.Tensor]] = {}
         self._taken = {*entries, *stored, *(f"{name}.weight" for name in stored)}
-        self._names: dict[int, list[str]] = {}
-        for name, tensor in parameters.items():
-            self._names.setdefault(tensor.untyped_storage().data_ptr(), []).append(name)
+        self._spans = {
+            name: range(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes)
+            for name, tensor in parameters.items()
+        }
 
     def _take(self, stem: str) -> str:
         """A layer's function, its parameter and the arrays are all symbols of one module."""
@@ -82,20 +88,24 @@ class Weights:
 
     def _find_name(self, tensor: torch.Tensor, module: str) -> str | None:
         """A tied parameter has several names, of which the module's own is best."""
-        names = self._names.get(tensor.untyped_storage().data_ptr(), [])
-        return next((name for name in names if name.rpartition(".")[0] == module), None) or next(
-            iter(names), None
-        )
+        start = tensor.data_ptr()
+        names = [name for name, span in self._spans.items() if start in span]
+        return max(names, key=lambda name: name.rpartition(".")[0] == module, default=None)
 
     def add_layer(
-        self, kind: str, weight: torch.Tensor, bias: torch.Tensor | None, module: str
+        self,
+        kind: str,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        module: str,
+        is_learned: bool,
     ) -> Layer:
         """`weight` has N rows, and its other axes make K."""
         key = kind, _identify(weight), _identify(bias)
         if key not in self.layers:
             stem = (self._find_name(weight, module) or module).removesuffix("weight").rstrip("._")
             n, k, name = weight.shape[0], weight[0].numel(), self._take(stem or kind)
-            self.layers[key] = Layer(name, kind, n, k, bias is not None, weight, bias)
+            self.layers[key] = Layer(name, kind, n, k, bias is not None, weight, bias, is_learned)
         return self.layers[key]
 
     def add_stored(self, name: str) -> Layer:
@@ -115,7 +125,7 @@ class Weights:
             for part, tensor in (("weight", layer.weight), ("bias", layer.bias)):
                 if tensor is not None:
                     shape = (layer.n, layer.k) if part == "weight" else (layer.n,)
-                    is_half = tensor.dtype in (torch.float16, torch.bfloat16)
+                    is_half = layer.is_learned and tensor.dtype in (torch.float16, torch.bfloat16)
                     own = tensor if is_half else tensor.float()
                     tensors[f"{layer.name}.{part}"] = own.reshape(shape).contiguous()
         return tensors

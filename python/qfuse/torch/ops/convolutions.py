@@ -9,7 +9,7 @@ from ..graph.scalars import FLOAT, INDEX, Scalar
 from ..graph.sizes import Size, Unsupported, is_static
 from ..graph.tensors import Indices, Tensor, hold
 from .pointwise import combine
-from .products import apply_layer, is_layer
+from .products import add_layer, apply_layer, is_layer
 from .reductions import add_up, find_highest
 from .registry import Call, lowers
 from .views import choose_within, pad, permute, put, reshape, unsqueeze
@@ -62,7 +62,7 @@ def _convolve_whole(
     if x.choose_layout().columns[-1:] == (1,):
         matrix, features = matrix.movedim(1, -1), [*taps, 1]
     own = bias.constant if bias else None
-    layer = call.function.weights.add_layer("convolution", matrix, own, call.module)
+    layer = add_layer(call, "convolution", weight, matrix, own)
     rows = apply_layer(permute(windows, [0, *places, *features]), layer, len(features))
     return permute(rows, [0, -1, *range(1, x.rank - 1)])
 
@@ -75,7 +75,7 @@ def _convolve_groups(call: Call, windows: Tensor, weight: Tensor, groups: int) -
     if weight.constant is None:
         weight = permute(weight.store(), order)
     else:
-        weight = hold(call.function, weight.constant.permute(order))
+        weight = hold(call.function, weight.constant.permute(order), weight.is_learned)
 
     def element(formula: Formula, indices: Indices) -> Scalar:
         image, group, member, *rest = indices
@@ -98,7 +98,7 @@ def _convolve(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *rest:
         if weight.constant is None:
             raise Unsupported("its weight must be a constant")
         turned = weight.constant.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-        weight = hold(call.function, turned.flip(*range(2, x.rank)))
+        weight = hold(call.function, turned.flip(*range(2, x.rank)), weight.is_learned)
         padding = [d * (n - 1) - low for d, n, low in zip(dilations, taps, padding, strict=True)]
         x, strides = _spread_out(x.store(), strides), [1]
     windows = _slide(x, call.shape[2:], taps, (strides, padding, dilations), 0)

@@ -10,7 +10,7 @@ from ..graph.scalars import BOOLEAN, FLOAT, INTEGER, Operand, Scalar
 from ..graph.sizes import Size, Unsupported, is_static, multiply
 from ..graph.tensors import Indices, Tensor, wrap
 from .pointwise import broadcast, combine
-from .products import emit_weight, is_layer
+from .products import add_layer, emit_weight, is_layer
 from .reductions import add_up, find_highest, gather
 from .registry import Call, lowers
 from .views import expand, put, reshape
@@ -100,10 +100,7 @@ def _embed(call: Call, table: Tensor, tokens: Tensor, *_: object) -> Tensor:
     floats = table.constant
     if floats is None or floats.shape[1] < _LEAST_EMBEDDING or not is_layer(floats):
         return _select(call, table, [tokens])
-    layer, rows = (
-        call.function.weights.add_layer("embedding", floats, None, call.module),
-        tuple(range(tokens.rank)),
-    )
+    layer, rows = add_layer(call, "embedding", table, floats), tuple(range(tokens.rank))
     # A lookup writes whole vectors, so its rows need padding.
     ids = tokens.lay_out(Layout(rows, ()), "i32", is_padded=True)
     result = Buffer("", ids.rows, layer.k, FLOAT, True)

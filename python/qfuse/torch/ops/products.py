@@ -39,6 +39,13 @@ def is_layer(weight: torch.Tensor | None) -> bool:
     return weight is not None and weight.is_floating_point() and bool(weight.isfinite().all())
 
 
+def add_layer(
+    call: Call, kind: str, source: Tensor, matrix: torch.Tensor, bias: torch.Tensor | None = None
+) -> Layer:
+    """`matrix` is the constant of `source`, with N as its first axis."""
+    return call.function.weights.add_layer(kind, matrix, bias, call.module, source.is_learned)
+
+
 def transpose(x: Tensor) -> Tensor:
     return permute(x, [*range(x.rank - 2), -1, -2])
 
@@ -50,18 +57,19 @@ def multiply_matrices(left: Tensor, right: Tensor) -> Tensor:
     return reshape(sums, sums.shape[:-1])
 
 
-def _multiply(call: Call, x: Tensor, matrix: torch.Tensor, bias: Tensor | None) -> Tensor:
-    """`matrix` is N x K."""
+def _multiply(
+    call: Call, x: Tensor, source: Tensor, matrix: torch.Tensor, bias: Tensor | None
+) -> Tensor:
     is_own = bias and bias.shape == matrix.shape[:1] and is_layer(bias.constant)
     own = bias.constant if bias and is_own else None
-    result = apply_layer(x, call.function.weights.add_layer("linear", matrix, own, call.module))
+    result = apply_layer(x, add_layer(call, "linear", source, matrix, own))
     return combine(operator.add, result, bias) if bias and not is_own else result
 
 
 @lowers("linear")
 def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if weight.constant is not None and weight.rank == 2 and is_layer(weight.constant):
-        return _multiply(call, x, weight.constant, bias)
+        return _multiply(call, x, weight, weight.constant, bias)
     matrix = transpose(weight) if weight.rank == 2 else unsqueeze(weight, -1)
     result = reshape(multiply_matrices(unsqueeze(x, -2), matrix), call.shape)
     return combine(operator.add, result, bias) if bias else result
@@ -75,7 +83,7 @@ def _stored_linear(call: Call, x: Tensor, _model: int, layer: str, _n: int) -> T
 @lowers("mm.default", "bmm.default")
 def _matmul(call: Call, left: Tensor, right: Tensor) -> Tensor:
     if right.constant is not None and right.rank == 2 and is_layer(right.constant):
-        return _multiply(call, left, right.constant.T, None)
+        return _multiply(call, left, right, right.constant.T, None)
     return multiply_matrices(left, right)
 
 
@@ -84,7 +92,7 @@ def _add_matmul(
     call: Call, bias: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float
 ) -> Tensor:
     if right.constant is not None and alpha == beta == 1 and is_layer(right.constant):
-        return _multiply(call, left, right.constant.T, bias)
+        return _multiply(call, left, right, right.constant.T, bias)
     product = _matmul(call, left, right)
     return combine(lambda a, b: a * alpha + b * beta if beta else a * alpha, product, bias)
 
@@ -97,7 +105,7 @@ def _multiply_groups(call: Call, x: Tensor, stack: Tensor, ends: Tensor, *rest: 
         raise Unsupported("it must multiply rows by a constant stack, and do no more")
     result: Tensor | None = None
     for expert in reversed(range(len(matrices))):
-        product = _multiply(call, x, matrices[expert].T, None)
+        product = _multiply(call, x, stack, matrices[expert].T, None)
         places = count_to(product, 0), narrow(ends, 0, expert, 1)
         is_own = combine(operator.lt, *places, kind=INTEGER, result=BOOLEAN)
         result = combine(lambda c, a, b: c.to(BOOLEAN).select(a, b), is_own, product, result or 0)

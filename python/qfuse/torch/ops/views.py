@@ -29,6 +29,9 @@ def _pair_axes(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[slice, sl
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    counts = {multiply(x.shape), multiply(shape)}
+    if len(counts) > 1 and all(map(is_static, counts)):
+        raise Unsupported(f"qfuse would give {list(x.shape)}, and PyTorch {list(shape)}")
     runs = _pair_axes(x.shape, shape)
 
     def locate(formula: Formula, indices: Indices) -> Indices:
