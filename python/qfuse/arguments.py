@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ JOBS = {
     "chat": "Answer each line of standard input",
     "generate": "Answer one prompt",
     "perplexity": "Score a text",
+    "serve": "Answer requests of OpenAI's API over HTTP",
 }
+LOOPBACK = "127.0.0.1"
 
 
 def describe_error(error: Exception) -> str:
@@ -60,6 +63,19 @@ def _variable(text: str) -> tuple[str, Any]:
     raise argparse.ArgumentTypeError(f"'{text}' is not NAME=JSON, such as {examples}")
 
 
+def _schema(text: str) -> Any:
+    try:
+        return json.loads(text if text.lstrip().startswith("{") else Path(text).read_bytes())
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"expected JSON, or a file of it: {error}") from error
+
+
+def _port(text: str) -> int:
+    if _index(text) > 65535:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a port from 0 to 65535")
+    return int(text)
+
+
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a folder, a GGUF file, or an id on the Hugging Face Hub")
@@ -79,11 +95,9 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 def _add_talking(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--system", help="the system prompt")
     add("--template-var", type=_variable, action="append", default=[], metavar="NAME=JSON")
     add("--max-tokens", type=_count, help="of each answer")
     add("--context", type=_count, help="default: the model's limit")
-    add("--image", type=Path, action="append", default=[], metavar="FILE", help="repeatable")
     add("--mmproj", metavar="FILE", help="a GGUF model's vision tower")
     add("--max-pixels", type=_count, help="shrink larger images to this area")
     add("--draft", metavar="ngram|mtp|MODEL", help="guess tokens, and check several at once")
@@ -99,12 +113,33 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=_index)
 
 
+def _add_serving(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("serving").add_argument
+    add("--port", type=_port, default=8000, help="default: 8000; 0 takes a free one")
+    add("--host", default=LOOPBACK, help=f"default: {LOOPBACK}; any other needs an API key")
+    add("--api-key", default=os.environ.get("QFUSE_API_KEY"), help="default: $QFUSE_API_KEY")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="in the Host header")
+    add("--allow-origin", action="append", default=[], metavar="URL", help="of a web page")
+    add("--name", help="of the model in requests; default: as it was given")
+    add("--cache-tokens", type=_count, help="of all sequences; default: what 4 GiB hold")
+    add("--max-sequences", type=_count, default=32, help="answers under way; default: 32")
+    add("--max-queue", type=_index, default=256, help="requests beyond those; default: 256")
+
+
+def _check_serving(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if options.host != LOOPBACK and not options.api_key:
+        parser.error(f"a --host other than {LOOPBACK} needs --api-key or QFUSE_API_KEY")
+    if options.context and options.context > (options.cache_tokens or options.context):
+        parser.error("--cache-tokens must hold one --context")
+
+
 def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
     """Bad usage ends the process with the status 2."""
     parser = argparse.ArgumentParser(f"qfuse {command}", None, JOBS[command], allow_abbrev=False)
     parser.set_defaults(
         command=command, raw=False, image=[], max_pixels=None, draft=None, mmproj=None
     )
+    parser.set_defaults(system=None, json_schema=None)
     add = parser.add_argument
     if command == "cache":
         add("action", choices=["list", "clear"])
@@ -117,11 +152,19 @@ def parse_arguments(command: str, arguments: list[str]) -> argparse.Namespace:
     else:
         _add_model(parser)
         _add_talking(parser)
+    if command in ("chat", "generate"):
+        add("--system", help="the system prompt")
+        add("--image", type=Path, action="append", default=[], metavar="FILE", help="repeatable")
+    if command == "serve":
+        _add_serving(parser)
     if command == "generate":
+        add("--json-schema", type=_schema, metavar="JSON|FILE", help="of the answer")
         add("--prompt", required=True)
         add("--raw", action="store_true", help="no chat template; spell control tokens yourself")
     options = parser.parse_args(arguments)
-    if command != "cache" and len(options.lora or []) > 1:
+    if command == "serve":
+        _check_serving(parser, options)
+    elif command != "cache" and len(options.lora or []) > 1:
         parser.error("one sequence takes one --lora")
     if options.raw and (options.system or options.template_var):
         parser.error("--system and --template-var need the chat template, which --raw turns off")

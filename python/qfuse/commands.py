@@ -1,7 +1,8 @@
-"""Generates text with a checkpoint, chats with it, or measures its perplexity."""
+"""Generates text with a checkpoint, chats with it, serves it, or measures its perplexity."""
 
 import argparse
 import contextlib
+import functools
 import json
 import re
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 
 from .arguments import describe_error
 from .capi import Model
+from .constraints import Constraint, Grammar, Vocabulary, check_schema
 from .contexts import Context
 from .conversation import Conversation, cut_at
 from .defaults import read_defaults
@@ -27,12 +29,14 @@ from .loading import load
 from .planning import plan
 from .processor import Processor
 from .prompts import Tiles
+from .reasoning import find_reasoning
 from .sampling import Sampler
 from .settings import read_text
-from .templates import ChatTemplate
+from .templates import ChatTemplate, Message
 from .text import Control, Tokenizer
 
 _DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 1024, 1024
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 _POLICY = ("budget", "config", "set", "calibrate", "rounding")
 
 
@@ -58,13 +62,14 @@ def _open_model(path: Path, options: argparse.Namespace, head: int | None = None
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None
     flags["lora"] = None if head else options.lora
-    flags["mmproj"] = options.mmproj if options.image and not head else None
-    outputs = "logits" + ",image" * bool(options.image and not head)
-    outputs += ",mtp" * (options.draft == "mtp")
+    flags["mmproj"] = options.mmproj if options.sees and not head else None
+    outputs = "logits" + ",image" * (options.sees and not head) + ",mtp" * (options.draft == "mtp")
+    # A server offers all that the model has, such as embeddings.
+    is_whole = options.command == "serve" and options.draft != "mtp"
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(path, options):
-            return load(path, outputs=outputs, mtp=head, **flags)
+            return load(path, outputs=None if is_whole else outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
@@ -95,7 +100,7 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
     if options.draft == "mtp":
         return _open_heads(processor, options)
     # The policy's flags and the adapter are for the model alone.
-    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora"]) | {"image": []})
+    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora"]) | {"sees": False})
     try:
         folder = find_checkpoint(options.draft)
     except Error as error:
@@ -119,16 +124,6 @@ def _make_drafter(
     if kind == "ngram":
         return NGrams()
     return DraftModel(models[0], target, limit) if models else None
-
-
-def _make_sampler(options: argparse.Namespace, defaults: dict[str, Any]) -> Sampler:
-    # These are transformers' defaults.
-    chosen: dict[str, Any] = {"temperature": 1, "top_k": 50, "top_p": 1, "min_p": 0}
-    given = {key: value for key, value in vars(options).items() if value is not None}
-    if not defaults.get("do_sample") and not given.keys() & chosen.keys():
-        given["temperature"] = 0
-    chosen |= {"repetition_penalty": 1, "seed": None}
-    return Sampler(**{key: (chosen | defaults | given)[key] for key in chosen})
 
 
 def _open_template(processor: Processor, options: argparse.Namespace) -> ChatTemplate | None:
@@ -173,28 +168,55 @@ def _chat(conversation: Conversation, images: Sequence[Tiles], max_tokens: int) 
     sys.exit(status)
 
 
+def _find_stops(
+    tokenizer: Tokenizer, template: ChatTemplate | None, defaults: dict[str, Any]
+) -> tuple[set[int], list[str]]:
+    """The tokens and the strings that end an answer, beside the model's own stop tokens."""
+    tokens, strings = {tokenizer.end_token}, list(defaults.get("stop_strings", []))
+    if isinstance(end := template and template.find_end_of_turn(), Control):
+        tokens.add(tokenizer.find_id(end))
+    elif end:
+        strings.append(end)
+    return {token for token in tokens if token is not None}, strings
+
+
+def _constrain(
+    schema: Any, model: Model, tokenizer: Tokenizer, template: ChatTemplate | None, stops: set[int]
+) -> Constraint:
+    grammar = Grammar(tokenizer)
+    answer = grammar.match_json(schema)
+    if template:
+        reasoning = find_reasoning(template.source)
+        answer = reasoning.match_around(grammar, template.render([Message("user", ["?"])]), answer)
+    return Vocabulary(tokenizer, model.vocabulary_size, stops).compile(grammar, answer)
+
+
 def _talk(options: argparse.Namespace, processor: Processor) -> None:
     # Compiling takes a while, so other mistakes come to light first.
     tokenizer, defaults = processor.tokenizer, read_defaults(processor.path)
     pictures = list(map(read_image, options.image))
     system = processor.find_system_prompt() if options.system is None else options.system
-    stop_tokens, stops = {tokenizer.end_token}, list(defaults.get("stop_strings", []))
     if template := _open_template(processor, options):
         template.choose_typed(["system", "user"] if system else ["user"])
-        if isinstance(end := template.find_end_of_turn(), Control):
-            stop_tokens.add(tokenizer.find_id(end))
-        elif end:
-            stops.append(end)
+    stop_tokens, stops = _find_stops(tokenizer, template, defaults)
+    if options.json_schema is not None:
+        check_schema(options.json_schema)
 
     draft_models = _open_draft_models(processor, options)
     model = _open_model(processor.path, options)
     limit = options.context or min(model.max_positions, defaults.get("max_length", sys.maxsize))
+    stop_tokens.update(model.stop_tokens)
+    sampler = Sampler.choose(vars(options), defaults)
+    if options.json_schema is not None:
+        sampler.constraint = _constrain(
+            options.json_schema, model, tokenizer, template, stop_tokens
+        )
     generator = Generator(
         Context(model, options.context or min(limit, FIRST_CONTEXT)),
-        _make_sampler(options, defaults),
-        {*model.stop_tokens, *(token for token in stop_tokens if token is not None)},
+        sampler,
+        stop_tokens,
         limit=limit,
-        min_tokens=defaults.get("min_new_tokens", 0),
+        min_tokens=0 if sampler.constraint else defaults.get("min_new_tokens", 0),
         suppressed=defaults.get("suppress_tokens", []),
         suppressed_first=defaults.get("begin_suppress_tokens", []),
         drafter=_make_drafter(options.draft, draft_models, model, limit),
@@ -219,6 +241,30 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
         _show(conversation.ask(options.prompt, images, max_tokens), generator)
 
 
+def _serve(options: argparse.Namespace, processor: Processor) -> None:
+    try:
+        from .serve import server
+        from .serve.service import Talk
+    except ModuleNotFoundError as error:
+        raise Error(f"serving needs {error.name}\nnote: pip install 'qfuse[serve]'") from error
+
+    # Compiling takes a while, so a port that is taken comes to light first.
+    with server.bind(options.host, options.port) as listener:
+        defaults, template = read_defaults(processor.path), _open_template(processor, options)
+        stop_tokens, stops = _find_stops(processor.tokenizer, template, defaults)
+        draft_models = _open_draft_models(processor, options)
+        model = _open_model(processor.path, options)
+        make_drafter = functools.partial(_make_drafter, options.draft, draft_models, model)
+        # The flags take the place of the checkpoint's defaults.
+        flags = {key: getattr(options, key) for key in _SAMPLING} | {
+            "max_new_tokens": options.max_tokens
+        }
+        talk = Talk(
+            template, Sampler.merge(flags, defaults), {*model.stop_tokens, *stop_tokens}, stops
+        )
+        server.run(listener, options, processor, model, talk, make_drafter)
+
+
 def _score(options: argparse.Namespace, processor: Processor) -> None:
     tokenizer = processor.tokenizer
     tokens = tokenizer.encode([read_text(options.text)])[: options.max_tokens]
@@ -239,4 +285,6 @@ def run(options: argparse.Namespace) -> None:
         tower = locate(options.mmproj) if options.mmproj else None
         processor = Processor(find_checkpoint(path), options.max_pixels, tower)
         _ = processor.tokenizer
-    (_score if options.command == "perplexity" else _talk)(options, processor)
+    is_seeing_server = options.command == "serve" and (tower or "vision_config" in processor.config)
+    options.sees = bool(options.image or is_seeing_server)
+    {"perplexity": _score, "serve": _serve}.get(options.command, _talk)(options, processor)

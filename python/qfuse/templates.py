@@ -13,7 +13,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -29,27 +29,37 @@ _FIRST_MASK = 0xDC00  # JSON would join a high surrogate to the low one after it
 
 @dataclass(frozen=True)
 class Message:
+    """`fields` are any others that the template is to see, such as `tool_calls`."""
+
     role: str
     content: Text
     reasoning: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _probe(roles: Sequence[str]) -> list[Message]:
-    """Messages that are easy to find in a prompt."""
-    return [
-        Message(role, [f"Probe{index}q"], "Reasonq" if role == "assistant" else "")
-        for index, role in enumerate(roles)
-    ]
+def _probe(messages: Sequence[Message | str]) -> list[Message]:
+    """The like of these messages or roles, but easy to find in a prompt."""
+    probes = []
+    for index, own in enumerate(messages):
+        message = Message(own, []) if isinstance(own, str) else own
+        reasoning = "Reasonq" * (message.role == "assistant" and not message.fields)
+        probes.append(replace(message, content=[f"Probe{index}q"], reasoning=reasoning))
+    return probes
 
 
 class ChatTemplate:
+    """It is for one thread at a time."""
+
     def __init__(self, tokenizer: Tokenizer, source: str, variables: Mapping[str, Any]) -> None:
         self._tokenizer, self._variables = tokenizer, dict(variables)
         self._name = f"the chat template of {tokenizer.path}"
         ends = sorted({spelling[place] for spelling in tokenizer.spellings for place in (0, -1)})
         self._masks = {ord(end): _FIRST_MASK + index for index, end in enumerate(ends)}
         self._ends = match_any(ends)
+        self.source = source
+        self._start()
 
+    def _start(self) -> None:
         script = Path(__file__).with_name("rendering.py")
         self._process = subprocess.Popen(
             [sys.executable, "-P", script],
@@ -59,7 +69,7 @@ class ChatTemplate:
             start_new_session=True,  # It ends with its input, and not by the terminal's signals.
         )
         weakref.finalize(self, self._process.communicate)
-        print(json.dumps(source), file=self._process.stdin)
+        print(json.dumps(self.source), file=self._process.stdin)
 
     def _mask(self, value: Any, pattern: re.Pattern[str]) -> Any:
         """Masks the matches in all plain text of a JSON value."""
@@ -77,21 +87,24 @@ class ChatTemplate:
         start_answer: bool,
         typed: Collection[str],
         pattern: re.Pattern[str],
+        more: Mapping[str, Any] | None = None,
     ) -> str:
         """The roles in `typed` get their content as a list of typed parts."""
         listed = []
         for message in messages:
             text = "".join(self._mask(join_plain(message.content), pattern))
             content = [{"type": "text", "text": text}] if message.role in typed else text
-            reasoning = dict.fromkeys(_REASONING_KEYS * bool(message.reasoning), message.reasoning)
-            listed.append({"role": message.role, "content": content, **reasoning})
+            fields = dict.fromkeys(_REASONING_KEYS * bool(message.reasoning), message.reasoning)
+            fields = self._mask({**fields, **message.fields}, pattern)
+            listed.append({"role": message.role, "content": content, **fields})
         variables = {"tools": None, "documents": None, **self._tokenizer.named}
-        variables |= self._mask(self._variables, pattern)
+        variables |= self._mask({**self._variables, **(more or {})}, pattern)
         variables |= {"messages": listed, "add_generation_prompt": start_answer}
 
+        if self._process.poll() is not None:  # Earlier messages took it past its bounds.
+            self._start()
         assert self._process.stdout
-        if self._process.poll() is None:
-            print(json.dumps(variables), file=self._process.stdin, flush=True)
+        print(json.dumps(variables), file=self._process.stdin, flush=True)
         if not (line := self._process.stdout.readline()):
             is_slow = self._process.wait() == -signal.SIGPROF
             raise Error(f"{self._name} " + ("does not end" if is_slow else "ended its process"))
@@ -99,21 +112,27 @@ class ChatTemplate:
             raise Error(f"{self._name}: {answer['error']}")
         return str(answer["text"])
 
-    def choose_typed(self, roles: Sequence[str]) -> Collection[str]:
-        """The fewest roles that need typed parts for the prompt to show the most messages.
-        It must show the system's and the last."""
-        probes, kinds = _probe(roles), sorted(set(roles))
+    def choose_typed(
+        self, messages: Sequence[Message | str], variables: Mapping[str, Any] | None = None
+    ) -> Collection[str]:
+        """The fewest roles that need typed parts for the prompt to show the most of these messages,
+        or of ones with these roles. It must show the system's and the last."""
+        probes = _probe(messages)
+        roles = [probe.role for probe in probes]
+        kinds = sorted(set(roles))
         shown: dict[Collection[str], list[bool]] = {}
         errors = []
         for typed in (own for size in range(len(kinds) + 1) for own in combinations(kinds, size)):
             try:
-                prompt = self._render(probes, roles[-1] == "user", typed, self._ends)
+                prompt = self._render(probes, roles[-1] == "user", typed, self._ends, variables)
             except Error as error:
                 errors.append(error)
                 continue
             # A template that expects strings prints a list as Python does.
             if "'type': 'text'" not in prompt:
-                shown[typed] = [probe.content[0] in prompt for probe in probes]
+                # Many templates drop the text beside a call, in whichever form it comes.
+                found = set(re.findall(r"Probe\d+q", prompt))
+                shown[typed] = [p.content[0] in found or "tool_calls" in p.fields for p in probes]
                 if all(shown[typed]):
                     break
         if not shown:
@@ -124,18 +143,27 @@ class ChatTemplate:
                 raise Error(f"{self._name} leaves the {roles[index]}'s message out of the prompt")
         return best
 
-    def encode(self, messages: Sequence[Message], start_answer: bool = True) -> list[int]:
+    def render(
+        self,
+        messages: Sequence[Message],
+        start_answer: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> Text:
         """By default, up to the start of the assistant's next turn."""
-        tokenizer, typed = self._tokenizer, self.choose_typed([m.role for m in messages])
+        tokenizer, typed = self._tokenizer, self.choose_typed(messages, variables)
         find = tokenizer.control_pattern
         # Masking only whole spellings lets the template see other tags, as it does in transformers.
         # But it may join or trim text into a control token, which masking every end prevents.
-        mild, strict = (self._render(messages, start_answer, typed, p) for p in (find, self._ends))
+        mild, strict = (
+            self._render(messages, start_answer, typed, own, variables)
+            for own in (find, self._ends)
+        )
         pieces = tokenizer.parse(mild if find.findall(mild) == find.findall(strict) else strict)
         unmask = {mask: end for end, mask in self._masks.items()}
-        return tokenizer.encode(
-            [p if isinstance(p, Control) else p.translate(unmask) for p in pieces]
-        )
+        return [p if isinstance(p, Control) else p.translate(unmask) for p in pieces]
+
+    def encode(self, messages: Sequence[Message], start_answer: bool = True) -> list[int]:
+        return self._tokenizer.encode(self.render(messages, start_answer))
 
     def find_end_of_turn(self) -> str | None:
         """What follows an answer, or else leads to the next question. It may be a `Control`."""

@@ -15,6 +15,13 @@ from .own_text import require_unicode
 from .settings import read_settings, read_text
 from .vocabularies import SentencePiece, Tokenizers, match_any, read_vocabulary
 
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+# A byte-level vocabulary spells printable bytes as themselves, and the others from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_LETTERS = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - {*_PRINTABLE}))
+}
+
 
 class Control(str):
     """The spelling of a control token, where that token is meant."""
@@ -143,32 +150,55 @@ class Tokenizer:
         """With the tokens that the tokenizer puts around a text."""
         return [*self.before, *self.encode(text), *self.after]
 
+    def find_bytes(self, token: int) -> bytes:
+        """What the token adds in the midst of a text, which may be part of a character."""
+        spelling, decode = self._vocabulary.find_text(token) or "", self._vocabulary.decode
+        if not spelling or token in self._controls:
+            return spelling.encode()
+        if _BYTE.fullmatch(spelling):
+            return bytes.fromhex(spelling[3:5])
+        alone = decode([token])
+        if "\ufffd" in alone and all(letter in _BYTE_LETTERS for letter in spelling):
+            return bytes(_BYTE_LETTERS[letter] for letter in spelling)
+        return decode([token, token])[len(alone) :].encode()
+
     def decode_stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """Gives text once its characters are whole. `after` decides a first token's space."""
-        vocabulary, utf8 = self._vocabulary, codecs.getincrementaldecoder("utf-8")("replace")
-        last = [token for token in after[-1:] if token not in self._silent]
-        held: list[int] = []
-
-        def read_held() -> str:
-            return vocabulary.decode(last + held)[len(vocabulary.decode(last)) :]
-
+        decoder = Decoder(self, after)
         for token in tokens:
-            spelling = vocabulary.find_text(token)
-            if spelling is None or token in self._silent:
-                continue
-            # The library would turn a whole run of bytes into U+FFFD for the sake of one stray.
-            if re.fullmatch(r"<0x[0-9A-F]{2}>", spelling):
-                yield read_held() + utf8.decode(bytes.fromhex(spelling[3:5]))
-                last, held = [token], []
-                continue
-            yield utf8.decode(b"", final=True)
-            if token in self._controls:
-                yield read_held()
-                yield Control(spelling)
-                last, held = [token], []
-                continue
-            held.append(token)
-            if not (text := read_held()).endswith("\ufffd"):
-                yield text
-                last, held = [token], []
-        yield read_held() + utf8.decode(b"", final=True)
+            yield from decoder.push(token)
+        yield decoder.flush()
+
+
+class Decoder:
+    """Gives text once its characters are whole. `after` decides a first token's space."""
+
+    def __init__(self, tokenizer: Tokenizer, after: Sequence[int] = ()) -> None:
+        self._tokenizer, self._vocabulary = tokenizer, tokenizer._vocabulary
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._last = [token for token in after[-1:] if token not in tokenizer._silent]
+        self._held: list[int] = []
+
+    def _read_held(self) -> str:
+        decode = self._vocabulary.decode
+        return decode(self._last + self._held)[len(decode(self._last)) :]
+
+    def push(self, token: int) -> list[str]:
+        spelling = self._vocabulary.find_text(token)
+        if spelling is None or token in self._tokenizer._silent:
+            return []
+        # The library would turn a whole run of bytes into U+FFFD for the sake of one stray.
+        if _BYTE.fullmatch(spelling):
+            pieces = [self._read_held() + self._utf8.decode(bytes.fromhex(spelling[3:5]))]
+        elif token in self._tokenizer._controls:
+            pieces = [self.flush(), Control(spelling)]
+        else:
+            self._held.append(token)
+            pieces = [self._utf8.decode(b"", final=True), self._read_held()]
+            if pieces[1].endswith("\ufffd"):
+                return pieces[:1]
+        self._last, self._held = [token], []
+        return pieces
+
+    def flush(self) -> str:
+        """What is left at the end."""
+        return self._read_held() + self._utf8.decode(b"", final=True)

@@ -7,6 +7,7 @@ always ends.
 """
 
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -59,7 +60,7 @@ class Engine:
         make_drafter: Callable[[], Drafter | None] = lambda: None,
     ) -> None:
         """`model` only tells sizes. The backend's cache must hold `context_tokens`."""
-        self.load = Load(free_tokens=backend.free_tokens)
+        self.context_tokens, self.load = context_tokens, Load(free_tokens=backend.free_tokens)
         self.failure: Exception | None = None
         self._backend, self._slots = backend, Slots(backend, model, context_tokens)
         self._max_sequences, self._chunk_tokens = max_sequences, chunk_tokens
@@ -95,6 +96,7 @@ class Engine:
                 if not self.failure and not self._is_closing:
                     self._launch()
             except Exception as error:
+                traceback.print_exception(error)
                 self.failure = self.failure or error
             if self.failure:
                 self._abandon(self.failure)

@@ -108,6 +108,6 @@ class Run:
                 speculator.drafter.extend(slot.ids[start : slot.length], hidden)
             tokens = [] if self.unread else [self._choose(output.logits[0])]
         slot.shares_last_page = self.is_suspect = False
-        if hidden:
+        if hidden and speculator:
             slot.states.extend(hidden[-1][: slot.length - start])
         return tokens

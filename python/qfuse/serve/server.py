@@ -1,0 +1,120 @@
+"""Putting the server together, and running it until a signal ends it."""
+
+import argparse
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import uvicorn
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from ..arguments import LOOPBACK
+from ..capi import Model
+from ..drafters import Drafter
+from ..errors import Error
+from ..processor import Processor
+from .app import make_app
+from .backend import Backend, LocalBackend
+from .engine import Engine
+from .guard import Guard
+from .service import Service, Talk
+from .slots import round_to_pages
+
+_CACHE_BYTES, _MAX_CACHE_TOKENS = 4 << 30, 1 << 24
+# Answers under way wait for each chunk of a prompt, and a GPU needs longer ones to be busy.
+_CPU_CHUNK, _GPU_CHUNK = 256, 2048
+
+# It takes the tokens of the cache, and those of a context.
+MakeBackend = Callable[[int, int], Backend[Any]]
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """It refuses connections until the server runs."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise Error(f"cannot listen on port {port} of {host}: {error.strerror}") from error
+    return listener
+
+
+def choose_sizes(options: argparse.Namespace, model: Model) -> tuple[int, int]:
+    """The tokens of the cache, and those of a context."""
+    affordable = min(_CACHE_BYTES // max(model.bytes_per_token, 1), _MAX_CACHE_TOKENS)
+    context = options.context or min(model.max_positions, options.cache_tokens or affordable)
+    useful = options.max_sequences * round_to_pages(context)
+    return options.cache_tokens or max(context, min(affordable, useful)), context
+
+
+def _protect(app: ASGIApp, options: argparse.Namespace) -> ASGIApp:
+    if options.allow_origin:
+        app = CORSMiddleware(app, options.allow_origin, allow_methods=["*"], allow_headers=["*"])
+    is_public = options.host != LOOPBACK
+    hosts = ["localhost", LOOPBACK, "::1", options.host, *options.allow_host]
+    hosts += [socket.gethostname()] * is_public
+    return Guard(app, hosts, is_public, options.allow_origin, options.api_key)
+
+
+def _listen(listener: socket.socket, app: ASGIApp, name: str) -> None:
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+    )
+    server = uvicorn.Server(config)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may leave while it is written to.
+    # Once the answers have ended, uvicorn passes its signal on to the handler that it found.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    listener.listen(config.backlog)
+    host, port, *_ = listener.getsockname()
+    print(
+        f"serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1",
+        file=sys.stderr,
+    )
+    server.run([listener])
+
+
+def run(
+    listener: socket.socket,
+    options: argparse.Namespace,
+    processor: Processor,
+    model: Model,
+    talk: Talk,
+    make_drafter: Callable[[int], Drafter | None],
+    make_backend: MakeBackend | None = None,
+) -> None:
+    """`make_drafter` takes the tokens of a context."""
+    engine = None
+    if model.embedding and model.embedding.label_count:
+        raise Error(f"{processor.path} is a reranker, for which the server has no endpoint")
+    if not model.has_language_model:
+        raise Error(f"{processor.path} has no language model of a known architecture")
+    if model.has_logits:
+        cache_tokens, context_tokens = choose_sizes(options, model)
+        engine = Engine(
+            (make_backend or partial(LocalBackend, model))(cache_tokens, context_tokens),
+            model,
+            context_tokens=context_tokens,
+            max_sequences=options.max_sequences,
+            chunk_tokens=_GPU_CHUNK if model.device else _CPU_CHUNK,
+            make_drafter=partial(make_drafter, context_tokens),
+        )
+    try:
+        service = Service(options.name or options.model, processor, model, talk, engine)
+        app = make_app(service, options.max_sequences + options.max_queue)
+        _listen(listener, _protect(app, options), service.name)
+    finally:
+        if engine:
+            engine.close()
