@@ -109,9 +109,14 @@ def run_mlx(base: Path, folder: Path) -> Any:
 
 def convert(floats: dict[str, Any], out: Path) -> None:
     source, llama_cpp = save(out / "float", CONFIG, floats), os.environ["QFUSE_LLAMA_CPP"]
-    model = [Path(__file__).with_name("convert_to_gguf.py"), llama_cpp, source, "--outtype=bf16"]
+    model: list[Any] = [
+        Path(__file__).with_name("convert_to_gguf.py"),
+        llama_cpp,
+        source,
+        "--outtype=bf16",
+    ]
     subprocess.run([sys.executable, *model, "--outfile", out / "base.gguf"], check=True)
-    adapter = [Path(llama_cpp, "convert_lora_to_gguf.py"), "--base", source, "plain"]
+    adapter: list[Any] = [Path(llama_cpp, "convert_lora_to_gguf.py"), "--base", source, "plain"]
     command = [sys.executable, *adapter, "--outtype=f32", "--outfile=converted.gguf"]
     subprocess.run(command, check=True, cwd=out)
     shutil.rmtree(source)

@@ -130,7 +130,13 @@ def write_reranker(folder: Path, kind: str, config: dict[str, Any]) -> None:
 
 def convert(folder: Path) -> None:
     script = Path(__file__).with_name("convert_to_gguf.py")
-    command = [sys.executable, script, os.environ["QFUSE_LLAMA_CPP"], folder, "--outtype=bf16"]
+    command: list[Any] = [
+        sys.executable,
+        script,
+        os.environ["QFUSE_LLAMA_CPP"],
+        folder,
+        "--outtype=bf16",
+    ]
     subprocess.run([*command, "--outfile", folder.with_suffix(".gguf")], check=True)
 
 

@@ -51,9 +51,8 @@ def compare(name: str, found: Any, expected: Any, is_float: bool) -> bool:
         f"{firsts} of {len(best)} first, {shared} of {best.size} in the first five",
         flush=True,
     )
-    return firsts == len(best) and (
-        error < FLOAT_LIMIT if is_float else correlation > LEAST_CORRELATION
-    )
+    is_near = error < FLOAT_LIMIT if is_float else correlation > LEAST_CORRELATION
+    return bool(firsts == len(best) and is_near)
 
 
 def main(out: Path) -> None:
@@ -62,7 +61,7 @@ def main(out: Path) -> None:
     passages = [" ".join(own.split()) for own in paragraphs if len(own) > 200]
     print(f"{len(QUERIES)} queries over {len(passages)} passages")
     converter = Path(os.environ["QFUSE_LLAMA_CPP"], "convert_hf_to_gguf.py")
-    command = [converter, qfuse.find_checkpoint(EMBEDDER), "--outtype=q8_0"]
+    command: list[Any] = [converter, qfuse.find_checkpoint(EMBEDDER), "--outtype=q8_0"]
     subprocess.run([sys.executable, *command, "--outfile", gguf := out / "q8_0.gguf"], check=True)
     kinds: dict[str, Any] = {"float": {"activations": "f32"}, "8 bits": {"config": POLICY}}
 

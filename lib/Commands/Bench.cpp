@@ -125,7 +125,8 @@ static Expected<Json> timeForward(Compilation &compilation,
   Json results;
   EntryOp text = EntryOp::find<LanguageAttr>(*compilation.module),
           tower = EntryOp::find<TowerAttr>(*compilation.module);
-  if (!text && !tower)
+  // An encoder has no prefill and no decoding.
+  if (text ? text.isEncoder() : !tower)
     return results;
   auto size = int64_t(
       WeightsDirectory::place(compilation.getLayers()).header.fileBytes);

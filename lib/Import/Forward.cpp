@@ -87,10 +87,12 @@ static Error choosePooling(ChosenForward &chosen, bool isDefault,
   if (pass.isEncoder() && isDefault)
     outputs = {.logits = pass.labels != 0, .embedding = pass.labels == 0};
   bool reranks = pass.isEncoder() && outputs.logits;
-  if (reranks && (pass.labels == 0 || outputs.embedding))
-    return fail("--outputs: {0} is an encoder, which gives logits only with a "
-                "head for sequences, and then no embedding",
+  if (reranks && pass.labels == 0)
+    return fail("{0}: it is an encoder with no reranker's head, so it gives "
+                "embeddings and no logits",
                 source);
+  if (reranks && outputs.embedding)
+    return fail("--outputs: an encoder gives logits or embeddings, not both");
   bool isRequired = reranks || outputs.embedding;
   if (!isRequired && !isDefault)
     return Error::success();
@@ -106,9 +108,10 @@ static Error choosePooling(ChosenForward &chosen, bool isDefault,
       log.warning(problem + "; so the object will give no embeddings");
     return Error::success();
   }
-  // As in sentence-transformers, the mean stands in.
-  if (reranks || (pooling.modes.empty() && pass.isEncoder()))
-    pooling.modes.assign(!reranks, "mean");
+  if (reranks)
+    pooling.modes.clear();
+  else if (pooling.modes.empty() && pass.isEncoder())
+    pooling.modes = {"mean"}; // As in sentence-transformers.
   else if (pooling.modes.empty())
     return isRequired ? fail("--outputs embedding: no modules.json beside {0} "
                              "names a pooling",

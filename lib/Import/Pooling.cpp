@@ -93,8 +93,11 @@ Expected<Pooling> Pooling::read(const Checkpoint *checkpoint,
     return pooling;
   std::string folder =
       checkpoint ? checkpoint->getFolder() : (config.drop_back(11) + ".").str();
-  // Tokenizers with no limit write 1e30.
+  bool lowers = false;
   QFUSE_TRY(readIfThere(folder + "/tokenizer_config.json", [&](Keys keys) {
+    lowers = keys.boolean("do_lower_case", false);
+    keys.refuseOtherThan("truncation_side", {"right"});
+    // A tokenizer with no limit has 1e30.
     if (const Json *most = keys.peek("model_max_length");
         most && most->is_number() && *most >= 1 && *most < INT32_MAX)
       pooling.maxTokens = most->get<int64_t>();
@@ -102,9 +105,13 @@ Expected<Pooling> Pooling::read(const Checkpoint *checkpoint,
   QFUSE_TRY(readIfThere(folder + "/sentence_bert_config.json", [&](Keys keys) {
     pooling.maxTokens =
         keys.integer("max_seq_length", 1, INT32_MAX, pooling.maxTokens);
+    keys.object("modality_config").refuse("message", "embedding through a chat template");
+    if (!lowers)
+      keys.refuse("do_lower_case", "it unless the tokenizer lowers text too");
   }));
   QFUSE_TRY(readIfThere(
       folder + "/config_sentence_transformers.json", [&](Keys keys) {
+        keys.refuse("truncate_dim", "cutting embeddings short");
         if (keys.has("default_prompt_name"))
           pooling.prompt =
               keys.object("prompts").string(keys.string("default_prompt_name"));

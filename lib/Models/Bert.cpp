@@ -34,16 +34,14 @@ std::vector<Submodel> qfuse::declareBert(Keys config, const Storage &storage) {
   if (hidden % heads != 0)
     config.reject("num_attention_heads", "must divide 'hidden_size'");
   // The first checkpoints keep TensorFlow's names.
-  bool hasGamma = storage.findTensor("LayerNorm.gamma");
+  bool isOld = storage.findTensor("LayerNorm.gamma");
   auto addNorm = [&](const std::string &owner) -> Step {
     std::string name = b.submodel.others.emplace_back(owner + "LayerNorm");
     return [=](Graph &graph, Value x) mutable {
-      Value gains =
-          graph.array(name + (hasGamma ? ".gamma" : ".weight"), hidden);
-      Value biases = graph.array(name + (hasGamma ? ".beta" : ".bias"), hidden);
-      return graph.row<LayerNormOp>(
-          x.getType(), x, gains, biases,
-          graph.real(config.real("layer_norm_eps", 1e-12)));
+      Value gains = graph.array(name + (isOld ? ".gamma" : ".weight"), hidden);
+      Value biases = graph.array(name + (isOld ? ".beta" : ".bias"), hidden);
+      auto epsilon = graph.real(config.real("layer_norm_eps", 1e-12));
+      return graph.row<LayerNormOp>(x.getType(), x, gains, biases, epsilon);
     };
   };
   constexpr StringLiteral kWords = "bert.embeddings.word_embeddings",
@@ -143,8 +141,6 @@ std::vector<Submodel> qfuse::declareBert(Keys config, const Storage &storage) {
                      graph.getDenseI32ArrayAttr({}), false, 0));
     config.refuseOtherThan("position_embedding_type", {"absolute"});
     config.refuse("is_decoder", "BERT as a decoder");
-    config.provenance(
-        {"sbert_ce_default_activation_function", "sentence_transformers"});
     if (outputs.getDepth(blocks) > 0)
       checkUnreadKeys(config, setting.source, setting.log);
   };

@@ -21,6 +21,7 @@ static constexpr StringLiteral kHarmless =
     R"(_dtype$|_token_(index|len)$|_token$|_loss(_|$)|^gradient_checkpointing|^fuse_|)"
     R"(^(use_)?flash_att|^(attn_impl|max_window_layers|name_or_path|num_labels|)"
     R"(max_new_tokens|max_seq_len|max_sequence_length|model_max_length|seq_length)$|)"
+    R"(^sbert_|^sentence_transformers$|)"
     R"(^unsloth_|^transformers|_implementation$|^use_(cache|bfloat16)$|)"
     R"(^(architectures|auto_map|dtype|torch_dtype|initializer_range|pretraining_tp|)"
     R"(model_type|tie_word_embeddings|tokenizer_class|is_llama_config|id2label|)"

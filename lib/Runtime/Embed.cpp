@@ -1,6 +1,6 @@
 //===- Embed.cpp - From whole passages to one row each --------------------===//
 //
-// Each passage is a context for the length of one pass, and a pass takes as
+// Each passage has a context for the length of one pass, and a pass takes as
 // many passages as fill a chunk.
 //
 //===----------------------------------------------------------------------===//
@@ -11,10 +11,8 @@
 
 namespace qfuse::runtime {
 
-/// The model keeps a cache of about so many bytes, within those pages.
-static constexpr int64_t kKeptCacheBytes = 64 << 20;
-static constexpr int64_t kLeastPages = kChunkRows / kPageTokens,
-                         kMostPages = 64;
+/// The model keeps a cache of about so many bytes, or so many pages if fewer.
+static constexpr int64_t kKeptCacheBytes = 64 << 20, kMostPages = 64;
 
 qfuse_status describeEmbedding(const qfuse_model *,
                                qfuse_embedding_info *info) {
@@ -65,26 +63,64 @@ static void normalize(float *row, int64_t width) {
     row[i] /= length;
 }
 
-namespace {
-/// The passages of one pass. It lives in pages of its own, and their hidden
-/// states follow it.
+/// What runs passages, one pass at a time. It lives in pages of its own, and
+/// the hidden states of `longest` rows follow it.
 struct Pass {
-  qfuse_status add(qfuse_cache *cache, const qfuse_passages &passages,
-                   int64_t index);
+  static qfuse_status open(Model &model, int64_t longest, Pass *&result);
+  qfuse_status run(const char *caller, const qfuse_passages &passages);
+
+  qfuse_status add(const qfuse_passages &passages, int64_t index);
   void deliver(float *results) const;
 
+  Pages memory;
+  qfuse_cache *cache;
+  int64_t maxPages;
+  /// Each is made at its first use, and is empty between passes.
   qfuse_context *contexts[kMostPages];
   qfuse_batch batches[kMostPages];
   int32_t coordinates[kChunkRows][3];
   int64_t count, rows, pages;
 };
-} // namespace
 
-qfuse_status Pass::add(qfuse_cache *cache, const qfuse_passages &passages,
-                       int64_t index) {
+qfuse_status Pass::open(Model &model, int64_t longest, Pass *&result) {
+  const LanguageTables &tables = getLanguage();
+  Pages memory = allocatePages(sizeof(Pass) + 4 * longest * tables.hiddenCount *
+                                                  tables.hiddenSize);
+  if (!memory.data)
+    return fail(QFUSE_NO_RESOURCES, "out of memory");
+  auto &pass = *reinterpret_cast<Pass *>(memory.data);
+  pass.memory = memory;
+  pass.maxPages = kKeptCacheBytes /
+                  (countTokenBytes() * kPageTokens + 2 * tables.stateBytes);
+  if (pass.maxPages > kMostPages)
+    pass.maxPages = kMostPages;
+  if (pass.maxPages < countPages(longest))
+    pass.maxPages = countPages(longest);
+  qfuse_status status =
+      createCache(&model, pass.maxPages * kPageTokens, &pass.cache);
+  if (status == QFUSE_OK)
+    result = &pass;
+  else
+    releasePages(memory);
+  return status;
+}
+
+void closePass(Pass *pass) {
+  if (!pass)
+    return;
+  for (qfuse_context *context : pass->contexts)
+    if (context)
+      destroyContext(context);
+  destroyCache(pass->cache);
+  releasePages(pass->memory);
+}
+
+qfuse_status Pass::add(const qfuse_passages &passages, int64_t index) {
   const LanguageTables &tables = getLanguage();
   int64_t size = passages.sizes[index], labels = tables.pooling->labels;
-  if (qfuse_status status = createSizedContext(cache, size, &contexts[count]))
+  qfuse_context *&context = contexts[count];
+  if (qfuse_status status =
+          context ? QFUSE_OK : createContextIn(cache, &context))
     return status;
   qfuse_batch &batch = batches[count++] = qfuse_default_batch();
   batch.count = size;
@@ -105,9 +141,10 @@ qfuse_status Pass::add(qfuse_cache *cache, const qfuse_passages &passages,
   }
   rows += size;
   pages += countPages(size);
-  return passages.adapters
-             ? setContextAdapter(contexts[count - 1], passages.adapters[index])
-             : QFUSE_OK;
+  return setContextAdapter(context, passages.adapters ? passages.adapters[index]
+                                    : tables.adapterCount != 0
+                                        ? tables.adapters[0]
+                                        : "");
 }
 
 void Pass::deliver(float *results) const {
@@ -145,33 +182,29 @@ static const char *findProblem(const qfuse_passages &passages, int64_t index) {
   return nullptr;
 }
 
-static qfuse_status runPasses(Pass &pass, qfuse_cache *cache, int64_t pages,
-                              const char *caller,
-                              const qfuse_passages &passages) {
+qfuse_status Pass::run(const char *caller, const qfuse_passages &passages) {
   int64_t width = getLanguage().pooling->modeCount * getLanguage().hiddenSize;
   qfuse_status status = QFUSE_OK;
   for (int64_t next = 0; status == QFUSE_OK && next < passages.count;) {
     int64_t first = next;
-    pass.count = pass.rows = pass.pages = 0;
+    count = rows = pages = 0;
     do
-      status = pass.add(cache, passages, next++);
-    while (status == QFUSE_OK && next < passages.count &&
-           pass.rows + passages.sizes[next] <= kChunkRows &&
-           pass.pages + countPages(passages.sizes[next]) <= pages);
+      status = add(passages, next++);
+    while (status == QFUSE_OK && next < passages.count && count < kMostPages &&
+           rows + passages.sizes[next] <= kChunkRows &&
+           pages + countPages(passages.sizes[next]) <= maxPages);
     if (status == QFUSE_OK)
-      status =
-          evaluatePassages(caller, pass.contexts, pass.batches, pass.count);
+      status = evaluatePassages(caller, contexts, batches, count);
     if (status == QFUSE_OK)
-      pass.deliver(passages.results + first * width);
-    for (int64_t index = 0; index < pass.count; ++index)
-      destroyContext(pass.contexts[index]);
+      deliver(passages.results + first * width);
+    for (int64_t index = 0; index < count; ++index)
+      rewindContext(contexts[index], 0);
   }
   return status;
 }
 
 qfuse_status runPassages(Model &model, const char *caller,
                          const qfuse_passages &passages) {
-  const LanguageTables &tables = getLanguage();
   int64_t longest = kChunkRows;
   for (int64_t index = 0; index < passages.count; ++index) {
     if (const char *problem = findProblem(passages, index))
@@ -181,29 +214,13 @@ qfuse_status runPassages(Model &model, const char *caller,
     if (passages.token_counts)
       passages.token_counts[index] = passages.sizes[index];
   }
-  int64_t pages = kKeptCacheBytes / (countTokenBytes() * kPageTokens);
-  pages = pages < kLeastPages  ? kLeastPages
-          : pages < kMostPages ? pages
-                               : kMostPages;
-  Pages memory = allocatePages(sizeof(Pass) + 4 * longest * tables.hiddenCount *
-                                                  tables.hiddenSize);
-  if (!memory.data)
-    return fail(QFUSE_NO_RESOURCES, "out of memory");
-
-  Lock lock(model.passageTurn);
-  // A decoder's long passage gets a cache for just this call.
-  bool isLong = countPages(longest) > pages;
-  qfuse_cache *own = nullptr, *&cache = isLong ? own : model.passageCache;
-  qfuse_status status =
-      cache
-          ? QFUSE_OK
-          : createCache(&model, isLong ? longest : pages * kPageTokens, &cache);
+  Lock lock(model.passTurn);
+  // What a decoder's long passage needs is not kept.
+  Pass *own = nullptr, *&pass = longest > kChunkRows ? own : model.pass;
+  qfuse_status status = pass ? QFUSE_OK : Pass::open(model, longest, pass);
   if (status == QFUSE_OK)
-    status = runPasses(*reinterpret_cast<Pass *>(memory.data), cache, pages,
-                       caller, passages);
-  if (own)
-    destroyCache(own);
-  releasePages(memory);
+    status = pass->run(caller, passages);
+  closePass(own);
   return status;
 }
 

@@ -3,7 +3,7 @@
 #include "qfuse/Runtime/Model.h"
 
 #include "qfuse/Runtime/Chunk.h"
-#include "qfuse/Runtime/TextThunks.h"
+#include "qfuse/Runtime/Embed.h"
 
 using namespace qfuse::runtime;
 
@@ -11,8 +11,7 @@ static constexpr int32_t kMaxThreads = 4096;
 
 static void closeModel(qfuse_model *handle) {
   auto *model = static_cast<Model *>(handle);
-  if (model->passageCache)
-    destroyCache(model->passageCache);
+  closePass(model->pass);
   if (model->backend)
     closeBackend(*model->backend);
   model->weights.close();

@@ -69,12 +69,15 @@ def _open_model(path: Path, options: argparse.Namespace, head: int | None = None
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(path, options):
-            return load(path, outputs=None if is_whole else outputs, mtp=head, **flags)
+            model = load(path, outputs=None if is_whole else outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
         message = message.replace("--outputs image", "--image")
         raise Error(message.replace("--outputs", options.command), error.status) from error
+    if not model.has_logits and not is_whole:
+        raise Error(f"{path} is a reranker, and predicts no tokens", Status.NO_FORWARD_PASS)
+    return model
 
 
 def _open_heads(processor: Processor, options: argparse.Namespace) -> list[Model]:

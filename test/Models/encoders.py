@@ -1,8 +1,9 @@
 # REQUIRES: numpy
-# RUN: %python %s %t
+# RUN: %python %s %t bert xlm-r qwen3 xlm-r-reranker.gguf
 """usage: encoders.py SCRATCH [CASE...]
 
-Embedders and rerankers against the results that conformance/encoders.py keeps; by default all.
+Embedders and rerankers against the results that conformance/encoders.py keeps. By default it runs
+every case, and to compile less, lit runs some.
 """
 
 import sys

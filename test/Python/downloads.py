@@ -9,6 +9,7 @@ import io
 import json
 import os
 import threading
+from pathlib import Path
 
 import checkpoints as c
 import qfuse
@@ -79,6 +80,13 @@ for name, taken, others, index in (
     assert [file for file in sent if not file.endswith(".json")] == [taken], (name, sent)
 adapted = publish("adapted", [SHARD, "adapter_model.safetensors"], SHARD)
 check_fails("this is an adapter", qfuse.plan, adapted)
+tuned = publish("tuned", ["adapter_model.safetensors", "checkpoint-5/adapter_model.safetensors"])
+for given, name in (tuned, "tuned"), (f"own={tuned}", "own"):
+    found, _, path = qfuse.hub.locate_adapter(given).partition("=")
+    assert found == name and Path(path, "adapter_model.safetensors").exists()
+pooled = publish("pooled", [WHOLE, "modules.json", "1_Pooling/config.json", "onnx/config.json"])
+assert (qfuse.find_checkpoint(pooled) / "1_Pooling/config.json").exists()
+assert "onnx/config.json" not in sent
 
 # Of many GGUF files, only those of the chosen quantization come.
 PARTS = [f"Q8_0/m-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]

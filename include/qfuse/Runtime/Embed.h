@@ -16,6 +16,9 @@ qfuse_status describeEmbedding(const qfuse_model *model,
 qfuse_status runPassages(Model &model, const char *caller,
                          const qfuse_passages &passages);
 
+/// Accepts null.
+void closePass(Pass *pass);
+
 /// As `evaluateMany`, but an encoder's batches may ask for its logits. This is
 /// in Evaluate.cpp.
 qfuse_status evaluatePassages(const char *caller,

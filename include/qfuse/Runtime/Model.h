@@ -19,10 +19,9 @@ struct Model : qfuse_model {
   /// batches or for them. `turn` guards both.
   Pages chunk, staging;
   Signal turn;
-  /// The pages of `qfuse_embed`'s passages, from its first call on, and what
-  /// guards them.
-  qfuse_cache *passageCache;
-  Signal passageTurn;
+  /// What `qfuse_embed` keeps from call to call, and what guards that.
+  struct Pass *pass;
+  Signal passTurn;
 };
 
 inline const LanguageTables &getLanguage() { return *qfuse_tables.language; }

@@ -22,6 +22,24 @@ using namespace qfuse;
 // Elements
 //===----------------------------------------------------------------------===//
 
+/// The normal distribution's share under x, to within 3e-7. This is a minimax
+/// fit of one ratio, at a third of the cost of `math.erf`'s three.
+static Scalar accumulateNormal(Scalar x) {
+  constexpr double kLimit = 5.5;
+  Scalar within = min(max(x, -kLimit), kLimit), square = within * within;
+  auto polynomial = [&](ArrayRef<double> terms) {
+    Scalar sum = fma(square, terms[0], terms[1]);
+    for (double term : terms.drop_front(2))
+      sum = fma(sum, square, term);
+    return sum;
+  };
+  Scalar above = polynomial({2.27493242e-8, 6.352132e-6, 1.68827144e-4,
+                             4.67726961e-3, 3.38527858e-2, 0.398942232});
+  Scalar below = polynomial({1.19750371e-6, 7.36479997e-5, 1.88445312e-3,
+                             2.86459532e-2, 0.251522273, 1});
+  return select(x < -kLimit, 0, fma(within, above / below, 0.5));
+}
+
 static Scalar activate(Activation kind, Scalar x) {
   using namespace std::numbers;
   switch (kind) {
@@ -37,7 +55,7 @@ static Scalar activate(Activation kind, Scalar x) {
     return x / (exp(x * fma(x * x, 0.044715 * slope, slope)) + 1);
   }
   case Activation::GeluErf:
-    return x * fma((x * (1 / sqrt2)).apply<math::ErfOp>(), 0.5, 0.5);
+    return x * accumulateNormal(x);
   case Activation::Relu:
     return max(x, 0);
   }
