@@ -14,7 +14,9 @@ find_class = converter.get_model_class
 
 def find_without_vocabulary(*arguments: Any, **options: Any) -> Any:
     found = find_class(*arguments, **options)
-    found.set_vocab = lambda model: model.gguf_writer.add_tokenizer_model("none")
+    # Some classes hand their work to one that is nested in them.
+    for kind in (found, *(inner for inner in vars(found).values() if isinstance(inner, type))):
+        kind.set_vocab = lambda model: model.gguf_writer.add_tokenizer_model("none")
     return found
 
 

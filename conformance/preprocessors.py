@@ -12,6 +12,8 @@ import numpy as np
 from PIL import Image
 from qfuse import Tower
 from qfuse.images import Preprocessor
+from transformers.models.gemma3.image_processing_pil_gemma3 import Gemma3ImageProcessorPil
+from transformers.models.gemma4.image_processing_pil_gemma4 import Gemma4ImageProcessorPil
 from transformers.models.got_ocr2.image_processing_pil_got_ocr2 import GotOcr2ImageProcessorPil
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
@@ -38,6 +40,13 @@ def join_patches(output: Any) -> Any:
 
 def join_tiles(output: Any) -> Any:
     return output["pixel_values"].transpose(0, 2, 3, 1)
+
+
+def join_placed(output: Any) -> Any:
+    """Gemma 4's patches are in reading order, and padding follows them."""
+    columns, rows = output["image_position_ids"][0].max(axis=0) + 1
+    patches = output["pixel_values"][0, : rows * columns].reshape(rows, columns, 16, 16, 3)
+    return patches.transpose(0, 2, 1, 3, 4).reshape(1, rows * 16, -1, 3)
 
 
 def check(folder: Path, files: dict[str, Any], tower: Tower, theirs: Any, join: Any) -> None:
@@ -68,6 +77,12 @@ def main(out: Path) -> None:
     ):
         theirs = Qwen2VLImageProcessorPil(**settings)
         check(out / name, files, Tower(0, 1, 32, 0), theirs, join_patches)
+
+    theirs = Gemma3ImageProcessorPil(size={"height": 224, "width": 224})
+    files = {"config.json": {"model_type": "gemma3"}}
+    check(out / "gemma3", files, Tower(0, 1, 56, 224), theirs, join_tiles)
+    files = {"config.json": {"model_type": "gemma4"}}
+    check(out / "gemma4", files, Tower(0, 1, 48, 0), Gemma4ImageProcessorPil(), join_placed)
 
     for least, most in ((1, 12), (2, 6)):
         config = {"config.json": {"min_dynamic_patch": least, "max_dynamic_patch": most}}

@@ -15,7 +15,7 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import torch
-from families import converted, heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families import converted, decoders, gemma, heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
 from families.converted import convert
 from families.running import Results
 
@@ -37,6 +37,41 @@ CASES: dict[str, Callable[[Path], Results]] = {
     "qwen3-vl-tower": qwen3_vl.tower_alone,
     "internvl-int8": internvl.int8,
     "internvl-rms-tower": internvl.rms_tower,
+    "gemma3": gemma.gemma3,
+    "gemma4-small": partial(gemma.gemma4, is_small=True),
+    "gemma4-large": partial(gemma.gemma4, is_small=False),
+    "gemma4-experts": gemma.gemma4_experts,
+    "gpt-oss": decoders.gpt_oss,
+    "gpt-oss-mxfp4": decoders.gpt_oss_mxfp4,
+    "qwen3-vl-moe": decoders.qwen3_vl_moe,
+    "qwen3-next": decoders.qwen3_next,
+    "deepseek-v3": decoders.deepseek_v3,
+    "glm4-moe-lite": decoders.glm4_moe_lite,
+    "glm4-moe": decoders.glm4_moe,
+    "mixtral": decoders.mixtral,
+    "mixtral-fused": decoders.mixtral_fused,
+    "mistral3": decoders.mistral3,
+    "phi3": decoders.phi3,
+    "granite": decoders.granite,
+    "smollm3": decoders.smollm3_sliding,
+    "lfm2": decoders.lfm2,
+    "gpt2": decoders.gpt2_scaled,
+    "gguf-gemma3": convert(partial(gemma.gemma3, as_converted=True)),
+    "gguf-gemma4-small": convert(partial(gemma.gemma4, is_small=True, hidden=16)),
+    "gguf-gemma4-large": convert(partial(gemma.gemma4, is_small=False, hidden=16)),
+    "gguf-gemma4-experts": convert(gemma.gemma4_experts),
+    "gguf-gpt-oss": convert(decoders.gpt_oss_mxfp4),
+    "gguf-qwen3-vl-moe": convert(decoders.qwen3_vl_moe),
+    "gguf-qwen3-next": convert(decoders.qwen3_next, None, "--no-nextn"),
+    "gguf-deepseek-v3": convert(decoders.deepseek_v3),
+    "gguf-glm4-moe": convert(decoders.glm4_moe),
+    "gguf-mixtral": convert(decoders.mixtral),
+    "gguf-mistral3": convert(decoders.mistral3),
+    "gguf-phi3": convert(decoders.phi3),
+    "gguf-granite": convert(decoders.granite),
+    "gguf-smollm3": convert(decoders.smollm3),
+    "gguf-lfm2": convert(decoders.lfm2),
+    "gguf-gpt2": convert(decoders.gpt2),
     "gguf-llama": convert(converted.llama, "LlamaForCausalLM"),
     "gguf-qwen3": convert(converted.qwen3, "Qwen3ForCausalLM"),
     "gguf-qwen3-moe": convert(converted.qwen3_moe, "Qwen3MoeForCausalLM"),

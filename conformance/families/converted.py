@@ -34,12 +34,13 @@ _TEXT = COMMON | {
 }
 
 
-def convert(produce: Producer, architecture: str, *flags: str) -> Producer:
+def convert(produce: Producer, architecture: str | None = None, *flags: str) -> Producer:
     def run(checkpoint: Path) -> Results:
         results = produce(source := Path("float"))
         config = json.loads((source / "config.json").read_text())
-        (source / "config.json").write_text(json.dumps(config | {"architectures": [architecture]}))
-        settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+        config |= {"architectures": [architecture]} if architecture else {}
+        (source / "config.json").write_text(json.dumps(config))
+        settings = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "image_seq_length": 16}
         (source / "preprocessor_config.json").write_text(json.dumps(settings))
         script = Path(__file__).parents[1] / "convert_to_gguf.py"
         command: list[Any] = [sys.executable, script, os.environ["QFUSE_LLAMA_CPP"], source]

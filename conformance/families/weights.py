@@ -30,9 +30,9 @@ COMMON = {
 # The length of a row, by the first pattern that a name has. Long queries and keys make attention
 # sharp, and short outputs keep one block from drowning the others.
 _ROW_LENGTHS = {
-    r"embed_tokens|tok_embeddings": 6.0,
+    r"embed_tokens|tok_embeddings|wte|wpe": 6.0,
     r"pos_embed|position_embedding": 3.0,
-    r"q_proj|k_proj|qkv": 1.3,
+    r"q_proj|k_proj|qkv|q_b_proj|kv_b_proj": 1.3,
     r"o_proj|out_proj|down_proj|\.wo\.|\.w2\.|attn\.proj|mlp\.(linear_)?fc2": 0.6,
     r"\.gate\.|_gate\.|g_proj|in_proj_[ab]": 1.5,
     r"": 1.0,

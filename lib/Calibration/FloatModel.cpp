@@ -30,6 +30,21 @@ static std::optional<int32_t> findStart(const FloatModel &model) {
   return std::nullopt;
 }
 
+/// Calibration runs one step at a time, and passes only its hidden states on.
+/// This names what would not survive that; empty if nothing.
+static StringRef findObstacle(mlir::ModuleOp module, mlir::func::FuncOp entry) {
+  if (!llvm::hasSingleElement(entry.getOps<EmbedOp>()))
+    return "a second table of embeddings";
+  if (llvm::any_of(module.getOps<ParamOp>(),
+                   [](ParamOp param) { return bool(param.getHeadsAttr()); }))
+    return "latent attention";
+  bool sharesCaches = false;
+  module.walk([&](AttentionOp op) {
+    sharesCaches |= bool(op.getCache().getDefiningOp<OpenOp>());
+  });
+  return sharesCaches ? "decoder blocks that share a cache" : "";
+}
+
 Expected<std::unique_ptr<FloatModel>>
 FloatModel::open(const ImportOptions &options) {
   ImportOptions own = options.withoutPolicy();
@@ -67,6 +82,11 @@ FloatModel::open(const ImportOptions &options) {
   model->arrays = readStoredArrays(model->checkpoint, compilation.getArrays());
   auto function = compilation.module->lookupSymbol<mlir::func::FuncOp>(
       model->entry.getFunction());
+  if (StringRef obstacle = findObstacle(*compilation.module, function);
+      !obstacle.empty())
+    return fail("{0}: qfuse cannot measure on text in a model with {1}\nnote: "
+                "--config rounds it without text",
+                options.input, obstacle);
   ParamOp table =
       params.find((*function.getOps<EmbedOp>().begin()).getWeight());
   model->table = model->members.at(table.getNames()[0]).layer;

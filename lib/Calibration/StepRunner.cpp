@@ -64,6 +64,9 @@ Error StepRunner::runTogether(ArrayRef<Window> windows, const float *states) {
   for (float *next = outputs.data(); const Window &window : windows) {
     qfuse_batch &batch = batches.emplace_back(qfuse_default_batch());
     batch.count = std::ssize(window);
+    // No step looks tokens up, but without them the rows would count as an
+    // image.
+    batch.tokens = window.data();
     batch.embeddings = std::exchange(states, states + batch.count * size);
     batch.all_logits = step->givesLogits;
     (step->givesLogits ? batch.logits : batch.hidden) =

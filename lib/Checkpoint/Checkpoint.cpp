@@ -46,6 +46,35 @@ Error Checkpoint::add(std::vector<Tensor> more) {
   return Error::success();
 }
 
+/// Gemma 4 stores arrays of its own beside some layers' weights. With an
+/// underscore for their last dot, they no longer count as those layers' parts.
+static void setApart(MutableArrayRef<Tensor> tensors,
+                     ArrayRef<StringRef> endings) {
+  for (Tensor &tensor : tensors)
+    if (llvm::any_of(endings,
+                     [&](StringRef end) { return tensor.name.ends_with(end); }))
+      tensor.name[tensor.name.rfind('.')] = '_';
+}
+
+/// Early converters swapped the names of a tower's two MLP layers. The one that
+/// goes up has the MLP's width as its rows.
+static void mendSwappedMlps(GgufFile &tower) {
+  SortedJson width =
+      tower.keys.value("clip.vision.feed_forward_length", SortedJson());
+  auto up =
+      std::ranges::find(tower.tensors, "v.blk.0.ffn_up.weight", &Tensor::name);
+  if (up == tower.tensors.end() || up->shape.size() != 2 ||
+      width == up->shape[0] || width != up->shape[1])
+    return;
+  for (Tensor &tensor : tower.tensors) {
+    auto [module, part] = StringRef(tensor.name).rsplit('.');
+    if (module.consume_back(".ffn_up"))
+      tensor.name = (module + ".ffn_down." + part).str();
+    else if (module.consume_back(".ffn_down"))
+      tensor.name = (module + ".ffn_up." + part).str();
+  }
+}
+
 Error Checkpoint::addGguf() {
   QFUSE_ASSIGN(GgufFile file, readGguf(path));
   for (const auto &entry : file.keys.items())
@@ -56,7 +85,9 @@ Error Checkpoint::addGguf() {
   // GGUF drops axes of 1, which tell a convolution from a layer and a layer
   // from an array.
   for (Tensor &tensor : file.tensors) {
-    if (tensor.name.ends_with(".ssm_conv1d.weight") && tensor.shape.size() == 2)
+    if ((tensor.name.ends_with(".ssm_conv1d.weight") ||
+         tensor.name.ends_with(".shortconv.conv.weight")) &&
+        tensor.shape.size() == 2)
       tensor.shape.insert(tensor.shape.begin() + 1, 1);
     if ((tensor.name.ends_with(".ffn_gate_inp_shexp.weight") ||
          tensor.name.ends_with(".attn_gate.weight") ||
@@ -65,6 +96,8 @@ Error Checkpoint::addGguf() {
         tensor.shape.size() == 1)
       tensor.shape.insert(tensor.shape.begin(), 1);
   }
+  if (file.keys.value("general.architecture", SortedJson()) == "gemma4")
+    setApart(file.tensors, {".ffn_gate_inp.scale", ".ffn_down_exps.scale"});
   metadata = std::make_shared<const SortedJson>(std::move(file.keys));
   return add(std::move(file.tensors));
 }
@@ -83,6 +116,13 @@ Error Checkpoint::addTower(StringRef file) {
   for (Tensor &tensor : tower.tensors)
     if (tensor.name == "v.patch_embd.weight.1")
       tensor.name = "v.patch_embd_1.weight";
+  // No forward pass takes audio.
+  llvm::erase_if(tower.tensors, [](const Tensor &tensor) {
+    return tensor.name.starts_with("a.") || tensor.name.starts_with("mm.a.");
+  });
+  setApart(tower.tensors,
+           {".input_min", ".input_max", ".output_min", ".output_max"});
+  mendSwappedMlps(tower);
   return add(std::move(tower.tensors));
 }
 

@@ -30,7 +30,8 @@ Expected<RowSource> qfuse::chooseWeights(Compilation &compilation,
   QFUSE_ASSIGN(const Checkpoint *checkpoint, compilation.getCheckpoint());
   if (checkpoint)
     QFUSE_TRY(refuseUnfinished(*checkpoint));
-  return readCalibratedRows(compilation, checkpoint);
+  QFUSE_ASSIGN(RowSource source, readCalibratedRows(compilation, checkpoint));
+  return readHeadsThrough(std::move(source));
 }
 
 Expected<ArraySource> qfuse::chooseArrays(Compilation &compilation,

@@ -81,6 +81,12 @@ static Error addTensors(TensorWriter &output, const Checkpoint &checkpoint,
     if (!module.isMoved && module.hasOneScheme() &&
         module.first().scheme().isDense())
       continue;
+    if (stored == &kBareTransposedCodec && !module.isMoved)
+      return fail(
+          "{0}: '{1}' holds experts with biases, which the formats' loaders "
+          "read in "
+          "different ways\nnote: 'qfuse compile' applies --config to it",
+          checkpoint.path, module.name);
     QFUSE_TRY(addModule(output, *rounding.codec, source, module));
     for (const Destination::Piece &piece : module.pieces)
       replaced.insert(

@@ -43,15 +43,17 @@ static Error readChannelsLast(const RowRequest &request, Rows &rows) {
   return Error::success();
 }
 
+template <const StringRef *Part>
 static Expected<StoredLayer> describeTransposed(const Checkpoint &checkpoint,
                                                 StringRef layer) {
-  QFUSE_ASSIGN(StoredLayer stored, describeDense<kWeight>(checkpoint, layer));
+  QFUSE_ASSIGN(StoredLayer stored, describeDense<Part>(checkpoint, layer));
   std::swap(stored.n, stored.readings.front().k);
   return stored;
 }
 
+template <const StringRef *Part>
 static Error readTransposedWeight(const RowRequest &request, Rows &rows) {
-  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, "weight"));
+  QFUSE_ASSIGN(Tensor weight, request.checkpoint.get(request.layer, *Part));
   QFUSE_ASSIGN(rows.values, readFloatColumns(request, weight, request.k));
   return Error::success();
 }
@@ -61,15 +63,23 @@ constexpr Codec qfuse::kDenseCodec = {.name = "dense",
                                       .stacks = true,
                                       .describe = describeDense<kWeight>,
                                       .read = readDense<kWeight>};
-constexpr Codec qfuse::kTransposedCodec = {.name = "dense-transposed",
-                                           .parts = kWeight,
-                                           .describe = describeTransposed,
-                                           .read = readTransposedWeight};
+constexpr Codec qfuse::kTransposedCodec = {
+    .name = "dense-transposed",
+    .parts = kWeight,
+    .describe = describeTransposed<kWeight>,
+    .read = readTransposedWeight<kWeight>};
 constexpr Codec qfuse::kBareCodec = {.name = "dense-bare",
                                      .parts = kBare,
                                      .stacks = true,
                                      .describe = describeDense<kBare>,
                                      .read = readDense<kBare>};
+constexpr Codec qfuse::kBareTransposedCodec = {
+    .name = "dense-bare-transposed",
+    .parts = kBare,
+    .biasPart = "_bias",
+    .stacks = true,
+    .describe = describeTransposed<kBare>,
+    .read = readTransposedWeight<kBare>};
 constexpr Codec qfuse::kChannelsFirstCodec = {.name = "dense-channels-first",
                                               .parts = kWeight,
                                               .describe =

@@ -70,7 +70,8 @@ static constexpr const Codec *kCodecs[] = {
     &kFp8InverseCodec,    &kMxfp4Codec,
     &kModelOptCodec,      &kBareCodec,
     &kChannelsFirstCodec, &kChannelsLastCodec,
-    &kTransposedCodec,    &kGgufCodec};
+    &kTransposedCodec,    &kGgufCodec,
+    &kBareTransposedCodec};
 
 const Codec *qfuse::findCodec(StringRef name) {
   for (const Codec *codec : kCodecs)

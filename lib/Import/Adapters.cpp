@@ -113,7 +113,7 @@ Expected<func::FuncOp> AdapterFitter::findLayer(StringRef name,
   for (auto [chosen, spelling] : forward.submodels) {
     if (chosen != index)
       continue;
-    if (forward.architecture.submodels[index].forward.isTower())
+    if (forward.architecture.submodels[index].forward.isTower)
       return refuse("the vision tower");
     for (const std::string &own : {layer->name, layer->alias, layer->tiedTo})
       if (auto found = symbols.lookup<func::FuncOp>(

@@ -92,6 +92,12 @@ static ParamOp buildParam(ImplicitLocOpBuilder &b, const Stack &stack) {
         b.getStrArrayAttr(llvm::to_vector_of<StringRef>(entry.aliases)));
   if (entry.scaleType)
     param.setScaleType(getFloatType(b.getContext(), *entry.scaleType));
+  if (const std::optional<HeadStack> &heads = entry.heads)
+    param.setHeadsAttr(b.getAttr<HeadsAttr>(
+        FlatSymbolRefAttr::get(
+            b.getContext(),
+            ParamOp::getSymbolFor(NameTemplate::single(heads->of))),
+        heads->first, heads->period, heads->isTransposed));
   if (!entry.codec)
     return param;
   param.setCodec(entry.codec->name);

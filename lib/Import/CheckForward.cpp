@@ -49,9 +49,17 @@ Places::Places(mlir::ModuleOp module) {
     arrays.insert(array.getSymName());
   for (ParamOp param : module.getOps<ParamOp>()) {
     NameTemplate names = param.getNames();
-    for (size_t member : llvm::seq(names.size()))
-      (param.getCodec() == kBareCodec.name ? arrays : layers)
-          .insert(withoutMemberIndex(names[member]));
+    const Codec *codec = findCodec(param.getCodec().value_or(""));
+    for (size_t member : llvm::seq(names.size())) {
+      std::string name = withoutMemberIndex(names[member]).str();
+      if (!layers.insert(name).second || !codec)
+        continue;
+      // No dot sets some codecs' parts apart from the layer's name.
+      for (StringRef part : llvm::concat<const StringRef>(
+               codec->parts, ArrayRef(codec->biasPart)))
+        if (part.empty() || part.starts_with("_"))
+          arrays.insert(getTensorName(name, part));
+    }
   }
 }
 
@@ -69,7 +77,8 @@ StringRef Places::findStray(StringRef tensor) const {
 /// A decoder block's tensor that the forward pass has no place for would change
 /// it.
 static Error checkBlocks(mlir::ModuleOp module, const Places &places,
-                         const Checkpoint &checkpoint, StringRef source) {
+                         const Checkpoint &checkpoint, StringRef source,
+                         function_ref<bool(StringRef tensor)> isSpare) {
   llvm::StringSet<> blocks;
   for (auto function : module.getOps<mlir::func::FuncOp>())
     if (function.isPrivate() && function.getName().contains('.'))
@@ -77,7 +86,7 @@ static Error checkBlocks(mlir::ModuleOp module, const Places &places,
   for (const auto &[name, tensor] : checkpoint.tensors)
     for (StringRef owner = places.findStray(name); owner.contains('.');
          owner = owner.rsplit('.').first)
-      if (blocks.contains(owner))
+      if (blocks.contains(owner) && !isSpare(name))
         return tensor.reject("has no place in the model that " + source +
                              " describes");
   return Error::success();
@@ -139,7 +148,15 @@ Error ChosenForward::check(mlir::ModuleOp module, const Checkpoint &checkpoint,
                       checkpoint.path, names[names.size() - 1],
                       grouped.countExperts(), source);
   }
-  QFUSE_TRY(checkBlocks(module, places, checkpoint, source));
+  // A prediction head spares all other blocks' tensors, but none of its own.
+  auto isSpare = [&](StringRef tensor) {
+    return llvm::any_of(submodels, [&](const auto &chosen) {
+      const Submodel &submodel = architecture.submodels[chosen.first];
+      return !llvm::is_contained(submodel.spares, "") &&
+             submodel.isSpare(tensor, chosen.second);
+    });
+  };
+  QFUSE_TRY(checkBlocks(module, places, checkpoint, source, isSpare));
   for (auto [index, spelling] : submodels)
     warnOfStrays(architecture.submodels[index], spelling, places, checkpoint,
                  source, log);

@@ -135,7 +135,7 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
   QFUSE_TRY(countFromStart(outputs, architecture));
   QFUSE_TRY(choosePooling(chosen, flag.empty(), inventory, checkpoint, log));
   if (outputs.image && !flag.empty() &&
-      !architecture.submodels.back().forward.isTower())
+      !architecture.submodels.back().forward.isTower)
     return fail(
         "--outputs image: {0} has no vision tower{1}", architecture.source,
         checkpoint && checkpoint->metadata ? "\nnote: --mmproj names its file"
@@ -143,7 +143,7 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
 
   for (auto [index, submodel] : llvm::enumerate(architecture.submodels)) {
     const ForwardPass &pass = submodel.forward;
-    bool isWanted = pass.isTower() ? outputs.image : outputs.hasText();
+    bool isWanted = pass.isTower ? outputs.image : outputs.hasText();
     auto spelling = inventory.spellings.find(submodel.description);
     if (spelling == inventory.spellings.end() ||
         llvm::any_of(submodel.layers, [&](const DeclaredLayer &layer) {
@@ -168,7 +168,7 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
     std::vector<std::string> unneeded;
     for (const DeclaredLayer &layer : submodel.layers)
       if (!isWanted ||
-          (!pass.isTower() && layer.depth > outputs.getDepth(pass.blocks)))
+          (!pass.isTower && layer.depth > outputs.getDepth(pass.blocks)))
         for (const std::string &name : {layer.name, layer.alias})
           unneeded.push_back(spelling->second.apply(name));
     llvm::append_range(unneeded,
@@ -178,10 +178,10 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
         inventory.others.insert(name);
     if (!isWanted)
       continue;
-    for (auto [frame, name] : llvm::enumerate(pass.patches))
-      inventory.addConvolution(spelling->second.apply(name), pass.patchesShape,
-                               /*hasBias=*/frame == 0, checkpoint,
-                               architecture.source);
+    QFUSE_ASSIGN(std::vector<std::string> own,
+                 inventory.addOwnLayers(pass, spelling->second, checkpoint,
+                                        architecture.source));
+    llvm::append_range(chosen.ownLayers, own);
     chosen.submodels.emplace_back(index, spelling->second);
   }
   return chosen.submodels.empty() ? std::nullopt

@@ -127,14 +127,14 @@ void qfuse::skipUnfitLayers(Imported &imported, Log &log) {
   config.rules.insert(config.rules.begin(), skips.begin(), skips.end());
 }
 
-/// No config speaks of a tower's convolution, though its patterns may match it.
-static void skipPatches(const ChosenForward &forward, QuantConfig &config) {
-  for (auto [index, spelling] : forward.submodels)
-    for (StringRef name : forward.architecture.submodels[index].forward.patches)
-      config.rules.insert(config.rules.begin(),
-                          {.action = RuleAction::Skip,
-                           .origin = "the tower's convolution",
-                           .name = spelling.apply(name)});
+/// No config speaks of a forward pass's own layers, such as a tower's
+/// convolution, though its patterns may match them.
+static void skipOwnLayers(const ChosenForward &forward, QuantConfig &config) {
+  for (const std::string &name : forward.ownLayers)
+    config.rules.insert(config.rules.begin(),
+                        {.action = RuleAction::Skip,
+                         .origin = "no quantizer takes it for a layer",
+                         .name = name});
 }
 
 static Error takeInventory(Imported &imported, const ImportOptions &options,
@@ -297,7 +297,7 @@ Expected<Imported> qfuse::importModel(const ImportOptions &options, Log &log) {
     log.note("--set overrides the widths that " + imported.origin + " records");
   config.rules.insert(config.rules.begin(), policy.begin(), policy.end());
   if (imported.forward)
-    skipPatches(*imported.forward, config);
+    skipOwnLayers(*imported.forward, config);
 
   if (sources.model)
     models.push_back(*sources.model);

@@ -143,8 +143,8 @@ Error Inventory::addArchitecture(const Architecture &architecture,
         *name = name->empty() ? "" : spelling.apply(*name);
         undeclared.erase(*name);
       }
-      if (storage.checkpoint && !layers.contains(layer.name))
-        addBareLayer(layer.name, *storage.checkpoint);
+      if (storage.checkpoint)
+        addDeclaredTensor(layer, *storage.checkpoint);
       QFUSE_TRY(merge(layer, architecture.source, &log));
     }
     for (const std::string &name : submodel.others)
@@ -166,6 +166,36 @@ Error Inventory::addArchitecture(const Architecture &architecture,
       layer.problem += notes;
   isComplete = true;
   return Error::success();
+}
+
+Expected<std::vector<std::string>>
+Inventory::addOwnLayers(const ForwardPass &pass, const Spelling &spelling,
+                        const Checkpoint *checkpoint, StringRef source) {
+  std::vector<std::string> names;
+  for (const DeclaredLayer &patches : pass.patches)
+    addConvolution(names.emplace_back(spelling.apply(patches.name)),
+                   pass.patchesShape, patches.bias, checkpoint, source);
+  for (DeclaredLayer matrix : pass.matrices) {
+    matrix.name = names.emplace_back(spelling.apply(matrix.name));
+    if (checkpoint)
+      addDeclaredTensor(matrix, *checkpoint);
+    QFUSE_TRY(merge(matrix, source, nullptr));
+  }
+  for (HeadStack stack : pass.headStacks) {
+    stack.of = spelling.apply(stack.of);
+    auto whole = layers.find(stack.of);
+    if (whole == layers.end()) // --outputs ends before its decoder block.
+      continue;
+    Layer member{{LayerKind::Linear, stack.rows, whole->second.k},
+                 whole->second.source};
+    if (stack.isTransposed)
+      std::swap(member.n, member.k);
+    member.heads = stack;
+    names.push_back(spelling.apply(stack.name));
+    for (int64_t head : llvm::seq(stack.heads))
+      layers[formatv("{0}[{1}]", names.back(), head)] = member;
+  }
+  return names;
 }
 
 ModuleNames Inventory::getModuleNames() const {

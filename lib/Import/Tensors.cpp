@@ -25,9 +25,13 @@ using Parts = std::map<StringRef, const Tensor *>;
 /// The codec that a module is stored in; null if it is not a layer.
 static const Codec *classify(StringRef module, const Parts &parts,
                              const Codec *quantized) {
-  // Any other weight with three axes is a convolution.
-  bool holdsExperts = module.contains("experts") || module.ends_with("_exps") ||
-                      module.contains("switch_mlp") || module.contains(".moe.");
+  // Any other weight with three axes is a convolution. Latent attention has a
+  // matrix for each head.
+  bool isStack =
+      module.contains("experts") || module.ends_with("_exps") ||
+      module.contains("switch_mlp") || module.contains(".moe.") ||
+      llvm::is_contained({"attn_k_b", "attn_v_b", "embed_q", "unembed_out"},
+                         module.rsplit('.').second);
   bool hasMatrix = llvm::any_of(
       parts, [](const auto &part) { return part.second->shape.size() >= 2; });
   const Codec *found = nullptr;
@@ -41,7 +45,7 @@ static const Codec *classify(StringRef module, const Parts &parts,
     // The dense codec will refuse whatever is packed in some other way.
     size_t rank = tensor->shape.size();
     bool isSmallFloat = tensor->dtype[0] == 'F' && tensor->dtype != "F64";
-    if ((part == "weight" && (rank == 2 || (rank == 3 && holdsExperts))) ||
+    if ((part == "weight" && (rank == 2 || (rank == 3 && isStack))) ||
         ((part.contains("weight") || (isSmallFloat && rank >= 2)) &&
          !tensor->floatKind()))
       found = &kDenseCodec;
@@ -185,15 +189,24 @@ Error Inventory::addTensors(const Checkpoint &checkpoint,
   return Error::success();
 }
 
-void Inventory::addBareLayer(const std::string &name,
-                             const Checkpoint &checkpoint) {
-  const Tensor *tensor = checkpoint.find(withoutMemberIndex(name));
-  if (!tensor)
+void Inventory::addDeclaredTensor(const DeclaredLayer &declared,
+                                  const Checkpoint &checkpoint) {
+  const std::string &name = declared.name;
+  const Codec *codec =
+      declared.isTransposed ? &kBareTransposedCodec : &kBareCodec;
+  if (auto known = layers.find(name); known != layers.end()) {
+    if (!declared.isTransposed || known->second.codec != &kDenseCodec)
+      return;
+    codec = &kTransposedCodec;
+  }
+  Parts parts;
+  for (StringRef part : {codec->parts.front(), codec->biasPart})
+    if (const Tensor *tensor = checkpoint.find(getTensorName(name, part)))
+      parts[part] = tensor;
+  if (!parts.contains(codec->parts.front()))
     return;
-  Layer &layer =
-      layers[name] = {{.kind = LayerKind::Linear, .codec = &kBareCodec}};
-  layer.problem =
-      toString(describe(checkpoint, name, {{"", tensor}}, {}, layer));
+  Layer &layer = layers[name] = {{.kind = LayerKind::Linear, .codec = codec}};
+  layer.problem = toString(describe(checkpoint, name, parts, {}, layer));
 }
 
 void Inventory::addConvolution(const std::string &name, const Shape &shape,

@@ -1,14 +1,30 @@
 qfuse_library(Models
+  Attention.cpp
   Bert.cpp
   Decoder.cpp
+  DeepSeek.cpp
+  DeltaNet.cpp
   Experts.cpp
+  Gemma3.cpp
+  Gemma4.cpp
+  Gemma4Tower.cpp
   GgufConfig.cpp
   GgufEncoder.cpp
+  GgufFamilies.cpp
   GgufNames.cpp
+  GgufTowers.cpp
+  Gpt2.cpp
+  GptOss.cpp
+  Granite.cpp
   Graph.cpp
   InternLm2.cpp
   InternVl.cpp
+  LatentAttention.cpp
+  Lfm2.cpp
   Llama.cpp
+  Mistral3.cpp
+  Mixtral.cpp
+  Phi3.cpp
   PredictionHead.cpp
   Presets.cpp
   Qwen35.cpp
@@ -16,6 +32,8 @@ qfuse_library(Models
   Qwen3Vl.cpp
   Registry.cpp
   Rope.cpp
+  SigLip.cpp
+  SmolLm3.cpp
   Step35.cpp
   SubmodelBuilder.cpp
   Tower.cpp

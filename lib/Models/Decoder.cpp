@@ -17,19 +17,23 @@ Decoder::Decoder(Keys keys, int64_t defaultMaxPositions)
                         {"model.", "model.language_model.language_model."
                                    "language_model."},
                         {"model.", "model.language_model."}}}},
-      hidden(config.dimension("hidden_size")),
-      blocks(config.integer("num_hidden_layers", 1, kMaxRepeats)),
-      defaultMaxPositions(defaultMaxPositions) {
-  // GGUF numbers its prediction heads as further blocks.
-  if (!isGguf)
-    return;
+      hidden(
+          config.dimension(chooseSynonym(config, {"hidden_size", "n_embd"}))),
+      blocks(config.integer(
+          chooseSynonym(config, {"num_hidden_layers", "n_layer"}), 1,
+          kMaxRepeats)),
+      defaultMaxPositions(defaultMaxPositions),
+      activation([config = config] { return readActivation(config); }) {
+  // GGUF and most models number their prediction heads as further blocks.
   for (int64_t head :
        llvm::seq(config.integer("num_nextn_predict_layers", 0, kMaxRepeats, 0)))
-    submodel.spares.push_back(formatv("blk.{0}.", blocks + head));
+    submodel.spares.push_back(formatv("{0}{1}.", blockPrefix, blocks + head));
 }
 
-static int64_t readMaxPositions(Keys config, int64_t byDefault) {
-  return config.integer("max_position_embeddings", 1, INT32_MAX, byDefault);
+int64_t qfuse::readMaxPositions(Keys config, int64_t byDefault) {
+  return config.integer(
+      chooseSynonym(config, {"max_position_embeddings", "n_positions"}), 1,
+      INT32_MAX, byDefault);
 }
 
 /// Dual chunk attention equals plain attention within its first chunk, so the
@@ -69,22 +73,36 @@ std::vector<std::string> qfuse::readLayerTypes(Keys config, int64_t blocks,
   return types;
 }
 
-Decoder::Heads Decoder::readHeads(std::optional<int64_t> defaultSize) {
-  int64_t queries = config.integer("num_attention_heads", 1, kMaxRepeats);
-  int64_t keyValues =
-      config.integer("num_key_value_heads", 1, kMaxRepeats, queries);
-  if (queries % keyValues != 0)
-    config.reject("num_key_value_heads", "must divide 'num_attention_heads'");
-  return {queries, keyValues,
-          config.dimension("head_dim", defaultSize.value_or(hidden / queries))};
+std::map<int64_t, Keys> qfuse::readOverrides(Keys config) {
+  std::map<int64_t, Keys> overrides;
+  config.forEachEntry("per_layer_config", [&](StringRef name, Keys entry) {
+    int64_t block = 0;
+    if (name.getAsInteger(10, block))
+      entry.reject(name, "must be the number of a layer");
+    overrides.emplace(block, entry.object(name));
+  });
+  return overrides;
+}
+
+std::vector<bool> qfuse::readPattern(Keys config, int64_t blocks,
+                                     StringRef other, int64_t period) {
+  std::vector<std::string> types =
+      readLayerTypes(std::move(config), blocks, {"full_attention", other});
+  std::vector<bool> pattern;
+  for (int64_t index : llvm::seq(blocks))
+    pattern.push_back(types.empty() ? (index + 1) % period != 0
+                                    : types[index] == other);
+  return pattern;
 }
 
 Step Decoder::norm(const std::string &name, int64_t size) {
+  if (hasLayerNorms)
+    return layerNorm(name, size, epsilon);
   return rmsNorm(name, size, epsilon, hasGainsLessOne && !isGguf);
 }
 
 void Decoder::addEnds(bool isTied, StringRef embedding, StringRef head) {
-  int64_t vocabulary = config.dimension("vocab_size");
+  int64_t vocabulary = config.dimension("vocab_size", defaultVocabulary);
   embeddingName = embedding;
   headName = head;
   submodel.layers.push_back({embeddingName, LayerKind::Embedding, vocabulary,
@@ -115,68 +133,21 @@ void Decoder::forEachBlock(
   }
 }
 
+void Decoder::addStep(const std::string &name, Step step) {
+  steps.push_back({currentBlock, name,
+                   [step = std::move(step)](Graph &graph, Value x, Value) {
+                     return step(graph, x);
+                   },
+                   /*takesInput=*/false});
+}
+
+void Decoder::addStep(const std::string &name, StepWithInput step) {
+  steps.push_back({currentBlock, name, std::move(step), /*takesInput=*/true});
+}
+
 void Decoder::addResidual(const std::string &name, Step step) {
-  residuals.push_back(
-      {currentBlock, name, pendingNorms.back(), std::move(step)});
+  addStep(name, residual(chain({pendingNorms.back(), std::move(step)})));
   pendingNorms.pop_back();
-}
-
-Decoder::Attend Decoder::attend(const Attention &attention) {
-  reserve({"rope_theta", "rope_scaling", "rope_parameters",
-           "partial_rotary_factor"});
-  return [attention, config = config, rope = rope,
-          name = formatv("model.layers.{0}.cache", currentBlock).str(),
-          byDefault = defaultMaxPositions](Graph &graph, Value queries,
-                                           Value keys, Value values) -> Value {
-    int64_t size = attention.heads.size;
-    Keys(config).restates("query_pre_attn_scalar", size, "the heads' size");
-    Value rotation =
-        buildRotation(graph, config, size, readMaxPositions(config, byDefault),
-                      attention.readRope ? attention.readRope() : rope);
-    std::optional<int64_t> window =
-        attention.readWindow ? attention.readWindow() : std::nullopt;
-    queries = graph.rotate(queries, rotation, size, attention.isInterleaved);
-    keys = graph.rotate(keys, rotation, size, attention.isInterleaved);
-    return graph.attend(queries, keys, values, size, name, window);
-  };
-}
-
-Step Decoder::addAttention(const std::string &block,
-                           const Attention &attention) {
-  std::string prefix = block + "self_attn.";
-  int64_t size = attention.heads.size, queries = attention.heads.queries * size,
-          keys = attention.heads.keyValues * size;
-  bool holdsGates = attention.gates == Attention::PerValue;
-  Step q = linear(prefix + "q_proj", holdsGates ? 2 * queries : queries, hidden,
-                  attention.inputBias);
-  Step k = linear(prefix + "k_proj", keys, hidden, attention.inputBias);
-  Step v = linear(prefix + "v_proj", keys, hidden, attention.inputBias);
-  Step o = linear(prefix + "o_proj", hidden, queries, attention.outputBias);
-  Step g, qNorm, kNorm;
-  if (attention.gates == Attention::PerHead)
-    g = linear(prefix + "g_proj", attention.heads.queries, hidden);
-  if (attention.hasNorms) {
-    qNorm = norm(prefix + "q_norm", size);
-    kNorm = norm(prefix + "k_norm", size);
-  }
-
-  return [=, config = config, attend = attend(attention)](Graph &graph,
-                                                          Value x) mutable {
-    for (StringRef key : {"use_qk_norm", "qk_norm"})
-      config.restates(key, attention.hasNorms, "the architecture");
-    Value queries = q(graph, x), keys = k(graph, x), values = v(graph, x);
-    Value gates = g ? g(graph, x) : nullptr;
-    if (holdsGates) { // Each head's follow its query.
-      gates = graph.columns(queries, size, size, 2 * size);
-      queries = graph.columns(queries, 0, size, 2 * size);
-    }
-    if (qNorm) {
-      queries = qNorm(graph, queries);
-      keys = kNorm(graph, keys);
-    }
-    Value y = attend(graph, queries, keys, values);
-    return o(graph, gates ? graph.gatePieces(y, gates) : y);
-  };
 }
 
 Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
@@ -184,14 +155,18 @@ Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
     return linear(prefix + name.str(), n, k, mlp.bias,
                   mlp.alias.empty() ? "" : mlp.alias + name.str());
   };
-  Step gate = add(mlp.names[0], mlp.width, hidden),
-       up = add(mlp.names[1], mlp.width, hidden);
+  bool isJoined = mlp.names[0] == mlp.names[1];
+  Step gate = add(mlp.names[0], (isJoined ? 2 : 1) * mlp.width, hidden);
+  Step up = isJoined ? Step() : add(mlp.names[1], mlp.width, hidden);
   Step down = add(mlp.names[2], hidden, mlp.width);
-  return [gate, up, down, readLimit = mlp.readLimit,
-          config = config](Graph &graph, Value x) {
-    Value gates = gate(graph, x), values = up(graph, x);
-    return down(graph, graph.gate(readActivation(config), gates, values,
-                                  readLimit ? readLimit() : 0));
+  return [gate, up, down, mlp, activation = activation](Graph &graph, Value x) {
+    Value gates = gate(graph, x);
+    Value values =
+        up ? up(graph, x) : graph.columns(gates, mlp.width, mlp.width);
+    if (!up)
+      gates = graph.columns(gates, 0, mlp.width);
+    return down(graph, graph.gate(activation(), gates, values,
+                                  mlp.readLimit ? mlp.readLimit() : 0));
   };
 }
 
@@ -204,6 +179,8 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
         given = graph.input(Port::Embeddings);
   Value x = EmbedOp::create(graph, given.getType(), tokens,
                             combine ? Value() : given, graph.weight(table));
+  if (afterEmbedding)
+    x = afterEmbedding(graph, x);
   if (combine)
     x = combine(graph, x, given);
   Value deep = deepstack > 0 ? graph.input(Port::Deepstack) : nullptr;
@@ -217,23 +194,27 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
   int64_t depth = outputs.getDepth(blocks);
 
   std::vector<Value> states = {x};
-  for (auto [index, residual] : llvm::enumerate(residuals)) {
-    if (residual.block >= depth)
+  Value inputs = blockInputs && depth > 0 ? blockInputs(graph, x) : nullptr;
+  for (auto [index, step] : llvm::enumerate(steps)) {
+    if (step.block >= depth)
       return states;
     // Rows do not interact after the last attention, so only those whose
     // outputs are wanted go on.
-    bool isLast = index + 1 == residuals.size();
-    if (isLast && !needsAllRows)
+    bool isLast = index + 1 == steps.size();
+    int64_t share = step.takesInput ? widthOf(inputs) / blocks : 0;
+    Value own =
+        share != 0 ? graph.columns(inputs, step.block * share, share) : nullptr;
+    if (isLast && !needsAllRows) {
       x = graph.takeWanted(x);
-    x = graph.call(residual.name, x, [&](Value input) {
-      return graph.add(residual.step(graph, residual.norm(graph, input)),
-                       input);
-    });
-    if (!isLast && residuals[index + 1].block == residual.block)
+      own = own ? graph.takeWanted(own) : nullptr;
+    }
+    x = graph.call(step.name, x,
+                   [&](Value input) { return step.apply(graph, input, own); });
+    if (!isLast && steps[index + 1].block == step.block)
       continue;
     states.push_back(x);
-    if (residual.block < deepstack)
-      x = graph.add(x, graph.columns(deep, residual.block * hidden, hidden));
+    if (step.block < deepstack)
+      x = graph.add(x, graph.columns(deep, step.block * hidden, hidden));
   }
   Value normalized = states.back() = finalNorm(graph, x);
   states.push_back(x);
@@ -252,6 +233,8 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   if (outputs.logits)
     results.push_back(graph.linear(graph.findLayer({headName, embeddingName}),
                                    states.back()));
+  if (outputs.logits && afterHead)
+    results.front() = afterHead(graph, results.front());
   int64_t vocabulary = table.getType().getDimSize(0);
   if (outputs.logits && widthOf(results.front()) != vocabulary)
     config.reject(
@@ -285,13 +268,37 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
 Submodel Decoder::finish() {
   Submodel result = std::move(submodel);
   submodel = {};
-  result.forward = {
+  result.forward.build =
       [self = *this](Graph &graph,
                      const ForwardPass::Setting &setting) mutable {
         self.buildForward(graph, setting);
-      },
-      blocks};
+      };
+  result.forward.blocks = blocks;
   if (headState != NoHeads)
     result.forward.headState = blocks + (headState == BeforeNorm);
   return result;
+}
+
+// Most nested models default to "model.language_model.". Tools disagree on
+// where `tie_word_embeddings` belongs, so a stored head decides if neither has
+// it.
+Submodel qfuse::declareNested(Keys config, const Storage &storage,
+                              function_ref<Submodel(Keys, bool)> declare,
+                              ArrayRef<StringRef> spares,
+                              bool isTiedByDefault) {
+  bool isNested = config.has("text_config");
+  Keys text = isNested ? config.object("text_config") : config;
+  bool isTied =
+      text.boolean("tie_word_embeddings",
+                   isTiedByDefault && !storage.findTensor("lm_head."));
+  Submodel submodel =
+      declare(text, config.boolean("tie_word_embeddings", isTied));
+  for (StringRef name : spares)
+    submodel.spares.insert(submodel.spares.end(),
+                           {name.str(), ("model." + name).str()});
+  if (isNested) {
+    std::ranges::reverse(submodel.spellings);
+    checkOuterKeys(submodel, config, text);
+  }
+  return submodel;
 }

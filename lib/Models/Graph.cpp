@@ -66,9 +66,9 @@ Value Graph::call(const std::string &name, Value x,
 
   // What the body took from its caller becomes further arguments.
   SmallVector<Value> operands = {x};
-  for (Operation &op : block) {
-    for (OpOperand &use : op.getOpOperands()) {
-      if (use.get().getParentBlock() == &block)
+  block.walk([&](Operation *op) {
+    for (OpOperand &use : op->getOpOperands()) {
+      if (function.getBody().isAncestor(use.get().getParentRegion()))
         continue;
       if (!llvm::is_contained(operands, use.get())) {
         operands.push_back(use.get());
@@ -77,7 +77,7 @@ Value Graph::call(const std::string &name, Value x,
       use.set(block.getArgument(llvm::find(operands, use.get()) -
                                 operands.begin()));
     }
-  }
+  });
   finishFunction(function, result);
   restoreInsertionPoint(caller);
   return func::CallOp::create(*this, function, operands).getResult(0);
@@ -112,6 +112,8 @@ Value Graph::array(const std::string &tensor, ArrayRef<int64_t> shape,
 }
 
 Value Graph::state(const std::string &name, Type type) {
+  if (auto known = symbols.lookup<StateOp>(spelling.apply(name)))
+    return OpenOp::create(*this, known.getType(), known.getSymName());
   OpBuilder detached(getContext());
   auto state = StateOp::create(detached, getLoc(), spelling.apply(name), type,
                                /*offset=*/nullptr);
@@ -137,6 +139,15 @@ Value Graph::groupedLinear(const std::string &anyExpert, Value x,
   for (auto [whole, stack] : llvm::zip(weights, found))
     op.addStack(whole, stack);
   return op;
+}
+
+// Every row chooses all members, in their order.
+Value Graph::headLinear(const std::string &stack, Value x, int64_t heads) {
+  Formula formula(*this, x, {heads});
+  Value ranks = formula.give(
+      -formula.getIndex(formula.getLoops<2>()[1]).to(getF32Type()));
+  return groupedLinear(stack + "[0]", x,
+                       row<TopKOp>(rowsOf(heads, getI32Type()), ranks));
 }
 
 //===----------------------------------------------------------------------===//
@@ -197,16 +208,78 @@ Value Graph::gatePieces(Value x, Value gates) {
   return gate(Activation::Sigmoid, gates, x);
 }
 
+Value Graph::scale(Value x, double factor) {
+  return factor == 1
+             ? x
+             : map(x, [&](ArrayRef<Scalar> own) { return own[0] * factor; });
+}
+
+Value Graph::scale(Value x, Value factors) {
+  Formula formula(*this, x, {widthOf(x)});
+  auto [m, column] = formula.getLoops<2>();
+  Scalar factor = cast<ShapedType>(factors.getType()).getRank() == 1
+                      ? formula.extract(factors, {0})
+                      : formula.extract(factors, {formula.getIndex(m), 0});
+  return formula.give(formula.read(x, {m, column}) * factor);
+}
+
+Value Graph::normalize(Value x, int64_t size, double epsilon) {
+  Value ones = arith::ConstantOp::create(
+      *this,
+      DenseElementsAttr::get(RankedTensorType::get(size, getF32Type()), 1.0F));
+  return row<RmsNormOp>(x.getType(), x, ones, real(epsilon));
+}
+
+Value Graph::join(Value left, Value right, int64_t pieces) {
+  SmallVector<ReassociationIndices> axes = {{0}, {1, 2}};
+  auto cut = [&](Value x) -> Value {
+    return tensor::ExpandShapeOp::create(
+        *this,
+        RankedTensorType::get({kAny, pieces, widthOf(x) / pieces},
+                              getF32Type()),
+        x, axes);
+  };
+  Value both = tensor::ConcatOp::create(*this, /*dim=*/2,
+                                        ValueRange{cut(left), cut(right)});
+  return tensor::CollapseShapeOp::create(*this, both, axes);
+}
+
+Value Graph::transpose(Value x, int64_t height, int64_t width, int64_t run) {
+  Formula formula(*this, x,
+                  {widthOf(x) / (height * width * run), width, height, run});
+  auto [m, matrix, across, down, column] = formula.getLoops<5>();
+  return formula.give(formula.read(x, {m, matrix, down, across, column}));
+}
+
+Value Graph::mapPositions(function_ref<Scalar(Scalar)> element) {
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&entry.front());
+  Value coordinates = input(Port::Coordinates);
+  Formula formula(*this, coordinates, {1});
+  return formula.give(element(formula.extract(
+      coordinates, {formula.getIndex(formula.getLoops<1>()[0]), 0})));
+}
+
+Value Graph::convolve(Value x, const std::string &tensor, int64_t taps) {
+  Value batch = input(Port::Batch), kernel = array(tensor, {widthOf(x), taps});
+  Value inputs = state(StringRef(tensor).rsplit('.').first.str() + ".inputs",
+                       getType<RecurrentType>(widthOf(x) * (taps - 1)));
+  return ConvolveOp::create(*this, x, kernel, inputs, batch);
+}
+
 Value Graph::attend(Value queries, Value keys, Value values, int64_t headSize,
-                    const std::string &name, std::optional<int64_t> window) {
-  auto type =
-      getType<CacheType>(widthOf(keys) / headSize, headSize, name.empty(),
-                         window.value_or(0), /*bits=*/16, /*latent=*/0);
-  Value earlier = name.empty() ? nullptr : state(name, type);
+                    const std::string &name, std::optional<int64_t> window,
+                    const Scoring &scoring) {
+  auto type = getType<CacheType>(keys ? widthOf(keys) / headSize : 1, headSize,
+                                 name.empty(), window.value_or(0), /*bits=*/16,
+                                 scoring.latent);
+  Value cache = name.empty() ? nullptr : state(name, type);
   Value batch = name.empty() ? nullptr : input(Port::Batch);
-  Value cache = WriteCacheOp::create(*this, type, keys, values, earlier, batch);
-  return AttentionOp::create(*this, queries, cache, batch, nullptr, nullptr,
-                             nullptr);
+  if (keys)
+    cache = WriteCacheOp::create(*this, type, keys, values, cache, batch);
+  return AttentionOp::create(
+      *this, queries, cache, batch, scoring.sinks, scoring.ahead,
+      scoring.scale ? getF64FloatAttr(*scoring.scale) : nullptr);
 }
 
 Value Graph::takeWanted(Value x) {

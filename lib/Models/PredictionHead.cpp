@@ -10,15 +10,6 @@
 using namespace qfuse;
 using mlir::Value;
 
-/// Each row of `left`, and after it that of `right`, which is as wide.
-static Value join(Graph &graph, Value left, Value right) {
-  Formula formula(graph, left, {2, widthOf(left)});
-  auto [m, half, column] = formula.getLoops<3>();
-  return formula.give(select(formula.getIndex(half) < 1,
-                             formula.read(left, {m, column}),
-                             formula.read(right, {m, column})));
-}
-
 bool Decoder::addHeadEnds(const PredictionHead &head, bool isTied,
                           const Storage &storage) {
   if (!storage.hasTensorUnder(
@@ -41,7 +32,7 @@ bool Decoder::addHeadEnds(const PredictionHead &head, bool isTied,
        projection = linear(head.projection, hidden, 2 * hidden);
   combine = [=](Graph &graph, Value embedded, Value state) {
     embedded = embeddingNorm(graph, embedded);
-    return projection(graph, join(graph, embedded, stateNorm(graph, state)));
+    return projection(graph, graph.join(embedded, stateNorm(graph, state)));
   };
   return true;
 }

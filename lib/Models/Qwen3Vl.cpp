@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "qfuse/Models/Experts.h"
 #include "qfuse/Models/Tower.h"
 
 using namespace qfuse;
@@ -54,12 +55,8 @@ static Step addBlock(Tower &tower, const std::string &block) {
       {block + "mlp.linear_fc1", block + "mlp.linear_fc2"}, tower.hidden,
       config.dimension("intermediate_size"), tower.hidden,
       [config] { return readActivation(config, "gelu_pytorch_tanh"); });
-  return [=](Graph &graph, Value x) {
-    return graph.call(block + "forward", x, [&](Value input) {
-      input = graph.add(attention(graph, first(graph, input)), input);
-      return graph.add(mlp(graph, second(graph, input)), input);
-    });
-  };
+  return Tower::makeBlock(block, chain({first, attention}),
+                          chain({second, mlp}));
 }
 
 static Submodel declareTower(Keys config, const std::vector<int64_t> &taps) {
@@ -72,8 +69,7 @@ static Submodel declareTower(Keys config, const std::vector<int64_t> &taps) {
       "patch_embed.proj", config.integer("patch_size", 1, kMaxRepeats, 16),
       config.integer("temporal_patch_size", 1, kMaxTaps, 2));
   int64_t positions = config.dimension("num_position_embeddings");
-  tower.submodel.layers.push_back(
-      {"pos_embed", LayerKind::Embedding, positions, tower.hidden});
+  tower.table("pos_embed", positions, tower.hidden);
   std::vector<Step> blocks, mergers;
   for (int64_t index : llvm::seq(config.integer("depth", 1, kMaxRepeats)))
     blocks.push_back(addBlock(tower, formatv("blocks.{0}.", index)));
@@ -122,7 +118,7 @@ qfuse::declareQwenMultimodal(Keys config, int64_t defaultMaxPositions,
   Keys vision = config.object("vision_config");
   std::vector<int64_t> taps =
       vision.integers("deepstack_visual_indexes", 0, kMaxRepeats);
-  if (getArchitectureName(config.json()) == "qwen3_vl" &&
+  if (getArchitectureName(config.json()).starts_with("qwen3_vl") &&
       !vision.has("deepstack_visual_indexes") &&
       vision.integer("depth", 1, kMaxRepeats, 1) > 24)
     taps = {8, 16, 24}; // The default of transformers.
@@ -150,5 +146,16 @@ std::vector<Submodel> qfuse::declareQwen3Vl(Keys config, const Storage &) {
         decoder.rope = {.defaultTheta = 500000, .sections = {24, 20, 20}};
         decoder.addEnds(isTied);
         addLlamaBlocks(decoder, "qwen3");
+      });
+}
+
+std::vector<Submodel> qfuse::declareQwen3VlMoe(Keys config,
+                                               const Storage &storage) {
+  return declareQwenMultimodal(
+      std::move(config), 128000, [&](Decoder &decoder, bool isTied) {
+        decoder.rope = {.defaultTheta = 500000, .sections = {24, 20, 20}};
+        decoder.config.restates("norm_topk_prob", true, "the architecture");
+        decoder.addEnds(isTied);
+        addQwen3MoeBlocks(decoder, storage, /*normalizesByDefault=*/true);
       });
 }

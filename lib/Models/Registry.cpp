@@ -8,23 +8,44 @@ using namespace qfuse;
 
 static constexpr std::pair<StringRef, Declare *> kArchitectures[] = {
     {"bert", declareBert},
-    {"roberta", declareBert},
-    {"xlm-roberta", declareBert},
+    {"deepseek_v3", declareDeepSeek},
+    {"gemma3", declareGemma3},
+    {"gemma3_text", declareGemma3},
+    {"gemma4", declareGemma4},
+    {"gemma4_text", declareGemma4},
+    {"glm4_moe", declareGlm4Moe},
+    {"glm4_moe_lite", declareDeepSeek},
+    {"gpt2", declareGpt2},
+    {"gpt_oss", declareGptOss},
+    {"granite", declareGranite},
     {"internlm2", declareInternLm2},
     {"internvl_chat", declareInternVl},
+    {"kimi_k2", declareDeepSeek},
+    {"kimi_k25", declareKimiK25},
+    {"lfm2", declareLfm2},
     {"llama", declareLlama},
+    {"ministral3", declareMistral3},
     {"mistral", declareLlama},
+    {"mistral3", declareMistral3},
+    {"mixtral", declareMixtral},
+    {"phi3", declarePhi3},
     {"qwen2", declareLlama},
     {"qwen3", declareLlama},
     {"qwen3_5", declareQwen35},
-    {"qwen3_5_text", declareQwen35},
     {"qwen3_5_moe", declareQwen35},
     {"qwen3_5_moe_text", declareQwen35},
+    {"qwen3_5_text", declareQwen35},
     {"qwen3_moe", declareQwen3Moe},
+    {"qwen3_next", declareQwen3Next},
     {"qwen3_vl", declareQwen3Vl},
+    {"qwen3_vl_moe", declareQwen3VlMoe},
+    {"qwen3_vl_moe_text", declareQwen3VlMoe},
     {"qwen3_vl_text", declareQwen3Vl},
+    {"roberta", declareBert},
+    {"smollm3", declareSmolLm3},
     {"step3p5", declareStep35},
     {"step3p7", declareStep37},
+    {"xlm-roberta", declareBert},
 };
 
 const Tensor *Storage::findTensor(StringRef piece) const {
@@ -35,14 +56,17 @@ const Tensor *Storage::findTensor(StringRef piece) const {
   return nullptr;
 }
 
-bool Storage::hasTensorUnder(const Submodel &submodel, StringRef start) const {
-  return checkpoint &&
-         llvm::any_of(submodel.spellings, [&](const Spelling &spelling) {
-           std::string own = spelling.apply(start);
-           auto next = checkpoint->tensors.lower_bound(own);
-           return next != checkpoint->tensors.end() &&
-                  next->first.starts_with(own);
-         });
+const Tensor *Storage::findTensorUnder(const Submodel &submodel,
+                                       StringRef start) const {
+  if (!checkpoint)
+    return nullptr;
+  for (const Spelling &spelling : submodel.spellings) {
+    std::string own = spelling.apply(start);
+    if (auto next = checkpoint->tensors.lower_bound(own);
+        next != checkpoint->tensors.end() && next->first.starts_with(own))
+      return &next->second;
+  }
+  return nullptr;
 }
 
 std::string qfuse::getArchitectureName(const Json &config) {

@@ -1,7 +1,7 @@
 //===- Rope.cpp - Rotary positions, and their scalings --------------------===//
 //
 // The variants differ only in their frequencies and in one factor, which are
-// known now. Just dynamic scaling needs the length, and so has its own terms.
+// known now. Just dynamic scaling and LongRoPE need the length.
 //
 //===----------------------------------------------------------------------===//
 
@@ -43,11 +43,11 @@ struct Rope {
       frequency *=
           std::lerp(1 / factor, 1.0, std::clamp(kept(index), 0.0, 1.0));
   }
-  void divide(Keys &keys);
+  void divide(RopeKeys &keys, StringRef key);
   void scaleAsLlama3(RopeKeys &keys, double original);
   void scaleAsYarn(RopeKeys &keys, double original, double maxPositions);
 
-  double theta, scale = 1;
+  double theta, scale = 1, temperature = 1;
   std::vector<double> frequencies = {};
 };
 
@@ -59,8 +59,10 @@ std::string RopeKeys::readType() {
     StringRef key = keys.has("rope_type") ? "rope_type" : "type";
     if (!keys.has(key))
       return "";
-    return keys.refuseOtherThan(
-        key, {"default", "linear", "dynamic", "llama3", "yarn"});
+    std::string type =
+        keys.refuseOtherThan(key, {"default", "linear", "dynamic", "llama3",
+                                   "yarn", "longrope", "su", "proportional"});
+    return type == "su" ? "longrope" : type;
   };
   std::string added = read(scaling), own = read(parameters);
   if (!added.empty() && !own.empty() && own != "default" && own != added)
@@ -76,22 +78,20 @@ void RopeKeys::refuseUnread(StringRef type) {
     keys->provenance({"attention_factor", "attn_factor", "beta_fast",
                       "beta_slow", "extrapolation_factor", "finetuned",
                       "high_freq_factor", "low_freq_factor", "mscale",
-                      "mscale_all_dim", "truncate"});
+                      "mscale_all_dim", "truncate", "max_position_embeddings"});
     for (const std::string &key : keys->findUnread())
       keys->refuse(key, formatv("that in '{0}' RoPE", type).str());
   }
 }
 
-/// A GGUF file may list what each frequency is divided by.
-void Rope::divide(Keys &keys) {
-  const Json *list = keys.has("divisors") ? keys.any("divisors") : nullptr;
-  if (!list)
-    return;
-  if (!list->is_array() || list->size() < frequencies.size() ||
+/// Divides each frequency by its number in the list `key`.
+void Rope::divide(RopeKeys &keys, StringRef key) {
+  const Json *list = keys.of(key).any(key);
+  if (!list || !list->is_array() || list->size() < frequencies.size() ||
       !llvm::all_of(*list,
                     [](const Json &one) { return one.is_number() && one > 0; }))
-    return keys.reject("divisors",
-                       "must have a positive number for each frequency");
+    return keys.of(key).reject(
+        key, "must have a positive number for each frequency");
   for (auto [frequency, divisor] : llvm::zip(frequencies, *list))
     frequency /= divisor.get<double>();
 }
@@ -112,7 +112,7 @@ void Rope::scaleAsLlama3(RopeKeys &keys, double original) {
 
 void Rope::scaleAsYarn(RopeKeys &keys, double original, double maxPositions) {
   double factor = keys.real("factor", maxPositions / original);
-  auto temperature = [&](double weight) {
+  auto warm = [&](double weight) {
     return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
   };
   // Zero stands for absent.
@@ -122,8 +122,8 @@ void Rope::scaleAsYarn(RopeKeys &keys, double original, double maxPositions) {
   };
   double own = optional("mscale", 0), all = optional("mscale_all_dim", 0);
   scale = keys.real("attention_factor",
-                    own > 0 && all > 0 ? temperature(own) / temperature(all)
-                                       : temperature(1));
+                    own > 0 && all > 0 ? warm(own) / warm(all) : warm(1));
+  temperature = warm(all) * warm(all);
 
   auto half = double(frequencies.size());
   auto indexOf = [&](double turns) {
@@ -173,6 +173,8 @@ static SmallVector<int32_t> readAxes(RopeKeys &keys, ArrayRef<int64_t> defaults,
 static int64_t readTurnedSize(Keys &config, RopeKeys &keys, int64_t headSize,
                               const RopeSetting &setting) {
   StringRef key = "partial_rotary_factor";
+  if (keys.readType() == "proportional")
+    return headSize / 2 * 2;
   double share = keys.real(key, config.real(key, setting.share.value_or(1)));
   if (setting.theta && share != setting.share)
     config.reject(key, "contradicts the setting for each layer");
@@ -201,6 +203,15 @@ static RopeKeys findRopeKeys(Keys config, const RopeSetting &setting) {
   return keys;
 }
 
+void qfuse::requireRope(Decoder &decoder) {
+  Keys &config = decoder.config;
+  if (!decoder.isGguf && !config.has("rope_parameters") &&
+      !config.has("rope_scaling"))
+    config.reject(
+        "rope_parameters",
+        "is missing, and this architecture's RoPE is not the plain one");
+}
+
 int64_t qfuse::extendPositions(Keys config, int64_t maxPositions) {
   RopeKeys keys = findRopeKeys(std::move(config), {});
   if (keys.readType() != "yarn")
@@ -211,13 +222,51 @@ int64_t qfuse::extendPositions(Keys config, int64_t maxPositions) {
   return int64_t(std::clamp<double>(reach, own, INT32_MAX));
 }
 
-mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
-                                 int64_t maxPositions,
-                                 const RopeSetting &setting) {
+/// LongRoPE divides the frequencies by one list while a sequence is within its
+/// original length, and by another once it is beyond.
+static mlir::Value buildLongRope(Graph &graph, RopeKeys &keys, Rope rope,
+                                 double original, double maxPositions) {
+  double factor = std::max(keys.real("factor", maxPositions / original), 1.0);
+  double scale = keys.real(
+      "attention_factor", std::sqrt(1 + std::log(factor) / std::log(original)));
+  auto build = [&](StringRef key) {
+    Rope own = rope;
+    own.divide(keys, key);
+    return graph.rotation(own.frequencies, {}, scale);
+  };
+  mlir::Value near = build("short_factor"), far = build("long_factor");
+  Formula formula(graph, near, {widthOf(near)});
+  auto [m, column] = formula.getLoops<2>();
+  return formula.give(
+      select(original < formula.read(graph.input(Port::Extent), {m}),
+             formula.read(far, {m, column}), formula.read(near, {m, column})));
+}
+
+/// Ministral 3 sharpens its attention each time that it passes the original
+/// length.
+static mlir::Value buildQueryFactors(Graph &graph, RopeKeys &keys,
+                                     double original) {
+  StringRef key = "llama_4_scaling_beta";
+  const Json *given = keys.of(key).any(key);
+  if (!given || *given == 0)
+    return nullptr;
+  return graph.mapPositions([&, beta = keys.real(key)](Scalar position) {
+    return log((position / std::max(original, 1.0)).to(graph.getF32Type()) +
+               1) *
+               beta +
+           1;
+  });
+}
+
+Rotation qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
+                              int64_t maxPositions,
+                              const RopeSetting &setting) {
   RopeKeys keys = findRopeKeys(config, setting);
   int64_t half = readTurnedSize(config, keys, headSize, setting) / 2;
   StringRef thetaKey = "rope_theta";
-  Keys &owner = keys.of(thetaKey).has(thetaKey) ? keys.of(thetaKey) : config;
+  bool isInside = keys.of(thetaKey).has(thetaKey);
+  Keys &owner = isInside ? keys.of(thetaKey) : config;
+  thetaKey = isInside ? thetaKey : setting.thetaKey;
   Rope rope{setting.theta ? *setting.theta
                           : owner.real(thetaKey, setting.defaultTheta)};
   if (rope.theta <= 1)
@@ -231,22 +280,37 @@ mlir::Value qfuse::buildRotation(Graph &graph, Keys config, int64_t headSize,
   StringRef originalKey = "original_max_position_embeddings";
   double original =
       config.real(originalKey, keys.real(originalKey, double(maxPositions)));
-  bool needsFactor = !llvm::is_contained({"", "default", "yarn"}, type);
+  bool needsFactor = !llvm::is_contained(
+      {"", "default", "yarn", "longrope", "proportional"}, type);
   double factor =
       keys.real("factor", needsFactor ? std::nullopt : std::optional(1.0));
   if (factor != 1 && (type.empty() || type == "default"))
     keys.of("factor").reject("factor",
                              "needs a 'rope_type' that says how it scales");
-  if (type == "linear")
+  if (type == "proportional") { // Only a share of the frequencies turns.
+    auto turning = size_t(std::min(keys.real("partial_rotary_factor", 1), 1.0) *
+                          double(half));
+    llvm::fill(llvm::drop_begin(rope.frequencies, turning), 0);
+  }
+  if (type == "linear" || type == "proportional")
     rope.slow(factor, [](size_t) { return 0; });
   else if (type == "llama3")
     rope.scaleAsLlama3(keys, original);
   else if (type == "yarn")
     rope.scaleAsYarn(keys, original, double(maxPositions));
-  rope.divide(keys.of("divisors"));
-  keys.refuseUnread(type.empty() ? "default" : type);
+  if (keys.of("divisors").has("divisors")) // Only GGUF has them.
+    rope.divide(keys, "divisors");
 
-  return graph.rotation(
-      rope.frequencies, axes, rope.scale,
-      type == "dynamic" ? std::optional(factor) : std::nullopt, maxPositions);
+  Rotation rotation{
+      type == "longrope"
+          ? buildLongRope(graph, keys, rope, original, double(maxPositions))
+          : graph.rotation(rope.frequencies, axes, rope.scale,
+                           type == "dynamic" ? std::optional(factor)
+                                             : std::nullopt,
+                           maxPositions),
+      setting.scalesQueries ? buildQueryFactors(graph, keys, original)
+                            : nullptr,
+      rope.temperature};
+  keys.refuseUnread(type.empty() ? "default" : type);
+  return rotation;
 }

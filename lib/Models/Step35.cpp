@@ -61,18 +61,6 @@ static Decoder::Heads readHeads(Keys config,
           config.dimension("head_dim", inherited ? inherited->size : 128)};
 }
 
-/// The entries of `per_layer_config`, by decoder block.
-static std::map<int64_t, Keys> readOverrides(Keys config) {
-  std::map<int64_t, Keys> overrides;
-  config.forEachEntry("per_layer_config", [&](StringRef name, Keys entry) {
-    int64_t block = 0;
-    if (name.getAsInteger(10, block))
-      entry.reject(name, "must be the number of a layer");
-    overrides.emplace(block, entry.object(name));
-  });
-  return overrides;
-}
-
 static std::vector<Decoder::Heads> readHeadsOfBlocks(Keys config,
                                                      ArrayRef<bool> areFull) {
   Decoder::Heads full = readHeads(config), sliding = full;
@@ -327,10 +315,6 @@ std::vector<Submodel> qfuse::declareStep35(Keys config,
 
   decoder.addEnds(isTied);
   addBlocks(decoder, decoder.blocks, decoder.blocks, storage);
-  for (int64_t index :
-       llvm::seq(config.integer("num_nextn_predict_layers", 0, kMaxRepeats, 0)))
-    decoder.submodel.spares.push_back(
-        formatv("model.layers.{0}.", decoder.blocks + index));
   return {decoder.finish()};
 }
 

@@ -7,6 +7,20 @@
 using namespace qfuse;
 using mlir::Value;
 
+Step qfuse::chain(ArrayRef<Step> steps) {
+  return [steps = steps.vec()](Graph &graph, Value x) {
+    for (const Step &step : steps)
+      x = step(graph, x);
+    return x;
+  };
+}
+
+Step qfuse::residual(Step step) {
+  return [step = std::move(step)](Graph &graph, Value x) {
+    return graph.add(step(graph, x), x);
+  };
+}
+
 SubmodelBuilder::SubmodelBuilder(Keys keys, Submodel start)
     : config(std::move(keys)), submodel(std::move(start)),
       isGguf(config.refuseOtherThan(kLayoutKey, {"transformers", "gguf"}) ==
@@ -24,20 +38,13 @@ Step SubmodelBuilder::linear(const std::string &name, int64_t n, int64_t k,
   };
 }
 
-static mlir::FloatAttr readEpsilon(Graph &graph, Keys config,
-                                   SubmodelBuilder::Epsilon epsilon) {
-  return graph.real(epsilon.key.empty()
-                        ? epsilon.byDefault
-                        : config.real(epsilon.key, epsilon.byDefault));
-}
-
 Step SubmodelBuilder::rmsNorm(const std::string &name, int64_t size,
                               Epsilon epsilon, bool isLessOne) {
   submodel.others.push_back(name);
   return [=, config = config](Graph &graph, Value x) {
     return graph.row<RmsNormOp>(x.getType(), x,
                                 graph.array(name + ".weight", size, isLessOne),
-                                readEpsilon(graph, config, epsilon));
+                                graph.real(epsilon.read(config)));
   };
 }
 
@@ -48,16 +55,16 @@ Step SubmodelBuilder::layerNorm(const std::string &name, int64_t size,
     Value gains = graph.array(name + ".weight", size);
     return graph.row<LayerNormOp>(x.getType(), x, gains,
                                   graph.array(name + ".bias", size),
-                                  readEpsilon(graph, config, epsilon));
+                                  graph.real(epsilon.read(config)));
   };
 }
 
-Activation qfuse::readActivation(Keys config, StringRef byDefault) {
+Activation qfuse::readActivation(Keys config, StringRef byDefault,
+                                 StringRef key) {
   SmallVector<StringRef> names = {
       "silu", "swish", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu"};
   std::iter_swap(names.begin(), llvm::find(names, byDefault));
-  return llvm::StringSwitch<Activation>(
-             config.refuseOtherThan("hidden_act", names))
+  return llvm::StringSwitch<Activation>(config.refuseOtherThan(key, names))
       .Case("relu", Activation::Relu)
       .Case("gelu", Activation::GeluErf)
       .StartsWith("gelu", Activation::Gelu)

@@ -7,17 +7,22 @@ using mlir::Value;
 
 Tower::Tower(Keys keys, SmallVector<Spelling> spellings)
     : SubmodelBuilder{std::move(keys), {"vision tower", std::move(spellings)}},
-      hidden(config.dimension("hidden_size")) {}
+      hidden(config.dimension("hidden_size")) {
+  submodel.forward.isTower = true;
+}
 
 Step Tower::addPatches(const std::string &name, int64_t size,
-                       std::optional<int64_t> frames) {
+                       std::optional<int64_t> frames, bool bias) {
   patchSize = size;
-  std::vector<std::string> &names = submodel.forward.patches = {name};
+  std::vector<std::string> names = {name};
   // GGUF has a convolution for each of its two frames, which an image fills
   // alike.
   if (isGguf && std::exchange(frames, std::nullopt))
     names.push_back(name + "_1");
   llvm::append_range(submodel.others, names);
+  for (const std::string &own : names)
+    submodel.forward.patches.push_back(
+        {.name = own, .bias = bias && own == name});
   Shape &shape = submodel.forward.patchesShape = {hidden, 3, size, size};
   if (frames)
     shape.insert(&shape[2], *frames);
@@ -37,12 +42,13 @@ Step Tower::addAttention(const std::string &prefix,
                          const Attention &attention) {
   std::vector<Step> inputs;
   if (attention.isSplit)
-    for (const char *name : {"q", "k", "v"})
+    for (StringRef name : ArrayRef(attention.names).drop_back())
       inputs.push_back(
-          linear(prefix + name, hidden, hidden, attention.inputBias));
+          linear(prefix + name.str(), hidden, hidden, attention.inputBias));
   else
     inputs = {linear(prefix + "qkv", 3 * hidden, hidden, attention.inputBias)};
-  Step output = linear(prefix + "proj", hidden, hidden, /*bias=*/true);
+  Step output = linear(prefix + attention.names.back().str(), hidden, hidden,
+                       /*bias=*/true);
   return [inputs, output, attention, hidden = hidden,
           config = config](Graph &graph, Value x) mutable {
     int64_t heads = config.integer(attention.headsKey, 1, kMaxRepeats, 16),
@@ -76,6 +82,40 @@ Step Tower::addMlp(std::array<std::string, 2> names, int64_t input,
   return [=](Graph &graph, Value x) {
     return second(graph, graph.activate(readKind(), first(graph, x)));
   };
+}
+
+Step Tower::makeBlock(const std::string &prefix, Step attention, Step mlp) {
+  return [prefix, both = chain({residual(std::move(attention)),
+                                residual(std::move(mlp))})](Graph &graph,
+                                                            Value x) {
+    return graph.call(prefix + "forward", x,
+                      [&](Value input) { return both(graph, input); });
+  };
+}
+
+Submodel Tower::finish(int64_t merge, int64_t imageSize, Step encode) {
+  submodel.forward.build =
+      [=, encode = std::move(encode), config = config, patchSize = patchSize](
+          Graph &graph, const ForwardPass::Setting &setting) mutable {
+        config.oneOf("num_channels", {3}, 3);
+        graph.start("tower");
+        Value x = encode(graph, graph.input(Port::Pixels));
+        graph.finish(
+            x, Port::Embeddings,
+            graph.getAttr<TowerAttr>(patchSize, merge, widthOf(x), imageSize,
+                                     /*classToken=*/false, /*deepstack=*/0));
+        checkUnreadKeys(config, setting.source, setting.log);
+      };
+  return submodel;
+}
+
+Value qfuse::poolPatches(Graph &graph, Value x, int64_t merge) {
+  int64_t count = merge * merge;
+  Value merged = MergeOp::create(graph, graph.rowsOf(count * widthOf(x)), x);
+  Formula formula(graph, merged, {widthOf(x), count});
+  auto [m, column, patch] = formula.getLoops<3>();
+  Scalar term = formula.read(merged, {m, patch, column}) / double(count);
+  return formula.reduce(0, [&](Scalar total) { return total + term; });
 }
 
 Value qfuse::addPositions(Graph &graph, Value x, Value table, int64_t side,

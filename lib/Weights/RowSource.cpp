@@ -141,7 +141,8 @@ static Error readAndRound(const Codec &floats, const Codec &target,
   QFUSE_ASSIGN(Tensor weight,
                request.checkpoint.get(request.layer, floats.parts.front()));
   QFUSE_TRY(weight.expectFloat().takeError());
-  QFUSE_TRY(weight.expectShape(&floats == &kTransposedCodec
+  QFUSE_TRY(weight.expectShape(&floats == &kTransposedCodec ||
+                                       &floats == &kBareTransposedCodec
                                    ? Shape{request.k, request.n}
                                    : Shape{request.n, request.k},
                                "as planned"));
@@ -199,7 +200,8 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
                        log};
     Rows rows{.count = count};
     if (target &&
-        llvm::is_contained({&kDenseCodec, &kTransposedCodec, &kBareCodec},
+        llvm::is_contained({&kDenseCodec, &kTransposedCodec, &kBareCodec,
+                            &kBareTransposedCodec},
                            codec) &&
         !layer.scheme().isDense()) {
       QFUSE_TRY(readAndRound(*codec, *target,
@@ -222,6 +224,42 @@ RowSource qfuse::readStoredRows(const Checkpoint *checkpoint, Log &log) {
             .reject(kNotFinite);
     }
     return rows;
+  };
+}
+
+RowSource qfuse::readHeadsThrough(RowSource source) {
+  return [source = std::move(source)](const Layer &layer, size_t member,
+                                      int64_t first,
+                                      int64_t count) -> Expected<Rows> {
+    ParamOp param = layer.param;
+    HeadsAttr heads = param.getHeadsAttr();
+    if (!heads)
+      return source(layer, member, first, count);
+    auto of = mlir::SymbolTable::lookupNearestSymbolFrom<ParamOp>(
+        param, heads.getOf());
+    if (!of || !layer.names.isStack())
+      return fail("'{0}' is no stack of another layer's rows",
+                  layer.names.str());
+    Layer whole = Layer::of(of);
+    bool isTransposed = heads.getTransposed();
+    int64_t start =
+        heads.getFirst() + layer.names.numbers[member] * heads.getPeriod();
+    int64_t rows = isTransposed ? layer.layout.k : layer.n;
+    if (start < 0 || start + rows > whole.n ||
+        whole.layout.k != (isTransposed ? layer.n : layer.layout.k) ||
+        (isTransposed ? !layer.scheme().isDense()
+                      : layer.scheme() != whole.scheme()))
+      return fail("'{0}' does not fit the rows of '{1}'", layer.names[member],
+                  whole.names.str());
+    if (!isTransposed)
+      return source(whole, 0, start + first, count);
+    QFUSE_ASSIGN(Rows stored, source(whole, 0, start, rows));
+    std::vector<float> all = dequantizeRows(whole.scheme(), layer.n, stored);
+    Rows result{.count = count};
+    for (int64_t row : llvm::seq(first, first + count))
+      for (int64_t column : llvm::seq(rows))
+        result.values.push_back(all[column * layer.n + row]);
+    return result;
   };
 }
 

@@ -12,6 +12,7 @@ Keys = dict[str, Any]
 _IMAGES = {"image_mean": "image_mean", "image_std": "image_std"}
 _IMAGES |= {"image_min_pixels": "min_pixels", "image_max_pixels": "max_pixels"}
 _IMAGES |= {"preproc_min_tiles": "min_dynamic_patch", "preproc_max_tiles": "max_dynamic_patch"}
+_TOWERS = {"internvl": "internvl_chat", "gemma3": "gemma3", "gemma4v": "gemma4"}
 _SAMPLING = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
 
 
@@ -42,5 +43,5 @@ def read_image_settings(tower: Path) -> Keys:
     """As config.json and preprocessor_config.json have them."""
     keys = read_keys(tower, "clip.vision.")
     found = {name: keys[own] for own, name in _IMAGES.items() if own in keys}
-    is_intern = read_keys(tower, "clip.").get("projector_type") == "internvl"
-    return found | {"model_type": "internvl_chat" if is_intern else "qwen3_vl"}
+    projector = read_keys(tower, "clip.").get("projector_type", keys.get("projector_type"))
+    return found | {"model_type": _TOWERS.get(str(projector), "qwen3_vl")}

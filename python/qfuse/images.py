@@ -20,6 +20,10 @@ _QWEN_DEFAULTS = {"image_mean": 0.5, "image_std": 0.5}
 # Each bound on the area: its name, the edge that `size` may call it all the same, and its default.
 _QWEN_AREAS = [("min_pixels", "shortest_edge", 256**2), ("max_pixels", "longest_edge", 4096**2)]
 _INTERN_DEFAULTS = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_GEMMA_DEFAULTS = {
+    "gemma3": {"image_mean": 0.5, "image_std": 0.5, "resample": Image.Resampling.BILINEAR},
+    "gemma4": {"do_normalize": False, "max_soft_tokens": 280},
+}
 _LONGEST_RATIO = 200
 
 
@@ -64,6 +68,15 @@ def fit_area(size: tuple[int, int], step: int, least: int, most: int) -> tuple[i
     return steps[0] * step, steps[1] * step
 
 
+def fill_tokens(size: tuple[int, int], step: int, tokens: int) -> tuple[int, int]:
+    """The largest sides of the image's shape that are multiples of `step`, for so many tokens."""
+    scale = math.sqrt(tokens * step**2 / math.prod(size))
+    steps = [math.floor(scale * side / step) for side in size]
+    if not min(steps):  # A thin image gets one line of tokens.
+        steps = [min(max(size) // min(size), tokens) if count else 1 for count in steps]
+    return steps[0] * step, steps[1] * step
+
+
 def choose_grid(size: tuple[int, int], side: int, least: int, most: int) -> tuple[int, int]:
     """The columns and rows of tiles whose shape is nearest the image's.
 
@@ -83,7 +96,8 @@ def choose_grid(size: tuple[int, int], side: int, least: int, most: int) -> tupl
 
 
 class Preprocessor:
-    """Resizes as Qwen does, or cuts tiles as InternVL does if the tower takes only one size."""
+    """Resizes as Gemma does for its models. For others it resizes as Qwen does, or cuts tiles as
+    InternVL does if the tower takes only one size."""
 
     def __init__(self, folder: Path, tower: Tower, max_pixels: int | None = None) -> None:
         """Takes a checkpoint's folder, or a tower's GGUF file. `max_pixels` replaces its limit on
@@ -99,12 +113,17 @@ class Preprocessor:
                 self._file = folder / "preprocessor_config.json"
                 stored = read_settings(self._file)
         defaults = _INTERN_DEFAULTS if tower.image_side else _QWEN_DEFAULTS
-        self._settings: dict[str, Any] = {**defaults, **_drop_nulls(stored)}
+        self._family = str(self._config.get("model_type"))
+        own: Any = _GEMMA_DEFAULTS.get(self._family, defaults)
+        self._settings: dict[str, Any] = {**own, **_drop_nulls(stored)}
 
     def __call__(self, source: Source) -> list[Floats]:
         """The arguments for `Model.encode_image`, whose tokens in turn stand for the image."""
         image = read_image(source)
-        pieces = self._cut_tiles(image) if self._tower.image_side else [self._fit(image)]
+        if self._family in _GEMMA_DEFAULTS:
+            pieces = [self._fit_for_gemma(image)]
+        else:
+            pieces = self._cut_tiles(image) if self._tower.image_side else [self._fit(image)]
         return [self._normalize(piece) for piece in pieces]
 
     def _resize(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
@@ -130,6 +149,17 @@ class Preprocessor:
         most = self._max_pixels or most
         least = min(least, most)
         return self._resize(image, fit_area(image.size, self._tower.token_side, least, most))
+
+    def _fit_for_gemma(self, image: Image.Image) -> Image.Image:
+        if self._settings.get("do_pan_and_scan"):
+            raise Error(f"{self._file}: 'do_pan_and_scan' asks for crops, which qfuse does not cut")
+        if side := self._tower.image_side:
+            return self._resize(image, (side, side))
+        step, tokens = self._tower.token_side, self._settings["max_soft_tokens"]
+        if not isinstance(tokens, int) or tokens < 1:
+            raise Error(f"{self._file}: 'max_soft_tokens' is {tokens!r}, expected a count")
+        tokens = max(1, self._max_pixels // step**2) if self._max_pixels else tokens
+        return self._resize(image, fill_tokens(image.size, step, tokens))
 
     def _cut_tiles(self, image: Image.Image) -> list[Image.Image]:
         config, side = self._config, self._tower.image_side

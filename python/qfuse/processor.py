@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 _QWEN_MARKERS = ("vision_start_token_id", "image_token_id", "vision_end_token_id")
 _QWEN_SPELLINGS = ("<|vision_start|>", "<|image_pad|>", "<|vision_end|>")
-_INTERN_MARKERS = ("<img>", "<IMG_CONTEXT>", "</img>")
+_SPELLINGS = {
+    "internvl_chat": ("<img>", "<IMG_CONTEXT>", "</img>"),
+    "gemma3": ("<start_of_image>", "<image_soft_token>", "<end_of_image>"),
+    "gemma4": ("<|image>", "<|image|>", "<image|>"),
+}
 # InternVL keeps its conversation in Python code, which qfuse never runs. The key is `template`.
 _INTERN_SYSTEM_PROMPTS = {
     "internvl2_5": "你是书生·万象，英文名是InternVL，"  # noqa: RUF001
@@ -38,21 +42,24 @@ class Processor:
         """Takes a checkpoint's folder, or a GGUF file and any tower's."""
         self.path, self._max_pixels, self._mmproj = path, max_pixels, mmproj
         self.config = read_image_settings(mmproj) if mmproj else read_settings(path / "config.json")
-        self._is_intern = self.config.get("model_type") == "internvl_chat"
+        self._family = str(self.config.get("model_type"))
+        self._is_intern = self._family == "internvl_chat"
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
         from .text import Tokenizer
 
-        return Tokenizer(self.path)
+        tokenizer = Tokenizer(self.path)
+        if self._family == "gemma3":  # Its template would trim these, so they come after it.
+            start, _, end = _SPELLINGS["gemma3"]
+            tokenizer.surroundings = {start: ("\n\n", ""), end: ("", "\n\n")}
+        return tokenizer
 
     @cached_property
     def _markers(self) -> list[int]:
         """The tokens before an image, in its place, and after it."""
-        if self._is_intern:
-            return [self.tokenizer.find_id(marker) for marker in _INTERN_MARKERS]
-        if self._mmproj:
-            return [self.tokenizer.find_id(marker) for marker in _QWEN_SPELLINGS]
+        if self._mmproj or self._family in _SPELLINGS:
+            return list(map(self.tokenizer.find_id, _SPELLINGS.get(self._family, _QWEN_SPELLINGS)))
         if missing := [key for key in _QWEN_MARKERS if key not in self.config]:
             raise Error(f"{self.path} takes no images: its config.json has no '{missing[0]}'")
         return [self.config[key] for key in _QWEN_MARKERS]

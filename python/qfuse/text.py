@@ -57,13 +57,15 @@ def _read_folder(folder: Path) -> tuple[Tokenizers | SentencePiece, dict[str, An
 
 
 class Tokenizer:
-    """`named` has the spellings of `eos_token` and its kin."""
+    """`named` has the spellings of `eos_token` and its kin. `surroundings` has the text that
+    encoding puts before and after some control tokens."""
 
     def __init__(self, path: Path) -> None:
         """Takes a checkpoint's folder, or a GGUF file."""
         vocabulary, settings = _read_folder(path) if path.is_dir() else read_tokenizer(path)
         self.path, self._vocabulary = path, vocabulary
         self.before, self.after = vocabulary.before, vocabulary.after
+        self.surroundings: dict[str, tuple[str, str]] = {}
         self.chat_template: str | None = settings["chat_template"]
         self.named = {
             name: value["content"] if isinstance(value, dict) else value
@@ -126,9 +128,14 @@ class Tokenizer:
             else:
                 yield token
 
+    def _surround(self, piece: str) -> Text:
+        is_listed = isinstance(piece, Control) and piece in self.surroundings
+        before, after = self.surroundings[piece] if is_listed else ("", "")
+        return before, piece, after
+
     def encode(self, text: Text) -> list[int]:
         """With no tokens around it."""
-        pieces, ids = join_plain(text), []
+        pieces, ids = join_plain([part for piece in text for part in self._surround(piece)]), []
         marks = [self.find_id(piece) if isinstance(piece, Control) else -1 for piece in pieces]
         controls = [None, *map(self._controls.get, marks), None]
         for index, piece in enumerate(pieces):

@@ -84,9 +84,10 @@ extern const Codec kFp8Codec, kFp8InverseCodec, kMxfp4Codec, kGgufCodec;
 /// Floats of K x N, as GPT-2's Conv1D stores them.
 extern const Codec kTransposedCodec;
 /// Floats that only an architecture shows to be a layer: a tensor without
-/// ".weight", and convolutions. Both of the latter read with the channels
-/// first.
-extern const Codec kBareCodec, kChannelsFirstCodec, kChannelsLastCodec;
+/// ".weight", which may be K x N, and convolutions. Both of the latter read
+/// with the channels first.
+extern const Codec kBareCodec, kBareTransposedCodec, kChannelsFirstCodec,
+    kChannelsLastCodec;
 
 /// Whether a tensor so named serves only to quantize activations, or a cache.
 bool isActivationScale(StringRef part);

@@ -16,7 +16,7 @@ Expected<Outputs> parseOutputs(StringRef flag);
 struct ChosenForward {
   /// Without a `flag`, takes each submodel that is there and has no layer that
   /// `isForeign`; null if there is none. Turns the layers that no output needs
-  /// into other modules, and a tower's convolution into a layer.
+  /// into other modules, and adds the forward passes' own layers.
   static Expected<std::optional<ChosenForward>>
   choose(const Architecture &architecture, StringRef flag, Inventory &inventory,
          const Checkpoint *checkpoint,
@@ -36,6 +36,8 @@ struct ChosenForward {
   /// Each submodel's index in the architecture, and how this checkpoint spells
   /// its names.
   SmallVector<std::pair<size_t, Spelling>, 2> submodels = {};
+  /// The modules of the layers that only the forward passes have.
+  std::vector<std::string> ownLayers = {};
   std::vector<int32_t> stopTokens = {};
   /// Set if the outputs have embeddings, or an encoder's logits.
   std::optional<Pooling> pooling = {};

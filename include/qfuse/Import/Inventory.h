@@ -27,6 +27,8 @@ public:
     /// Null without tensors.
     const Codec *codec = nullptr;
     SmallVector<Reading, 1> readings;
+    /// Set for the members of a `HeadStack`, with `of` as it is spelled here.
+    std::optional<HeadStack> heads;
 
     bool operator==(const Entry &) const = default;
   };
@@ -44,10 +46,12 @@ public:
 
   Error addArchitecture(const Architecture &architecture,
                         const Storage &storage, Log &log);
-  /// Adds a dense convolution, whose `shape` has the channels
-  /// first. Without `checkpoint` it has no tensors.
-  void addConvolution(const std::string &name, const Shape &shape, bool hasBias,
-                      const Checkpoint *checkpoint, StringRef source);
+  /// Adds the layers that only a submodel's forward pass has, and returns their
+  /// modules' names. Without `checkpoint` they have no tensors.
+  Expected<std::vector<std::string>> addOwnLayers(const ForwardPass &pass,
+                                                  const Spelling &spelling,
+                                                  const Checkpoint *checkpoint,
+                                                  StringRef source);
 
   /// Keeps one copy of a tied weight that is stored under both of its names.
   /// Returns the names of the others.
@@ -73,8 +77,13 @@ public:
 private:
   /// For a layer that no architecture declares.
   static LayerKind guessKind(StringRef name);
-  /// Adds the layer `name` if a tensor of exactly that name holds it.
-  void addBareLayer(const std::string &name, const Checkpoint &checkpoint);
+  /// Adds a layer that only its declaration shows to be one: a tensor of
+  /// exactly its name, or a transposed matrix.
+  void addDeclaredTensor(const DeclaredLayer &declared,
+                         const Checkpoint &checkpoint);
+  /// Adds a dense convolution, whose `shape` has the channels first.
+  void addConvolution(const std::string &name, const Shape &shape, bool hasBias,
+                      const Checkpoint *checkpoint, StringRef source);
   Error merge(const DeclaredLayer &declared, StringRef source, Log *log);
   void noteMissing(const DeclaredLayer &declared, StringRef source);
 

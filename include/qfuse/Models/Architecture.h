@@ -24,6 +24,18 @@ struct DeclaredLayer {
   std::string tiedTo = {};
   /// The first hidden state that needs it; for the head, one past the last.
   int64_t depth = 0;
+  /// Whether it is stored as K x N, if it is stored as floats.
+  bool isTransposed = false;
+};
+
+/// A stack with one member for each head, whose weights are rows of the layer
+/// `of`. `#qfuse.heads` describes the fields.
+struct HeadStack {
+  std::string name, of;
+  int64_t heads, rows, first, period;
+  bool isTransposed;
+
+  bool operator==(const HeadStack &) const = default;
 };
 
 /// What the forward passes give.
@@ -65,11 +77,7 @@ struct ForwardPass {
   std::function<void(Graph &, const Setting &)> build;
   /// The number of decoder blocks, for a language model.
   int64_t blocks = 0;
-  /// A vision tower's convolution, or one for each frame, and its shape with
-  /// the channels first. Only the first has a bias. They count as layers only
-  /// if the forward pass is built.
-  std::vector<std::string> patches = {};
-  Shape patchesShape = {};
+  bool isTower = false;
   /// The hidden state that a prediction head takes, or 0 if the architecture
   /// has no heads. `blocks` + 1 is the last one before the final norm.
   int64_t headState = 0;
@@ -78,8 +86,17 @@ struct ForwardPass {
   /// logits that its head gives a sequence, if it has one.
   int64_t tokenTypes = 0, labels = 0;
 
+  // These count as layers only if the forward pass is built, since no
+  // quantizer takes them for layers.
+  /// A vision tower's convolution, or one for each frame.
+  std::vector<DeclaredLayer> patches = {};
+  /// Of each, with the channels first.
+  Shape patchesShape = {};
+  /// Matrices that a model multiplies by, though they are no linear modules.
+  std::vector<DeclaredLayer> matrices = {};
+  std::vector<HeadStack> headStacks = {};
+
   bool isEncoder() const { return tokenTypes != 0; }
-  bool isTower() const { return !patches.empty(); }
 };
 
 /// One way in which tools name a submodel's modules: `from`, where a name
@@ -87,11 +104,13 @@ struct ForwardPass {
 struct Spelling {
   StringRef from, to;
   std::string (*rename)(StringRef name) = nullptr;
+  /// It comes before every name.
+  StringRef outer = {};
 
   std::string apply(StringRef name) const {
     if (rename)
       return rename(name);
-    return name.consume_front(from) ? (to + name).str() : name.str();
+    return (outer + (name.consume_front(from) ? to : "") + name).str();
   }
 };
 
@@ -105,7 +124,7 @@ struct Submodel {
   /// The modules that are not layers.
   std::vector<std::string> others = {};
   /// Name prefixes under which the modules that it does not declare are no
-  /// strays, such as those of prediction heads.
+  /// strays, such as those of prediction heads or of an audio tower.
   std::vector<std::string> spares = {};
   ForwardPass forward = {};
   /// Declares the prediction head of that index, from 0 on; nothing if the
@@ -131,9 +150,13 @@ struct Submodel {
 struct Storage {
   /// The first tensor that has `piece` in its name, or null.
   const Tensor *findTensor(StringRef piece) const;
-  /// Whether a tensor's name has that prefix, in any of the submodel's
-  /// spellings.
-  bool hasTensorUnder(const Submodel &submodel, StringRef start) const;
+  /// The first tensor whose name has that prefix, in any of the submodel's
+  /// spellings; or null.
+  const Tensor *findTensorUnder(const Submodel &submodel,
+                                StringRef start) const;
+  bool hasTensorUnder(const Submodel &submodel, StringRef start) const {
+    return findTensorUnder(submodel, start) != nullptr;
+  }
 
   const Checkpoint *checkpoint = nullptr;
   /// The module names that the quantization config mentions.
@@ -196,10 +219,12 @@ ArrayRef<Preset> getPresets();
 
 // The architectures. Errors go to the ledger behind `config`.
 using Declare = std::vector<Submodel>(Keys config, const Storage &storage);
-Declare declareLlama, declareInternLm2, declareInternVl, declareQwen3Moe,
-    declareQwen3Vl, declareQwen35, declareStep35, declareStep37;
-
-Declare declareBert;
+Declare declareBert, declareDeepSeek, declareGemma3, declareGemma4, declareGlm4Moe,
+    declareGpt2, declareGptOss, declareGranite, declareInternLm2,
+    declareInternVl, declareKimiK25, declareLfm2, declareLlama, declareMistral3,
+    declareMixtral, declarePhi3, declareQwen3Moe, declareQwen3Next,
+    declareQwen3Vl, declareQwen3VlMoe, declareQwen35, declareSmolLm3,
+    declareStep35, declareStep37;
 
 } // namespace qfuse
 

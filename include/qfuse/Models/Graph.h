@@ -46,13 +46,15 @@ public:
   Value weight(ParamOp layer);
   Value array(const std::string &tensor, ArrayRef<int64_t> shape,
               bool isLessOne = false);
-  /// A handle to a new state of each context.
+  /// A handle to the state of that name, which each context has.
   Value state(const std::string &name, mlir::Type type);
 
   Value linear(ParamOp layer, Value x);
   /// Multiplies each row by its chosen experts: the layers whose names differ
   /// from `anyExpert` only in the number.
   Value groupedLinear(const std::string &anyExpert, Value x, Value experts);
+  /// Multiplies each of the `heads` of a row by its own member of the stack.
+  Value headLinear(const std::string &stack, Value x, int64_t heads);
   /// RoPE's rotation, which is computed once however many decoder blocks ask
   /// for it.
   Value rotation(ArrayRef<double> frequencies, ArrayRef<int32_t> axes,
@@ -68,13 +70,37 @@ public:
   Value gate(Activation kind, Value gates, Value values, double limit = 0);
   /// Multiplies each piece of a row by the sigmoid of its own gate.
   Value gatePieces(Value x, Value gates);
+  Value scale(Value x, double factor);
+  /// `factors` is an array of one, or rows of one column.
+  Value scale(Value x, Value factors);
+  Value multiply(Value x, Value other) {
+    return gate(Activation::Identity, x, other);
+  }
+  /// An RMS norm without gains, of each run of `size` columns.
+  Value normalize(Value x, int64_t size, double epsilon);
+  /// Each of the `pieces` of a row of `left`, and after it that of `right`.
+  Value join(Value left, Value right, int64_t pieces = 1);
+  /// A row is matrices of `height` x `width` runs of `run` columns. This
+  /// transposes each.
+  Value transpose(Value x, int64_t height, int64_t width, int64_t run = 1);
+  /// Rows of one column: a function of each token's position, an i32.
+  Value mapPositions(function_ref<Scalar(Scalar)> element);
+  /// A causal convolution of each column, whose kernel is the array `tensor`.
+  Value convolve(Value x, const std::string &tensor, int64_t taps);
   Value add(Value x, Value other) { return row<AddOp>(x.getType(), x, other); }
 
+  /// `qfuse.attention` and `!qfuse.cache` describe these.
+  struct Scoring {
+    std::optional<double> scale;
+    Value sinks, ahead;
+    int64_t latent;
+  };
   /// Causal attention over a state of that `name`; without a name, over just
-  /// these rows and in both directions.
+  /// these rows and in both directions. Without `keys`, it reads a state that
+  /// an earlier attention has written.
   Value attend(Value queries, Value keys, Value values, int64_t headSize,
-               const std::string &name = "",
-               std::optional<int64_t> window = {});
+               const std::string &name = "", std::optional<int64_t> window = {},
+               const Scoring &scoring = {});
 
   /// The rows that get logits.
   Value takeWanted(Value x);

@@ -19,6 +19,11 @@ constexpr int64_t kMaxRepeats = 1024;
 
 using Step = std::function<mlir::Value(Graph &, mlir::Value)>;
 
+/// One step after the other.
+Step chain(ArrayRef<Step> steps);
+/// x + step(x).
+Step residual(Step step);
+
 /// What language models and vision towers share.
 struct SubmodelBuilder {
   SubmodelBuilder(Keys keys, Submodel start);
@@ -31,11 +36,20 @@ struct SubmodelBuilder {
     /// The config key that overrides the default; empty if there is none.
     StringRef key;
     double byDefault;
+
+    double read(Keys config) const {
+      return key.empty() ? byDefault : config.real(key, byDefault);
+    }
   };
   /// Both norms normalize each run of `size` columns.
   Step rmsNorm(const std::string &name, int64_t size, Epsilon epsilon,
                bool isLessOne = false);
   Step layerNorm(const std::string &name, int64_t size, Epsilon epsilon);
+
+  /// A module whose weight has a row for each of so many `entries`.
+  void table(const std::string &name, int64_t entries, int64_t width) {
+    submodel.layers.push_back({name, LayerKind::Embedding, entries, width});
+  }
 
   /// Marks keys that a step will read, so that they are not reported as unknown
   /// if it never runs, as where `--outputs` ends before its decoder block.
@@ -47,8 +61,8 @@ struct SubmodelBuilder {
   bool isGguf;
 };
 
-/// From `hidden_act`.
-Activation readActivation(Keys config, StringRef byDefault = "silu");
+Activation readActivation(Keys config, StringRef byDefault = "silu",
+                          StringRef key = "hidden_act");
 
 /// `count` RoPE frequencies, falling from 1 towards 1 / `theta`.
 std::vector<double> listFrequencies(double theta, int64_t count);

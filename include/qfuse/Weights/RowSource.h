@@ -31,6 +31,9 @@ RoundingMethod getRoundingMethod(mlir::Operation *module);
 /// module says so, with no calibration. `checkpoint` may be null.
 RowSource readStoredRows(const Checkpoint *checkpoint, Log &log);
 
+/// `source`, which then also gives the layers that have `heads`.
+RowSource readHeadsThrough(RowSource source);
+
 /// Plausible weights that depend only on the seed, the name and the row.
 RowSource makeRandomRows(uint64_t seed);
 

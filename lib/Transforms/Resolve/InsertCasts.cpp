@@ -50,6 +50,26 @@ static void castToFloats(WeightOp weight, Type floats, bool quantized) {
     cast->erase();
 }
 
+static void setScheme(const Params &params, ParamOp param,
+                      const Scheme &scheme) {
+  RankedTensorType floats = param.getType();
+  params.setType(param, getWeightType(param.getContext(), floats.getDimSize(0),
+                                      floats.getDimSize(1), scheme));
+  for (WeightOp weight : params.getWeights(param))
+    castToFloats(weight, floats, !scheme.isDense());
+  param.removeChoiceAttr();
+}
+
+/// A stack of another layer's rows takes that layer's scheme, whatever the
+/// rules say. Transposed codes become f32, which holds their values.
+static void inheritScheme(const Params &params, ParamOp param, ParamOp whole) {
+  Scheme scheme = getScheme(whole.getType());
+  if (param.getHeadsAttr().getTransposed() && !scheme.isDense())
+    scheme = {.floats = FloatKind::F32};
+  param.setReason("rows of " + whole.getNames().str());
+  setScheme(params, param, scheme);
+}
+
 namespace {
 struct InsertCasts : qfuse::impl::InsertCastsPassBase<InsertCasts> {
   using Base::Base;
@@ -61,7 +81,7 @@ void InsertCasts::runOnOperation() {
   ModuleOp module = getOperation();
   Params params(module);
   for (ParamOp param : params.all()) {
-    if (!param.getChoice())
+    if (!param.getChoice() || param.getHeadsAttr())
       continue;
     Decision decision = Decision::of(param);
     RankedTensorType floats = param.getType();
@@ -84,12 +104,13 @@ void InsertCasts::runOnOperation() {
                             << decision.reason << "), but " << *problem;
       return signalPassFailure();
     }
-    params.setType(param, getWeightType(&getContext(), floats.getDimSize(0),
-                                        floats.getDimSize(1), scheme));
-    for (WeightOp weight : params.getWeights(param))
-      castToFloats(weight, floats, decision.quantized);
-    param.removeChoiceAttr();
+    setScheme(params, param, scheme);
   }
+  SymbolTable symbols(module);
+  for (ParamOp param : params.all())
+    if (HeadsAttr heads = param.getHeadsAttr(); heads && param.getChoice())
+      if (auto whole = symbols.lookup<ParamOp>(heads.getOf().getAttr()))
+        inheritScheme(params, param, whole);
 
   // With no layers, the rules are all there is to show.
   if (params.all().empty())

@@ -97,10 +97,22 @@ LogicalResult BlockMerger::rewriteCalls(func::FuncOp function) {
   return success();
 }
 
+/// Calls keep their order, so one may read a cache that an earlier one wrote.
+static bool isLaterRead(OpenOp first, OpenOp later, SymbolTable &symbols) {
+  OpOperand &use = *later->use_begin();
+  auto call = dyn_cast<func::CallOp>(use.getOwner());
+  if (!call || !isa<func::CallOp>(*first->user_begin()) ||
+      !(*first->user_begin())->isBeforeInBlock(call))
+    return false;
+  Value handle = symbols.lookup<func::FuncOp>(call.getCallee())
+                     .getArgument(use.getOperandNumber());
+  return llvm::all_of(handle.getUsers(), llvm::IsaPred<AttentionOp>);
+}
+
 /// With its callees' states and stacks in hand, an entry can be checked whole.
 static LogicalResult checkEntry(EntryOp entry, func::FuncOp function,
                                 SymbolTable &symbols) {
-  llvm::DenseSet<Attribute> opened;
+  llvm::DenseMap<Attribute, OpenOp> opened;
   for (Operation &op : function.getOps()) {
     auto open = dyn_cast<OpenOp>(op);
     auto weight = dyn_cast<WeightOp>(op);
@@ -109,8 +121,11 @@ static LogicalResult checkEntry(EntryOp entry, func::FuncOp function,
         symbols.lookup<ParamOp>(weight.getParam()).getNames().isStack();
     if ((open || isStack) && !entry.getLanguage())
       return op.emitOpError("can be part only of a language model");
-    if (open && (!opened.insert(open.getStateAttr()).second ||
-                 !open.getResult().hasOneUse()))
+    if (!open)
+      continue;
+    auto [first, isFirst] = opened.try_emplace(open.getStateAttr(), open);
+    if (!open.getResult().hasOneUse() ||
+        (!isFirst && !isLaterRead(first->second, open, symbols)))
       return open.emitOpError("must give the state's only handle, to one op");
   }
   return success();
