@@ -106,7 +106,15 @@ static void promiseNoWrap(llvm::Module &code) {
                                   llvm::GEPNoWrapFlags::noUnsignedWrap());
 }
 
-void Backend::optimize() {
+void Backend::leaveFinishedApart() {
+  for (const llvm::GlobalValue &value : finished->global_values())
+    if (llvm::GlobalValue *own = code->getNamedValue(value.getName());
+        own && !value.hasLocalLinkage() && !own->isDeclaration() && !own->hasWeakAnyLinkage())
+      own->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  finished.reset();
+}
+
+Error Backend::optimize() {
   // The generator has already unrolled and vectorized, and knows the registers.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopUnrolling = tuning.LoopInterleaving = false;
@@ -126,13 +134,15 @@ void Backend::optimize() {
       .run(*code, modules);
   if (code->getTargetTriple().isWasm())
     promiseNoWrap(*code);
-  if (!finished)
-    return;
+  return finished ? linkFinished() : Error::success();
+}
 
+Error Backend::linkFinished() {
   std::vector<std::string> shared;
   for (const llvm::GlobalValue &value : finished->global_values())
     shared.push_back(value.getName().str());
-  llvm::Linker::linkModules(*code, std::move(finished));
+  if (llvm::Linker::linkModules(*code, std::move(finished)))
+    return fail("cannot link the code for text");
   for (const std::string &name : shared) {
     llvm::GlobalValue *value = code->getNamedValue(name);
     if (!value || value->isDeclaration() || value->hasWeakAnyLinkage() ||
@@ -142,6 +152,7 @@ void Backend::optimize() {
     if (auto *object = llvm::dyn_cast<llvm::GlobalObject>(value))
       object->setComdat(nullptr);
   }
+  return Error::success();
 }
 
 Expected<std::string> Backend::emit(Emit form) {

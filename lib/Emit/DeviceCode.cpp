@@ -65,7 +65,7 @@ static Expected<std::string> emitNvvm(Backend &backend,
   QFUSE_TRY(backend.setMachine(llvm::Triple("nvptx64-nvidia-cuda"),
                                hasWgmma ? kWgmmaChip : gpu.chip,
                                hasWgmma ? kWgmmaFeatures : gpu.features));
-  backend.optimize();
+  QFUSE_TRY(backend.optimize());
   if (!host)
     return backend.emit(form == Emit::Llvm ? Emit::Llvm : Emit::Assembly);
   const InstructionSet &isa = *llvm::find_if(

@@ -78,10 +78,19 @@ emitVariants(mlir::ModuleOp module, const Target &target,
   QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels,
                          onlyVariant));
   QFUSE_TRY(linkRuntime(backend, platform, target, name, hasText));
-  if (parts)
-    return parts->compile(backend, platform);
-  backend.optimize();
-  return backend.emit(form);
+  StringRef text = hasText && form == Emit::Object ? getRuntimeFile((platform.triple + "-text.elf").str()) : "";
+  if (!text.empty())
+    backend.leaveFinishedApart();
+  std::vector<std::string> objects;
+  if (parts) {
+    QFUSE_ASSIGN(objects, parts->compile(backend, platform));
+  } else {
+    QFUSE_TRY(backend.optimize());
+    QFUSE_ASSIGN(objects.emplace_back(), backend.emit(form));
+  }
+  if (!text.empty())
+    objects.push_back(text.str());
+  return objects.size() == 1 ? objects.front() : joinObjects(objects);
 }
 
 Expected<std::string>
@@ -107,7 +116,7 @@ Expected<std::string> qfuse::emitFunctions(mlir::ModuleOp module,
   Backend backend;
   QFUSE_TRY(backend.translate(module));
   QFUSE_TRY(backend.setPlatform(platform));
-  backend.optimize();
+  QFUSE_TRY(backend.optimize());
   return backend.emit(Emit::Object);
 }
 

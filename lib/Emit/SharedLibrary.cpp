@@ -29,7 +29,8 @@ Error qfuse::runLinker(ArrayRef<std::string> flags, const char *linker) {
 Expected<std::string> qfuse::joinObjects(ArrayRef<std::string> objects) {
   QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
   std::string output = folder.locate("joined.o");
-  std::vector<std::string> flags = {"--relocatable", "-o", output};
+  // A later link could drop a group, though its symbols are local by then.
+  std::vector<std::string> flags = {"--relocatable", "--force-group-allocation", "-o", output};
   for (auto [index, object] : llvm::enumerate(objects)) {
     QFUSE_ASSIGN(flags.emplace_back(),
                  folder.write(formatv("{0}.o", index).str(), object));

@@ -80,7 +80,7 @@ Error VariantParts::translate(Backend &backend, const Platform &platform,
   return Error::success();
 }
 
-Expected<std::string> VariantParts::compile(Backend &rest,
+Expected<std::vector<std::string>> VariantParts::compile(Backend &rest,
                                             const Platform &platform) {
   connect(*rest.code);
   mlir::SymbolTable symbols(module);
@@ -89,7 +89,7 @@ Expected<std::string> VariantParts::compile(Backend &rest,
     Backend &backend = part < entryPoints.size() ? own : rest;
     if (&backend == &own)
       QFUSE_TRY(translate(own, platform, part, symbols));
-    backend.optimize();
+    QFUSE_TRY(backend.optimize());
     return backend.emit(Emit::Object);
   };
   std::vector<std::string> objects(entryPoints.size() + 1),
@@ -101,5 +101,5 @@ Expected<std::string> VariantParts::compile(Backend &rest,
   for (const std::string &error : errors)
     if (!error.empty())
       return fail("{0}", error);
-  return joinObjects(objects);
+  return objects;
 }

@@ -56,7 +56,7 @@ function(qfuse_runtime triple)
   endforeach()
   # With no fused products, a seed draws the same tokens on every CPU.
   qfuse_bitcode(${triple}-text.bc ${CMAKE_CURRENT_BINARY_DIR}/AllText.cpp ${triple}
-    -Os -ffp-contract=off ${ARG_FLAGS})
+    -Os -ffp-contract=off -fvisibility=hidden ${ARG_FLAGS})
   set(bitcode ${bitcode} ${CMAKE_CURRENT_BINARY_DIR}/${triple}-text.bc PARENT_SCOPE)
 endfunction()
 
@@ -67,6 +67,15 @@ set(arm_linux ../ABI/CpuAArch64Linux SystemPosix SystemLinux TopologyLinux
 set(usual BACKENDS cpu vulkan)
 qfuse_runtime(x86_64-unknown-linux-gnu ${x86_linux} ${usual} cuda)
 qfuse_runtime(aarch64-unknown-linux-gnu ${arm_linux} ${usual} cuda)
+# The code for text is the same in every object, and compiling it would take a
+# quarter of a small model's time. So for Linux it is compiled once, here.
+foreach(triple x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu)
+  add_custom_command(OUTPUT ${triple}-text.elf
+    COMMAND ${QFUSE_CLANG} --no-default-config --target=${triple} -Os -fPIC
+      -Xclang -disable-llvm-passes -c ${triple}-text.bc -o ${triple}-text.elf
+    DEPENDS ${triple}-text.bc)
+  list(APPEND bitcode ${CMAKE_CURRENT_BINARY_DIR}/${triple}-text.elf)
+endforeach()
 qfuse_runtime(x86_64-unknown-linux-android29 ${x86_linux} ${usual})
 qfuse_runtime(aarch64-unknown-linux-android29 ${arm_linux} ${usual})
 qfuse_runtime(x86_64-apple-macosx14.4.0 ../ABI/CpuX86 SystemPosix SystemApple TopologyApple

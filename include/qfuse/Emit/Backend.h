@@ -27,7 +27,9 @@ public:
   Error translate(mlir::Operation *module);
 
   /// Then links `finished` in, if that is set.
-  void optimize();
+  Error optimize();
+  /// For `finished` code that will be joined as an object of its own.
+  void leaveFinishedApart();
   Expected<std::string> emit(Emit form);
 
   llvm::LLVMContext context;
@@ -37,6 +39,8 @@ public:
   std::unique_ptr<llvm::Module> finished;
 
 private:
+  Error linkFinished();
+
   std::unique_ptr<llvm::TargetMachine> machine;
 };
 
@@ -57,9 +61,9 @@ public:
 
   /// Declares the variants' entry points in `code`, for the tables.
   void declare(llvm::Module &code) const;
-  /// `rest` has the tables and the runtime. Returns all as one object, without
+  /// `rest` has the tables and the runtime. Returns the objects to join, without
   /// the entry points that the tables lack.
-  Expected<std::string> compile(Backend &rest, const Platform &platform);
+  Expected<std::vector<std::string>> compile(Backend &rest, const Platform &platform);
 
 private:
   void connect(llvm::Module &code);
