@@ -66,7 +66,14 @@ _long = {"rope_type": "longrope", "rope_theta": 500.0, "partial_rotary_factor": 
 _long |= {"short_factor": [1.0, 1.5, 2.0], "long_factor": [2.0, 3.0, 5.0]}
 PHI = SMALL | {"model_type": "phi3", "original_max_position_embeddings": 48, "sliding_window": 60}
 PHI |= {"rope_parameters": _long}
-phi3 = partial(run_saved, PHI)
+
+
+def phi3(checkpoint: Path) -> Results:
+    """`short` has the last logits of a sequence that is within the original length."""
+    save_halved(model := build_shaken(PHI), checkpoint)
+    results = run_steadily(model)
+    return results | {"short": model(torch.tensor(results["tokens"][None, :40])).logits[0, -1:]}
+
 
 _next = {"model_type": "qwen3_next", "head_dim": 16, "num_experts": 4}
 _next |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}

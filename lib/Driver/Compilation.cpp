@@ -191,8 +191,10 @@ Error Compilation::checkOptions(const CodeOptions &code) const {
   if (getStage() >= Stage::Schedule &&
       !(code.int8Tiles + code.f32Tiles + code.tuning).empty())
     return fail("{0}: its tiles are already chosen", options.input);
-  for (const runtime::PageGroup &group : StateOp::listGroups(*module))
-    if (code.cacheBits != 0 && code.cacheBits != 8 * group.layout.elementBytes)
+  for (StateOp state : module.get().getOps<StateOp>())
+    if (auto cache = dyn_cast<CacheType>(state.getType());
+        cache && cache.getLatent() == 0 && code.cacheBits != 0 &&
+        code.cacheBits != 8 * cache.getGroup().layout.elementBytes)
       return fail("{0}: already legalized for another --cache-type",
                   options.input);
   auto conflicts = [&](Type weight, Activations activations) {

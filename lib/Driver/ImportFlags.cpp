@@ -40,7 +40,13 @@ Expected<ImportOptions> ImportFlags::get() const {
     if (outputs.empty())
       options.outputs = "logits,mtp";
   }
-  QFUSE_TRY(parseOutputs(outputs).takeError());
+  if (!blocks.empty()) {
+    if (layersOnly || !only.empty() || predictionHead != 0)
+      return fail("--blocks does not go with --layers-only, --only or --mtp");
+    options.outputs +=
+        (outputs.empty() ? "" : ",") + kBlocksOutput.str() + blocks;
+  }
+  QFUSE_TRY(parseOutputs(options.outputs).takeError());
   QFUSE_TRY(parsePolicy(options).takeError());
   for (const std::string &layer : options.layers)
     QFUSE_TRY(parseLayerFlag(layer).takeError());

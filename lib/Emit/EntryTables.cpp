@@ -41,17 +41,28 @@ static Constant *describeLanguage(TableBuilder &b, EntryOp entry,
   if (PoolingAttr own = entry.getPoolingAttr())
     pooling = b.global(describePooling(b, own, hidden), "pooling");
   return b.record(
-      {b.integer(number), b.integer(model.getHiddenSize()),
-       b.integer(model.getVocabulary()), b.integer(model.getMaxPositions()),
+      {b.integer(number),
+       b.integer(model.getHiddenSize()),
+       b.integer(model.getVocabulary()),
+       b.integer(model.getMaxPositions()),
        b.integer(entry.hasLogits() && !entry.isEncoder()),
-       b.integers(hidden, "hidden"), b.integer(std::ssize(hidden)),
-       b.integers(stops, "stop_tokens"), b.integer(std::ssize(stops)),
+       b.integers(hidden, "hidden"),
+       b.integer(std::ssize(hidden)),
+       b.integers(stops, "stop_tokens"),
+       b.integer(std::ssize(stops)),
        b.integer(StateOp::countRecurrentBytes(module)),
-       b.integer(model.getMultimodal()), b.integer(model.getDeepstack()),
+       b.integer(model.getMultimodal()),
+       b.integer(model.getDeepstack()),
        b.integer(llvm::is_contained(entry.getInputs(), Port::Ahead)),
-       b.array(groups, "groups"), b.integer(std::ssize(groups)),
-       b.array(adapters, "adapters"), b.integer(std::ssize(adapters)),
-       b.integer(int64_t(entry.getEncoderTypes().value_or(0))), pooling});
+       b.array(groups, "groups"),
+       b.integer(std::ssize(groups)),
+       b.array(adapters, "adapters"),
+       b.integer(std::ssize(adapters)),
+       b.integer(llvm::is_contained(entry.getInputs(), Port::Tokens)),
+       b.integer(entry.getPositionTable()),
+       b.integer(int64_t(entry.getLongFrom().value_or(0))),
+       b.integer(int64_t(entry.getEncoderTypes().value_or(0))),
+       pooling});
 }
 
 static Constant *describeTower(TableBuilder &b, TowerAttr model,

@@ -15,10 +15,11 @@ using namespace qfuse;
 /// GGUF's architectures whose q and k have RoPE's pairs as neighbours, and
 /// those whose rows are all as in transformers.
 static constexpr StringRef kInterleavedInGguf[] = {"llama", "granite",
-                                                   "granitemoe", "mistral3"};
+                                                   "mistral3", "smollm3"};
 static constexpr StringRef kUnmovedInGguf[] = {
-    "bert",  "gemma3",   "gemma4",  "gpt-oss",    "phi3",  "qwen2",
-    "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe", "step35"};
+    "bert",  "deepseek2", "gemma3",  "gemma4",     "glm4moe",
+    "gpt2",  "gpt-oss",   "lfm2",    "phi3",       "qwen2",
+    "qwen3", "qwen3moe",  "qwen3vl", "qwen3vlmoe", "step35"};
 
 namespace {
 /// One adapter's share of a layer.
@@ -115,6 +116,10 @@ Expected<func::FuncOp> AdapterFitter::findLayer(StringRef name,
       continue;
     if (forward.architecture.submodels[index].forward.isTower)
       return refuse("the vision tower");
+    if (llvm::any_of(
+            forward.architecture.submodels[index].forward.headStacks,
+            [&](const HeadStack &stack) { return stack.of == layer->name; }))
+      return refuse("the layer that latent attention takes apart by head");
     for (const std::string &own : {layer->name, layer->alias, layer->tiedTo})
       if (auto found = symbols.lookup<func::FuncOp>(
               NameTemplate::single(spelling.apply(own)).str()))

@@ -8,6 +8,16 @@
 
 using namespace qfuse;
 
+static Expected<std::pair<int64_t, int64_t>> parseBlocks(StringRef text) {
+  int64_t first = 0, end = 0;
+  if (text.split(':').first.getAsInteger(10, first) ||
+      text.split(':').second.getAsInteger(10, end) || first < 0 || end <= first)
+    return fail(
+        "--blocks '{0}': expected FIRST:END, such as 0:12 for the first twelve",
+        text);
+  return std::pair(first, end);
+}
+
 Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
   if (flag.empty())
     return Outputs();
@@ -22,6 +32,8 @@ Expected<Outputs> qfuse::parseOutputs(StringRef flag) {
       outputs.embedding = true;
     else if (item == "mtp")
       outputs.headState = true;
+    else if (item.consume_front(kBlocksOutput))
+      QFUSE_TRY(parseBlocks(item).moveInto(outputs.blocks));
     else if (!item.consume_front("hidden:") ||
              item.getAsInteger(10, outputs.hidden.emplace_back()))
       return fail(
@@ -47,6 +59,37 @@ static Error countFromStart(Outputs &outputs,
   if (outputs.headState && !llvm::is_contained(outputs.hidden, pass.headState))
     outputs.hidden.push_back(int32_t(pass.headState));
   return Error::success();
+}
+
+/// A range gives the logits if it is the last, and else the next one's input.
+static Error fitToBlocks(Outputs &outputs, const Architecture &architecture) {
+  const ForwardPass &pass = architecture.submodels.front().forward;
+  auto [first, end] = *outputs.blocks;
+  if (pass.isEncoder() || outputs.embedding)
+    return fail("--blocks: {0} is for embeddings, which need all blocks",
+                architecture.source);
+  if (end > pass.blocks)
+    return fail("--blocks: {0} has {1} decoder blocks, and not {2}",
+                architecture.source, pass.blocks, end);
+  if (end < pass.blocks && !llvm::is_contained(outputs.hidden, end))
+    outputs.hidden.push_back(int32_t(end));
+  outputs.logits |= !outputs.hasText();
+  if (outputs.getDepth(pass.blocks) > end + (end == pass.blocks) ||
+      llvm::any_of(outputs.hidden,
+                   [&](int32_t state) { return state < first; }))
+    return fail("--outputs: the decoder blocks {0}:{1} give only the hidden "
+                "states from {0} to {1}{2}",
+                first, end, end == pass.blocks ? ", and the logits" : "");
+  return Error::success();
+}
+
+/// A tied head needs the embeddings, whatever blocks come before it.
+static bool isNeeded(const DeclaredLayer &layer, const Outputs &outputs,
+                     int64_t blocks) {
+  int64_t first = outputs.getFirstBlock();
+  return layer.depth <= outputs.getDepth(blocks) &&
+         (first == 0 || layer.depth > first ||
+          (outputs.logits && !layer.tiedTo.empty()));
 }
 
 static std::set<std::string> findSpares(const Submodel &submodel,
@@ -133,6 +176,8 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
   Outputs &outputs = chosen.outputs;
   QFUSE_ASSIGN(outputs, parseOutputs(flag));
   QFUSE_TRY(countFromStart(outputs, architecture));
+  if (outputs.blocks)
+    QFUSE_TRY(fitToBlocks(outputs, architecture));
   QFUSE_TRY(choosePooling(chosen, flag.empty(), inventory, checkpoint, log));
   if (outputs.image && !flag.empty() &&
       !architecture.submodels.back().forward.isTower)
@@ -168,7 +213,7 @@ ChosenForward::choose(const Architecture &architecture, StringRef flag,
     std::vector<std::string> unneeded;
     for (const DeclaredLayer &layer : submodel.layers)
       if (!isWanted ||
-          (!pass.isTower && layer.depth > outputs.getDepth(pass.blocks)))
+          (!pass.isTower && !isNeeded(layer, outputs, pass.blocks)))
         for (const std::string &name : {layer.name, layer.alias})
           unneeded.push_back(spelling->second.apply(name));
     llvm::append_range(unneeded,

@@ -170,19 +170,23 @@ Step Decoder::addMlp(const std::string &prefix, const Mlp &mlp) {
   };
 }
 
+Value Decoder::embed(Graph &graph) {
+  Value tokens = graph.input(Port::Tokens),
+        given = graph.input(Port::Embeddings);
+  Value table = graph.weight(graph.findLayer({embeddingName, headName}));
+  Value x = EmbedOp::create(graph, given.getType(), tokens,
+                            combine ? Value() : given, table);
+  if (afterEmbedding)
+    x = afterEmbedding(graph, x);
+  return combine ? combine(graph, x, given) : x;
+}
+
 // As in transformers, the last state has been through the final norm, and the
 // others are taken before their deepstack embeddings are added. After the last
 // comes the same state before that norm.
-std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
-                                        const Outputs &outputs) {
-  Value tokens = graph.input(Port::Tokens),
-        given = graph.input(Port::Embeddings);
-  Value x = EmbedOp::create(graph, given.getType(), tokens,
-                            combine ? Value() : given, graph.weight(table));
-  if (afterEmbedding)
-    x = afterEmbedding(graph, x);
-  if (combine)
-    x = combine(graph, x, given);
+std::vector<Value> Decoder::buildStates(Graph &graph, const Outputs &outputs) {
+  int64_t first = outputs.getFirstBlock();
+  Value x = first == 0 ? embed(graph) : graph.input(Port::Embeddings);
   Value deep = deepstack > 0 ? graph.input(Port::Deepstack) : nullptr;
   if (deep)
     deep = graph.row<MaskOp>(deep.getType(), deep,
@@ -193,11 +197,19 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
       deepstack >= blocks;
   int64_t depth = outputs.getDepth(blocks);
 
-  std::vector<Value> states = {x};
+  auto addDeepstack = [&](int64_t block) {
+    if (block >= 0 && block < deepstack)
+      x = graph.add(x, graph.columns(deep, block * hidden, hidden));
+  };
+
+  std::vector<Value> states(first + 1, x);
+  addDeepstack(first - 1);
   Value inputs = blockInputs && depth > 0 ? blockInputs(graph, x) : nullptr;
   for (auto [index, step] : llvm::enumerate(steps)) {
     if (step.block >= depth)
       return states;
+    if (step.block < first)
+      continue;
     // Rows do not interact after the last attention, so only those whose
     // outputs are wanted go on.
     bool isLast = index + 1 == steps.size();
@@ -213,8 +225,7 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
     if (!isLast && steps[index + 1].block == step.block)
       continue;
     states.push_back(x);
-    if (step.block < deepstack)
-      x = graph.add(x, graph.columns(deep, step.block * hidden, hidden));
+    addDeepstack(step.block);
   }
   Value normalized = states.back() = finalNorm(graph, x);
   states.push_back(x);
@@ -226,8 +237,14 @@ std::vector<Value> Decoder::buildStates(Graph &graph, ParamOp table,
 void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
   const Outputs &outputs = setting.outputs;
   graph.start("forward", hidden, deepstack);
-  ParamOp table = graph.findLayer({embeddingName, headName});
-  std::vector<Value> states = buildStates(graph, table, outputs);
+  int64_t first = outputs.getFirstBlock();
+  if (first != 0 && !isDivisible) {
+    config.reject("model_type",
+                  "has decoder blocks that need more than the hidden state "
+                  "before them, so --blocks cannot cut it");
+    return;
+  }
+  std::vector<Value> states = buildStates(graph, outputs);
 
   SmallVector<Value> results;
   if (outputs.logits)
@@ -235,7 +252,12 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
                                    states.back()));
   if (outputs.logits && afterHead)
     results.front() = afterHead(graph, results.front());
-  int64_t vocabulary = table.getType().getDimSize(0);
+  int64_t vocabulary = config.dimension("vocab_size", defaultVocabulary);
+  if (first == 0)
+    vocabulary =
+        graph.findLayer({embeddingName, headName}).getType().getDimSize(0);
+  else if (outputs.logits)
+    vocabulary = widthOf(results.front());
   if (outputs.logits && widthOf(results.front()) != vocabulary)
     config.reject(
         "vocab_size",
@@ -250,18 +272,23 @@ void Decoder::buildForward(Graph &graph, const ForwardPass::Setting &setting) {
       setting);
   SmallVector<Port> ports(outputs.logits, Port::Logits);
   ports.append(outputs.hidden.size(), Port::Hidden);
-  graph.finish(results, ports,
-               graph.getAttr<LanguageAttr>(
-                   hidden, vocabulary, positions,
-                   graph.getDenseI32ArrayAttr(outputs.hidden),
-                   graph.getDenseI32ArrayAttr(setting.stopTokens),
-                   !rope.sections.empty(), deepstack));
+  EntryOp entry =
+      graph.finish(results, ports,
+                   graph.getAttr<LanguageAttr>(
+                       hidden, vocabulary, positions,
+                       graph.getDenseI32ArrayAttr(outputs.hidden),
+                       graph.getDenseI32ArrayAttr(setting.stopTokens),
+                       !rope.sections.empty(), deepstack));
+
+  if (outputs.blocks)
+    entry.setBlocks({{first, outputs.blocks->second}});
 
   if (!config.boolean("is_causal", true))
     config.reject("is_causal",
                   "is false, and qfuse supports only causal attention");
-  // A prediction head leaves unread the keys of its model's other blocks.
-  if (outputs.getDepth(blocks) > 0 && !combine)
+  // A prediction head leaves unread the keys of its model's other blocks, and a
+  // later range those of earlier blocks.
+  if (outputs.getDepth(blocks) > 0 && !combine && first == 0)
     checkUnreadKeys(config, setting.source, setting.log);
 }
 

@@ -155,6 +155,7 @@ static Submodel declareGemma4Text(const Keys &outer, const Storage &storage,
   decoder.addEnds(isTied);
   if (inputSize != 0)
     decoder.blockInputs = addBlockInputs(decoder, outer, inputSize);
+  decoder.isDivisible = inputSize == 0 && firstReader == decoder.blocks;
   std::optional<int64_t> writers[2];
   auto addBlock = [&](const std::string &block, int64_t index) {
     bool isSliding = slides[index], reads = index >= firstReader;

@@ -14,6 +14,7 @@ static Step addPositionTable(Decoder &decoder, const std::string &name) {
       readMaxPositions(decoder.config, decoder.defaultMaxPositions);
   decoder.table(name, positions, decoder.hidden);
   return [=](Graph &graph, Value x) {
+    graph.hasPositionTable = true;
     Value entries = graph.mapPositions(
         [&](Scalar position) { return min(position, double(positions - 1)); });
     Value table = graph.weight(graph.findLayer(name));

@@ -35,11 +35,15 @@ Value Graph::input(Port port) {
   return entry.getArgument(llvm::find(inputs, port) - inputs.begin());
 }
 
-void Graph::finish(ValueRange results, ArrayRef<Port> outputs,
-                   Attribute model) {
+EntryOp Graph::finish(ValueRange results, ArrayRef<Port> outputs,
+                      Attribute model) {
   finishFunction(entry, results);
   setInsertionPoint(entry);
-  EntryOp::create(*this, entry.getName(), ArrayRef(inputs), outputs, model);
+  auto op =
+      EntryOp::create(*this, entry.getName(), ArrayRef(inputs), outputs, model);
+  op.setPositionTable(hasPositionTable);
+  op.setLongFrom(longFrom);
+  return op;
 }
 
 func::FuncOp Graph::startFunction(StringRef name, TypeRange arguments) {

@@ -234,6 +234,8 @@ static mlir::Value buildLongRope(Graph &graph, RopeKeys &keys, Rope rope,
     own.divide(keys, key);
     return graph.rotation(own.frequencies, {}, scale);
   };
+  graph.longFrom =
+      std::max<int64_t>(int64_t(std::min<double>(original, INT32_MAX)), 1);
   mlir::Value near = build("short_factor"), far = build("long_factor");
   Formula formula(graph, near, {widthOf(near)});
   auto [m, column] = formula.getLoops<2>();

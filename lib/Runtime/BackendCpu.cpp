@@ -67,6 +67,7 @@ const char *nameBackend(const Backend &backend) {
   return backend.variant->name;
 }
 
+int64_t countDeviceBytes(const Backend &) { return 0; }
 const char *nameDevice(const Backend &) { return nullptr; }
 
 qfuse_status allocateContent(Backend &, int64_t count, int64_t unitBytes,

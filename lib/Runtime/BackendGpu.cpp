@@ -88,6 +88,9 @@ void closeBackend(Backend &backend) {
 const char *nameBackend(const Backend &backend) {
   return backend.device->variant;
 }
+int64_t countDeviceBytes(const Backend &backend) {
+  return backend.isInherited() ? 0 : measureMemory(*backend.device).free;
+}
 const char *nameDevice(const Backend &backend) { return backend.device->name; }
 
 void launchLayer(const Backend &backend, const LayerIndex::Layer &layer,

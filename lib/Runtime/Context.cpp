@@ -5,7 +5,7 @@
 namespace qfuse::runtime {
 
 int64_t countTokenBytes() {
-  int64_t bytes = kSlotBytes;
+  int64_t bytes = countSlotBytes();
   for (int64_t group = 0; group < getLanguage().groupCount; ++group)
     bytes += getLanguage().groups[group].pageBytes() / kPageTokens;
   return bytes;
@@ -33,8 +33,8 @@ static bool isSeenFromMark(const Sequence &sequence, int64_t page,
 }
 
 bool Sequence::needs(int64_t page, int64_t group) const {
-  return isSeen(page, group, floor, length) ||
-         isSeenFromMark(*this, page, group, length);
+  return turning != kLost && (isSeen(page, group, floor, length) ||
+                              isSeenFromMark(*this, page, group, length));
 }
 
 static Sequence::Mark *findMark(const Sequence &sequence, int64_t length) {
@@ -240,6 +240,9 @@ qfuse_status Context::assign(const Sequence &from, bool shares) {
     marks[markCount] = {from.marks[markCount].length, states[markCount]};
   __builtin_memcpy(following, from.following, 4 * length);
   __builtin_memcpy(visible, from.visible, length);
+  if (getLanguage().longFrom != 0)
+    __builtin_memcpy(tokens, from.tokens, 4 * length);
+  turning = from.turning;
   qfuse_status status = QFUSE_OK;
   for (pageCount = 0; pageCount < countPages(length); ++pageCount) {
     for (int64_t group = 0; group < getLanguage().groupCount; ++group) {
@@ -369,7 +372,7 @@ qfuse_status createSizedContext(qfuse_cache *handle, int64_t maxTokens,
           entries = pages * getLanguage().groupCount;
   Pages memory =
       allocatePages(sizeof(Context) + kMaxMarks * sizeof(Sequence::Mark) +
-                    entries * sizeof(uint8_t *) + slots * kSlotBytes);
+                    entries * sizeof(uint8_t *) + slots * countSlotBytes());
   Lock lock(cache.turn);
   if (!memory.data)
     return fail(QFUSE_NO_RESOURCES, "no memory for a context");
@@ -383,6 +386,7 @@ qfuse_status createSizedContext(qfuse_cache *handle, int64_t maxTokens,
   context.pages = reinterpret_cast<uint8_t **>(context.marks + kMaxMarks);
   context.following = reinterpret_cast<int32_t *>(context.pages + entries);
   context.visible = reinterpret_cast<uint8_t *>(context.following + slots);
+  context.tokens = reinterpret_cast<int32_t *>(context.visible + slots);
   context.state = Cache::shareState(cache.zeros);
   context.memory = memory;
   context.cache = &cache;
@@ -427,7 +431,7 @@ int64_t countBytes(const qfuse_context *handle) {
   const auto &context = *static_cast<const Context *>(handle);
   int64_t slots = countPages(context.capacity) * kPageTokens;
   return int64_t(context.memory.size) + 2 * getLanguage().stateBytes +
-         slots * (countTokenBytes() - kSlotBytes);
+         slots * (countTokenBytes() - countSlotBytes());
 }
 
 } // namespace qfuse::runtime

@@ -22,7 +22,7 @@ struct FileHeader {
   uint64_t model[3];
   /// These differ with --cache-type.
   int64_t tokenBytes, stateBytes;
-  int64_t length, floor, markCount, adapter;
+  int64_t length, floor, markCount, adapter, turning;
 };
 
 /// Writes through a buffer of one piece of the checksum.
@@ -56,7 +56,8 @@ static FileHeader describe(const Context &context) {
                        context.length,
                        context.floor,
                        context.markCount,
-                       context.adapter};
+                       context.adapter,
+                       context.turning};
   __builtin_memcpy(header.magic, kMagic, sizeof(kMagic));
   return header;
 }
@@ -122,6 +123,8 @@ static qfuse_status writeSections(Writer &writer, const Context &context,
   writer.putSection(&header, sizeof(header));
   writer.putSection(context.following, 4 * context.length);
   writer.putSection(context.visible, context.length);
+  if (tables.longFrom != 0)
+    writer.putSection(context.tokens, 4 * context.length);
   putState(context.state);
   for (int64_t index = 0; index < context.markCount; ++index) {
     const Sequence::Mark &mark = context.marks[index];
@@ -206,7 +209,9 @@ static const char *findProblem(Pages file, const FileHeader &own) {
       sumPieces(file.data, size) !=
           *reinterpret_cast<uint64_t *>(file.data + size) ||
       header.floor < 0 || header.floor > header.length ||
-      header.length > kMaxTokens || uint64_t(header.markCount) > kMaxMarks)
+      header.length > kMaxTokens || uint64_t(header.markCount) > kMaxMarks ||
+      uint64_t(header.turning) >
+          (getLanguage().longFrom != 0 ? Sequence::kLost : 0))
     return "damaged or truncated";
   if (__builtin_memcmp(header.model, own.model, sizeof(own.model)) != 0)
     return "saved with another model, other weights or another kind of "
@@ -236,6 +241,8 @@ static bool readSections(Pages file, Sequence &sequence, State *states) {
   };
   sequence.following = reinterpret_cast<int32_t *>(take(4 * sequence.length));
   sequence.visible = take(sequence.length);
+  if (tables.longFrom != 0)
+    sequence.tokens = reinterpret_cast<int32_t *>(take(4 * sequence.length));
   sequence.state = takeState();
   for (int64_t index = 0; index < sequence.markCount; ++index) {
     int64_t length = *reinterpret_cast<int64_t *>(take(sizeof(int64_t)));
@@ -267,6 +274,7 @@ static qfuse_status loadFrom(Pages file, Context &context, const char *path) {
   auto *states = reinterpret_cast<State *>(arrays.data);
   sequence.marks = reinterpret_cast<Sequence::Mark *>(states + kMaxMarks + 1);
   sequence.markCount = header.markCount;
+  sequence.turning = Sequence::Turning(header.turning);
   sequence.pages = reinterpret_cast<uint8_t **>(sequence.marks + kMaxMarks);
   qfuse_status status =
       readSections(file, sequence, states)

@@ -41,6 +41,9 @@ static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
   else if (batch.count < 0 ||
            (batch.count > 0 && !batch.tokens && !batch.embeddings))
     problem = "a negative count, or neither tokens nor embeddings";
+  else if (batch.count > 0 && !batch.embeddings && !tables.takesTokens)
+    problem = "this object takes the hidden states of earlier decoder blocks, "
+              "as embeddings";
   else if (batch.count == 0 && batch.logits && !batch.all_logits)
     problem = "with no tokens there is no last one to give logits for";
   else if (isGreedy && (batch.count == 0 || batch.logits))
@@ -84,6 +87,11 @@ static qfuse_status checkBatch(const Context &context, const qfuse_batch &batch,
     if (batch.positions && batch.positions[index] < 0)
       return fail(QFUSE_INVALID_ARGUMENT, "qfuse_eval: positions[",
                   Number(index).text(), "] is negative");
+    if (tables.hasPositionTable &&
+        (batch.positions ? batch.positions[index] : context.length + index) >=
+            tables.maxPositions)
+      return fail(QFUSE_CONTEXT_FULL, "this model has only ",
+                  Number(tables.maxPositions).text(), " positions");
   }
   for (int64_t index = 0; batch.coordinates && index < 3 * batch.count; ++index)
     if (uint32_t(batch.coordinates[index]) > kMaxCoordinate)
@@ -110,6 +118,11 @@ static void placeTokens(Context &context, const qfuse_batch &batch) {
       next = int32_t(extent);
     context.following[slot] = next;
     context.visible[slot] = !batch.mask || batch.mask[index];
+    if (getLanguage().longFrom != 0)
+      context.tokens[slot] =
+          batch.embeddings || getCoordinate(context, batch, index, 0) != slot
+              ? -1
+              : batch.tokens[index];
   }
   context.extent = int32_t(extent < INT32_MAX ? extent : INT32_MAX);
 }
@@ -120,6 +133,7 @@ struct Call {
     return *static_cast<Context *>(contexts[index]);
   }
   qfuse_status begin();
+  qfuse_status turnKeys(Context &context, const qfuse_batch &batch) const;
   qfuse_status run();
   static int isCancelled(void *call);
 
@@ -130,10 +144,51 @@ struct Call {
   /// For `qfuse_eval_greedy`.
   int32_t *tokens = nullptr;
   bool arePassages = false;
+  /// If not 0, the extent of the call for which this one evaluates its context
+  /// again.
+  int32_t outerExtent = 0;
   /// How many contexts have begun, and whose error ended the call, if anyone's.
   int64_t begun = 0, culprit = -1;
 };
 } // namespace
+
+static qfuse_status evaluateAll(Call &call);
+
+/// LongRoPE turns a sequence's keys by its length. When `batch` takes that
+/// across `longFrom`, in either direction, the tokens so far are evaluated
+/// again.
+qfuse_status Call::turnKeys(Context &context, const qfuse_batch &batch) const {
+  int64_t length = context.length, from = getLanguage().longFrom;
+  auto wanted = context.extent > from ? Sequence::kLong : Sequence::kShort;
+  if (from == 0 || batch.count == 0 || context.turning == wanted)
+    return QFUSE_OK;
+  for (int64_t slot = 0; slot < length; ++slot)
+    if (context.tokens[slot] < 0)
+      return fail(
+          QFUSE_INVALID_ARGUMENT,
+          "qfuse_eval: this model's keys all change at ", Number(from).text(),
+          " tokens, and those of embeddings or of given positions cannot be "
+          "made again; pass the whole sequence to an empty context");
+  qfuse_batch again = qfuse_default_batch();
+  again.count = length;
+  again.tokens = context.tokens;
+  again.mask = context.visible;
+  again.cancel = batch.cancel;
+  again.cancel_context = batch.cancel_context;
+  qfuse_context *handle = &context;
+  Call call{.caller = caller,
+            .contexts = &handle,
+            .batches = &again,
+            .count = 1,
+            .outerExtent = context.extent};
+  context.turning = wanted;
+  context.length = context.floor = 0;
+  qfuse_status status = evaluateAll(call);
+  context.length = context.goal = length;
+  if (status != QFUSE_OK)
+    context.turning = Sequence::kLost;
+  return status;
+}
 
 qfuse_status Call::begin() {
   for (culprit = 0; culprit < count; ++culprit) {
@@ -147,6 +202,10 @@ qfuse_status Call::begin() {
             checkBatch(context, batches[culprit], tokens, arePassages))
       return status;
     placeTokens(context, batches[culprit]);
+    if (outerExtent != 0)
+      context.extent = outerExtent;
+    else if (qfuse_status status = turnKeys(context, batches[culprit]))
+      return status;
     ++begun;
     if (qfuse_status status = context.begin(batches[culprit].count))
       return status;

@@ -121,6 +121,10 @@ static const char *nameVariant(const qfuse_model *model) {
   return nameBackend(*static_cast<const Model *>(model)->backend);
 }
 
+static int64_t countModelDeviceBytes(const qfuse_model *model) {
+  return countDeviceBytes(*static_cast<const Model *>(model)->backend);
+}
+
 static const char *nameModelDevice(const qfuse_model *model) {
   return nameDevice(*static_cast<const Model *>(model)->backend);
 }
@@ -206,6 +210,7 @@ static constexpr Functions kFunctions = {
     loadContext,
     evaluateGreedily,
     nameModelDevice,
+    countModelDeviceBytes,
     warmUpModel,
     &qfuse_text_functions,
     runShapedGraph,

@@ -309,6 +309,10 @@ qfuse_infer_shapes(const qfuse_model *model, const char *entry,
   return model && hasApi2(model) ? model->functions->device(model) : nullptr;
 }
 
+[[gnu::weak]] int64_t qfuse_model_device_bytes(const qfuse_model *model) {
+  return model && hasApi2(model) ? model->functions->deviceBytes(model) : 0;
+}
+
 [[gnu::weak]] qfuse_status qfuse_model_warm_up(qfuse_model *model,
                                                int64_t rows) {
   if (qfuse_status status = checkCall(__func__, model))

@@ -26,6 +26,9 @@ Computation Computation::of(mlir::ModuleOp module) {
     outputs.push_back(formatv("hidden:{0}", state));
   if (text.getPooling() && text.getPoolingAttr().getLabels() == 0)
     outputs.emplace_back("embedding");
+  if (std::optional<ArrayRef<int64_t>> blocks = text.getBlocks())
+    outputs.push_back(
+        formatv("blocks:{0:$[:]}", llvm::iterator_range(*blocks)));
   result.textDigest = text.getDigest().value_or("");
   result.textOutputs = llvm::join(outputs, ",");
   llvm::append_range(result.stopTokens,

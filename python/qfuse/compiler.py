@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     set: str | Sequence[str] | None
     only: str | Sequence[str] | None
     outputs: str | None
+    blocks: str | None
     mtp: int | None
     layers_only: bool
     scale_type: Literal["f16", "bf16", "f32"] | None

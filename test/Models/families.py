@@ -2,11 +2,13 @@
 # RUN: %python %s %t qwen3.5-vision qwen3.5-moe-mlx qwen3.5-moe-fused qwen3-moe-mixed \
 # RUN:   step3.5-mlx step3.5-transformers step3.5-transformers-fused qwen3-vl-tower \
 # RUN:   internvl-int8 internvl-rms-tower
+# RUN: %python %s %t gemma4-small gemma4-large gpt-oss gpt-oss-mxfp4 qwen3-vl-moe qwen3-next \
+# RUN:   glm4-moe-lite mixtral mixtral-fused mistral3 smollm3 lfm2
 """usage: families.py SCRATCH [CASE...]
 
-Qwen3.5, the mixtures of experts and the models that see, against their reference implementations.
-By default it runs every case. To compile less, lit leaves some to recurrent.py, experts.py,
-*-heads.py and Python/seeing.py, which compare them in the same way.
+The families against their reference implementations. By default it runs every case. To compile
+less, lit leaves some to the other tests here and to Python/seeing.py, which compare them in the same
+way.
 """
 
 import sys

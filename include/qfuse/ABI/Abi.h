@@ -271,6 +271,9 @@ struct LanguageTables {
   int64_t groupCount;
   const char *const *adapters;
   int64_t adapterCount;
+  /// `takesTokens` is 0 where only embeddings can be the input. `qfuse.entry`
+  /// describes the other two, of which `longFrom` may be 0 for none.
+  int64_t takesTokens, hasPositionTable, longFrom;
   /// An encoder's types of tokens; 0 for a decoder.
   int64_t encoderTypes;
   /// Null if it has none.

@@ -307,6 +307,8 @@ qfuse_status qfuse_eval_greedy(qfuse_context *const *contexts,
 /* The GPU's name, which ends in " (software)" if a CPU stands in for one; NULL
  * for a CPU's model. */
 const char *qfuse_model_device(const qfuse_model *model);
+/* The bytes that are free on that GPU; 0 for a CPU. */
+int64_t qfuse_model_device_bytes(const qfuse_model *model);
 
 /* Runs each layer once on so many rows, from 1 to 512, for no result. That
  * checks all weights, and has a GPU's driver build the layers' kernels. */

@@ -56,6 +56,11 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
     whole in one chunk, and a token's second coordinate is one of so many types.
     Its logits are a first token's, one for each of the pooling's labels.
 
+    With a `position_table` it refuses positions that the table lacks. With
+    `long_from`, all of a sequence's keys turn in another way once it has more
+    tokens than that, so the runtime then evaluates it again. `blocks` has the
+    first decoder block and the one after the last, if it is not the whole model.
+
     `--qfuse-digest-forward` sets `digest`. `--qfuse-plan-buffers` replaces the
     function by its `variants`, one for each instruction set, and keeps its
     `signature`. Without a model, it also keeps the `limits`, the `checks`, and the
@@ -84,6 +89,9 @@ def QFuse_EntryOp : QFuse_Op<"entry", [InModule, UsesSymbols]> {
                        OptionalAttr<StrArrayAttr>:$adapters,
                        OptionalAttr<QFuse_PoolingAttr>:$pooling,
                        OptionalAttr<QFuse_Count>:$encoder_types,
+                       UnitAttr:$position_table,
+                       OptionalAttr<QFuse_Count>:$long_from,
+                       OptionalAttr<DenseI64ArrayAttr>:$blocks,
                        OptionalAttr<StrAttr>:$digest,
                        OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
                        OptionalAttr<TypeAttrOf<FunctionType>>:$signature,

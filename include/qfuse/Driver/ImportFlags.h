@@ -60,6 +60,8 @@ private:
            "are left out (default: logits, embedding and image, as far as the "
            "model has "
            "them)")};
+  Text blocks{"blocks", in, under, Value("FIRST:END"),
+              Help("Take only these decoder blocks, as one stage of a model")};
   llvm::cl::opt<unsigned> predictionHead{
       "mtp", in, under, Value("N"),
       Help("Take the model's Nth multi-token prediction head in its place")};

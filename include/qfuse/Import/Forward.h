@@ -9,6 +9,9 @@
 
 namespace qfuse {
 
+/// `--blocks` travels as an item of `--outputs` that starts so.
+constexpr StringLiteral kBlocksOutput = "blocks:";
+
 /// Parses `--outputs`. Hidden states may still count from the end.
 Expected<Outputs> parseOutputs(StringRef flag);
 

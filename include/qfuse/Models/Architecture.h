@@ -51,13 +51,18 @@ struct Outputs {
   /// Also the last hidden state, and the checkpoint's way to pool it.
   bool embedding = false;
 
+  /// The first decoder block and the one after the last, if not all. After the
+  /// first, the input is that hidden state.
+  std::optional<std::pair<int64_t, int64_t>> blocks = {};
+
+  int64_t getFirstBlock() const { return blocks ? blocks->first : 0; }
   bool hasText() const { return logits || !hidden.empty(); }
   /// The largest `DeclaredLayer::depth` that these outputs need.
-  int64_t getDepth(int64_t blocks) const {
-    return logits ? blocks + 1
+  int64_t getDepth(int64_t count) const {
+    return logits ? count + 1
            : hidden.empty()
                ? -1
-               : std::min<int64_t>(*llvm::max_element(hidden), blocks);
+               : std::min<int64_t>(*llvm::max_element(hidden), count);
   }
 };
 
@@ -219,12 +224,12 @@ ArrayRef<Preset> getPresets();
 
 // The architectures. Errors go to the ledger behind `config`.
 using Declare = std::vector<Submodel>(Keys config, const Storage &storage);
-Declare declareBert, declareDeepSeek, declareGemma3, declareGemma4, declareGlm4Moe,
-    declareGpt2, declareGptOss, declareGranite, declareInternLm2,
-    declareInternVl, declareKimiK25, declareLfm2, declareLlama, declareMistral3,
-    declareMixtral, declarePhi3, declareQwen3Moe, declareQwen3Next,
-    declareQwen3Vl, declareQwen3VlMoe, declareQwen35, declareSmolLm3,
-    declareStep35, declareStep37;
+Declare declareBert, declareDeepSeek, declareGemma3, declareGemma4,
+    declareGlm4Moe, declareGpt2, declareGptOss, declareGranite,
+    declareInternLm2, declareInternVl, declareKimiK25, declareLfm2,
+    declareLlama, declareMistral3, declareMixtral, declarePhi3, declareQwen3Moe,
+    declareQwen3Next, declareQwen3Vl, declareQwen3VlMoe, declareQwen35,
+    declareSmolLm3, declareStep35, declareStep37;
 
 } // namespace qfuse
 

@@ -182,6 +182,8 @@ struct Decoder : SubmodelBuilder {
   /// If set, gives from the embeddings what each decoder block gets beside its
   /// hidden state, side by side.
   Step blockInputs;
+  /// Whether each decoder block needs only the hidden state before it.
+  bool isDivisible = true;
   RopeSetting rope;
   /// How many of the first decoder blocks are followed by adding an image's
   /// deepstack embeddings.
@@ -202,8 +204,8 @@ private:
   };
   std::string nameCache(int64_t block) const;
   /// The hidden states, as far as `outputs` need them.
-  std::vector<mlir::Value> buildStates(Graph &graph, ParamOp table,
-                                       const Outputs &outputs);
+  std::vector<mlir::Value> buildStates(Graph &graph, const Outputs &outputs);
+  mlir::Value embed(Graph &graph);
   void buildForward(Graph &graph, const ForwardPass::Setting &setting);
 
   std::string embeddingName, headName;

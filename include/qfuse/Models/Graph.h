@@ -25,8 +25,8 @@ public:
   /// The value of an input port. Asking for it makes it an input of the entry.
   Value input(Port port);
   /// Ends the function, and adds its `qfuse.entry`.
-  void finish(mlir::ValueRange results, ArrayRef<Port> outputs,
-              mlir::Attribute model);
+  EntryOp finish(mlir::ValueRange results, ArrayRef<Port> outputs,
+                 mlir::Attribute model);
 
   mlir::RankedTensorType rowsOf(int64_t count, mlir::Type element = nullptr);
   /// A row op, from its operands and then its attributes.
@@ -108,6 +108,10 @@ public:
   /// Builds `body` as a function of its own and calls it, so that equal bodies
   /// can be merged.
   Value call(const std::string &name, Value x, function_ref<Value(Value)> body);
+
+  /// What steps have asked of the runtime, as `qfuse.entry` describes it.
+  bool hasPositionTable = false;
+  std::optional<int64_t> longFrom;
 
 private:
   mlir::func::FuncOp startFunction(StringRef name, mlir::TypeRange arguments);

@@ -25,6 +25,8 @@ void closeBackend(Backend &backend);
 const char *nameBackend(const Backend &backend);
 /// Null for a CPU.
 const char *nameDevice(const Backend &backend);
+/// Those that are free; 0 for a CPU.
+int64_t countDeviceBytes(const Backend &backend);
 inline bool hasDevice() { return qfuse_tables.gpu != nullptr; }
 
 qfuse_status warmUp(Backend &backend, int64_t rows);

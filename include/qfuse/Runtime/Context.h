@@ -8,8 +8,8 @@
 namespace qfuse::runtime {
 
 constexpr int64_t kMaxMarks = 256;
-/// What one slot takes in `following` and `visible` together.
-constexpr int64_t kSlotBytes = 5;
+/// What one slot takes in `following`, `visible` and `tokens` together.
+inline int64_t countSlotBytes() { return getLanguage().longFrom != 0 ? 9 : 5; }
 
 /// What a token takes of a context.
 int64_t countTokenBytes();
@@ -43,6 +43,12 @@ struct Sequence {
     State *state;
   } *marks;
   int64_t markCount;
+
+  // Only a model with a `longFrom` has these.
+  /// For each slot, its token; -1 if that alone would not give its keys again.
+  int32_t *tokens;
+  /// How its keys are turned. After a failure to turn them anew, they are lost.
+  enum Turning : int64_t { kShort, kLong, kLost } turning;
 };
 
 /// Lives at the start of its own pages; its arrays follow it.

@@ -57,6 +57,7 @@ struct Functions {
   decltype(&qfuse_context_load) load;
   decltype(&qfuse_eval_greedy) evalGreedy;
   decltype(&qfuse_model_device) device;
+  decltype(&qfuse_model_device_bytes) deviceBytes;
   decltype(&qfuse_model_warm_up) warmUp;
   /// Null unless the object has a language model.
   const TextFunctions *text;
