@@ -19,6 +19,7 @@ endif()
 option(QFUSE_WERROR "Treat compiler warnings as errors" OFF)
 option(QFUSE_TESTS "Build the tests" ON)
 option(QFUSE_UNITY "Compile several files of a library at once" ON)
+option(QFUSE_STATIC "Link LLVM and MLIR in, as the wheel does; no pass plugin then loads" OFF)
 option(QFUSE_SANITIZE "Build with ASan, UBSan, assertions and the fuzzers" OFF)
 
 include(cmake/Dependencies.cmake)

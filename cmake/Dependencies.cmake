@@ -1,6 +1,6 @@
 # Finds what qfuse builds with. Nothing here installs or downloads.
 
-find_package(MLIR QUIET CONFIG HINTS /usr/lib/llvm-22 $ENV{CONDA_PREFIX})
+find_package(MLIR QUIET CONFIG HINTS /usr/lib/llvm-22)
 if(NOT MLIR_FOUND)
   message(FATAL_ERROR "qfuse needs MLIR 22. './dev build' and './dev wheel' "
     "install it; or set MLIR_DIR to the folder with MLIRConfig.cmake")
@@ -16,14 +16,9 @@ include(AddMLIR)
 
 find_package(LLD REQUIRED CONFIG HINTS ${MLIR_DIR}/../lld)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
-# The GPU simulator's fibers. Its library is copied about, so it links them in
-# where it can: conda-forge has only a shared Boost.
+# The GPU simulator's fibers. Its library is copied about, so it links them in.
 set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost QUIET CONFIG COMPONENTS context)
-if(NOT TARGET Boost::context)
-  set(Boost_USE_STATIC_LIBS OFF)
-  find_package(Boost REQUIRED CONFIG COMPONENTS context)
-endif()
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
 find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 # Calibration's linear algebra. Linked in, it needs no Fortran library, and

@@ -39,6 +39,7 @@ install(CODE [[
     list(GET twice_${name} 0 library)
     list(APPEND copies ${library})
   endforeach()
+  list(FILTER copies EXCLUDE REGEX /libQFuseTools)
   foreach(library ${copies})
     get_filename_component(name ${library} NAME)
     get_filename_component(real ${library} REALPATH)
@@ -50,6 +51,7 @@ install(CODE [[
 install(CODE "
   include([[${CMAKE_CURRENT_LIST_DIR}/Notices.cmake]])
   install_notices(\${CMAKE_INSTALL_PREFIX}/share/doc/qfuse/notices \${copies}
-    [[$<TARGET_FILE:lldELF>]] [[$<TARGET_FILE:Boost::context>]] [[${nlohmann_json_CONFIG}]]
+    [[$<TARGET_FILE:LLVMSupport>]] [[$<TARGET_FILE:MLIRIR>]] [[$<TARGET_FILE:lldELF>]]
+    [[$<TARGET_FILE:Boost::context>]] [[${nlohmann_json_CONFIG}]]
     [[${OPENBLAS_LIBRARY}]])
   " COMPONENT libraries EXCLUDE_FROM_ALL)

@@ -1,7 +1,7 @@
 # Runs at install time. The notices come from the packages that supplied the
 # libraries, so they are those of the very versions that are passed on.
 
-# Each sets `package` and `notices` if its package manager owns the file.
+# Sets `package` and `notices` if one of Debian's packages owns the file.
 function(find_debian_notices file)
   # A package may list its files under /lib, which links to /usr/lib.
   string(REGEX REPLACE "^/usr" "" short ${file})
@@ -19,23 +19,6 @@ function(find_debian_notices file)
   endif()
 endfunction()
 
-function(find_conda_notices file)
-  string(REGEX MATCH "^(.*)/((lib|share)/.*)" _ ${file})
-  set(inside "\"${CMAKE_MATCH_2}\"")
-  file(GLOB records "${CMAKE_MATCH_1}/conda-meta/*.json")
-  foreach(record ${records})
-    file(READ ${record} json)
-    string(FIND "${json}" ${inside} place)
-    if(place GREATER -1)
-      string(JSON package GET "${json}" name)
-      string(JSON extracted GET "${json}" extracted_package_dir)
-      file(GLOB notices ${extracted}/info/licenses/*)
-      set(package ${package} PARENT_SCOPE)
-      set(notices ${notices} PARENT_SCOPE)
-    endif()
-  endforeach()
-endfunction()
-
 # install_notices(FOLDER files...) fills FOLDER/PACKAGE, and lists each file's
 # package in FOLDER/packages.txt.
 function(install_notices folder)
@@ -46,10 +29,7 @@ function(install_notices folder)
     set(notices "")
     find_debian_notices(${real})
     if(NOT notices)
-      find_conda_notices(${real})
-    endif()
-    if(NOT notices)
-      message(WARNING "no package of Debian or conda has the notices of ${real}; "
+      message(WARNING "no package of Debian has the notices of ${real}; "
         "add them to ${folder} before you pass it on")
       set(package unknown)
     endif()

@@ -9,6 +9,10 @@ if(NOT LLVM_ENABLE_RTTI)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-rtti>)
 endif()
 
+if(QFUSE_STATIC)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  add_compile_options(-ffunction-sections -fdata-sections)
+endif()
 if(QFUSE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,fuzzer-no-link
     -fno-sanitize-recover=all -O1 -gline-tables-only -UNDEBUG -D_GLIBCXX_ASSERTIONS)

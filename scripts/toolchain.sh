@@ -9,20 +9,13 @@ esac
 
 declare -A debian_packages=(
   [build]="ccache clang-22 cmake gcc libboost-context-dev liblld-22-dev libmlir-22-dev
-           libopenblas-serial-dev libpcre2-dev libvulkan-dev libzstd-dev lld-22 llvm-22-dev
-           llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3 zlib1g-dev"
+           libopenblas-serial-dev libpcre2-dev libpolly-22-dev libvulkan-dev libzstd-dev lld-22
+           llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3
+           zlib1g-dev"
   [test]="$cross_compiler chromium libclang-rt-22-dev python3-numpy python3-venv qemu-user
           spirv-cross time"
   [windows]="gcc-mingw-w64-x86-64-win32 wine wine64"
   [lint]="clang-format-22 clang-tidy-22 git python3-venv"
-)
-# The first group has all that configuring looks for.
-declare -A conda_packages=(
-  [build]="ccache clang=22.1 cmake gxx libboost-devel libvulkan-headers lit lld=22.1
-           llvmdev=22.1 mlir=22.1 ninja nlohmann_json numpy openblas pcre2 python zlib zstd"
-  [test]="time"
-  [windows]=""
-  [lint]="clang-format=22.1 clang-tools=22.1"
 )
 
 # Debian 12's lavapipe has no cooperative matrices, and ends long loops early.
@@ -57,8 +50,7 @@ install_conda() {
   done
   [[ ${#missing[@]} -gt 0 ]] || return 0
   conda=$(command -v micromamba || command -v conda) ||
-    die "qfuse needs LLVM and MLIR 22: run as root on Debian 12 or later, or put" \
-      "micromamba or conda on PATH"
+    die "put micromamba or conda on PATH, to install ${missing[*]}"
   [[ -d $prefix/conda-meta ]] || action=create
   say "installing from conda-forge into $prefix: ${missing[*]}"
   "$conda" "$action" --yes --quiet --prefix "$prefix" --override-channels \
@@ -69,29 +61,20 @@ install_conda() {
 
 # set_up_toolchain GROUP...
 set_up_toolchain() {
-  local group debian=() conda=() choice=${QFUSE_TOOLCHAIN:-} llvm compilers
+  local group packages=() llvm=/usr/lib/llvm-22
   for group in "$@"; do
     # shellcheck disable=SC2206 # The lists are split on purpose.
-    debian+=(${debian_packages[$group]}) conda+=(${conda_packages[$group]})
+    packages+=(${debian_packages[$group]})
   done
-  [[ -n $choice || ! -d $build/conda ]] || choice=conda
-
-  if [[ $choice != conda ]] && install_debian "${debian[@]}"; then
-    llvm=/usr/lib/llvm-22 python=/usr/bin/python3 compilers=(clang clang++)
-    toolchain_flags=()
-  elif [[ $choice == debian ]]; then
-    die "cannot install Debian's packages: ${debian[*]}"
-  else
-    install_conda "$build/conda" "${conda[@]}"
-    llvm=$build/conda python=$build/conda/bin/python compilers=(gcc g++)
-    toolchain_flags=(-DCMAKE_PREFIX_PATH="$llvm" -DCMAKE_BUILD_RPATH="$llvm/lib")
-  fi
+  install_debian "${packages[@]}" ||
+    die "this needs Debian 12 or later, and root or passwordless sudo, to install:" \
+      "${packages[*]}"$'\n'"note: docs/building.md has the steps for plain CMake"
+  python=/usr/bin/python3
   export PATH=$llvm/bin:$PATH
   lit=$llvm/bin/lit
   c_compiler=$(command -v cc)
-  toolchain_flags+=(-DMLIR_DIR="$llvm/lib/cmake/mlir" -DPython3_EXECUTABLE="$python"
-    -DCMAKE_C_COMPILER="$llvm/bin/${compilers[0]}"
-    -DCMAKE_CXX_COMPILER="$llvm/bin/${compilers[1]}"
+  toolchain_flags=(-DMLIR_DIR="$llvm/lib/cmake/mlir" -DPython3_EXECUTABLE="$python"
+    -DCMAKE_C_COMPILER="$llvm/bin/clang" -DCMAKE_CXX_COMPILER="$llvm/bin/clang++"
     -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DQFUSE_WERROR="${CI:-OFF}")
 }
 
