@@ -79,10 +79,9 @@ def main(out: Path) -> None:
         check(out / name, files, Tower(0, 1, 32, 0), theirs, join_patches)
 
     theirs = Gemma3ImageProcessorPil(size={"height": 224, "width": 224})
-    files = {"config.json": {"model_type": "gemma3"}}
-    check(out / "gemma3", files, Tower(0, 1, 56, 224), theirs, join_tiles)
-    files = {"config.json": {"model_type": "gemma4"}}
-    check(out / "gemma4", files, Tower(0, 1, 48, 0), Gemma4ImageProcessorPil(), join_placed)
+    third, fourth = ({"config.json": {"model_type": name}} for name in ("gemma3", "gemma4"))
+    check(out / "gemma3", third, Tower(0, 1, 56, 224), theirs, join_tiles)
+    check(out / "gemma4", fourth, Tower(0, 1, 48, 0), Gemma4ImageProcessorPil(), join_placed)
 
     for least, most in ((1, 12), (2, 6)):
         config = {"config.json": {"min_dynamic_patch": least, "max_dynamic_patch": most}}

@@ -15,7 +15,17 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 import torch
-from families import converted, decoders, gemma, heads, internvl, qwen3_moe, qwen3_vl, qwen35, step35
+from families import (
+    converted,
+    decoders,
+    gemma,
+    heads,
+    internvl,
+    qwen3_moe,
+    qwen3_vl,
+    qwen35,
+    step35,
+)
 from families.converted import convert
 from families.running import Results
 

@@ -19,7 +19,7 @@ _PLAIN = SMALL | {"rope_theta": 500.0}
 _YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 64.0}
 _YARN |= {"original_max_position_embeddings": 32}
 _WARM_YARN = _YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}
-_EXPERTS = {"moe_intermediate_size": 8, "num_experts_per_tok": 2}
+_EXPERTS: dict[str, float] = {"moe_intermediate_size": 8, "num_experts_per_tok": 2}
 _ROUTER = _EXPERTS | {"n_routed_experts": 6, "n_group": 1, "topk_group": 1}
 _ROUTER |= {"first_k_dense_replace": 1, "routed_scaling_factor": 1.7, "num_nextn_predict_layers": 0}
 _LATENT = SMALL | _ROUTER | {"num_key_value_heads": 4, "kv_lora_rank": 32, "q_lora_rank": 24}
@@ -86,9 +86,7 @@ _ministral |= {"rope_parameters": _WARM_YARN | {"llama_4_scaling_beta": 0.4}}
 _pixtral: Config = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8}
 _pixtral |= {"num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 2, "image_size": 8}
 _mistral3 = {"model_type": "mistral3", "text_config": SMALL | _ministral, "image_token_index": 63}
-mistral3 = partial(
-    run_saved, _mistral3 | {"vision_config": _pixtral, "tie_word_embeddings": False}
-)
+mistral3 = partial(run_saved, _mistral3 | {"vision_config": _pixtral, "tie_word_embeddings": False})
 
 _OSS = SMALL | {"model_type": "gpt_oss", "head_dim": 8, "num_local_experts": 4}
 _OSS |= {"num_experts_per_tok": 2, "sliding_window": 24}
@@ -107,7 +105,12 @@ def gpt_oss_mxfp4(checkpoint: Path) -> Results:
             tensors[f"{name}_{part}"] = (drawn - 4 * ("down" in name and not shape)).byte()
     save_file(tensors, checkpoint / "model.safetensors", {"format": "pt"})
     config = json.loads((checkpoint / "config.json").read_text())
-    kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    kept = [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ]
     config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": kept}
     (checkpoint / "config.json").write_text(json.dumps(config, indent=1) + "\n")
     loaded = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)

@@ -69,13 +69,15 @@ def gemma3(checkpoint: Path, as_converted: bool = False) -> Results:
 def gemma4(checkpoint: Path, is_small: bool, hidden: int = 24) -> Results:
     text = (_SMALL_GEMMA4 if is_small else _LARGE_GEMMA4) | {"hidden_size": hidden}
     if hidden == 16:  # Both scales of embeddings are then exact in bf16.
-        text["hidden_size_per_layer_input"] //= 2
+        text["hidden_size_per_layer_input"] = 4
     tower = _GEMMA4_TOWER | {"use_clipped_linears": is_small, "standardize": not is_small}
     config = {"model_type": "gemma4", "text_config": text, "vision_config": tower}
     save_halved(model := build_shaken(config | {"image_token_id": _IMAGE}), checkpoint)
     image = draw_image(24, 30)
     places = torch.stack(torch.meshgrid(torch.arange(15), torch.arange(12), indexing="xy"), -1)
-    inputs = {"pixel_values": torch.tensor(convert_image_to_patches(_to_pixels(image).numpy(), 2))[None]}
+    inputs = {
+        "pixel_values": torch.tensor(convert_image_to_patches(_to_pixels(image).numpy(), 2))[None]
+    }
     inputs["image_position_ids"] = places.reshape(1, -1, 2)
     return _run_seeing(model, image, inputs, "mm_token_type_ids")
 

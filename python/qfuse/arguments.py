@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -76,6 +78,12 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _bytes(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([MG])B", text)) or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 24GB or 900MB")
+    return math.ceil(float(match[1]) * {"M": 1e6, "G": 1e9}[match[2]])
+
+
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", help="a folder, a GGUF file, or an id on the Hugging Face Hub")
@@ -111,6 +119,11 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
     ):
         group.add_argument("--" + key.replace("_", "-"), type=_like(key, convert), help=hint)
     group.add_argument("--seed", type=_index)
+    add = parser.add_argument_group("ranks", "under mpirun").add_argument
+    add(
+        "--memory", type=_bytes, metavar="24GB", help="default: the GPU's, or a share of the host's"
+    )
+    add("--rank-timeout", type=_count, default=60, metavar="SECONDS", help="default: 60")
 
 
 def _add_serving(parser: argparse.ArgumentParser) -> None:

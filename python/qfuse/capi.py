@@ -208,6 +208,12 @@ class Model(OwnText):
         name.restype = c_char_p
         return (name(self._handle) or b"").decode(errors="replace") or None
 
+    @property
+    def device_bytes(self) -> int:
+        """The bytes that are free on its GPU; 0 on a CPU."""
+        self._library.qfuse_model_device_bytes.restype = c_int64
+        return int(self._library.qfuse_model_device_bytes(self._handle))
+
     def _name_adapters(self) -> list[str]:
         if not (name := getattr(self._library, "qfuse_model_adapter", None)):
             return []  # An earlier release compiled it.

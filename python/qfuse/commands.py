@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from . import ranks
 from .arguments import describe_error
 from .capi import Model
 from .constraints import Constraint, Grammar, Vocabulary, check_schema
@@ -22,7 +23,7 @@ from .drafters import Drafter, DraftModel, NGrams, PredictionHeads
 from .errors import Error, Status
 from .generation import Generator, Speed, measure_perplexity
 from .gguf import count_prediction_heads
-from .history import FIRST_CONTEXT
+from .history import FIRST_CONTEXT, count_affordable_tokens
 from .hub import find_checkpoint, is_gguf, locate
 from .images import read_image
 from .loading import load
@@ -56,19 +57,25 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
 
 
 def _open_model(path: Path, options: argparse.Namespace, head: int | None = None) -> Model:
-    """Or the prediction head of that number."""
+    """Or the prediction head of that number. Under mpirun, rank 0 gets the whole, and the others
+    their shares."""
     names = ("threads", "device", "target", "tuning", "activations", "cache_type", *_POLICY)
     flags = {name: getattr(options, name) for name in names}
     if head:  # A --set that matches only the model's layers would be an error.
         flags["set"] = None
     flags["lora"] = None if head else options.lora
     flags["mmproj"] = options.mmproj if options.sees and not head else None
-    outputs = "logits" + ",image" * (options.sees and not head) + ",mtp" * (options.draft == "mtp")
+    outputs = (
+        "logits" + ",image" * bool(options.sees and not head) + ",mtp" * (options.draft == "mtp")
+    )
     # A server offers all that the model has, such as embeddings.
     is_whole = options.command == "serve" and options.draft != "mtp"
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(path, options):
+            if world := None if head else options.world:
+                share = ranks.load_share(world, path, options.memory, outputs=outputs, **flags)
+                return share if world.rank else ranks.SpreadModel(world, share)
             model = load(path, outputs=None if is_whole else outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
@@ -102,8 +109,8 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
         return []
     if options.draft == "mtp":
         return _open_heads(processor, options)
-    # The policy's flags and the adapter are for the model alone.
-    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora"]) | {"sees": False})
+    # The policy's flags, the adapter and the ranks are for the model alone.
+    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora", "sees", "world"]))
     try:
         folder = find_checkpoint(options.draft)
     except Error as error:
@@ -208,6 +215,11 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
     draft_models = _open_draft_models(processor, options)
     model = _open_model(processor.path, options)
     limit = options.context or min(model.max_positions, defaults.get("max_length", sys.maxsize))
+    if isinstance(model, ranks.SpreadModel):
+        limit = options.context or min(limit, count_affordable_tokens(model))
+        context = model.create_context(limit)
+    else:
+        context = Context(model, options.context or min(limit, FIRST_CONTEXT))
     stop_tokens.update(model.stop_tokens)
     sampler = Sampler.choose(vars(options), defaults)
     if options.json_schema is not None:
@@ -215,7 +227,7 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
             options.json_schema, model, tokenizer, template, stop_tokens
         )
     generator = Generator(
-        Context(model, options.context or min(limit, FIRST_CONTEXT)),
+        context,
         sampler,
         stop_tokens,
         limit=limit,
@@ -282,7 +294,7 @@ def _score(options: argparse.Namespace, processor: Processor) -> None:
     print(f"[{Speed(count, time.perf_counter() - start)}]", file=sys.stderr)
 
 
-def run(options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace) -> None:
     path = locate(options.model)
     with _blame_checkpoint(path, options):
         tower = locate(options.mmproj) if options.mmproj else None
@@ -290,4 +302,15 @@ def run(options: argparse.Namespace) -> None:
         _ = processor.tokenizer
     is_seeing_server = options.command == "serve" and (tower or "vision_config" in processor.config)
     options.sees = bool(options.image or is_seeing_server)
-    {"perplexity": _score, "serve": _serve}.get(options.command, _talk)(options, processor)
+    if options.world and options.world.rank:
+        ranks.follow(options.world, _open_model(processor.path, options))
+    else:
+        {"perplexity": _score, "serve": _serve}.get(options.command, _talk)(options, processor)
+
+
+def run(options: argparse.Namespace) -> None:
+    is_alone = options.command == "perplexity"
+    with (
+        contextlib.nullcontext() if is_alone else ranks.join(options.rank_timeout) as options.world
+    ):
+        _run(options)

@@ -7,9 +7,15 @@ from .capi import Model
 from .contexts import Context, Output, eval_greedy
 
 FIRST_CONTEXT = 16384
+_CACHE_BYTES, _MAX_CACHE_TOKENS = 4 << 30, 1 << 24
 # A mark holds a recurrent state, or a window of each sliding layer. A turn of a chat and the
 # system prompt need four.
 _FEWEST_MARKS, _MOST_MARKS, _MARK_BYTES = 4, 16, 256 << 20
+
+
+def count_affordable_tokens(model: Model) -> int:
+    """How many tokens a cache that cannot grow holds by default."""
+    return min(_CACHE_BYTES // max(model.bytes_per_token, 1), _MAX_CACHE_TOKENS)
 
 
 def count_marks(model: Model, most: int) -> int:

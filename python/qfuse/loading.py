@@ -131,7 +131,7 @@ def load_checkpoint(
     if model := _reuse(entry, threads, device):
         return model
 
-    print(f"compiling {path} into {entry}", file=sys.stderr)
+    sys.stderr.write(f"compiling {path} into {entry}\n")  # At once, since ranks share a terminal.
     with cache.make_partial() as partial:
         made, depfile, start_ns = partial / "entry", partial / "inputs.d", time.time_ns()
         printed = run_on("compile", path, options, *spell(depfile=depfile), "-o", made / _LIBRARY)
@@ -139,7 +139,8 @@ def load_checkpoint(
             raise Error(f"{path} has no safetensors weights")
         # A config that appears beside a single file counts too.
         inputs = [*_read_depfile(depfile), path if path.is_dir() else path.parent, find_tool()]
-        stamps = take_stamps(inputs, start_ns)
+        # A range of blocks is a small part of files that may lie on another machine's disk.
+        stamps = take_stamps(inputs, start_ns, reads=not options.get("blocks"))
         [stamps[str(entry / _WEIGHTS)]] = take_stamps([made / _WEIGHTS]).values()
         record = Record(arguments, stamps, digest(made / _LIBRARY), list(printed.warnings))
         record.write(made)

@@ -35,11 +35,15 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def take_stamps(paths: Iterable[Path], read_at_ns: int | None = None) -> dict[str, Stamp]:
-    """The stamp of a file that has changed since `read_at_ns` will match nothing."""
+def take_stamps(
+    paths: Iterable[Path], read_at_ns: int | None = None, reads: bool = True
+) -> dict[str, Stamp]:
+    """The stamp of a file that has changed since `read_at_ns` will match nothing. Unless it `reads`
+    the files, so will that of a file that is only touched or copied."""
 
     def take(path: Path) -> tuple[str, Stamp]:
-        stamp = Stamp(digest=digest(path), status=_read_status(path))
+        found = digest(path) if reads or path.is_dir() else ""
+        stamp = Stamp(digest=found, status=_read_status(path))
         if read_at_ns and path.is_file() and read_at_ns < stamp["status"][-1] <= time.time_ns():
             stamp = Stamp(digest="", status=[])
         return str(path), stamp
@@ -53,7 +57,8 @@ def renew_stamps(stamps: dict[str, Stamp]) -> dict[str, Stamp] | None:
     renewed = {}
     for name, stamp in stamps.items():
         status = _read_status(path := Path(name))
-        if (path.is_dir() or status != stamp["status"]) and digest(path) != stamp["digest"]:
+        is_suspect = path.is_dir() or status != stamp["status"]
+        if is_suspect and (not stamp["digest"] or digest(path) != stamp["digest"]):
             return None
         renewed[name] = Stamp(digest=stamp["digest"], status=status)
     return renewed

@@ -26,7 +26,9 @@ for case in map(Case, ["qwen3-vl-sdnq", "gemma3"]):
 
 assert "hidden states of earlier" in failure(Context(last, 9).eval, [1])
 qfuse("pack", case.folder, "--for", last.path, "-o", scratch / "packed.qfw")
-packed, compiled = (np.fromfile(p, np.uint8) for p in (scratch / "packed.qfw", last.path.with_suffix(".qfw")))
+packed, compiled = (
+    np.fromfile(p, np.uint8) for p in (scratch / "packed.qfw", last.path.with_suffix(".qfw"))
+)
 assert np.array_equal(packed, compiled)
 
 for name, flags, message in (

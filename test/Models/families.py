@@ -7,8 +7,8 @@
 """usage: families.py SCRATCH [CASE...]
 
 The families against their reference implementations. By default it runs every case. To compile
-less, lit leaves some to the other tests here and to Python/seeing.py, which compare them in the same
-way.
+less, lit leaves some to the other tests here and to Python/seeing.py, which compare them in the
+same way.
 """
 
 import sys

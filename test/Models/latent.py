@@ -22,7 +22,9 @@ shutil.copy(case.folder / "config.json", floats)
 qfuse("dequantize", quantized, "-o", floats / "model.safetensors")
 
 layers = plan(quantized, "--outputs=logits")["layers"]
-keys, values = (layers[f"model.layers.1.self_attn.{name}[3]"] for name in ("embed_q", "unembed_out"))
+keys, values = (
+    layers[f"model.layers.1.self_attn.{name}[3]"] for name in ("embed_q", "unembed_out")
+)
 assert (keys["n"], keys["k"], keys["bits"]) == (32, 12, 32)
 assert (values["n"], values["k"], values["bits"]) == (20, 32, 3)
 

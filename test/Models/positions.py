@@ -53,4 +53,6 @@ context = Context(model, 200)
 context.eval([5] * 96)
 warnings.filterwarnings("ignore", "the tokens go past")
 check_fails("only 96 positions", context.eval, [5], status=Status.CONTEXT_FULL)
-check_fails("only 96 positions", Context(model, 9).eval, [5], positions=[96], status=Status.CONTEXT_FULL)
+check_fails(
+    "only 96 positions", Context(model, 9).eval, [5], positions=[96], status=Status.CONTEXT_FULL
+)

@@ -3,7 +3,8 @@
 """usage: published.py SCRATCH [--whole]
 
 Published models' sizes and odd keys, for the families whose tiny models lack them. Each must plan
-with no warning, and have the cache that its architecture is known for. `--whole` also compiles them.
+with no warning, and have the cache that its architecture is known for. With `--whole`, each
+also compiles.
 """
 
 import json
@@ -57,7 +58,10 @@ lfm2 |= {"block_mlp_init_scale": 1.0, "block_use_swiglu": True, "use_pos_enc": T
 
 # Each with how many caches it has of which type.
 MODELS = {
-    "gemma-3-4b": (gemma3, {"heads = 4, size = 256, window = 1024": 29, "heads = 4, size = 256": 5}),
+    "gemma-3-4b": (
+        gemma3,
+        {"heads = 4, size = 256, window = 1024": 29, "heads = 4, size = 256": 5},
+    ),
     "glm-4.7-flash": (flash, {"heads = 1, size = 576, latent = 512": 47}),
     "glm-4.5-air": (air, {"heads = 8, size = 128": 46}),
     "devstral-small-2": (devstral, {"heads = 8, size = 128": 40}),

@@ -48,7 +48,10 @@ def save_puppet(folder, chains, words=WORDS, **changes):
     block |= {f"self_attn.{name}_proj": (16, SIZE) for name in "qkv"}
     block |= {"self_attn.o_proj": (SIZE, 16), "mlp.down_proj": (SIZE, 16)}
     block |= {"mlp.gate_proj": (16, SIZE), "mlp.up_proj": (16, SIZE)}
-    floats = {f"model.layers.0.{name}": np.zeros(shape) for name, shape in block.items()}
+    numbers = range(changes.get("num_hidden_layers", 1))
+    floats = {
+        f"model.layers.{n}.{k}": np.zeros(shape) for k, shape in block.items() for n in numbers
+    }
     floats |= {"model.embed_tokens": np.eye(SIZE), "model.norm": np.ones(SIZE), "lm_head": head}
     config = config_of("llama", (1, 1, 16), vocab_size=SIZE, hidden_size=SIZE, rms_norm_eps=1e-6)
     config |= {"intermediate_size": 16, "num_hidden_layers": 1} | changes

@@ -13,9 +13,9 @@ import openai
 class Server:
     """`log` has what it printed, once it has ended."""
 
-    def __init__(self, model, *flags, key=None):
-        line = [sys.executable, "-m", "qfuse", "serve", model, "--port=0", "--threads=1", *flags]
-        line += ["--name=m", *[f"--api-key={key}"] * bool(key)]
+    def __init__(self, model, *flags, key=None, launcher=()):
+        line = [*launcher, sys.executable, "-m", "qfuse", "serve", model, "--port=0", *flags]
+        line += ["--threads=1", "--name=m", *[f"--api-key={key}"] * bool(key)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         self.process, self.log = subprocess.Popen(list(map(str, line)), **pipes), ""
         while not (found := re.search(r"serving m at (http://127\.0\.0\.1:(\d+)/v1)\n", self.log)):

@@ -16,7 +16,9 @@ from ..arguments import LOOPBACK
 from ..capi import Model
 from ..drafters import Drafter
 from ..errors import Error
+from ..history import count_affordable_tokens
 from ..processor import Processor
+from ..ranks import SpreadBackend, SpreadModel
 from .app import make_app
 from .backend import Backend, LocalBackend
 from .engine import Engine
@@ -24,12 +26,8 @@ from .guard import Guard
 from .service import Service, Talk
 from .slots import round_to_pages
 
-_CACHE_BYTES, _MAX_CACHE_TOKENS = 4 << 30, 1 << 24
 # Answers under way wait for each chunk of a prompt, and a GPU needs longer ones to be busy.
 _CPU_CHUNK, _GPU_CHUNK = 256, 2048
-
-# It takes the tokens of the cache, and those of a context.
-MakeBackend = Callable[[int, int], Backend[Any]]
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -48,7 +46,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 def choose_sizes(options: argparse.Namespace, model: Model) -> tuple[int, int]:
     """The tokens of the cache, and those of a context."""
-    affordable = min(_CACHE_BYTES // max(model.bytes_per_token, 1), _MAX_CACHE_TOKENS)
+    affordable = count_affordable_tokens(model)
     context = options.context or min(model.max_positions, options.cache_tokens or affordable)
     useful = options.max_sequences * round_to_pages(context)
     return options.cache_tokens or max(context, min(affordable, useful)), context
@@ -93,7 +91,6 @@ def run(
     model: Model,
     talk: Talk,
     make_drafter: Callable[[int], Drafter | None],
-    make_backend: MakeBackend | None = None,
 ) -> None:
     """`make_drafter` takes the tokens of a context."""
     engine = None
@@ -103,8 +100,13 @@ def run(
         raise Error(f"{processor.path} has no language model of a known architecture")
     if model.has_logits:
         cache_tokens, context_tokens = choose_sizes(options, model)
+        backend: Backend[Any] = (
+            SpreadBackend(model, cache_tokens, context_tokens)
+            if isinstance(model, SpreadModel)
+            else LocalBackend(model, cache_tokens, context_tokens)
+        )
         engine = Engine(
-            (make_backend or partial(LocalBackend, model))(cache_tokens, context_tokens),
+            backend,
             model,
             context_tokens=context_tokens,
             max_sequences=options.max_sequences,
