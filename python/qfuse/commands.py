@@ -22,7 +22,7 @@ from .defaults import read_defaults
 from .drafters import Drafter, DraftModel, NGrams, PredictionHeads
 from .errors import Error, Status
 from .generation import Generator, Speed, measure_perplexity
-from .gguf import count_prediction_heads
+from .gguf import count_prediction_heads, holds_encoder
 from .history import FIRST_CONTEXT, count_affordable_tokens
 from .hub import find_checkpoint, is_gguf, locate
 from .images import read_image
@@ -37,7 +37,6 @@ from .templates import ChatTemplate, Message
 from .text import Control, Tokenizer
 
 _DEFAULT_MAX_TOKENS, _DEFAULT_WINDOW = 1024, 1024
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 _POLICY = ("budget", "config", "set", "calibrate", "rounding")
 
 
@@ -68,21 +67,19 @@ def _open_model(path: Path, options: argparse.Namespace, head: int | None = None
     outputs = (
         "logits" + ",image" * bool(options.sees and not head) + ",mtp" * (options.draft == "mtp")
     )
-    # A server offers all that the model has, such as embeddings.
-    is_whole = options.command == "serve" and options.draft != "mtp"
     try:
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(path, options):
             if world := None if head else options.world:
                 share = ranks.load_share(world, path, options.memory, outputs=outputs, **flags)
                 return share if world.rank else ranks.SpreadModel(world, share)
-            model = load(path, outputs=None if is_whole else outputs, mtp=head, **flags)
+            model = load(path, outputs=None if options.is_whole else outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
         message = message.replace("--outputs image", "--image")
         raise Error(message.replace("--outputs", options.command), error.status) from error
-    if not model.has_logits and not is_whole:
+    if not model.has_logits and not options.is_whole:
         raise Error(f"{path} is a reranker, and predicts no tokens", Status.NO_FORWARD_PASS)
     return model
 
@@ -110,7 +107,8 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
     if options.draft == "mtp":
         return _open_heads(processor, options)
     # The policy's flags, the adapter and the ranks are for the model alone.
-    own = argparse.Namespace(**vars(options) | dict.fromkeys([*_POLICY, "lora", "sees", "world"]))
+    unset = dict.fromkeys([*_POLICY, "lora", "sees", "is_whole", "world"])
+    own = argparse.Namespace(**vars(options) | unset)
     try:
         folder = find_checkpoint(options.draft)
     except Error as error:
@@ -265,18 +263,21 @@ def _serve(options: argparse.Namespace, processor: Processor) -> None:
 
     # Compiling takes a while, so a port that is taken comes to light first.
     with server.bind(options.host, options.port) as listener:
-        defaults, template = read_defaults(processor.path), _open_template(processor, options)
-        stop_tokens, stops = _find_stops(processor.tokenizer, template, defaults)
+        defaults, template, stop_tokens, stops = (
+            read_defaults(processor.path),
+            None,
+            set[int](),
+            list[str](),
+        )
+        if not holds_encoder(processor.path):  # Only the object has its tokenizer.
+            template = _open_template(processor, options)
+            stop_tokens, stops = _find_stops(processor.tokenizer, template, defaults)
         draft_models = _open_draft_models(processor, options)
         model = _open_model(processor.path, options)
         make_drafter = functools.partial(_make_drafter, options.draft, draft_models, model)
         # The flags take the place of the checkpoint's defaults.
-        flags = {key: getattr(options, key) for key in _SAMPLING} | {
-            "max_new_tokens": options.max_tokens
-        }
-        talk = Talk(
-            template, Sampler.merge(flags, defaults), {*model.stop_tokens, *stop_tokens}, stops
-        )
+        defaults = Sampler.merge(vars(options) | {"max_new_tokens": options.max_tokens}, defaults)
+        talk = Talk(template, defaults, {*model.stop_tokens, *stop_tokens}, stops)
         server.run(listener, options, processor, model, talk, make_drafter)
 
 
@@ -295,13 +296,16 @@ def _score(options: argparse.Namespace, processor: Processor) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
-    path = locate(options.model)
+    path, is_server = locate(options.model), options.command == "serve"
     with _blame_checkpoint(path, options):
         tower = locate(options.mmproj) if options.mmproj else None
         processor = Processor(find_checkpoint(path), options.max_pixels, tower)
-        _ = processor.tokenizer
-    is_seeing_server = options.command == "serve" and (tower or "vision_config" in processor.config)
-    options.sees = bool(options.image or is_seeing_server)
+        if not (is_server and holds_encoder(processor.path)):
+            _ = processor.tokenizer
+    # A server offers all that the model has, such as images and embeddings.
+    has_tower = tower or "vision_config" in processor.config
+    options.sees = bool(options.image or (is_server and has_tower))
+    options.is_whole = is_server and options.draft != "mtp"
     if options.world and options.world.rank:
         ranks.follow(options.world, _open_model(processor.path, options))
     else:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 # llguidance tells a control token by this first byte, which no text has.
 _CONTROL = b"\xff"
+_MOST_CHARACTERS = 4 << 20
 _LONGEST = 16  # In bytes, of the tokens that stand in for a tokenizer's.
 
 
@@ -30,9 +31,12 @@ class Grammar:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._rules: list[str] = []
+        self._size = 0
 
     def name(self, expression: str, attribute: str = "") -> str:
-        name = f"rule{len(self._rules)}"
+        name, self._size = f"rule{len(self._rules)}", self._size + len(expression)
+        if self._size > _MOST_CHARACTERS:
+            raise _refuse(f"its grammar has over {_MOST_CHARACTERS} characters")
         self._rules.append(f"{name}{attribute}: {expression}")
         return name
 
@@ -53,9 +57,7 @@ class Grammar:
         return f"{lead} {self.match_spelled(''.join(rest))}"
 
     def match_json(self, schema: Any) -> str:
-        if not isinstance(schema, dict):
-            raise Error("a JSON schema must be an object")
-        return self.name("%json " + json.dumps(schema | {"x-guidance": _LAYOUT}))
+        return self.name("%json " + _write_schema(schema))
 
     def write(self, start: str) -> str:
         return "\n".join(["%llguidance {}", f"start: {start}", *self._rules, ""])
@@ -63,15 +65,20 @@ class Grammar:
 
 def _refuse(message: str) -> Error:
     """llguidance goes on to quote the grammar."""
-    return Error(f"the schema cannot be applied: {message.strip().splitlines()[0]}")
+    reason = message.strip().splitlines()[0].split("failed to compile JSON schema: ")[-1]
+    return Error(f"the schema cannot be applied: {reason}")
+
+
+def _write_schema(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        raise Error("a JSON schema must be an object")
+    return json.dumps(schema | {"x-guidance": _LAYOUT})
 
 
 def check_schema(schema: Any) -> None:
     from llguidance import LLMatcher
 
-    if not isinstance(schema, dict):
-        raise Error("a JSON schema must be an object")
-    grammar = LLMatcher.grammar_from_json_schema(schema | {"x-guidance": _LAYOUT})
+    grammar = LLMatcher.grammar_from_json_schema(_write_schema(schema))
     if problem := LLMatcher.validate_grammar(grammar):
         raise _refuse(problem)
 

@@ -32,6 +32,11 @@ def count_prediction_heads(path: Path) -> int:
     return int(read_keys(path, f"{architecture}.").get("nextn_predict_layers", 0))
 
 
+def holds_encoder(path: Path) -> bool:
+    """Whether it is a GGUF file of BERT or its kin."""
+    return path.is_file() and read_keys(path, "general.").get("architecture") == "bert"
+
+
 def read_sampling(path: Path) -> Keys:
     """As generation_config.json has it. The converter keeps its numbers, but not `do_sample`."""
     keys = read_keys(path, "general.sampling.")

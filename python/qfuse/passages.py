@@ -50,7 +50,11 @@ class Request:
         count = len(listed)
         self.results = np.empty((count, width), np.float32)
         self.struct = struct = structs.Passages(ctypes.sizeof(structs.Passages), count)
-        struct.results = self.results.ctypes.data
+        self.token_counts = np.zeros(count, np.int64)
+        struct.results, struct.token_counts = (
+            self.results.ctypes.data,
+            self.token_counts.ctypes.data,
+        )
         self._held: list[Any]
         if all(isinstance(own, str) for own in listed):
             self._held = [require_unicode(own).encode() for own in listed]

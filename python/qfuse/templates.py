@@ -68,7 +68,7 @@ class ChatTemplate:
             text=True,
             start_new_session=True,  # It ends with its input, and not by the terminal's signals.
         )
-        weakref.finalize(self, self._process.communicate)
+        self._reap = weakref.finalize(self, self._process.communicate)
         print(json.dumps(self.source), file=self._process.stdin)
 
     def _mask(self, value: Any, pattern: re.Pattern[str]) -> Any:
@@ -102,6 +102,7 @@ class ChatTemplate:
         variables |= {"messages": listed, "add_generation_prompt": start_answer}
 
         if self._process.poll() is not None:  # Earlier messages took it past its bounds.
+            self._reap()
             self._start()
         assert self._process.stdout
         print(json.dumps(variables), file=self._process.stdin, flush=True)
@@ -126,6 +127,8 @@ class ChatTemplate:
             try:
                 prompt = self._render(probes, roles[-1] == "user", typed, self._ends, variables)
             except Error as error:
+                if self._process.returncode is not None:
+                    raise
                 errors.append(error)
                 continue
             # A template that expects strings prints a list as Python does.

@@ -40,7 +40,8 @@ class Capital(pydantic.BaseModel):
     capital: str
 
 
-with Server(folder, "--config", scratch / "policy.json", "--rounding=nearest") as server:
+flags = ["--config", scratch / "policy.json", "--rounding=nearest"]
+with Server(folder, *flags, "--max-sequences=1", "--max-queue=1", key="key") as server:
     client, short = server.client, {"model": "m", "max_tokens": 24}
     chat = client.chat.completions
     assert [model.id for model in client.models.list()] == ["m"]
@@ -79,3 +80,13 @@ with Server(folder, "--config", scratch / "policy.json", "--rounding=nearest") a
     long = user("word " * 9000)
     error = refused(openai.BadRequestError, "room for 8192", chat.create, messages=long, **short)
     assert error.code == "context_length_exceeded"
+    refused(openai.AuthenticationError, "API key", client.with_options(api_key="no").models.list)
+    page = {"Origin": "http://page.example"}
+    refused(openai.PermissionDeniedError, "origin", client.models.list, extra_headers=page)
+    error = refused(
+        openai.APIStatusError, "at most", chat.create, model="m", messages=user(" " * 2**25)
+    )
+    assert error.status_code == 413
+    endless = {"model": "m", "messages": user("Hi"), "extra_body": {"ignore_eos": True}}
+    with chat.create(**endless, stream=True), chat.create(**endless, stream=True):
+        refused(openai.RateLimitError, "limit of 2", chat.create, **endless)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -16,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from ..errors import Error, Status
-from .bodies import Values, parse_json
+from .bodies import Values
 from .completions import chat, complete
 from .embeddings import embed
 from .refusals import MAX_BODY_BYTES, PATIENCE_SECONDS, Refusal
@@ -24,7 +23,7 @@ from .responses import respond
 from .service import Service
 
 # What it leaves on the stack is closed once the reply has been sent, or the client has left.
-_Endpoint = Callable[[Service, Any, ExitStack], Awaitable[Response]]
+_Endpoint = Callable[[Service, bytes, ExitStack], Awaitable[Response]]
 _ENDPOINTS: dict[str, _Endpoint] = {
     "/v1/chat/completions": chat,
     "/v1/completions": complete,
@@ -64,19 +63,18 @@ class _Exchange:
         self._receive, self._send = receive, send
         self._is_streaming, self._last_sent = False, 0.0
 
-    async def _send_in_time(self, message: Message) -> None:
+    async def _pass_on(self, message: Message) -> None:
         self._is_streaming &= message.get("more_body", True)
         self._last_sent = time.monotonic()
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            await self._send(message)
+        await self._send(message)
 
     async def _reply(self, making: Callable[[], Awaitable[Response]], scope: Scope) -> int:
         response = await making()
         if isinstance(response, StreamingResponse):
             self._is_streaming = True
-            await response.stream_response(self._send_in_time)
+            await response.stream_response(self._pass_on)
         else:
-            await response(scope, self._receive, self._send_in_time)
+            await response(scope, self._receive, self._pass_on)
         return response.status_code
 
     async def _watch(self) -> None:
@@ -93,7 +91,7 @@ class _Exchange:
                     tasks, timeout=_SILENCE_SECONDS / 3, return_when=asyncio.FIRST_COMPLETED
                 )
                 if self._is_streaming and time.monotonic() - self._last_sent > _SILENCE_SECONDS:
-                    await self._send_in_time(
+                    await self._pass_on(
                         {"type": "http.response.body", "body": b":\n\n", "more_body": True}
                     )
             return work.result() if work.done() else _DISCONNECTED
@@ -113,13 +111,13 @@ class _Queue:
         if self._count > self._max_requests:
             message = f"the server has its limit of {self._max_requests} requests; try again later"
             raise Refusal(message, code="queue_full", status=429)
-        given = parse_json(await _read_body(Request(scope, receive)), "the body")
+        data = await _read_body(Request(scope, receive))
         with ExitStack() as stack:
-            making = partial(_ENDPOINTS[scope["path"]], self._service, given, stack)
+            making = partial(_ENDPOINTS[scope["path"]], self._service, data, stack)
             try:
                 return await _Exchange(receive, send).run(making, scope)
             except Error as error:
-                status = 400 if error.status == Status.INVALID_ARGUMENT else 500
+                status = 400 if error.status in (Status.INVALID_ARGUMENT, Status.NO_TEXT) else 500
                 raise Refusal(str(error), status=status) from None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -127,7 +125,7 @@ class _Queue:
         status = 500
         try:
             status = await self._serve(scope, receive, send)
-        except (ClientDisconnect, TimeoutError):
+        except ClientDisconnect:
             status = _DISCONNECTED
         except Refusal as refusal:
             status = refusal.status

@@ -27,12 +27,18 @@ class Body(BaseModel):
         return {k: v for k, v in given.items() if v is not None} if type(given) is dict else given
 
     @classmethod
+    def parse(cls, data: bytes) -> Self:
+        return cls.convert(parse_json(data, "the body"))
+
+    @classmethod
     def convert(cls, given: Any) -> Self:
         try:
             return cls.model_validate(given)
         except ValidationError as error:
             fault = error.errors(include_input=False)[0]
-            param = ".".join(map(str, fault["loc"]))
+            # The path also names the member of each union that was tried.
+            steps = map(str, fault["loc"])
+            param = ".".join(own for own in steps if own not in ("str", "Tool") and "[" not in own)
             message = fault["msg"][0].lower() + fault["msg"][1:]
             raise Refusal(f"'{param or 'body'}': {message}", param or None) from None
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, closing
-from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
@@ -64,8 +63,8 @@ async def _reply(
     return JSONResponse(head | {"choices": choices, "usage": _describe_usage(answers.usage)})
 
 
-async def chat(service: Service, given: Any, stack: ExitStack) -> Response:
-    body = await service.prepare(Chat.convert, given)
+async def chat(service: Service, data: bytes, stack: ExitStack) -> Response:
+    body = await service.prepare(Chat.parse, data)
     body.max_tokens = body.max_completion_tokens or body.max_tokens
 
     def describe(pieces: list[Piece], is_first: bool) -> Values:
@@ -93,8 +92,8 @@ async def chat(service: Service, given: Any, stack: ExitStack) -> Response:
     return await _reply(body, answers, head, describe, body.logprobs)
 
 
-async def complete(service: Service, given: Any, stack: ExitStack) -> Response:
-    body = await service.prepare(Completion.convert, given)
+async def complete(service: Service, data: bytes, stack: ExitStack) -> Response:
+    body = await service.prepare(Completion.parse, data)
     service.find_adapter(body.model)
     questions = await service.prepare(ask_completions, service, body)
     offsets = [0] * (len(questions) * body.n)

@@ -149,10 +149,17 @@ class Engine:
                 return None
             if source not in (*self._slots.kept, *(run.slot for run in runs)):
                 source, reach = None, 0
-        slot = self._slots.open(job.ids, job.adapter, source, reach, job.ends)
+        try:
+            drafter = self._make_drafter()
+            slot = self._slots.open(job.ids, job.adapter, source, reach, job.ends)
+        except Error as error:  # Memory is short, which the end of another job may mend.
+            if runs:
+                return None
+            self._fail(job, error)
+            return self._admit()
         if not job.made:
             job.reused_tokens = reach
-        run = self._running[job] = Run(job, slot, self._make_drafter())
+        run = self._running[job] = Run(job, slot, drafter)
         self._waiting.popleft()
         return run
 
@@ -235,6 +242,7 @@ class Engine:
             return
         if tokens and tokens[-1].ending:
             self._end(run.job, keeps=True)
+            self._measure()  # Before its client can ask.
         for token in tokens:
             run.job.report(token)
 

@@ -1,5 +1,6 @@
 """One answer that the engine is asked for, and its steps through the model."""
 
+import warnings
 from array import array
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 from ..capi import Floats
 from ..contexts import Output
 from ..drafters import Drafter
+from ..errors import Error
 from ..prompts import Prompt
 from ..speculation import Acceptance, Speculator
 from .slots import Slot, is_inside_image
@@ -57,6 +59,7 @@ class Run:
         self.job, self.slot, self.is_suspect = job, slot, False
         self._speculator = Speculator(slot.trail, drafter) if drafter else None
         self._proposal: list[int] = []
+        self._drafts = True
         if self._speculator:
             self._speculator.acceptance = job.acceptance
             if slot.length:
@@ -66,11 +69,20 @@ class Run:
     def unread(self) -> int:
         return len(self.job.ids) - self.slot.length
 
+    def _propose(self) -> None:
+        job = self.job
+        if self._speculator and self._drafts:
+            try:
+                self._proposal = self._speculator.propose(job.ids[-1], job.max_tokens - job.made)
+            except Error as error:  # The answer needs no guesses.
+                warnings.warn(f"an answer goes on without drafts: {error}", stacklevel=1)
+                self._drafts = False
+
     def plan(self, most: int, may_draft: bool) -> dict[str, Any]:
         """The next inputs: at most so many tokens, but for guesses and the rest of an image."""
         job, start = self.job, self.slot.length
-        if self._speculator and may_draft and job.made and self.unread == 1 and not self._proposal:
-            self._proposal = self._speculator.propose(job.ids[-1], job.max_tokens - job.made)
+        if may_draft and job.made and self.unread == 1 and not self._proposal:
+            self._propose()
         if self._proposal:
             self.slot.trail.prepare(len(self._proposal), len(self._proposal) - 1)
             return {"tokens": self._proposal, "all_logits": True}

@@ -9,11 +9,12 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from ..constraints import Grammar
 
 Values = dict[str, Any]
+Kind = TypeVar("Kind")
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -43,30 +44,33 @@ def write_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
+def _get(schema: Values, key: str, kind: type[Kind]) -> Kind:
+    """A schema is the caller's, and may hold anything."""
+    return found if isinstance(found := schema.get(key), kind) else kind()
+
+
 def _list_properties(schema: Values) -> dict[str, Values]:
     """Each can stand alone, since it has the definitions that it may refer to."""
-    found = schema.get("properties")
     shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-    listed = found.items() if isinstance(found, dict) else ()
-    return {key: (own if isinstance(own, dict) else {}) | shared for key, own in listed}
+    listed = _get(schema, "properties", dict)
+    return {key: _get(listed, key, dict) | shared for key in listed}
 
 
-def _list_types(schema: Values, depth: int = 0) -> list[Any]:
+def _list_constants(schema: Values) -> list[Any]:
+    return [schema["const"]] if "const" in schema else _get(schema, "enum", list)
+
+
+def _list_types(schema: Values) -> list[Any]:
     """Those that a value of the schema may have, as far as it tells."""
-    given = schema.get("type", [])
-    types = list(given) if isinstance(given, list) else [given]
-    if isinstance(listed := schema.get("enum", [schema.get("const")]), list):
-        types += ["string" for value in listed if isinstance(value, str)]
-    ways = [own for key in ("anyOf", "oneOf") if isinstance(own := schema.get(key), list)]
-    *_, name = str(schema.get("$ref")).split("/")
-    ways += [
-        [own.get(name)]
-        for key in ("$defs", "definitions")
-        if isinstance(own := schema.get(key), dict)
-    ]
-    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-    for way in (way for own in ways for way in own if isinstance(way, dict) and depth < 2):
-        types += _list_types(way | shared, depth + 1)
+    unseen = _get(schema, "$defs", dict) | _get(schema, "definitions", dict)
+    types: list[Any] = []
+    ways: list[Any] = [schema]
+    while ways:
+        if isinstance(way := ways.pop(), dict):
+            types += _get(way, "type", list) or [way.get("type")]
+            types += ["string" for value in _list_constants(way) if isinstance(value, str)]
+            ways += [own for key in ("anyOf", "oneOf", "allOf") for own in _get(way, key, list)]
+            ways.append(unseen.pop(_get(way, "$ref", str).rpartition("/")[2], None))
     return types
 
 
@@ -74,7 +78,7 @@ def _match_properties(
     grammar: Grammar, schema: Values, between: str, match: Callable[[str, Values], str]
 ) -> str:
     """In the schema's order, with all that it requires."""
-    required = own if isinstance(own := schema.get("required"), list) else []
+    required = _get(schema, "required", list)
     separator, firsts, rest = grammar.match_spelled(between), ['""'], ""
     for key, own in reversed(_list_properties(schema).items()):
         pair = grammar.name(match(key, own))
@@ -85,7 +89,7 @@ def _match_properties(
 
 def _match_bare(grammar: Grammar, schema: Values, end: str) -> str:
     """A string with no quotes, and the `end` after it."""
-    if not isinstance(listed := schema.get("enum"), list):
+    if not (listed := _list_constants(schema)):
         return grammar.match_until(end)
     ways = " | ".join(grammar.match_text(str(value)) or '""' for value in listed)
     return f"({ways}) {grammar.match_spelled(end)}"
@@ -151,14 +155,8 @@ class Tags:
         return values, place
 
     def write(self, values: Values) -> str:
-        return "".join(
-            self.start
-            + key
-            + self.middle
-            + (own if isinstance(own, str) else write_json(own))
-            + self.end
-            for key, own in values.items()
-        )
+        texts = {key: own if type(own) is str else write_json(own) for key, own in values.items()}
+        return "".join(f"{self.start}{key}{self.middle}{texts[key]}{self.end}" for key in texts)
 
     def match(self, grammar: Grammar, schema: Values) -> str:
         def match_pair(key: str, own: Values) -> str:

@@ -1,6 +1,5 @@
 """From a request's messages or texts to prompts, with the grammars that hold their answers."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,9 +10,11 @@ from .answers import Question
 from .bodies import Chat, ChatMessage, Completion, Format, Function, Tool, Values, parse_json
 from .calls import Call
 from .dialect import Dialect, Turn
+from .notations import write_json
 from .pictures import open_picture
 from .reading import Reader
 from .refusals import (
+    MAX_BODY_BYTES,
     MAX_CHOICES,
     MAX_IMAGES,
     MAX_SCHEMA_BYTES,
@@ -26,7 +27,11 @@ from .service import Service
 
 
 def _check_size(value: object, most: int, param: str) -> None:
-    if (size := len(json.dumps(value, ensure_ascii=False).encode())) > most:
+    try:
+        size = len(write_json(value).encode())
+    except ValueError:
+        raise Refusal(f"'{param}' has a number that is too large", param) from None
+    if size > most:
         raise Refusal(f"'{param}' has {size} bytes of JSON, and at most {most} are taken", param)
 
 
@@ -49,6 +54,7 @@ def _read_calls(message: ChatMessage) -> list[Call]:
             values = parse_json(values, "the 'arguments' of a tool call")
         if not isinstance(values, dict):
             raise Refusal("the 'arguments' of a tool call must be a JSON object", "messages")
+        _check_size(values, MAX_BODY_BYTES, "messages")
         calls.append(Call(function.name, values))
     return calls
 

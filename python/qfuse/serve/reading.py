@@ -69,6 +69,8 @@ class Reader:
 
     def _scan(self, parts: Parts) -> None:
         while self._held and not self._is_in_calls and not self.is_stopped:
+            if self._trims:  # The line break after a thought is no stop string.
+                self._held = self._held.lstrip()
             markers, tags = self._list_markers(), self._list_tags()
             stops = () if self.is_thinking else self._stops
             sought = [*markers, *tags, *stops]
@@ -94,7 +96,7 @@ class Reader:
 
     def feed(self, text: str) -> Parts:
         parts = Parts()
-        self._held += text
+        self._held += "" if self.is_stopped else text
         self._scan(parts)
         return parts
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from starlette.responses import JSONResponse, Response
 
 from .answers import Answers, Piece
-from .bodies import Body, Chat, Count, Many, Rivals, Values
+from .bodies import Body, Chat, Count, Many, Rivals, Values, parse_json
 from .notations import write_json
 from .questions import ask_chat
 from .refusals import MAX_MESSAGES, Refusal
@@ -95,8 +95,8 @@ def _list_messages(request: _Request) -> list[Values]:
     return messages
 
 
-def _translate(given: Any) -> tuple[_Request, Chat]:
-    request = _Request.convert(given)
+def _translate(data: bytes) -> tuple[_Request, Chat]:
+    request = _Request.convert(given := parse_json(data, "the body"))
     if name := next(filter(given.get, _STATEFUL), None):
         raise Refusal(
             f"nothing is stored for '{name}'; send the whole conversation as 'input'", name
@@ -234,8 +234,8 @@ async def _stream(writer: _Writer, answers: Answers) -> AsyncIterator[str]:
         yield write_event(event, event["type"])
 
 
-async def respond(service: Service, given: Any, stack: ExitStack) -> Response:
-    request, body = await service.prepare(_translate, given)
+async def respond(service: Service, data: bytes, stack: ExitStack) -> Response:
+    request, body = await service.prepare(_translate, data)
     answers = stack.enter_context(closing(Answers(service, body, [await ask_chat(service, body)])))
     writer = _Writer(service, request, body)
     if body.stream:

@@ -23,6 +23,7 @@ from .app import make_app
 from .backend import Backend, LocalBackend
 from .engine import Engine
 from .guard import Guard
+from .refusals import PATIENCE_SECONDS
 from .service import Service, Talk
 from .slots import round_to_pages
 
@@ -33,11 +34,12 @@ _CPU_CHUNK, _GPU_CHUNK = 256, 2048
 def bind(host: str, port: int) -> socket.socket:
     """It refuses connections until the server runs."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # A client that neither reads nor leaves would keep its place, and hold up the server's end.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * PATIENCE_SECONDS)
         listener.bind(address)
     except OSError as error:
         raise Error(f"cannot listen on port {port} of {host}: {error.strerror}") from error
@@ -61,6 +63,13 @@ def _protect(app: ASGIApp, options: argparse.Namespace) -> ASGIApp:
     return Guard(app, hosts, is_public, options.allow_origin, options.api_key)
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: object) -> None:
+        """The process ends normally after its last answer, unless a further SIGINT kills it."""
+        self.should_exit = True
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def _listen(listener: socket.socket, app: ASGIApp, name: str) -> None:
     config = uvicorn.Config(
         app,
@@ -70,17 +79,14 @@ def _listen(listener: socket.socket, app: ASGIApp, name: str) -> None:
         proxy_headers=False,
         server_header=False,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may leave while it is written to.
-    # Once the answers have ended, uvicorn passes its signal on to the handler that it found.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn takes them only once it has started.
+        signal.signal(number, server.handle_exit)
     listener.listen(config.backlog)
     host, port, *_ = listener.getsockname()
-    print(
-        f"serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1",
-        file=sys.stderr,
-    )
+    host = f"[{host}]" if ":" in host else host
+    print(f"serving {name} at http://{host}:{port}/v1", file=sys.stderr)
     server.run([listener])
 
 

@@ -12,6 +12,7 @@ from ..constraints import Vocabulary
 from ..errors import Error
 from ..processor import Processor
 from ..templates import ChatTemplate
+from ..text import Tokenizer
 from .dialect import Dialect
 from .engine import Engine
 from .metrics import Metrics
@@ -49,21 +50,21 @@ class Service:
     ) -> None:
         if name in model.adapters:
             raise Error(f"an adapter has the model's name, '{name}'\nnote: --name gives another")
-        self.processor, self.tokenizer, self.model = processor, processor.tokenizer, model
+        self.processor, self.model = processor, model
         self.talk, self.engine, self.metrics = talk, engine, Metrics(engine)
         self.name = name
         self.adapters = {name: None} | {adapter: adapter for adapter in model.adapters}
         self.dialect = Dialect(self.tokenizer, talk.template) if talk.template and engine else None
         self.stop_tokens = set(talk.stop_tokens)
-        if (
-            self.dialect
-            and self.dialect.calls
-            and self.dialect.calls.stop in self.tokenizer.spellings
-        ):
-            self.stop_tokens.add(self.tokenizer.find_id(self.dialect.calls.stop))
+        if (form := self.dialect and self.dialect.calls) and form.stop in self.tokenizer.spellings:
+            self.stop_tokens.add(self.tokenizer.find_id(form.stop))
         self.pictures = Pictures(processor, model)
         # One has the template and the grammars. The other waits for the model between passes.
         self.prepare, self.compute = Worker("prepare"), Worker("compute")
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.processor.tokenizer
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
