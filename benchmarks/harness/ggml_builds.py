@@ -1,4 +1,4 @@
-"""Finds or builds ggml's CPU backend for an instruction set, and refuses an unfair one."""
+"""Finds or builds llama.cpp's programs and its CPU backends, and refuses an unfair backend."""
 
 import ctypes
 import importlib.metadata
@@ -31,9 +31,9 @@ FEATURES = {
 }
 
 
-def _build_older(isa: str, version: str, folder: Path) -> None:
-    """From the native build's own sources. The rest of llama.cpp has no vector code."""
-    print(f"building {PACKAGE} {version}'s ggml for {isa} in {folder}", file=sys.stderr)
+def _build(version: str, folder: Path, targets: list[str], options: list[str]) -> None:
+    """From the sources of the package's own build."""
+    print(f"building {' and '.join(targets)} of {PACKAGE} {version} in {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         work = Path(name)
@@ -49,15 +49,33 @@ def _build_older(isa: str, version: str, folder: Path) -> None:
             "-DCMAKE_BUILD_TYPE=Release",
             "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
             "-DBUILD_SHARED_LIBS=ON",
-            "-DLLAMA_BUILD_COMMON=OFF",
-            f"-DGGML_AVX_VNNI={isa == 'avxvnni'}",
-            *(f"-DGGML_{option}={isa == 'avx512'}" for option in AVX512_OPTIONS),
-            *(f"-DGGML_{option}={value}" for option, value in AVX2_OPTIONS.items()),
+            *options,
         ]
-        build = ["--build", f"{work / 'build'}", "--target=ggml-cpu", f"-j{os.cpu_count()}"]
+        build = ["--build", f"{work / 'build'}", f"-j{os.cpu_count()}", "--target", *targets]
         for arguments in (configure, build):
             subprocess.check_call(["cmake", *arguments], stdout=subprocess.DEVNULL)
         (work / "build/bin").rename(folder)
+
+
+def _build_older(isa: str, version: str, folder: Path) -> None:
+    """The rest of llama.cpp has no vector code."""
+    options = [
+        "-DLLAMA_BUILD_COMMON=OFF",
+        f"-DGGML_AVX_VNNI={isa == 'avxvnni'}",
+        *(f"-DGGML_{option}={isa == 'avx512'}" for option in AVX512_OPTIONS),
+        *(f"-DGGML_{option}={value}" for option, value in AVX2_OPTIONS.items()),
+    ]
+    _build(version, folder, ["ggml-cpu"], options)
+
+
+def find_programs() -> Path:
+    """The folder of llama-server and llama-quantize for this CPU. conda-forge's have only SSE3."""
+    version = importlib.metadata.version(PACKAGE)
+    if not (folder := Path(sys.prefix) / f"llama.cpp-{version}").exists():
+        unneeded = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "USE_PREBUILT_UI", "OPENSSL")
+        options = ["-DGGML_NATIVE=ON", *(f"-DLLAMA_{option}=OFF" for option in unneeded)]
+        _build(version, folder, ["llama-server", "llama-quantize"], options)
+    return folder
 
 
 def _list_features(library: ctypes.CDLL) -> list[str]:
