@@ -1,6 +1,6 @@
 """Checks `qfuse.torch.export` against PyTorch.
 
-usage: exported.py OUT_DIR [ops|architectures|models [PART_OF_NAME [TARGET]]]
+usage: exported.py OUT_DIR [ops|architectures|models [PART_OF_NAME]]
 """
 
 import os
@@ -14,14 +14,14 @@ from exports import architectures, models, ops
 CHECKS = {"ops": ops.check, "architectures": architectures.check, "models": models.check}
 
 
-def main(out: Path, group: str = "", pattern: str = "", target: str = "host") -> None:
+def main(out: Path, group: str = "", pattern: str = "") -> None:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     os.environ["QFUSE_CACHE"] = str(out / "cache")
     torch.set_grad_enabled(False)
     for check in [CHECKS[group]] if group else CHECKS.values():
         torch.manual_seed(0)
-        check(out, pattern, target=target)
+        check(out, pattern)
 
 
 if __name__ == "__main__":

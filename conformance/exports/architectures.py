@@ -88,7 +88,7 @@ def build(name: str, own: dict[str, Any]) -> torch.nn.Module:
     return model
 
 
-def check(out: Path, pattern: str, **options: Any) -> None:
+def check(out: Path, pattern: str) -> None:
     for name, (make, keys) in CASES.items():
         if pattern not in name:
             continue
@@ -98,6 +98,6 @@ def check(out: Path, pattern: str, **options: Any) -> None:
             lambda model, *x, names=inputs[0]: model(**dict(zip(names, x, strict=True)))[0],
             build(name, keys),
         )
-        error = compare(module, calls, out / f"{name.replace('-', '_')}.so", **options)
+        error = compare(module, calls, out / f"{name.replace('-', '_')}.so")
         print(f"{name}: {error:.1e}", flush=True)
         assert error <= FLOAT_LIMIT

@@ -43,12 +43,10 @@ def find_varying(calls: Sequence[Sequence[torch.Tensor]]) -> list[dict[int, Any]
     return varying
 
 
-def compare(
-    module: Calling, calls: Sequence[Sequence[torch.Tensor]], library: Path, **options: Any
-) -> float:
+def compare(module: Calling, calls: Sequence[Sequence[torch.Tensor]], library: Path) -> float:
     """Exports with the first call's arguments, and returns the worst difference of all calls."""
     shapes = {"inputs": tuple(find_varying(calls))}
-    qfuse.torch.export(module.eval(), tuple(calls[0]), library, dynamic_shapes=shapes, **options)
+    qfuse.torch.export(module.eval(), tuple(calls[0]), library, dynamic_shapes=shapes)
     model, worst = qfuse.load(library), 0.0
     for inputs in calls:
         pairs = zip(model.run(*inputs), tree_leaves(module(*inputs)), strict=True)

@@ -42,10 +42,10 @@ class Case:
     judge: Callable[[Any, Any], str]
 
 
-def export_at_8_bits(modules: Any, examples: Any, library: Path, **options: Any) -> None:
+def export_at_8_bits(modules: Any, examples: Any, library: Path, dynamic_shapes: Any) -> None:
     policy = library.with_suffix(".json")
     policy.write_text(json.dumps(POLICY))
-    qfuse.torch.export(modules, examples, library, config=policy, **options)
+    qfuse.torch.export(modules, examples, library, config=policy, dynamic_shapes=dynamic_shapes)
 
 
 def draw_pictures() -> list[Image.Image]:
@@ -66,12 +66,12 @@ def draw_pictures() -> list[Image.Image]:
     return pictures
 
 
-def make_vit(library: Path, **options: Any) -> Case:
+def make_vit(library: Path) -> Case:
     name = "google/vit-base-patch16-224"
     model = transformers.ViTForImageClassification.from_pretrained(name).eval()
     processor = transformers.ViTImageProcessorPil.from_pretrained(name)
     pixels = processor(draw_pictures(), return_tensors="pt").pixel_values
-    export_at_8_bits(model, (pixels,), library, dynamic_shapes=[{0: ANY}], **options)
+    export_at_8_bits(model, (pixels,), library, dynamic_shapes=[{0: ANY}])
 
     def judge(found: Any, expected: torch.Tensor) -> str:
         assert (found.argmax(1) == expected.argmax(1).numpy()).all()
@@ -102,9 +102,7 @@ def continue_decoding(
     return [logits[:, -1], *(tensor for layer in layers for tensor in (layer.keys, layer.values))]
 
 
-def export_generator(
-    model: Any, given: torch.Tensor, is_dynamic: bool, library: Path, **options: Any
-) -> None:
+def export_generator(model: Any, given: torch.Tensor, is_dynamic: bool, library: Path) -> None:
     """Three entries, which share their weights."""
     entries = {
         "encode": Calling(lambda own, x: own.get_encoder()(x)[0], model),
@@ -125,7 +123,7 @@ def export_generator(
         "step": [{1: length}, {}, *[{2: ANY}] * count, *[{2: length}] * count],
     }
     shapes = {entry: {"inputs": tuple(own)} for entry, own in axes.items()}
-    export_at_8_bits(entries, examples, library, dynamic_shapes=shapes, **options)
+    export_at_8_bits(entries, examples, library, dynamic_shapes=shapes)
 
 
 def generate(
@@ -152,7 +150,7 @@ def generate_eagerly(model: Any, given: torch.Tensor, prompt: list[int], end: in
     return tokens
 
 
-def make_whisper(library: Path, **options: Any) -> Case:
+def make_whisper(library: Path) -> Case:
     name, file = "openai/whisper-tiny", library.with_suffix(".wav")
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name).eval()
     processor = transformers.WhisperProcessor.from_pretrained(name)
@@ -161,7 +159,7 @@ def make_whisper(library: Path, **options: Any) -> Case:
         samples = np.frombuffer(sound.readframes(sound.getnframes()), np.int16) / 32768
         samples = resample_poly(samples, 16000, sound.getframerate())
     features = processor(samples, sampling_rate=16000, return_tensors="pt").input_features
-    export_generator(model, features, False, library, **options)
+    export_generator(model, features, False, library)
     marks = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     task = features, processor.tokenizer.convert_tokens_to_ids(marks), model.config.eos_token_id
 
@@ -175,12 +173,12 @@ def make_whisper(library: Path, **options: Any) -> Case:
     )
 
 
-def make_t5(library: Path, **options: Any) -> Case:
+def make_t5(library: Path) -> Case:
     name = "google/flan-t5-small"
     model = transformers.T5ForConditionalGeneration.from_pretrained(name).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     asked = [tokenizer(question, return_tensors="pt").input_ids for question in QUESTIONS]
-    export_generator(model, asked[0], True, library, **options)
+    export_generator(model, asked[0], True, library)
     ends = [model.config.decoder_start_token_id], model.config.eos_token_id
 
     def judge(found: list[list[int]], expected: list[list[int]]) -> str:
@@ -199,7 +197,7 @@ def make_t5(library: Path, **options: Any) -> Case:
     )
 
 
-def make_flux(library: Path, **options: Any) -> Case:
+def make_flux(library: Path) -> Case:
     sizes = {"attention_head_dim": 64, "num_attention_heads": 4, "axes_dims_rope": (8, 28, 28)}
     texts = {"joint_attention_dim": 256, "pooled_projection_dim": 128}
     floats = FluxTransformer2DModel(num_layers=2, num_single_layers=2, **sizes, **texts)
@@ -213,7 +211,7 @@ def make_flux(library: Path, **options: Any) -> Case:
         return [*map(torch.randn, shapes), torch.rand(batch), places, torch.zeros(words, 3)]
 
     axes = [{0: ANY, 1: ANY}, {0: ANY, 1: ANY}, *[{0: ANY}] * 4]
-    qfuse.torch.export(model, make_inputs(2, 5, 7), library, dynamic_shapes=axes, **options)
+    qfuse.torch.export(model, make_inputs(2, 5, 7), library, dynamic_shapes=axes)
     inputs = make_inputs(1, 16, 32)
 
     def judge(found: Any, expected: torch.Tensor) -> str:
@@ -227,9 +225,9 @@ def make_flux(library: Path, **options: Any) -> Case:
 CASES = {"vit": make_vit, "whisper": make_whisper, "t5": make_t5, "flux": make_flux}
 
 
-def check(out: Path, pattern: str, **options: Any) -> None:
+def check(out: Path, pattern: str) -> None:
     for name, make in CASES.items():
         if pattern in name:
-            case = make(out / f"{name}.so", **options)
+            case = make(out / f"{name}.so")
             found = case.task(qfuse.load(case.library).run)
             print(f"{name}: {case.judge(found, case.eager())}", flush=True)

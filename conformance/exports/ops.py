@@ -64,7 +64,7 @@ def attention(x: torch.Tensor) -> Tensors:
     q = x.unflatten(2, (4, 10)).transpose(1, 2)
     k, seen = torch.cat([q, -q[:, :, 1:]], 2).sin(), x[..., 0] > -0.5
     yield from (attend(q, q, q), attend(q, k, k, scale=0.9), attend(q[:, :, :1], k, k))
-    yield attend(q, q, q.cos(), is_causal=True)
+    yield from (attend(q, q, q.cos(), is_causal=True), attend(x, x, x, seen[:, None]))
     yield attend(q, q, q, seen[:, None, None] & seen[:, None, :, None])
     yield attend(q, q, q, (~seen[:, None, :, None]) * torch.finfo().min)
     yield attend(q, k[:, :2], k[:, 2:, :, :7], (q @ k.mT)[:1].cos(), enable_gqa=True)
@@ -151,7 +151,18 @@ def check_policy(library: Path) -> None:
     }
 
 
-def check(out: Path, pattern: str, **options: Any) -> None:
+def check_derived_axes(library: Path) -> None:
+    count = torch.export.Dim("count")
+    shapes = {"inputs": ({0: 2 * count + 1},)}
+    pairs = Calling(lambda x: x[1:].view(-1, 2).sum(1))
+    qfuse.torch.export(pairs, (torch.zeros(7),), library, dynamic_shapes=shapes)
+    run = qfuse.load(library).run
+    assert run(torch.arange(5.0))[0].tolist() == [3, 7]
+    expect_error("is 6, expected 5", run, torch.zeros(6))
+    expect_error("requires that (axis 0 of", run, torch.zeros(1))
+
+
+def check(out: Path, pattern: str) -> None:
     for name, module, shapes in list_cases():
         if pattern not in name:
             continue
@@ -159,8 +170,9 @@ def check(out: Path, pattern: str, **options: Any) -> None:
             parameter.normal_(0, 0.3)
         for kind, own in (("fixed", shapes[:1]), ("dynamic", shapes)):
             calls = [[torch.randn(shape)] for shape in own]
-            error = compare(module, calls, out / f"{name}_{kind}.so", **options)
+            error = compare(module, calls, out / f"{name}_{kind}.so")
             print(f"{name}, {kind}: {error:.1e}", flush=True)
             assert error <= FLOAT_LIMIT
+    check_derived_axes(out / "derived.so")
     check_policy(out / "policy.so")
     check_refusals(out / "refused.so")

@@ -82,6 +82,10 @@ class Interpreter:
         self.function = function = Function(name, Symbols(shapes), weights)
         for node, example in inputs.items():
             self._values[node] = take_input(function, shapes[node.name], example.dtype)
+        # As a size, each symbol is checked to be positive. An axis such as s + 1 does not say so.
+        axes = {size for shape in shapes.values() for size in shape}
+        for symbol in sorted(function.symbols.descriptions.keys() - axes, key=str):
+            function.name_size(symbol)
         for condition in _list_conditions(program, list(inputs.values())):
             if function.symbols.knows(condition):
                 function.require(condition)

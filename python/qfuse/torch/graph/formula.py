@@ -129,15 +129,14 @@ class Formula(Block):
             return None
         terms = [str(index.offset)] * (index.offset != 0 or not index.steps)
         for counter, step in index.steps.items():
-            if counter not in self._loops or not (is_static(counter.extent) and is_static(step)):
+            is_fixed = is_static(counter.extent) and is_static(step)
+            if counter not in self._loops or not is_fixed or step < 0:
+                return None
+            # A loop that is an index by itself must be as long as the axis.
+            if index == Index([(counter, 1)]) and counter.extent < size:
                 return None
             terms.append(f"d{self._loops[counter]}" + f" * {step}" * (step != 1))
-        # A loop that is an index by itself must be as long as the axis.
-        is_short = len(terms) == 1 and [(c.extent < size, s) for c, s in index.steps.items()] == [
-            (True, 1)
-        ]
-        is_backward = any(step < 0 for step in index.steps.values())
-        return None if is_short or is_backward else " + ".join(terms)
+        return " + ".join(terms)
 
     def _add_input(self, name: str, type: str, indices: str, element: str) -> Scalar:
         new = Scalar(self, f"%in{len(self._inputs)}", element)

@@ -27,20 +27,21 @@ _TOKENS = Layout((0, 2), (1, 3))
 
 def _make_bias(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor | None:
     """What is added to the scores, with their rank."""
+    hides_none = (
+        mask and mask.constant is not None and (mask.constant == (mask.kind == BOOLEAN)).all()
+    )
+    bias = None if hides_none else mask
+    if bias and bias.kind == BOOLEAN:
+        bias = combine(lambda seen: seen.to(BOOLEAN).select(seen.like(0), -math.inf), bias)
+
+    def hide_later(formula: Formula, indices: Indices) -> Scalar:
+        is_later = formula.make(indices[0], INDEX) < indices[1]
+        return is_later.select(formula.make(-math.inf, FLOAT), 0)
+
     if is_causal:
-
-        def element(formula: Formula, indices: Indices) -> Scalar:
-            is_later = formula.make(indices[0], INDEX) < indices[1]
-            return is_later.select(formula.make(-math.inf, FLOAT), 0)
-
-        mask = Tensor(q.function, [q.shape[-2], k.shape[-2]], FLOAT, element)
-    if not mask or (
-        mask.constant is not None and bool((mask.constant == (mask.kind == BOOLEAN)).all())
-    ):
-        return None
-    if mask.kind == BOOLEAN:
-        mask = combine(lambda seen: seen.to(BOOLEAN).select(seen.like(0), -math.inf), mask)
-    return reshape(mask, [*[1] * (q.rank - mask.rank), *mask.shape])
+        causal = Tensor(q.function, [q.shape[-2], k.shape[-2]], FLOAT, hide_later)
+        bias = combine(operator.add, bias, causal) if bias else causal
+    return bias and reshape(bias, [*[1] * (q.rank - bias.rank), *bias.shape])
 
 
 def _attend_by_formulas(
@@ -122,15 +123,11 @@ def _attention(
     v = v.view(put(v.shape, -2, k.shape[-2]), lambda _, indices: indices)
     q = expand(q, [*call.shape[:-1], q.shape[-1]])
     k, v = (reshape(x, [*[1] * (q.rank - x.rank), *x.shape]) for x in (k, v))
-    bias = _make_bias(q, k, mask, is_causal)
     # With under four axes, the one before the tokens is mostly the batch, which may be dynamic.
     if q.rank < 4 and k.shape[:-2] == v.shape[:-2] == q.shape[:-2]:
-        q, k, v, bias = (
-            unsqueeze(q, -3),
-            unsqueeze(k, -3),
-            unsqueeze(v, -3),
-            bias and unsqueeze(bias, -3),
-        )
+        q, k, v = (unsqueeze(x, -3) for x in (q, k, v))
+        mask = unsqueeze(mask, -3) if mask and mask.rank > 2 else mask
+    bias = _make_bias(q, k, mask, is_causal)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     if not _fits_cache(q, k, v):
         return reshape(_attend_by_formulas(q, k, v, bias, scale), call.shape)

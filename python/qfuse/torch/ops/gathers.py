@@ -106,9 +106,8 @@ def _embed(call: Call, table: Tensor, tokens: Tensor, *_: object) -> Tensor:
     result = Buffer("", ids.rows, layer.k, FLOAT, True)
     types = f"({ids.type}, {layer.type}) -> {result.type}"
     text = f"qfuse.embed {ids.name}, {emit_weight(tokens, layer)} : {types}"
-    return wrap(
-        call.function, call.function.define(result, text), call.shape, Layout(rows, (len(rows),))
-    )
+    result = call.function.define(result, text)
+    return wrap(call.function, result, call.shape, Layout(rows, (len(rows),)))
 
 
 def _write(x: Tensor, hits: Tensor, values: Tensor, accumulates: bool) -> Tensor:
