@@ -254,6 +254,18 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
         _show(conversation.ask(options.prompt, images, max_tokens), generator)
 
 
+def _open_served_model(path: Path, options: argparse.Namespace) -> Model:
+    """Many conversions drop the vision tower that their config still describes."""
+    try:
+        return _open_model(path, options)
+    except Error as error:
+        if options.is_whole or options.mmproj or options.world or not options.sees:
+            raise
+        model = _open_model(path, argparse.Namespace(**vars(options) | {"sees": False}))
+        warnings.warn(f"the server takes no images: {error}", stacklevel=1)
+        return model
+
+
 def _serve(options: argparse.Namespace, processor: Processor) -> None:
     try:
         from .serve import server
@@ -273,7 +285,7 @@ def _serve(options: argparse.Namespace, processor: Processor) -> None:
             template = _open_template(processor, options)
             stop_tokens, stops = _find_stops(processor.tokenizer, template, defaults)
         draft_models = _open_draft_models(processor, options)
-        model = _open_model(processor.path, options)
+        model = _open_served_model(processor.path, options)
         make_drafter = functools.partial(_make_drafter, options.draft, draft_models, model)
         # The flags take the place of the checkpoint's defaults.
         defaults = Sampler.merge(vars(options) | {"max_new_tokens": options.max_tokens}, defaults)

@@ -250,6 +250,12 @@ with Server(folder, "--activations=f32", "--draft=ngram") as server, ThreadPoolE
         assert abs(answer.choices[0].logprobs.content[0].logprob - expected) < 1e-3
     assert look(images[0]).usage.prompt_tokens_details.cached_tokens == len(prompt) - 2
 
+# Prediction heads draft, in a checkpoint that lacks the tower of its config.
+folder = add_tokenizer(shutil.copytree(Case("qwen3.5-mtp").folder, scratch / "heads"))
+with Server(folder, "--activations=f32", "--draft=mtp") as server:
+    server.ask("/v1/completions", {"prompt": [5, 6], "max_tokens": 60, "ignore_eos": True})
+    assert server.measure('tokens_total{kind="drafted"}') and "takes no images" in server.log
+
 # An encoder, whose adapter goes by its name.
 folder = INPUTS / "encoders" / "bert"
 with Server(folder, "--activations=f32", "--lora", folder / "lora") as server:
