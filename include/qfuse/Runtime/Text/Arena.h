@@ -60,7 +60,8 @@ struct Vector {
     if (!larger)
       return false;
     if (size > 0)
-      __builtin_memcpy(larger, data, size * sizeof(T));
+      __builtin_memcpy(static_cast<void *>(larger),
+                       static_cast<const void *>(data), size * sizeof(T));
     data = larger;
     capacity = room;
     return true;
