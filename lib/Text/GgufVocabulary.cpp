@@ -16,12 +16,24 @@ struct Cut {
 };
 } // namespace
 
+static constexpr const char *kSpaces = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// Words that a capital starts anew. `limit` narrows their letters.
+static std::string matchCased(const std::string &ending, int digits,
+                              const std::string &breaks,
+                              const std::string &limit = "") {
+  std::string lead = R"([^\r\n\p{L}\p{N}]?)",
+              caseless = R"(\p{Lm}\p{Lo}\p{M})" + limit + "]",
+              upper = R"([\p{Lu}\p{Lt})" + caseless,
+              lower = R"([\p{Ll})" + caseless;
+  return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" +
+         lower + "*" + ending + R"(|\p{N}{1,)" + std::to_string(digits) +
+         R"(}| ?[^\s\p{L}\p{N}]+[)" + breaks + "]*|" + kSpaces;
+}
+
 static std::vector<Cut> listCuts() {
   std::string gpt2 = kGpt2Words.str(), llama3 = matchWords(R"(\p{L})", 3),
-              spaces = R"(\s*[\r\n]+|\s+(?!\S)|\s+)",
-              lead = R"([^\r\n\p{L}\p{N}]?)",
-              upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])",
-              lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])",
+              clitic = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
               asian = R"([\u0800-\u9FA5\uAC00-\uD7FF]+)";
   // The letters that have a case, but for some scripts.
   std::string cased =
@@ -33,15 +45,16 @@ static std::vector<Cut> listCuts() {
       {"smollm starcoder refact exaone minerva-7b", {R"(\p{N})", gpt2}},
       {"command-r", {R"(\p{N})", gpt2}, /*isComposed=*/true},
       {"falcon", {R"([\p{P}$+<=>^~|`]+)", gpt2, "[0-9]{3}"}},
-      {"llama-bpe llama3 llama-v3 falcon3", {llama3}, false, true, true},
+      {"llama-bpe llama3 llama-v3 falcon3 lfm2", {llama3}, false, true, true},
+      {"glm4", {llama3}, false, true},
       {"dbrx smaug-bpe", {llama3}},
       {"qwen2 deepseek-r1-qwen", {matchWords()}, /*isComposed=*/true},
       {"qwen35", {matchWords(R"(\p{L}\p{M})")}, /*isComposed=*/true},
-      {"tekken pixtral",
-       {lead + upper + "*" + lower + "+|" + lead + upper + "+" + lower +
-        R"(*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|)" + spaces},
+      {"tekken pixtral", {matchCased("", 1, R"(\r\n/)")}, false, true, true},
+      {"gpt-4o", {matchCased(clitic, 3, R"(\r\n/)")}, false, true},
+      {"kimi-k2",
+       {R"(\p{Han}+|)" + matchCased(clitic, 3, R"(\r\n)", R"(&&[^\p{Han}])")},
        false,
-       true,
        true},
       {"deepseek-coder",
        {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", asian, R"(\p{N})"}},
@@ -53,7 +66,7 @@ static std::vector<Cut> listCuts() {
        {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
         R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)"
         R"(| ?[\p{P}\p{S}]+[\r\n]*|)" +
-            spaces}},
+            std::string(kSpaces)}},
   };
 }
 

@@ -27,13 +27,19 @@ class _Cut:
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2 = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
 _LLAMA3 = match_words(digits=3)
-_LEAD, _UPPER, _LOWER = (
-    r"[^\r\n\p{L}\p{N}]?",
-    r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]",
-    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]",
-)
-_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}"
-_TEKKEN += r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
+_CLITIC = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+
+
+def _match_cased(ending: str, digits: int, breaks: str, limit: str = "") -> str:
+    """Words that a capital starts anew. `limit` narrows their letters."""
+    lead, caseless = r"[^\r\n\p{L}\p{N}]?", r"\p{Lm}\p{Lo}\p{M}" + limit
+    upper, lower = rf"[\p{{Lu}}\p{{Lt}}{caseless}]", rf"[\p{{Ll}}{caseless}]"
+    words = f"{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}"
+    return rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[{breaks}]*|{_SPACES}"
+
+
+_TEKKEN, _GPT4O = _match_cased("", 1, r"\r\n/"), _match_cased(_CLITIC, 3, r"\r\n/")
+_KIMI = r"\p{Han}+|" + _match_cased(_CLITIC, 3, r"\r\n", r"&&[^\p{Han}]")
 _DEEPSEEK = [
     r"\p{N}{1,3}",
     "[\u4e00-\u9fa5\u3040-\u30ff]+",
@@ -46,7 +52,10 @@ _CUTS = {
     for names, cut in {
         "gpt-2 olmo": _Cut([_GPT2]),
         "smollm starcoder refact command-r exaone minerva-7b": _Cut([r"\p{N}", _GPT2]),
-        "llama-bpe llama3 llama-v3 falcon3": _Cut([_LLAMA3], takes_whole_words=True, has_bos=True),
+        "llama-bpe llama3 llama-v3 falcon3 lfm2": _Cut([_LLAMA3], False, True, has_bos=True),
+        "glm4": _Cut([_LLAMA3], takes_whole_words=True),
+        "gpt-4o": _Cut([_GPT4O], takes_whole_words=True),
+        "kimi-k2": _Cut([_KIMI], takes_whole_words=True),
         "dbrx smaug-bpe": _Cut([_LLAMA3]),
         "qwen2 deepseek-r1-qwen": _Cut([match_words()], is_composed=True),
         "qwen35": _Cut([match_words(letters=r"\p{L}\p{M}")], is_composed=True),
@@ -67,9 +76,15 @@ def _assemble_pieces(keys: Keys, ids: dict[str, int]) -> tokenizers.Tokenizer:
         for cut in range(len(text) - 1, 0, -1)
         if text[:cut] in ids and text[cut:] in ids
     ]
+    return _assemble_spaced(keys, ids, merges, int(keys.get("add_space_prefix", True)))
+
+
+def _assemble_spaced(
+    keys: Keys, ids: dict[str, int], merges: list[tuple[str, str]], lead: int
+) -> tokenizers.Tokenizer:
+    """The text is one word, with marks for its spaces, and `lead` more before it."""
     unknown = keys["tokens"][keys.get("unknown_token_id", 0)]
     tokenizer = tokenizers.Tokenizer(models.BPE(ids, merges, unk_token=unknown, byte_fallback=True))
-    lead = int(keys.get("add_space_prefix", True))
     steps = [normalizers.Prepend("▁")] * lead + [normalizers.Replace(" ", "▁")]
     tokenizer.normalizer = normalizers.Sequence(steps)
     back = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
@@ -82,8 +97,12 @@ def _assemble(path: Path, keys: Keys) -> tokenizers.Tokenizer:
     ids = {text: token for token, text in enumerate(texts)}
     if kind == "llama":
         tokenizer, has_bos = _assemble_pieces(keys, ids), True
+    elif kind == "gemma4":
+        pairs = [merge.partition(" ")[::2] for merge in keys["merges"]]
+        tokenizer, has_bos = _assemble_spaced(keys, ids, pairs, 0), True
     elif kind != "gpt2":
-        raise Error(f"{path}: 'tokenizer.ggml.model' is '{kind}', expected 'gpt2' or 'llama'")
+        expected = "'gpt2', 'llama' or 'gemma4'"
+        raise Error(f"{path}: 'tokenizer.ggml.model' is '{kind}', expected {expected}")
     elif cut := _CUTS.get(keys.get("pre", "")):
         merges = [tuple(merge.split(" ")) for merge in keys["merges"]]
         model = models.BPE(ids, merges, ignore_merges=cut.takes_whole_words)

@@ -91,6 +91,24 @@ assert qfuse.load(file).stop_tokens == [2, 4]
 hot = save("hot", words | {"bos_token_id": 1}, keys | {"general.sampling.temp": 99.0}, tensors)
 assert run("generate", hot, "--prompt=a", "--seed=1", "--max-tokens=3").out != "ok\n"
 
+# These cuts take whole words, so a vocabulary of words shows where they cut, here and in the object.
+cuts = {
+    "glm4": ["aB", "'s", "123", "4", "c川", "!\n", "/"],
+    "gpt-4o": ["a", "B's", "123", "4", "c川", "!\n/"],
+    "kimi-k2": ["a", "B's", "123", "4", "c", "川", "!\n", "/"],
+}
+level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+spelled = {word: level.pre_tokenize_str(word)[0][0] for own in cuts.values() for word in own}
+vocabulary = sorted({*level.alphabet(), *spelled.values(), "zz"})
+for name, expected in cuts.items():
+    own = {"model": "gpt2", "pre": name, "tokens": vocabulary, "merges": ["z z"]}
+    file, text = save(name, own, keys, tensors), "".join(expected)
+    ids = [vocabulary.index(spelled[word]) for word in expected]
+    assert Tokenizer(file).encode([text]) == list(qfuse.load(file).tokenize(text)) == ids, name
+own = {"model": "gemma4", "tokens": [*WORDS, "▁a"], "merges": ["▁ a"], "bos_token_id": 1}
+expected = [1, WORDS.index("a"), size, WORDS.index("<0x0A>")]
+assert Tokenizer(save("gemma4", own, {})).encode_whole(["a a\n"]) == expected
+
 # The tower's file tells how its images are prepared.
 case = Case("gguf-qwen3-vl")
 reader, tower = gguf.GGUFReader(case.inputs[0]), case.folder / "mmproj.gguf"
