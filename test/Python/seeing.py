@@ -160,3 +160,13 @@ Image.fromarray(np.hstack([case.expected[image] for image in case.shown()])).sav
 )
 check_raw(case, folder, [folder / "wide.png"], INTERN)
 assert "".join(Processor(folder).mark_images(["w5"], 2)) == "<img><IMG_CONTEXT></img>\n" * 2 + "w5"
+
+# Gemma's images, whose tokens see each other.
+for name, markers in (
+    ("gemma3", ["<start_of_image>", "<end_of_image>", "<image_soft_token>"]),
+    ("gemma4-large", ["<|image>", "<image|>", "<|image|>"]),
+):
+    case, folder = prepare(name, markers)
+    settings = {"image_mean": 0.5, "image_std": 0.5, "do_normalize": True, "max_soft_tokens": 20}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    check_raw(case, folder, [folder / "image0.png"] * 2, markers)
