@@ -254,18 +254,6 @@ def _talk(options: argparse.Namespace, processor: Processor) -> None:
         _show(conversation.ask(options.prompt, images, max_tokens), generator)
 
 
-def _open_served_model(path: Path, options: argparse.Namespace) -> Model:
-    """Many conversions drop the vision tower that their config still describes."""
-    try:
-        return _open_model(path, options)
-    except Error as error:
-        if options.is_whole or options.mmproj or options.world or not options.sees:
-            raise
-        model = _open_model(path, argparse.Namespace(**vars(options) | {"sees": False}))
-        warnings.warn(f"the server takes no images: {error}", stacklevel=1)
-        return model
-
-
 def _serve(options: argparse.Namespace, processor: Processor) -> None:
     try:
         from .serve import server
@@ -285,7 +273,7 @@ def _serve(options: argparse.Namespace, processor: Processor) -> None:
             template = _open_template(processor, options)
             stop_tokens, stops = _find_stops(processor.tokenizer, template, defaults)
         draft_models = _open_draft_models(processor, options)
-        model = _open_served_model(processor.path, options)
+        model = _open_model(processor.path, options)
         make_drafter = functools.partial(_make_drafter, options.draft, draft_models, model)
         # The flags take the place of the checkpoint's defaults.
         defaults = Sampler.merge(vars(options) | {"max_new_tokens": options.max_tokens}, defaults)
@@ -307,6 +295,19 @@ def _score(options: argparse.Namespace, processor: Processor) -> None:
     print(f"[{Speed(count, time.perf_counter() - start)}]", file=sys.stderr)
 
 
+def _holds_tower(processor: Processor, options: argparse.Namespace) -> bool:
+    """Many conversions drop the vision tower that their config still describes."""
+    if "vision_config" not in processor.config:
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            plan(processor.path, config=options.config, outputs="image")
+    except Error as error:
+        warnings.warn(f"the server takes no images: {error}", stacklevel=1)
+        return False
+    return True
+
+
 def _run(options: argparse.Namespace) -> None:
     path, is_server = locate(options.model), options.command == "serve"
     with _blame_checkpoint(path, options):
@@ -315,8 +316,8 @@ def _run(options: argparse.Namespace) -> None:
         if not (is_server and holds_encoder(processor.path)):
             _ = processor.tokenizer
     # A server offers all that the model has, such as images and embeddings.
-    has_tower = tower or "vision_config" in processor.config
-    options.sees = bool(options.image or (is_server and has_tower))
+    has_tower = is_server and (tower or _holds_tower(processor, options))
+    options.sees = bool(options.image or has_tower)
     options.is_whole = is_server and options.draft != "mtp"
     if options.world and options.world.rank:
         ranks.follow(options.world, _open_model(processor.path, options))

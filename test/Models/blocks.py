@@ -2,8 +2,10 @@
 # RUN: %python %s %t
 """Objects for ranges of decoder blocks give the whole model's logits, each from its own weights."""
 
+import json
+
 import numpy as np
-from harness import compile_decoder, failure, qfuse, scratch
+from harness import compile_decoder, failure, plan, qfuse, scratch
 from qfuse import Context
 from references import INPUTS, LIMIT, Case, worst_row
 
@@ -30,6 +32,12 @@ packed, compiled = (
     np.fromfile(p, np.uint8) for p in (scratch / "packed.qfw", last.path.with_suffix(".qfw"))
 )
 assert np.array_equal(packed, compiled)
+
+# Every range takes the whole model's policy.
+rules = {"bits": 4, "group_size": 32, "model.layers.0.mlp.up_proj": {"bits": 3}}
+(policy := scratch / "policy.json").write_text(json.dumps({"quantization": rules}))
+flags = ["--config", policy, r"--set=layers\.0\.self=bits:8", "--blocks=1:2"]
+assert {layer["bits"] for layer in plan(INPUTS / "granite", *flags)["layers"].values()} == {4}
 
 for name, flags, message in (
     ("gemma3", ["--blocks=0:3"], "has 2 decoder blocks"),

@@ -54,6 +54,10 @@ void FindUnmatched::runOnOperation() {
   ModuleOp module = getOperation();
   if (module.getOps<RuleOp>().empty() || module.getOps<ParamOp>().empty())
     return;
+  // A rule may be for the decoder blocks that --blocks has left out.
+  for (EntryOp entry : module.getOps<EntryOp>())
+    if (entry.getBlocks())
+      return;
   std::optional<RuleMatches> matches = RuleMatches::compute(module);
   if (!matches)
     return signalPassFailure();

@@ -130,17 +130,15 @@ def load_share(
     if options.get("budget") or options.get("calibrate"):
         note = "note: run qfuse quantize once, and give the ranks what it writes"
         raise Error(f"--budget and --calibrate need the whole model in one process\n{note}")
-    outputs = (options.get("outputs") or "logits").split(",")
-    layers = list(plan(path, **options | {"outputs": "logits"}).layers.values())
-    sizes = weigh_blocks(layers)
+    options["outputs"] = options.get("outputs") or "logits"
+    outputs, layers, tower = str(options["outputs"]).split(","), plan(path, **options).layers, set()
+    if "image" in outputs:  # A --set that matches no layer of the tower would be an error.
+        tower = {*plan(path, **options | {"outputs": "image", "set": None, "lora": None}).layers}
+    sizes = weigh_blocks([layer for name, layer in layers.items() if name not in tower])
+    sizes[0] += sum(layers[name].bytes or 0 for name in tower)
     if len(sizes) < world.size:
         raise Error(f"{path} has {len(sizes)} decoder blocks, for {world.size} ranks")
-    tower_bytes = 0
-    if "image" in outputs and world.rank == 0:
-        tower = plan(path, **options | {"outputs": "image", "lora": None}).layers
-        tower_bytes = sum(layer.bytes or 0 for layer in tower.values())
-    sizes[0] += world.gather(tower_bytes)[0]
-    identities = world.gather(_identify(path, layers))
+    identities = world.gather(_identify(path, list(layers.values())))
     if identities[world.rank] != identities[0]:
         raise Error(f"{path} is another checkpoint than rank 0 has, or has another policy")
 

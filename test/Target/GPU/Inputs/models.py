@@ -28,3 +28,8 @@ for case in map(Case, ["qwen3-vl-sdnq", "qwen3-moe-mixed", "qwen3.5-mlx"]):
     assert model.device.endswith(" (software)")
     case.check(model)
     check_sequences(model, np.arange(3, 10))
+
+# A latent cache. Its weights are bf16, to which a GPU would round f16 activations.
+case = Case("glm4-moe-lite")
+case.check(model := compile_decoder(case.folder, "--activations=f32"))
+check_sequences(model, np.arange(3, 10))
