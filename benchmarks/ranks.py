@@ -7,6 +7,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,14 +24,15 @@ class Run:
 
 
 def generate(model: str, ranks: int) -> Run:
-    launcher = [str(Path(sys.executable).with_name("mpirun")), "-n", str(ranks), "-prepend-rank"]
-    line = [*launcher, "/usr/bin/time", "--format=peak %M", sys.executable, "-m", "qfuse"]
-    line += ["generate", model, "--raw", "--prompt", PROMPT, "--threads=1", "--temperature=0"]
-    done = subprocess.run([*line, f"--max-tokens={TOKENS}"], capture_output=True, check=True)
-    text, log = (re.sub(r"\[0\] ", "", own.decode()) for own in (done.stdout, done.stderr))
-    prefill, decoding = map(float, re.findall(r"tokens, ([\d.]+)/s", log))
-    peaks = sorted(re.findall(r"\[(\d+)\] peak (\d+)", done.stderr.decode()))
-    return Run(text, prefill, decoding, [int(peak) * 1024 // 10**6 for _, peak in peaks])
+    with tempfile.NamedTemporaryFile("r") as peaks:
+        line = [str(Path(sys.executable).with_name("mpirun")), "-n", str(ranks)]
+        line += ["/usr/bin/time", "--format=%M", "--append", f"--output={peaks.name}"]
+        line += [sys.executable, "-m", "qfuse", "generate", model, "--raw", "--prompt", PROMPT]
+        line += ["--threads=1", "--temperature=0", f"--max-tokens={TOKENS}"]
+        done = subprocess.run(line, capture_output=True, check=True, text=True)
+        resident_mb = sorted(int(kib) * 1024 // 10**6 for kib in peaks)
+    prefill, decoding = map(float, re.findall(r"tokens, ([\d.]+)/s", done.stderr))
+    return Run(done.stdout, prefill, decoding, resident_mb)
 
 
 def main(model: str, rounds: str = "3") -> None:

@@ -22,10 +22,10 @@ _BEAT_SECONDS, _LONGEST_NAP_SECONDS = 0.25, 0.01
 
 def _await(poll: Callable[[], Value | None]) -> Value:
     """MPI's own waiting spins, on a core that another rank of the machine may need. These naps
-    lengthen a wait by at most a thirtieth."""
+    lengthen a wait by at most a hundredth."""
     start = time.monotonic()
     while not (found := poll()):
-        time.sleep(min((time.monotonic() - start) / 30, _LONGEST_NAP_SECONDS))
+        time.sleep(min((time.monotonic() - start) / 100, _LONGEST_NAP_SECONDS))
     return found
 
 
