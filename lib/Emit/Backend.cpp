@@ -109,7 +109,8 @@ static void promiseNoWrap(llvm::Module &code) {
 void Backend::leaveFinishedApart() {
   for (const llvm::GlobalValue &value : finished->global_values())
     if (llvm::GlobalValue *own = code->getNamedValue(value.getName());
-        own && !value.hasLocalLinkage() && !own->isDeclaration() && !own->hasWeakAnyLinkage())
+        own && !value.hasLocalLinkage() && !own->isDeclaration() &&
+        !own->hasWeakAnyLinkage())
       own->setVisibility(llvm::GlobalValue::HiddenVisibility);
   finished.reset();
 }

@@ -78,7 +78,9 @@ emitVariants(mlir::ModuleOp module, const Target &target,
   QFUSE_TRY(defineTables(*backend.code, module, target, directory, kernels,
                          onlyVariant));
   QFUSE_TRY(linkRuntime(backend, platform, target, name, hasText));
-  StringRef text = hasText && form == Emit::Object ? getRuntimeFile((platform.triple + "-text.elf").str()) : "";
+  StringRef text = hasText && form == Emit::Object
+                       ? getRuntimeFile((platform.triple + "-text.elf").str())
+                       : "";
   if (!text.empty())
     backend.leaveFinishedApart();
   std::vector<std::string> objects;

@@ -30,7 +30,8 @@ Expected<std::string> qfuse::joinObjects(ArrayRef<std::string> objects) {
   QFUSE_ASSIGN(TemporaryFolder folder, TemporaryFolder::create());
   std::string output = folder.locate("joined.o");
   // A later link could drop a group, though its symbols are local by then.
-  std::vector<std::string> flags = {"--relocatable", "--force-group-allocation", "-o", output};
+  std::vector<std::string> flags = {"--relocatable", "--force-group-allocation",
+                                    "-o", output};
   for (auto [index, object] : llvm::enumerate(objects)) {
     QFUSE_ASSIGN(flags.emplace_back(),
                  folder.write(formatv("{0}.o", index).str(), object));

@@ -80,8 +80,8 @@ Error VariantParts::translate(Backend &backend, const Platform &platform,
   return Error::success();
 }
 
-Expected<std::vector<std::string>> VariantParts::compile(Backend &rest,
-                                            const Platform &platform) {
+Expected<std::vector<std::string>>
+VariantParts::compile(Backend &rest, const Platform &platform) {
   connect(*rest.code);
   mlir::SymbolTable symbols(module);
   auto compilePart = [&](size_t part) -> Expected<std::string> {

@@ -105,7 +105,8 @@ Expected<Pooling> Pooling::read(const Checkpoint *checkpoint,
   QFUSE_TRY(readIfThere(folder + "/sentence_bert_config.json", [&](Keys keys) {
     pooling.maxTokens =
         keys.integer("max_seq_length", 1, INT32_MAX, pooling.maxTokens);
-    keys.object("modality_config").refuse("message", "embedding through a chat template");
+    keys.object("modality_config")
+        .refuse("message", "embedding through a chat template");
     if (!lowers)
       keys.refuse("do_lower_case", "it unless the tokenizer lowers text too");
   }));

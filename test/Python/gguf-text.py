@@ -91,7 +91,7 @@ assert qfuse.load(file).stop_tokens == [2, 4]
 hot = save("hot", words | {"bos_token_id": 1}, keys | {"general.sampling.temp": 99.0}, tensors)
 assert run("generate", hot, "--prompt=a", "--seed=1", "--max-tokens=3").out != "ok\n"
 
-# These cuts take whole words, so a vocabulary of words shows where they cut, here and in the object.
+# These cuts take whole words, so a vocabulary of words shows where Python and the object cut.
 cuts = {
     "glm4": ["aB", "'s", "123", "4", "c川", "!\n", "/"],
     "gpt-4o": ["a", "B's", "123", "4", "c川", "!\n/"],

@@ -61,9 +61,10 @@ public:
 
   /// Declares the variants' entry points in `code`, for the tables.
   void declare(llvm::Module &code) const;
-  /// `rest` has the tables and the runtime. Returns the objects to join, without
-  /// the entry points that the tables lack.
-  Expected<std::vector<std::string>> compile(Backend &rest, const Platform &platform);
+  /// `rest` has the tables and the runtime. Returns the objects to join,
+  /// without the entry points that the tables lack.
+  Expected<std::vector<std::string>> compile(Backend &rest,
+                                             const Platform &platform);
 
 private:
   void connect(llvm::Module &code);

@@ -12,8 +12,8 @@
 namespace qfuse {
 
 /// "Api.h" or a later part of it; the runtime's bitcode: "TRIPLE-cpu.bc", or
-/// with cuda, vulkan or text; "TRIPLE-text.elf", which is empty unless the build
-/// compiled that bitcode; or WebAssembly's "Module.js" and "Module.d.ts".
+/// with cuda, vulkan or text; "TRIPLE-text.elf", which is empty unless the
+/// build compiled that bitcode; or WebAssembly's "Module.js" and "Module.d.ts".
 std::string_view getRuntimeFile(std::string_view name);
 
 /// "Unicode.json".
