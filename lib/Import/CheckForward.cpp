@@ -102,6 +102,7 @@ static void warnOfStrays(const Submodel &submodel, Spelling spelling,
   auto declare = [&](StringRef name) {
     for (; name.contains('.'); name = name.rsplit('.').first)
       declared.insert(name);
+    declared.insert(name);
   };
   for (const DeclaredLayer &layer : submodel.layers)
     for (StringRef name : {StringRef(layer.name), StringRef(layer.alias)})

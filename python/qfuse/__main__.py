@@ -1,5 +1,6 @@
 """The `qfuse` command: the compiler's subcommands with Hub ids, and those that need a tokenizer."""
 
+import argparse
 import io
 import os
 import shlex
@@ -12,8 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NoReturn
 
-from . import cache
-from .arguments import JOBS, describe_error, parse_arguments
+from . import cache, ranks
+from .arguments import JOBS, RANK_TIMEOUT_SECONDS, describe_error, parse_arguments
 from .compiler import find_tool, make_environment
 from .errors import Error
 from .hub import WANTED, locate, locate_adapter
@@ -71,13 +72,24 @@ def _manage_cache(action: str) -> None:
     print(f"{summary} {cache.find_root()}", file=sys.stderr)
 
 
+def _parse_job(command: str, arguments: list[str]) -> argparse.Namespace:
+    try:
+        return parse_arguments(command, arguments)
+    except SystemExit as end:
+        # Under mpirun, ranks with better arguments would wait for this one.
+        with ranks.join(RANK_TIMEOUT_SECONDS) as world:
+            if world:
+                world.abort(int(end.code or 0))
+        raise
+
+
 def _run(tool: str) -> None:
     arguments = sys.argv[1:]
     first = arguments[0] if arguments and tool == "qfuse" else ""
     if first == "cache":
         _manage_cache(parse_arguments(first, arguments[1:]).action)
     elif first in JOBS:
-        options = parse_arguments(first, arguments[1:])
+        options = _parse_job(first, arguments[1:])
         from . import commands  # The tokenizers take a while to import.
 
         commands.run(options)

@@ -20,6 +20,7 @@ JOBS = {
     "serve": "Answer requests of OpenAI's API over HTTP",
 }
 LOOPBACK = "127.0.0.1"
+RANK_TIMEOUT_SECONDS = 60
 
 
 def describe_error(error: Exception) -> str:
@@ -123,7 +124,7 @@ def _add_talking(parser: argparse.ArgumentParser) -> None:
     add(
         "--memory", type=_bytes, metavar="24GB", help="default: the GPU's, or a share of the host's"
     )
-    add("--rank-timeout", type=_count, default=60, metavar="SECONDS", help="default: 60")
+    add("--rank-timeout", type=_count, default=RANK_TIMEOUT_SECONDS, metavar="SECONDS")
 
 
 def _add_serving(parser: argparse.ArgumentParser) -> None:

@@ -55,6 +55,18 @@ def _blame_checkpoint(path: Path, options: argparse.Namespace) -> Iterator[None]
         raise
 
 
+def _check_context(model: Model, tokens: int | None) -> None:
+    """Most models only get worse past their positions, but one with a table of them fails."""
+    if not tokens or tokens <= model.max_positions:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            Context(model, 1).eval([0], positions=[model.max_positions])
+    except Error as error:
+        if error.status == Status.CONTEXT_FULL:
+            raise Error(f"--context is {tokens}, but {error}") from error
+
+
 def _open_model(path: Path, options: argparse.Namespace, head: int | None = None) -> Model:
     """Or the prediction head of that number. Under mpirun, rank 0 gets the whole, and the others
     their shares."""
@@ -71,14 +83,17 @@ def _open_model(path: Path, options: argparse.Namespace, head: int | None = None
         # With outputs, a model that has no forward pass fails before its weights are packed.
         with _blame_checkpoint(path, options):
             if world := None if head else options.world:
-                share = ranks.load_share(world, path, options.memory, outputs=outputs, **flags)
-                return share if world.rank else ranks.SpreadModel(world, share)
-            model = load(path, outputs=None if options.is_whole else outputs, mtp=head, **flags)
+                model = ranks.load_share(world, path, options.memory, outputs=outputs, **flags)
+            else:
+                model = load(path, outputs=None if options.is_whole else outputs, mtp=head, **flags)
     except Error as error:
         # The compiler speaks of flags that these commands do not have.
         message = re.sub(r"\nnote: --layers-only.*", "", str(error))
         message = message.replace("--outputs image", "--image")
         raise Error(message.replace("--outputs", options.command), error.status) from error
+    _check_context(model, options.context)
+    if world:
+        return model if world.rank else ranks.SpreadModel(world, model)
     if not model.has_logits and not options.is_whole:
         raise Error(f"{path} is a reranker, and predicts no tokens", Status.NO_FORWARD_PASS)
     return model
@@ -107,7 +122,7 @@ def _open_draft_models(processor: Processor, options: argparse.Namespace) -> lis
     if options.draft == "mtp":
         return _open_heads(processor, options)
     # The policy's flags, the adapter and the ranks are for the model alone.
-    unset = dict.fromkeys([*_POLICY, "lora", "sees", "is_whole", "world"])
+    unset = dict.fromkeys([*_POLICY, "context", "lora", "sees", "is_whole", "world"])
     own = argparse.Namespace(**vars(options) | unset)
     try:
         folder = find_checkpoint(options.draft)

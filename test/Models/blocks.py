@@ -5,6 +5,7 @@
 import json
 
 import numpy as np
+from checkpoints import load_tensors, save
 from harness import compile_decoder, failure, plan, qfuse, scratch
 from qfuse import Context
 from references import INPUTS, LIMIT, Case, worst_row
@@ -32,6 +33,12 @@ packed, compiled = (
     np.fromfile(p, np.uint8) for p in (scratch / "packed.qfw", last.path.with_suffix(".qfw"))
 )
 assert np.array_equal(packed, compiled)
+
+# What is left out is no stray, even with no prefix in its name, as GPT-2 was published.
+tensors = load_tensors(INPUTS / "gpt2/model.safetensors")
+bare = {name.removeprefix("transformer."): ("F32", own) for name, own in tensors.items()}
+folder = save(scratch / "gpt2", json.loads((INPUTS / "gpt2/config.json").read_text()), bare)
+assert "warning" not in compile_decoder(folder, "--blocks=1:2").log
 
 # Every range takes the whole model's policy.
 rules = {"bits": 4, "group_size": 32, "model.layers.0.mlp.up_proj": {"bits": 3}}

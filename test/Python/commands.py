@@ -14,6 +14,7 @@ from decoders import EXPECTED, KEPT, TOKENS, VOCABULARY, save_decoder
 from harness import compile_decoder, scratch
 from PIL import Image
 from qfuse import Context
+from references import INPUTS
 
 folder = save_decoder(scratch / "model", "llama")
 words = ["<user>", "<assistant>", "<end>", *(f"w{index}" for index in range(3, VOCABULARY))]
@@ -125,3 +126,8 @@ assert "has no vision tower" in complain(folder, "--image", scratch / "image.png
 config = json.loads((folder / "config.json").read_text())
 (folder / "config.json").write_text(json.dumps(config | {"hidden_act": "mish"}))
 assert "'hidden_act'" in run("generate", "--prompt=w5", status=1).stderr
+
+# A table of positions bounds the context.
+tabled = shutil.copytree(INPUTS / "gpt2", scratch / "gpt2")
+shutil.copy(folder / "tokenizer.json", tabled)
+assert "--context is 97, but this model has only 96 positions" in complain(tabled, "--context=97")

@@ -48,10 +48,15 @@ for ranks, message in (
     ([[folder], [other]], f"error: rank 1: {other} is another checkpoint"),
     ([[folder], [scratch / "absent"]], "error: rank 1: "),
     ([[folder, "--image=absent.png"], [folder]], "error: rank 0: "),
+    ([[folder], [folder, "--memory=lots"]], "'lots' is not a size"),
     ([[folder]] * 5, "has 4 decoder blocks, for 5 ranks"),
 ):
     done = generate(*ranks)
     assert done.returncode and message in done.stderr and "bcde" not in done.stdout, done
+
+absent = [":", "-n", "1", "true"]
+line = [MPIRUN, "-n", "1", sys.executable, "-m", "qfuse", "chat", folder, "--rank-timeout=1"]
+assert subprocess.run([*line, *absent], capture_output=True, timeout=300).returncode
 
 launcher = [MPIRUN, "-n", "2"]
 with Server(folder, launcher=launcher) as server, ThreadPoolExecutor(8) as pool:
@@ -63,8 +68,8 @@ with Server(folder, launcher=launcher) as server, ThreadPoolExecutor(8) as pool:
     assert list(pool.map(complete, prompts)) == ["bcde", "cde", "de", "e"] * 3
 
 for rank, number in ((0, signal.SIGKILL), (1, signal.SIGSTOP)):
-    server = Server(folder, "--rank-timeout=3", launcher=launcher)
+    server = Server(folder, "--rank-timeout=8", launcher=launcher)
     os.kill(find_rank(server, rank), number)
     log = server.process.communicate(timeout=120)[0]
     assert server.process.returncode, log
-    assert number == signal.SIGKILL or f"rank {rank} has been silent for 3 s" in log, log
+    assert number == signal.SIGKILL or f"rank {rank} has been silent for 8 s" in log, log

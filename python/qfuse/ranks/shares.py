@@ -146,7 +146,7 @@ def load_share(
     memories = _share_memory(offers)
     first, end = divide(sizes, memories)[world.rank : world.rank + 2]
     own, size, memory = offers[world.rank], sum(sizes[first:end]), memories[world.rank]
-    share = f"the blocks {first}:{end}, {size / 1e9:.3g} GB of {memory / 1e9:.3g}"
+    share = f"the blocks {first}:{end}, {size / 1e9:.3g} GB of its {memory / 1e9:.3g} GB"
     sys.stderr.write(f"rank {world.rank} on {own.place[0]} takes {share}\n")
     if size > memory:
         warnings.warn(f"the weights of rank {world.rank} exceed its memory", stacklevel=2)

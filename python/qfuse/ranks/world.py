@@ -1,7 +1,9 @@
 """The ring of ranks, through mpi4py. A failure of any rank ends them all."""
 
 import contextlib
+import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -33,11 +35,14 @@ class World:
     """This process among the others. One thread may send while another receives."""
 
     def __init__(self, timeout_seconds: float) -> None:
+        # MPI's start waits for every rank, even one that has ended. An alarm ends this process.
+        signal.alarm(math.ceil(timeout_seconds))
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
             note = "note: pip install 'qfuse[mpi]', and use the MPI of this mpirun"
             raise Error(f"several ranks need mpi4py: {error}\n{note}") from error
+        signal.alarm(0)
         self._all: Any = MPI.COMM_WORLD
         self.rank: int = self._all.Get_rank()
         self.size: int = self._all.Get_size()
@@ -73,8 +78,12 @@ class World:
                 print(message, file=sys.stderr, flush=True)
             else:
                 traceback.print_exception(error)
-            time.sleep(_BEAT_SECONDS)  # Once it aborts, mpirun drops what it has yet to print.
-            self._all.Abort(1)
+            self.abort(1)
+
+    def abort(self, status: int) -> None:
+        """Ends every rank."""
+        time.sleep(_BEAT_SECONDS)  # After that, mpirun drops what it has yet to print.
+        self._all.Abort(status)
 
     def start(self, work: Callable[[], None]) -> threading.Thread:
         """Runs `work` in a thread whose failure ends the job."""
