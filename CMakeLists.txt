@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 
-# The runtime needs this Clang anyway, and pip gives no chance to name it.
-if(SKBUILD AND NOT DEFINED ENV{CXX})
+# The runtime needs this Clang anyway. Under pip, CXX names the compiler that
+# built Python, so only CMAKE_ARGS chooses another.
+if(SKBUILD)
   find_program(CMAKE_C_COMPILER NAMES clang-22 cc)
   find_program(CMAKE_CXX_COMPILER NAMES clang++-22 c++)
 endif()
