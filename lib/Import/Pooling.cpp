@@ -60,8 +60,8 @@ static Error readModules(const std::string &folder, Pooling &pooling) {
             "{0}: it lists a pooling, but {1}/config.json is not beside "
             "it",
             path, own);
-      QFUSE_TRY(
-          readIfThere(config, [&](Keys keys) { readModes(keys, pooling); }));
+      QFUSE_TRY(readIfThere(
+          config, [&](const Keys &keys) { readModes(keys, pooling); }));
     } else if (kind == "Normalize") {
       pooling.normalizes = true;
     } else if (kind != "Transformer") {

@@ -220,7 +220,7 @@ static void readPostProcessor(Keys keys, TokenizerSource &source) {
           .integers("ids", 0, kMaxVocabulary);
     };
     std::vector<int32_t> *side = &before;
-    for (Keys item : keys.objects("single")) {
+    for (const Keys &item : keys.objects("single")) {
       if (item.has("Sequence"))
         side = &after;
       else

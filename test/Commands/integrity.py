@@ -107,7 +107,7 @@ assert Weights(old.read_bytes()).version == 1 and packed.read_bytes() == weights
 # Stored files hold this, so it changes only with the format's version.
 assert (
     json.loads(Weights(packed.read_bytes()).directory)["computation"]["text"]
-    == "5707e5a1bce4a41d2ab9d0f1a883a395"
+    == "7f9b86a096ba247dc94a1dfa53806a20"
 )
 shutil.copy(old, packed)
 packed.replace(weights)

@@ -48,7 +48,7 @@ struct Sequence {
   /// For each slot, its token; -1 if that alone would not give its keys again.
   int32_t *tokens;
   /// How its keys are turned. After a failure to turn them anew, they are lost.
-  enum Turning : int64_t { kShort, kLong, kLost } turning;
+  enum Turning : uint8_t { kShort, kLong, kLost } turning;
 };
 
 /// Lives at the start of its own pages; its arrays follow it.
