@@ -55,7 +55,7 @@ for tool in (package / "native/bin").iterdir():
 notices = package / "native/share/doc/qfuse/notices"
 packages = dict(line.split() for line in (notices / "packages.txt").read_text().splitlines())
 assert {file.name for file in (package / "native/lib/qfuse/lib").iterdir()} < packages.keys()
-for library, holder in (("libLLVM", "LLVM"), ("nlohmann", "Lohmann")):
+for library, holder in (("libLLVM.so", "LLVM"), ("libMLIRIR", "LLVM"), ("nlohmann", "Lohmann")):
     [owner] = {packages[name] for name in packages if name.startswith(library)}
     assert any(holder in file.read_text() for file in (notices / owner).iterdir()), library
 assert all(any((notices / owner).iterdir()) for owner in packages.values())
