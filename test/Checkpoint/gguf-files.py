@@ -99,7 +99,8 @@ keys = {key: field.contents() for key, field in reader.fields.items() if key.sta
 floats = {own.name: gguf.dequantize(own.data, own.tensor_type) for own in reader.tensors}
 for key, value in (("attention.sliding_window", 8), ("attn_logit_softcapping", 50.0)):
     write(file, floats, keys | {f"llama.{key}": value}, "llama")
-    assert key in qfuse("compile", file, "--stop-after=import", status=1).stderr
+    error = qfuse("compile", file, "--stop-after=import", status=1).stderr
+    assert key.removeprefix("attention.") in error, error
 write(file, floats, {key: keys[key] for key in keys if "epsilon" not in key}, "llama")
 refused(None, "'llama.attention.layer_norm_rms_epsilon' is missing")
 named = write(file, floats, keys | {"llama.block_count": "two"}, "llama").read_bytes()

@@ -25,7 +25,7 @@ def check_refused(folder, message):
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 REFUSED = [
     ({"hidden_act": "mish"}, "'hidden_act' is \"mish\""),
-    ({"rope_scaling": {"rope_type": "longrope"}}, "'rope_scaling.rope_type'"),
+    ({"rope_scaling": {"rope_type": "spiral"}}, "'rope_scaling.rope_type'"),
     ({"rope_scaling": {"type": "linear"}}, "'rope_scaling.factor' is missing"),
     ({"rope_parameters": {"mrope_section": [2, 3, 3]}}, "'rope_parameters.mrope_section'"),
     ({"partial_rotary_factor": 0.5}, "'partial_rotary_factor'"),

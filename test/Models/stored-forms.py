@@ -90,7 +90,7 @@ for case, path, value, message in (
     (STEP, "moe_top_k", 500, None),
     (SAVED, "text_config.per_layer_config.1.sliding_window", 5, None),
     (SAVED, "text_config.query_pre_attn_scalar", 64, None),
-    (SAVED, "text_config.rope_parameters.full_attention.rope_type", "longrope", None),
+    (SAVED, "text_config.rope_parameters.full_attention.rope_type", "spiral", None),
     (INTERN, "ps_version", "v1", None),
     (INTERN, "select_layer", 0, None),
     (INTERN, "vision_config.use_moe", True, None),
