@@ -119,7 +119,10 @@ FUSED = "qwen3.5-moe-fused"
 predictor = {"mtp.fc.weight": [8, 8], "mtp.layers.0.mlp.switch_mlp.up_proj.weight": [2, 8, 8]}
 assert not re.search("param.*mtp", graph(change(FUSED, tensors=predictor)))
 down = min(names_in(FUSED, r"[\w.]*experts\.down_proj"))
-check_refused(change(FUSED, tensors={down + ".bias": [4]}), "has no place in the model")
+check_refused(change(FUSED, tensors={down + ".bias": [4]}), "stacks 6 experts")
+assert re.search(
+    r"down_proj\S+ linear bias", graph(change(FUSED, tensors={down + ".bias": [6, 32]}))
+)
 
 # The original Step-3.5 stacks its floats beside the router, here in just one block.
 config = json.loads((INPUTS / STEP / "config.json").read_text())
