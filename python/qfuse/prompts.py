@@ -13,6 +13,11 @@ from .errors import Error
 Tiles = Sequence[ImageFeatures]
 
 
+def is_inside_image(ids: Sequence[int], length: int) -> bool:
+    """The tokens of an image may see each other, so nothing is cut there."""
+    return 0 < length < len(ids) and ids[length - 1] < 0 and ids[length] < 0
+
+
 def _count_tokens(image: Tiles) -> int:
     return sum(len(tile.embeddings) for tile in image)
 

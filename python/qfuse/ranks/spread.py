@@ -13,6 +13,7 @@ import numpy as np
 from ..capi import Model
 from ..contexts import Context, Output
 from ..errors import Error
+from ..prompts import is_inside_image
 from .stages import Inputs, Order, Stage, Trip, gather_traits
 from .world import World
 
@@ -76,10 +77,9 @@ class _Ring:
 
 
 def _cut(inputs: Inputs) -> list[Inputs]:
-    """Into chunks, but never inside an image, whose tokens may see each other."""
     tokens, bounds = inputs["tokens"], [0]
     for index in range(1, len(tokens)):
-        if index - bounds[-1] >= _CHUNK_TOKENS and max(tokens[index - 1 : index + 1]) >= 0:
+        if index - bounds[-1] >= _CHUNK_TOKENS and not is_inside_image(tokens, index):
             bounds.append(index)
     return [
         {name: rows[first:end] for name, rows in inputs.items()}

@@ -12,9 +12,9 @@ from ..capi import Floats
 from ..contexts import Output
 from ..drafters import Drafter
 from ..errors import Error
-from ..prompts import Prompt
+from ..prompts import Prompt, is_inside_image
 from ..speculation import Acceptance, Speculator
-from .slots import Slot, is_inside_image
+from .slots import Slot
 
 
 @dataclass

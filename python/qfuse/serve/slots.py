@@ -9,6 +9,7 @@ import numpy as np
 
 from ..capi import Floats, Model
 from ..history import Trail, count_marks
+from ..prompts import is_inside_image
 from .backend import PAGE_TOKENS, Backend
 
 _MOST_KEPT = 64
@@ -18,11 +19,6 @@ def count_shared(first: "array[int]", second: "array[int]") -> int:
     size = min(len(first), len(second))
     differ = np.frombuffer(first, np.int64, size) != np.frombuffer(second, np.int64, size)
     return int(differ.argmax()) if differ.any() else size
-
-
-def is_inside_image(ids: "array[int]", length: int) -> bool:
-    """The tokens of an image may see each other, so nothing is cut there."""
-    return 0 < length < len(ids) and ids[length - 1] < 0 and ids[length] < 0
 
 
 def round_to_pages(tokens: int) -> int:
